@@ -1,0 +1,107 @@
+//! The one error type of the crate.
+
+use std::fmt::Display;
+
+/// A result whose error is, unless stated, this crate's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The cause of an [`Error`], for programs that react to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A rank is outside the group, or is listed twice.
+    Rank,
+    /// An access reaches outside the target's memory, or its offset overflows.
+    Range,
+    /// A call is not allowed in the window's current epoch.
+    Epoch,
+    /// An element type does not fit the operation or the layout.
+    Type,
+    /// A reduction is not defined for the element type, or not allowed in this call.
+    Op,
+    /// A layout overflows, nests too deeply, or differs in size from its counterpart.
+    Layout,
+    /// An attachment overlaps another, or a detached address is not attached.
+    Attach,
+    /// The kind of window does not offer this call.
+    WindowKind,
+    /// Any other bad argument.
+    Argument,
+    /// A setting is not understood, or differs between ranks.
+    Setting,
+    /// The ranks could not find each other at start-up.
+    Bootstrap,
+    /// UCX is missing, or reported a failure.
+    Transport,
+    /// Memory, shared memory or descriptors ran out.
+    Resource,
+    /// A rank that the call depends on has died.
+    PeerFailed,
+    /// A wait ran out of time. It cancelled nothing, and may be repeated.
+    Timeout,
+    /// A wait was interrupted at the program's request. It cancelled nothing.
+    Interrupted,
+    /// A peer speaks another wire version, or sent a malformed message.
+    Protocol,
+}
+
+/// What went wrong. Its text names the operation, the rank and the numbers involved.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}", .0.message)]
+pub struct Error(Box<Detail>);
+
+// Boxed, so that a `Result<()>` on the hot path is one register.
+#[derive(Clone, Debug)]
+struct Detail {
+    kind: ErrorKind,
+    message: String,
+    rank: Option<usize>,
+}
+
+impl Error {
+    #[doc(hidden)]
+    #[cold]
+    pub fn new(kind: ErrorKind, message: impl Display) -> Self {
+        Self(Box::new(Detail { kind, message: message.to_string(), rank: None }))
+    }
+
+    /// The cause.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The rank that died or was waited for, as numbered in the whole job.
+    pub fn rank(&self) -> Option<usize> {
+        self.0.rank
+    }
+
+    pub(crate) fn about(mut self, rank: usize) -> Self {
+        self.0.rank = Some(rank);
+        self
+    }
+
+    /// Puts what was being done in front of the message.
+    #[cold]
+    pub(crate) fn during(mut self, activity: impl Display) -> Self {
+        self.0.message = format!("{activity}: {}", self.0.message);
+        self
+    }
+}
+
+/// Builds an [`Error`] from the name of its kind and a format string.
+macro_rules! error {
+    ($kind:ident, $($message:tt)+) => {
+        $crate::Error::new($crate::ErrorKind::$kind, format_args!($($message)+))
+    };
+}
+
+/// Returns an [`error!`] unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $kind:ident, $($message:tt)+) => {
+        if !$condition {
+            return Err($crate::error::error!($kind, $($message)+));
+        }
+    };
+}
+
+pub(crate) use {ensure, error};

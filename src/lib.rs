@@ -1,0 +1,5 @@
+//! One-sided communication (RMA) over UCX, modelled on MPI windows.
+
+mod error;
+
+pub use error::{Error, ErrorKind, Result};
