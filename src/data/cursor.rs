@@ -1,0 +1,269 @@
+//! A walk through the bytes of a shape, which can stop anywhere and go on later.
+
+use std::ptr::{self, NonNull};
+
+use super::piece::{Piece, Place, grid_at};
+use super::{Axis, Grid, Layout, copy};
+
+/// A position in a shape. Offsets are relative to the base of the buffer.
+///
+/// The position alone says where the walk is, so the cursor needs no stack however deeply layouts
+/// nest. The rest is a cache that makes the step to a neighbouring block cheap.
+#[derive(Clone, Debug)]
+pub(crate) struct Cursor {
+    /// Repeated until `end`; `None` for a single block.
+    layout: Option<Layout>,
+    position: usize,
+    end: usize,
+    /// The offset of the next byte, unless `left` is 0.
+    at: isize,
+    /// The bytes that remain in the current block.
+    left: usize,
+    /// Where in the layout the current block is, if that is known.
+    leaf: Option<Leaf>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Leaf {
+    /// The innermost list, which the cursor's layout keeps alive and unchanged.
+    pieces: NonNull<[Piece]>,
+    base: isize,
+    piece: usize,
+    repetition: usize,
+}
+
+// SAFETY: the pointer stands for a shared reference into a `Layout`, which is `Send` and `Sync`.
+unsafe impl Send for Leaf {}
+// SAFETY: as above.
+unsafe impl Sync for Leaf {}
+
+impl Leaf {
+    #[inline(always)]
+    fn pieces<'a>(&self) -> &'a [Piece] {
+        // SAFETY: only the cursor that owns the layout calls this, and it hands out no reference.
+        unsafe { self.pieces.as_ref() }
+    }
+}
+
+impl Cursor {
+    #[inline]
+    pub(super) fn block(offset: isize, len: usize) -> Self {
+        Self { layout: None, position: 0, end: len, at: offset, left: len, leaf: None }
+    }
+
+    #[inline]
+    pub(super) fn over(layout: Layout, size: usize) -> Self {
+        Self { layout: Some(layout), position: 0, end: size, at: 0, left: 0, leaf: None }
+    }
+
+    #[inline]
+    pub fn remaining(&self) -> usize {
+        self.end - self.position
+    }
+
+    /// The offset and length of the next block, or of its first `max_bytes`.
+    #[inline(always)]
+    pub fn next_block(&mut self, max_bytes: usize) -> Option<(isize, usize)> {
+        let limit = self.limit(max_bytes)?;
+        self.settle();
+        let len = self.left.min(limit);
+        Some((self.advance(len), len))
+    }
+
+    /// The offset of the next `len` bytes if they are one block; otherwise the cursor stays.
+    #[inline]
+    pub fn take_contiguous(&mut self, len: usize) -> Option<isize> {
+        if len > self.remaining() {
+            return None;
+        } else if len > 0 {
+            self.settle();
+        }
+        (len <= self.left).then(|| self.advance(len))
+    }
+
+    /// The largest regular piece of at most `max_bytes` that comes next.
+    #[inline]
+    pub fn next_grid(&mut self, max_bytes: usize) -> Option<Grid> {
+        let limit = self.limit(max_bytes)?;
+        Some(match &self.layout {
+            None => Grid::contiguous(self.advance(limit), limit),
+            Some(layout) if layout.is_regular() => self.search_grid(limit),
+            Some(_) => self.next_row(limit).unwrap_or_else(|| self.search_grid(limit)),
+        })
+    }
+
+    /// Passes over `len` bytes, which remain.
+    #[inline]
+    pub fn skip(&mut self, len: usize) {
+        assert!(len <= self.remaining(), "skipped past the end of a shape");
+        if len <= self.left {
+            self.advance(len);
+        } else {
+            (self.position, self.left, self.leaf) = (self.position + len, 0, None);
+        }
+    }
+
+    /// Copies the next `len` bytes of the buffer at `base` to `into`.
+    ///
+    /// # Safety
+    /// `base` is valid for the shape's blocks, and `into` for `len` bytes.
+    #[inline]
+    pub unsafe fn pack(&mut self, base: *const u8, into: *mut u8, len: usize) {
+        // SAFETY: the caller vouches for both sides.
+        unsafe {
+            self.walk(
+                len,
+                |offset, at, len| copy(into.add(at), base.wrapping_offset(offset), len),
+                |grid, at| grid.gather(base, into.add(at)),
+            );
+        }
+    }
+
+    /// Copies `len` bytes at `from` to the next bytes of the buffer at `base`.
+    ///
+    /// # Safety
+    /// `base` is valid for the shape's blocks, and `from` for `len` bytes.
+    #[inline]
+    pub unsafe fn unpack(&mut self, base: *mut u8, from: *const u8, len: usize) {
+        // SAFETY: the caller vouches for both sides.
+        unsafe {
+            self.walk(
+                len,
+                |offset, at, len| copy(base.wrapping_offset(offset), from.add(at), len),
+                |grid, at| grid.scatter(base, from.add(at)),
+            );
+        }
+    }
+
+    /// Visits the next `len` bytes, each part with the number of bytes before it.
+    #[inline(always)]
+    fn walk(
+        &mut self,
+        len: usize,
+        on_block: impl Fn(isize, usize, usize),
+        on_grid: impl Fn(&Grid, usize),
+    ) {
+        debug_assert!(len <= self.remaining());
+        if self.layout.is_none() {
+            let len = len.min(self.left);
+            return on_block(self.advance(len), 0, len);
+        }
+        let mut done = 0;
+        while let Some(grid) = self.next_grid(len - done) {
+            // Setting up a grid's loops would cost more than the short rows of a list do.
+            if let [row @ Axis { count: ..=3, .. }, Axis::UNIT, Axis::UNIT] = grid.axes {
+                for index in 0..row.count {
+                    on_block(row.at(grid.offset, index), done, grid.block);
+                    done += grid.block;
+                }
+            } else {
+                on_grid(&grid, done);
+                done += grid.bytes();
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn limit(&self, max_bytes: usize) -> Option<usize> {
+        Some(max_bytes.min(self.remaining())).filter(|&limit| limit > 0)
+    }
+
+    /// Consumes `len` bytes of the current block, and returns their offset.
+    #[inline(always)]
+    fn advance(&mut self, len: usize) -> isize {
+        let offset = self.at;
+        self.at = offset.wrapping_add_unsigned(len);
+        self.left -= len;
+        self.position += len;
+        offset
+    }
+
+    /// Makes the block that holds the next byte the current one. There is a next byte.
+    #[inline(always)]
+    fn settle(&mut self) {
+        if self.left == 0 && self.step().is_none() {
+            self.seek();
+        }
+    }
+
+    /// Enters the next block if it is in the same list, or in its next repetition at the top.
+    #[inline(always)]
+    fn step(&mut self) -> Option<()> {
+        let leaf = self.leaf.as_mut()?;
+        let pieces = leaf.pieces();
+        let mut piece = pieces.get(leaf.piece)?;
+        leaf.repetition += 1;
+        if leaf.repetition == piece.axis.count {
+            (leaf.piece, leaf.repetition) = (leaf.piece + 1, 0);
+            if leaf.piece == pieces.len() {
+                let top = self.layout.as_ref().filter(|top| ptr::eq(top.pieces(), pieces))?;
+                (leaf.piece, leaf.base) = (0, leaf.base.wrapping_add(top.extent()));
+            }
+            piece = pieces.get(leaf.piece).filter(|next| next.nested.is_none())?;
+        }
+        self.at = piece.axis.at(leaf.base.wrapping_add(piece.offset), leaf.repetition);
+        self.left = piece.unit;
+        Some(())
+    }
+
+    /// The layout, the offset of its current repetition, and the position within that.
+    #[inline]
+    fn top(&self) -> (&Layout, isize, usize) {
+        let layout = self.layout.as_ref().expect("a single block is always the current one");
+        if self.position < layout.size() {
+            return (layout, 0, self.position);
+        }
+        let base = layout.extent().wrapping_mul((self.position / layout.size()) as isize);
+        (layout, base, self.position % layout.size())
+    }
+
+    /// Finds the current block from the top of the layout down.
+    fn seek(&mut self) {
+        let (mut layout, mut base, mut position) = self.top();
+        loop {
+            let Place { piece, repetition, within } = Place::find(layout.pieces(), position);
+            let found = &layout.pieces()[piece];
+            let offset = found.axis.at(base.wrapping_add(found.offset), repetition);
+            let Some(nested) = &found.nested else {
+                let leaf = Leaf { pieces: layout.pieces().into(), base, piece, repetition };
+                (self.at, self.left, self.leaf) =
+                    (offset.wrapping_add_unsigned(within), found.unit - within, Some(leaf));
+                return;
+            };
+            (layout, base, position) = (nested, offset, within);
+        }
+    }
+
+    /// The rest of the current piece, if it is one of several: no outer axis can repeat it then.
+    #[inline(always)]
+    fn next_row(&mut self, limit: usize) -> Option<Grid> {
+        self.settle();
+        let leaf = self.leaf.as_mut().filter(|leaf| leaf.pieces.len() > 1)?;
+        let Piece { axis, unit, .. } = leaf.pieces()[leaf.piece];
+        let mut grid = Grid::contiguous(self.at, self.left.min(limit));
+        let mut count = axis.count - leaf.repetition;
+        if count * unit > limit {
+            count = limit / unit;
+        }
+        if self.left == unit && count > 1 {
+            grid.axes[0] = Axis { count, ..axis };
+            leaf.repetition += count - 1;
+            (self.position, self.left) = (self.position + count * unit, 0);
+        } else {
+            self.advance(grid.block);
+        }
+        Some(grid)
+    }
+
+    /// Finds the next grid from the top of the layout down.
+    fn search_grid(&mut self, limit: usize) -> Grid {
+        let (layout, base, position) = self.top();
+        let mut grid = grid_at(layout.pieces(), position, limit);
+        grid.offset = grid.offset.wrapping_add(base);
+        if grid.bytes() == layout.size() && limit / 2 >= layout.size() {
+            grid.repeat(layout.axis(limit / layout.size()));
+        }
+        self.skip(grid.bytes());
+        grid
+    }
+}

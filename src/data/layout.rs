@@ -1,0 +1,248 @@
+//! Which bytes of a buffer take part in a transfer, and in what order.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Axis;
+use super::piece::{Piece, Pieces, hull};
+use crate::error::{Error, Result, ensure, error};
+
+/// An ordered list of blocks of bytes, like an MPI datatype. Cloning is cheap.
+///
+/// A layout has an *extent*: the distance from one repetition to the next wherever several follow
+/// each other. As in MPI, it runs from the lowest bound of the parts to the highest unless
+/// [`resized`](Self::resized) sets it. No padding is added for alignment.
+///
+/// A regular layout stays a few numbers, however many blocks it has. Every constructor fails with
+/// [`ErrorKind::Layout`](crate::ErrorKind::Layout) if a size or offset overflows `isize`, or if
+/// layouts nest past [`MAX_DEPTH`](Self::MAX_DEPTH).
+#[derive(Clone, Debug)]
+pub struct Layout(Arc<Node>);
+
+#[derive(Debug)]
+struct Node {
+    pieces: Box<[Piece]>,
+    size: usize,
+    lower: isize,
+    extent: isize,
+    span: Range<isize>,
+    blocks: usize,
+    granule: usize,
+    depth: usize,
+    is_regular: bool,
+}
+
+impl Layout {
+    /// How deeply layouts may nest. Levels that merge with the one inside them do not count.
+    pub const MAX_DEPTH: usize = 64;
+
+    /// One block of `len` bytes.
+    pub fn bytes(len: usize) -> Result<Self> {
+        let end = isize::try_from(len).map_err(|_| overflow())?;
+        let pieces = (len > 0).then(|| Piece::block(0, len)).into_iter().collect();
+        Self::new(pieces, len, 0..end, 0..end)
+    }
+
+    /// `count` blocks, `stride` bytes apart, each of `block_count` repetitions of `of`.
+    pub fn strided(count: usize, block_count: usize, stride: isize, of: &Self) -> Result<Self> {
+        if count == 0 || block_count == 0 {
+            return Self::bytes(0);
+        }
+        of.along(0, of.axis(block_count))?.along(0, Axis { count, stride })
+    }
+
+    /// The box of `subsizes` at `starts` in a row-major array of `sizes`, whose elements are `of`.
+    /// Its extent is that of the whole array.
+    pub fn subarray(
+        sizes: &[usize],
+        subsizes: &[usize],
+        starts: &[usize],
+        of: &Self,
+    ) -> Result<Self> {
+        ensure!(
+            sizes.len() == subsizes.len() && sizes.len() == starts.len(),
+            Layout,
+            "a subarray has {} sizes, {} subsizes and {} starts; give one of each per dimension",
+            sizes.len(),
+            subsizes.len(),
+            starts.len()
+        );
+        let (mut inner, mut stride) = (of.clone(), of.extent());
+        for dimension in (0..sizes.len()).rev() {
+            let (size, count, start) = (sizes[dimension], subsizes[dimension], starts[dimension]);
+            ensure!(
+                start.checked_add(count).is_some_and(|end| end <= size),
+                Layout,
+                "a subarray takes {count} elements from {start} on in dimension {dimension}, \
+                 which has {size}"
+            );
+            let whole = isize::try_from(size).ok().and_then(|size| size.checked_mul(stride));
+            let whole = whole.ok_or_else(overflow)?;
+            inner = inner.along(start as isize * stride, Axis { count, stride })?;
+            stride = whole;
+        }
+        inner.resized(0, stride)
+    }
+
+    /// For each `(offset, count)`, `count` repetitions of `of` from `offset` bytes on.
+    pub fn indexed(blocks: impl IntoIterator<Item = (isize, usize)>, of: &Self) -> Result<Self> {
+        let mut builder = Builder::default();
+        blocks.into_iter().try_for_each(|(at, count)| builder.push(at, of.axis(count), of))?;
+        builder.finish()
+    }
+
+    /// For each `(offset, count, layout)`, `count` repetitions of `layout` from `offset` bytes on.
+    pub fn composite(parts: impl IntoIterator<Item = (isize, usize, Self)>) -> Result<Self> {
+        let mut builder = Builder::default();
+        parts.into_iter().try_for_each(|(at, count, of)| builder.push(at, of.axis(count), &of))?;
+        builder.finish()
+    }
+
+    /// The same blocks with another lower bound and extent. The extent may be negative.
+    pub fn resized(&self, lower: isize, extent: isize) -> Result<Self> {
+        let mut builder = Builder::default();
+        builder.push(0, Axis::UNIT, self)?;
+        builder.bounds = Some(lower..lower.checked_add(extent).ok_or_else(overflow)?);
+        builder.finish()
+    }
+
+    /// The bytes in all blocks.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.0.size
+    }
+
+    /// The distance in bytes from one repetition to the next.
+    #[inline]
+    pub fn extent(&self) -> isize {
+        self.0.extent
+    }
+
+    /// The offsets from the lowest byte of any block to the highest; `0..0` if there is none.
+    #[inline]
+    pub fn span(&self) -> Range<isize> {
+        self.0.span.clone()
+    }
+
+    /// The offset of the first byte, if any number of repetitions make one block.
+    #[inline]
+    pub fn as_contiguous(&self) -> Option<isize> {
+        let is_dense = self.blocks() == 1 && self.extent() == self.size() as isize;
+        (is_dense || self.size() == 0).then_some(self.0.span.start)
+    }
+
+    /// At least the number of blocks.
+    #[inline]
+    pub(super) fn blocks(&self) -> usize {
+        self.0.blocks
+    }
+
+    /// The greatest common divisor of the lengths of the blocks.
+    #[inline]
+    pub(super) fn granule(&self) -> usize {
+        self.0.granule
+    }
+
+    /// Whether every level has a single piece, so that the layout is an array of blocks.
+    #[inline]
+    pub(super) fn is_regular(&self) -> bool {
+        self.0.is_regular
+    }
+
+    #[inline]
+    pub(super) fn pieces(&self) -> &[Piece] {
+        &self.0.pieces
+    }
+
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// The axis of `count` repetitions that follow each other.
+    #[inline]
+    pub(super) fn axis(&self, count: usize) -> Axis {
+        Axis { count, stride: self.extent() }
+    }
+
+    fn along(&self, offset: isize, axis: Axis) -> Result<Self> {
+        let mut builder = Builder::default();
+        builder.push(offset, axis, self)?;
+        builder.finish()
+    }
+
+    fn new(
+        pieces: Box<[Piece]>,
+        size: usize,
+        bounds: Range<isize>,
+        span: Range<isize>,
+    ) -> Result<Self> {
+        let (mut blocks, mut granule, mut depth, mut is_regular) = (0, 0, 1, pieces.len() <= 1);
+        for piece in &pieces {
+            let inner = piece.nested.as_ref().map(|layout| &layout.0);
+            blocks += piece.axis.count * inner.map_or(1, |inner| inner.blocks);
+            granule = gcd(granule, inner.map_or(piece.unit, |inner| inner.granule));
+            depth = depth.max(inner.map_or(1, |inner| inner.depth + 1));
+            is_regular &= inner.is_none_or(|inner| inner.is_regular);
+        }
+        ensure!(depth <= Self::MAX_DEPTH, Layout, "layouts nest more than {} deep", depth - 1);
+        let (lower, extent) = (bounds.start, width(&bounds).ok_or_else(overflow)?);
+        let node = Node { pieces, size, lower, extent, span, blocks, granule, depth, is_regular };
+        Ok(Self(Arc::new(node)))
+    }
+}
+
+/// Collects the parts of a layout, and checks that they fit before they are normalised.
+#[derive(Default)]
+struct Builder {
+    pieces: Pieces,
+    size: usize,
+    bounds: Option<Range<isize>>,
+    span: Option<Range<isize>>,
+}
+
+impl Builder {
+    fn push(&mut self, offset: isize, axis: Axis, of: &Layout) -> Result<()> {
+        if axis.count > 0 {
+            self.measure(offset, axis, of).ok_or_else(overflow)?;
+            if of.size() > 0 {
+                self.pieces.push_layout(offset, axis, of);
+            }
+        }
+        Ok(())
+    }
+
+    fn measure(&mut self, offset: isize, axis: Axis, of: &Layout) -> Option<()> {
+        let covered = |one: Range<isize>| {
+            axis.sweep(one.start.checked_add(offset)?..one.end.checked_add(offset)?)
+        };
+        // An empty layout has no bounds unless it was given some.
+        if of.size() > 0 || of.extent() != 0 {
+            let bounds = covered(of.0.lower..of.0.lower + of.extent())?;
+            self.bounds = Some(hull(self.bounds.take(), bounds));
+        }
+        if of.size() > 0 {
+            self.size = of.size().checked_mul(axis.count)?.checked_add(self.size)?;
+            isize::try_from(self.size).ok()?;
+            width(self.span.insert(hull(self.span.clone(), covered(of.span())?)))?;
+        }
+        Some(())
+    }
+
+    fn finish(self) -> Result<Layout> {
+        let Self { pieces, size, bounds, span } = self;
+        Layout::new(pieces.finish(), size, bounds.unwrap_or(0..0), span.unwrap_or(0..0))
+    }
+}
+
+fn width(range: &Range<isize>) -> Option<isize> {
+    range.end.checked_sub(range.start)
+}
+
+fn gcd(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
+#[cold]
+fn overflow() -> Error {
+    error!(Layout, "the layout's size or offsets overflow {} bytes", isize::MAX)
+}

@@ -1,0 +1,19 @@
+//! What an operation moves: element types, reductions and layouts. No I/O, and all in bytes.
+
+mod cursor;
+mod element;
+mod grid;
+mod kernel;
+mod layout;
+mod number;
+mod piece;
+mod shape;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use cursor::Cursor;
+pub use element::{Element, Op};
+pub(crate) use grid::{Axis, Grid};
+pub(crate) use kernel::{Kernel, copy, kernel, reduce};
+pub use layout::Layout;
+pub use shape::Shape;

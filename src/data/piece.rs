@@ -1,0 +1,151 @@
+//! The normal form of a layout: a list of pieces, each a block or a layout, repeated.
+
+use std::ops::Range;
+
+use super::{Axis, Grid, Layout};
+
+/// Repetitions along one axis of a block, or of a nested layout.
+#[derive(Clone, Debug)]
+pub(super) struct Piece {
+    /// The bytes in all earlier pieces of the list.
+    pub start: usize,
+    pub offset: isize,
+    pub axis: Axis,
+    /// The bytes in one repetition; never 0.
+    pub unit: usize,
+    /// What is repeated; `None` for a block.
+    pub nested: Option<Layout>,
+}
+
+impl Piece {
+    pub fn block(offset: isize, len: usize) -> Self {
+        Self { start: 0, offset, axis: Axis::UNIT, unit: len, nested: None }
+    }
+
+    pub fn is_block(&self) -> bool {
+        self.nested.is_none() && self.axis.count == 1
+    }
+
+    /// Takes `next` in, if it repeats the same thing and keeps the step.
+    fn absorb_repetitions(&mut self, next: &Self) -> bool {
+        let alike = match (&self.nested, &next.nested) {
+            (None, None) => self.unit == next.unit,
+            (Some(ours), Some(theirs)) => ours.is(theirs),
+            _ => false,
+        };
+        let stride = next.offset.wrapping_sub(self.axis.at(self.offset, self.axis.count - 1));
+        let in_step = |axis: Axis| axis.count == 1 || axis.stride == stride;
+        let absorbs = alike && in_step(self.axis) && in_step(next.axis);
+        if absorbs {
+            self.axis = Axis { count: self.axis.count + next.axis.count, stride };
+        }
+        absorbs
+    }
+}
+
+/// A byte of a list of pieces: in which piece, in which repetition, and how far into that.
+pub(super) struct Place {
+    pub piece: usize,
+    pub repetition: usize,
+    pub within: usize,
+}
+
+impl Place {
+    #[inline]
+    pub fn find(pieces: &[Piece], position: usize) -> Self {
+        if position == 0 {
+            return Self { piece: 0, repetition: 0, within: 0 };
+        }
+        let piece = pieces.partition_point(|piece| piece.start <= position) - 1;
+        let (position, unit) = (position - pieces[piece].start, pieces[piece].unit);
+        Self { piece, repetition: position / unit, within: position % unit }
+    }
+}
+
+/// The largest grid of at most `limit` bytes that starts at `position` in `pieces`.
+pub(super) fn grid_at(pieces: &[Piece], position: usize, limit: usize) -> Grid {
+    let Place { piece, repetition, within } = Place::find(pieces, position);
+    let Piece { offset, axis, unit, ref nested, .. } = pieces[piece];
+    let mut grid = match nested {
+        None => Grid::contiguous(within as isize, limit.min(unit - within)),
+        Some(layout) => grid_at(layout.pieces(), within, limit),
+    };
+    grid.offset = grid.offset.wrapping_add(axis.at(offset, repetition));
+    if grid.bytes() == unit {
+        grid.repeat(Axis { count: (axis.count - repetition).min(limit / unit), ..axis });
+    }
+    grid
+}
+
+/// Builds a list of pieces, merging neighbours and collapsing axes as it goes.
+/// Its user has checked that neither the total size nor any offset overflows.
+#[derive(Default)]
+pub(super) struct Pieces {
+    done: Vec<Piece>,
+    /// Held back, since the next block may lengthen it.
+    last: Option<Piece>,
+}
+
+impl Pieces {
+    /// A layout of at most so many pieces is copied in, not nested, where it appears once.
+    const INLINED: usize = 8;
+
+    /// Appends repetitions of a layout that is not empty.
+    pub fn push_layout(&mut self, offset: isize, axis: Axis, of: &Layout) {
+        let moved = |piece: &Piece, axis| Piece {
+            offset: offset.wrapping_add(piece.offset),
+            axis,
+            ..piece.clone()
+        };
+        if let [only] = of.pieces()
+            && let Some(axis) = only.axis.continued_by(axis)
+        {
+            self.push(moved(only, axis));
+        } else if axis.count == 1 && of.pieces().len() <= Self::INLINED {
+            of.pieces().iter().for_each(|piece| self.push(moved(piece, piece.axis)));
+        } else {
+            self.push(Piece { start: 0, offset, axis, unit: of.size(), nested: Some(of.clone()) });
+        }
+    }
+
+    fn push(&mut self, mut piece: Piece) {
+        if piece.nested.is_none() && piece.axis.stride == piece.unit as isize {
+            piece = Piece::block(piece.offset, piece.unit * piece.axis.count);
+        }
+        match &mut self.last {
+            Some(last)
+                if last.is_block()
+                    && piece.is_block()
+                    && last.offset.wrapping_add_unsigned(last.unit) == piece.offset =>
+            {
+                last.unit += piece.unit;
+            }
+            _ => {
+                self.commit();
+                self.last = Some(piece);
+            }
+        }
+    }
+
+    fn commit(&mut self) {
+        let Some(piece) = self.last.take() else { return };
+        let Some(previous) = self.done.last_mut() else {
+            return self.done.push(Piece { start: 0, ..piece });
+        };
+        if !previous.absorb_repetitions(&piece) {
+            let start = previous.start + previous.unit * previous.axis.count;
+            self.done.push(Piece { start, ..piece });
+        }
+    }
+
+    pub fn finish(mut self) -> Box<[Piece]> {
+        self.commit();
+        self.done.into()
+    }
+}
+
+/// The smallest range that holds both.
+pub(super) fn hull(so_far: Option<Range<isize>>, more: Range<isize>) -> Range<isize> {
+    let so_far = so_far.unwrap_or(more.clone());
+    so_far.start.min(more.start)..so_far.end.max(more.end)
+}
