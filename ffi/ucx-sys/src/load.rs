@@ -1,0 +1,90 @@
+//! Finds and opens `libucp`.
+
+use std::env;
+use std::ffi::{CStr, OsStr, c_uint, c_void};
+use std::path::PathBuf;
+
+use libloading::os::unix::{Library, RTLD_LAZY};
+
+use crate::signals::SignalHandling;
+use crate::{Ucp, ucp_send_callback_t, ucp_worker_h, ucs_status_ptr_t};
+
+const SONAME: &str = "libucp.so.0";
+
+/// The oldest supported UCX, as major and minor version. The bindings use only its interface.
+pub const OLDEST_VERSION: (u32, u32) = (1, 13);
+
+/// `ucp_worker_flush_nb`, which UCX has deprecated and may drop.
+pub type WorkerFlushNb =
+    unsafe extern "C" fn(ucp_worker_h, c_uint, ucp_send_callback_t) -> ucs_status_ptr_t;
+
+/// An open UCX. It stays in the process for good.
+#[non_exhaustive]
+pub struct Loaded {
+    /// The functions that every supported version has.
+    pub ucp: Ucp,
+    /// `None` where the library lacks it.
+    pub worker_flush_nb: Option<WorkerFlushNb>,
+    /// As the library reports it, such as `1.13.1`.
+    pub version: String,
+    /// The file that it came from.
+    pub path: String,
+}
+
+/// Opens the UCX that is already in the process, else the one under `UCX_DIR`, else the system's.
+///
+/// The program's signal handling stays as it was, unless `UCX_HANDLE_ERRORS` or `UCX_DEBUG_SIGNO`
+/// asks for UCX's handlers.
+pub fn load() -> Result<Loaded, String> {
+    let library = open(SONAME, libc::RTLD_NOLOAD).or_else(|_| open_installed())?;
+    // SAFETY: the type is that of the declaration in ucp.h.
+    let worker_flush_nb = unsafe { library.get(b"ucp_worker_flush_nb\0") }.ok().map(|call| *call);
+    // SAFETY: the library is libucp, from whose header the types were generated.
+    let ucp = unsafe { Ucp::from_library(library) }
+        .map_err(|cause| format!("the library is too old, or not UCX: {cause}"))?;
+
+    let (mut major, mut minor, mut patch) = (0, 0, 0);
+    // SAFETY: the three pointers are valid, and the version string is static.
+    let version = unsafe {
+        ucp.ucp_get_version(&mut major, &mut minor, &mut patch);
+        CStr::from_ptr(ucp.ucp_get_version_string()).to_string_lossy().into_owned()
+    };
+    let path = file_of(ucp.ucp_init_version as *const c_void);
+    if (major, minor) < OLDEST_VERSION {
+        return Err(format!("{path} is UCX {version}, which is too old"));
+    }
+    Ok(Loaded { ucp, worker_flush_nb, version, path })
+}
+
+fn open_installed() -> Result<Library, String> {
+    let file = match env::var_os("UCX_DIR").filter(|prefix| !prefix.is_empty()) {
+        None => PathBuf::from(SONAME),
+        Some(prefix) => ["lib", "lib64", &format!("lib/{}-linux-gnu", env::consts::ARCH)]
+            .map(|dir| PathBuf::from(&prefix).join(dir).join(SONAME))
+            .into_iter()
+            .find(|file| file.exists())
+            .ok_or_else(|| format!("UCX_DIR={} has no lib/{SONAME}", prefix.display()))?,
+    };
+    let wants_handlers =
+        ["UCX_HANDLE_ERRORS", "UCX_DEBUG_SIGNO"].iter().any(|name| env::var_os(name).is_some());
+    // Turning the handlers off through those variables would race with other threads' `getenv`.
+    let _restored_on_return = (!wants_handlers).then(SignalHandling::save);
+    open(file, 0)
+}
+
+fn open(file: impl AsRef<OsStr>, flags: i32) -> Result<Library, String> {
+    // SAFETY: UCX's constructors need nothing from the caller, and it is never unloaded.
+    unsafe { Library::open(Some(file), RTLD_LAZY | libc::RTLD_NODELETE | flags) }
+        .map_err(|cause| cause.to_string())
+}
+
+fn file_of(symbol: *const c_void) -> String {
+    // SAFETY: `Dl_info` is plain data, and on success names a file that stays loaded.
+    unsafe {
+        let mut info = std::mem::zeroed();
+        match libc::dladdr(symbol, &mut info) {
+            0 => SONAME.into(),
+            _ => CStr::from_ptr(info.dli_fname).to_string_lossy().into_owned(),
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! The UCP context: its configuration, its transports, and registered memory.
+
+use std::ffi::{CStr, CString};
+use std::sync::Arc;
+use std::{env, ptr, slice};
+
+use ucx_sys::*;
+
+use super::inbox::Ticket;
+use super::library::{Library, check, library};
+use crate::Result;
+use crate::error::ensure;
+
+/// The largest message that crosses TCP in one fragment, with our header.
+pub(super) const MAX_MESSAGE: usize = 256 * 1024 + 256;
+
+/// UCX's default of 8 KiB makes large transfers eight times slower. The rest is for its headers.
+const TCP_SEGMENT: usize = MAX_MESSAGE + 256;
+
+/// Transports whose adapter reads and writes remote memory by itself.
+const NATIVE_RMA: &[&str] = &["rc_verbs", "rc_mlx5", "dc_mlx5", "gga_mlx5", "ugni_rdma", "srd"];
+
+pub(super) struct Context {
+    pub library: &'static Library,
+    pub handle: ucp_context_h,
+    /// Each as transport and device: `tcp/lo`.
+    pub transports: Vec<String>,
+}
+
+// SAFETY: the context is made with `mt_workers_shared`, so UCX locks it.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
+
+impl Context {
+    pub fn new() -> Result<Self> {
+        let tuned = Self::open(true)?;
+        if tuned.has_transport(&["tcp"]) {
+            return Ok(tuned);
+        }
+        // A worker warns about settings that none of its transports took.
+        drop(tuned);
+        Self::open(false)
+    }
+
+    fn open(tune_tcp: bool) -> Result<Self> {
+        let library = library()?;
+        let ucp = &library.ucp;
+        let options = Options::from_environment(ucp)?;
+        if tune_tcp {
+            options.enlarge_tcp_segments();
+        }
+        if is_set("UCX_DIR") && !is_set("UCX_WARN_UNUSED_ENV_VARS") {
+            // UCX would report UCX_DIR as a misspelling, on the program's standard output.
+            options.set(c"WARN_UNUSED_ENV_VARS", c"n");
+        }
+
+        let fields = UCP_PARAM_FIELD_FEATURES
+            | UCP_PARAM_FIELD_REQUEST_SIZE
+            | UCP_PARAM_FIELD_REQUEST_INIT
+            | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
+        let features = UCP_FEATURE_AM
+            | UCP_FEATURE_RMA
+            | UCP_FEATURE_AMO32
+            | UCP_FEATURE_AMO64
+            | UCP_FEATURE_WAKEUP;
+        let params = ucp_params_t {
+            field_mask: fields.into(),
+            features: features.into(),
+            request_size: size_of::<Ticket>(),
+            request_init: Some(Ticket::init),
+            mt_workers_shared: 1,
+            ..Default::default()
+        };
+        let (major, minor) = OLDEST_VERSION;
+        let mut handle = ptr::null_mut();
+        // SAFETY: all three pointers are valid for the call.
+        let status =
+            unsafe { ucp.ucp_init_version(major, minor, &params, options.handle, &mut handle) };
+        check(ucp, status, "start (check UCX_TLS, UCX_NET_DEVICES and `ulimit -n`)")?;
+
+        let mut context = Self { library, handle, transports: Vec::new() };
+        context.transports = transports_in(&context.describe()?);
+        Ok(context)
+    }
+
+    pub fn has_native_rma(&self) -> bool {
+        self.has_transport(NATIVE_RMA)
+    }
+
+    fn has_transport(&self, names: &[&str]) -> bool {
+        self.transports.iter().filter_map(|t| t.split_once('/')).any(|(t, _)| names.contains(&t))
+    }
+
+    /// UCX 1.13 names its transports only in this report.
+    fn describe(&self) -> Result<String> {
+        let (mut text, mut len) = (ptr::null_mut(), 0);
+        // SAFETY: both variables outlive the stream.
+        let stream = unsafe { libc::open_memstream(&mut text, &mut len) };
+        ensure!(!stream.is_null(), Resource, "out of memory while listing UCX's transports");
+        // SAFETY: closing the stream leaves a terminated string in `text`, which is ours to free.
+        unsafe {
+            self.library.ucp.ucp_context_print_info(self.handle, stream.cast());
+            libc::fclose(stream);
+            let report = CStr::from_ptr(text).to_string_lossy().into_owned();
+            libc::free(text.cast());
+            Ok(report)
+        }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: the worker and every registration hold the context, so they are gone.
+        unsafe { self.library.ucp.ucp_cleanup(self.handle) };
+    }
+}
+
+/// Reads lines like `# resource 1 : md 1 dev 1 flags -- tcp/lo`.
+fn transports_in(report: &str) -> Vec<String> {
+    let resources = report.lines().filter(|line| line.contains(" resource "));
+    resources.filter_map(|line| line.split_whitespace().last()).map(String::from).collect()
+}
+
+fn is_set(variable: &str) -> bool {
+    env::var_os(variable).is_some()
+}
+
+/// UCX's settings for one context. The user's own `UCX_*` variables win over ours.
+struct Options {
+    ucp: &'static Ucp,
+    handle: *mut ucp_config_t,
+}
+
+impl Options {
+    fn from_environment(ucp: &'static Ucp) -> Result<Self> {
+        let mut handle = ptr::null_mut();
+        // SAFETY: null stands for the default prefix and for no file.
+        let status = unsafe { ucp.ucp_config_read(ptr::null(), ptr::null(), &mut handle) };
+        check(ucp, status, "read its UCX_* settings").map(|()| Self { ucp, handle })
+    }
+
+    fn set(&self, name: &CStr, value: &CStr) -> bool {
+        // SAFETY: the handle is live, and UCX copies both strings.
+        unsafe { self.ucp.ucp_config_modify(self.handle, name.as_ptr(), value.as_ptr()) == UCS_OK }
+    }
+
+    fn enlarge_tcp_segments(&self) {
+        // A send segment above the receive segment is fatal, so set both or neither.
+        if is_set("UCX_TCP_TX_SEG_SIZE") || is_set("UCX_TCP_RX_SEG_SIZE") {
+            return;
+        }
+        let size = CString::new(TCP_SEGMENT.to_string()).expect("digits only");
+        for (bare, prefixed) in
+            [(c"RX_SEG_SIZE", c"TCP_RX_SEG_SIZE"), (c"TX_SEG_SIZE", c"TCP_TX_SEG_SIZE")]
+        {
+            // Bare first: newer versions refuse it, while 1.13 accepts and ignores the other.
+            if !self.set(bare, &size) && !self.set(prefixed, &size) {
+                return;
+            }
+        }
+    }
+}
+
+impl Drop for Options {
+    fn drop(&mut self) {
+        // SAFETY: a context copies what it needs from its configuration.
+        unsafe { self.ucp.ucp_config_release(self.handle) };
+    }
+}
+
+/// Memory that peers can reach by RMA, until this is dropped.
+pub(crate) struct Registration {
+    context: Arc<Context>,
+    /// Null for an empty range.
+    handle: ucp_mem_h,
+    key: Vec<u8>,
+}
+
+// SAFETY: the handle is used only on drop, through the context, which UCX locks.
+unsafe impl Send for Registration {}
+// SAFETY: as above.
+unsafe impl Sync for Registration {}
+
+impl Registration {
+    /// # Safety
+    /// The range stays mapped for as long as the registration lives.
+    pub(super) unsafe fn new(context: &Arc<Context>, address: *mut u8, len: usize) -> Result<Self> {
+        let mut new = Self { context: context.clone(), handle: ptr::null_mut(), key: Vec::new() };
+        if len == 0 {
+            return Ok(new);
+        }
+        let ucp = &context.library.ucp;
+        let params = ucp_mem_map_params_t {
+            field_mask: (UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH).into(),
+            address: address.cast(),
+            length: len,
+            ..Default::default()
+        };
+        let mut handle = ptr::null_mut();
+        // SAFETY: the caller vouches for the range.
+        let status = unsafe { ucp.ucp_mem_map(context.handle, &params, &mut handle) };
+        check(ucp, status, format_args!("register {len} bytes (check `ulimit -l`)"))?;
+        new.handle = handle;
+
+        let (mut packed, mut packed_len) = (ptr::null_mut(), 0);
+        // SAFETY: the handle is live, and the buffer is read between its packing and its release.
+        unsafe {
+            let status = ucp.ucp_rkey_pack(context.handle, handle, &mut packed, &mut packed_len);
+            check(ucp, status, "pack a remote key")?;
+            new.key = slice::from_raw_parts(packed.cast(), packed_len).to_vec();
+            ucp.ucp_rkey_buffer_release(packed);
+        }
+        Ok(new)
+    }
+
+    /// What a peer passes to [`Endpoint::unpack`](super::Endpoint::unpack). Empty for no memory.
+    pub fn key(&self) -> &[u8] {
+        &self.key
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        if !self.handle.is_null() {
+            // SAFETY: the handle came from this context, and is unmapped once.
+            unsafe { self.context.library.ucp.ucp_mem_unmap(self.context.handle, self.handle) };
+        }
+    }
+}

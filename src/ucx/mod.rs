@@ -1,0 +1,17 @@
+//! Owning wrappers around UCP, and the only caller of `ucx-sys`.
+//!
+//! A [`Worker`] and its [`Endpoint`]s are not thread-safe: their user holds one lock around every
+//! call on them. Everything here may be *dropped* on any thread, in any order, without that lock.
+
+mod context;
+mod endpoint;
+mod inbox;
+mod library;
+#[cfg(test)]
+mod tests;
+mod worker;
+
+pub(crate) use context::Registration;
+pub(crate) use endpoint::{Atomic, Endpoint, RemoteKey};
+pub(crate) use inbox::{Event, Posted};
+pub(crate) use worker::Worker;

@@ -1,0 +1,115 @@
+//! Two real workers in one process.
+
+use std::ptr;
+use std::time::{Duration, Instant};
+
+use super::*;
+
+type Message = (Vec<u8>, Vec<u8>);
+
+struct Pair {
+    origin: Worker,
+    target: Worker,
+    endpoint: Endpoint,
+    received: Vec<Message>,
+}
+
+impl Pair {
+    fn new() -> Self {
+        let (origin, target) = (Worker::new().unwrap(), Worker::new().unwrap());
+        let endpoint = origin.connect(target.address(), 1).unwrap();
+        Self { origin, target, endpoint, received: Vec::new() }
+    }
+
+    fn drive_until(&mut self, mut done: impl FnMut(&Self) -> bool) {
+        let start = Instant::now();
+        while !done(self) {
+            assert!(start.elapsed() < Duration::from_secs(30), "no progress");
+            self.origin.progress(&mut |_, _| panic!("the target sends nothing"));
+            self.target.progress(&mut |head, body| self.received.push((head.into(), body.into())));
+        }
+    }
+
+    fn finish(&mut self, posted: Posted, expected: u64) {
+        match posted {
+            Posted::Done => {}
+            Posted::Failed(error) => panic!("{error}"),
+            Posted::Pending => self.drive_until(|pair| match pair.origin.next_event() {
+                None => false,
+                Some(Event::Completed { token, status: Ok(()) }) if token == expected => true,
+                Some(other) => panic!("{other:?}"),
+            }),
+        }
+    }
+}
+
+#[test]
+fn messages_of_every_size_arrive_whole_and_in_order() {
+    let mut pair = Pair::new();
+    let largest = pair.origin.max_message() - 64;
+    let sent = [0, 1, 5000, largest, 3 * largest]
+        .map(|len| (vec![len as u8; 64], (0..len).map(|i| (i % 251) as u8).collect::<Vec<_>>()));
+    for (header, payload) in &sent {
+        // SAFETY: both buffers outlive the wait.
+        let posted = unsafe { pair.endpoint.send(header, payload.as_ptr(), payload.len(), 7) };
+        pair.finish(posted, 7);
+    }
+    pair.drive_until(|pair| pair.received.len() == sent.len());
+    assert!(pair.received == sent);
+}
+
+#[test]
+fn a_message_sent_from_the_handler_to_itself_is_not_nested() {
+    let worker = Worker::new().unwrap();
+    let endpoint = worker.connect(worker.address(), 0).unwrap();
+    let send = |header: &'static [u8]| {
+        // SAFETY: the header is static, and there is no payload.
+        let posted = unsafe { endpoint.send(header, ptr::null(), 0, 0) };
+        assert!(!matches!(posted, Posted::Failed(_)), "{posted:?}");
+    };
+    send(b"first");
+    send(b"second");
+    let (mut seen, start) = (Vec::new(), Instant::now());
+    while seen.len() < 3 && start.elapsed() < Duration::from_secs(30) {
+        worker.progress(&mut |header, _| {
+            if header == b"first" {
+                send(b"answer");
+            }
+            seen.push(String::from_utf8_lossy(header).into_owned());
+        });
+    }
+    assert_eq!(seen, ["first", "second", "answer"]);
+}
+
+#[test]
+fn rma_and_atomics_reach_registered_memory() {
+    let mut pair = Pair::new();
+    let mut memory = vec![0u64; 2];
+    let base = memory.as_mut_ptr();
+    // SAFETY: `memory` outlives the registration, and every local word outlives its wait.
+    unsafe {
+        let registration = pair.target.register(base.cast(), 16).unwrap();
+        let key = pair.endpoint.unpack(registration.key()).unwrap();
+        let (at, value, mut read) = (base as u64 + 8, 12u64, 0u64);
+
+        let posted = pair.endpoint.put((&raw const value).cast(), 8, at, &key, 1);
+        pair.finish(posted, 1);
+        let posted = pair.origin.flush(2).expect("this UCX has ucp_worker_flush_nb");
+        pair.finish(posted, 2);
+        assert_eq!(base.add(1).read(), 12);
+
+        use Atomic::*;
+        let steps = [(Add, 3, 12), (And, 6, 15), (Or, 9, 6), (Xor, 1, 15), (Swap, 5, 14)];
+        for (op, operand, old) in steps.into_iter().chain([(CompareSwap, 5u64, 5u64)]) {
+            let (operand, mut reply) = ((&raw const operand).cast(), 99u64);
+            let posted = pair.endpoint.atomic(op, 8, operand, (&raw mut reply).cast(), at, &key, 3);
+            pair.finish(posted, 3);
+            assert_eq!(reply, old, "{op:?}");
+        }
+        let posted = pair.endpoint.get((&raw mut read).cast(), 8, at, &key, 4);
+        pair.finish(posted, 4);
+        assert_eq!(read, 99);
+
+        assert!(pair.target.register(ptr::null_mut(), 0).unwrap().key().is_empty());
+    }
+}
