@@ -2,7 +2,7 @@
 
 use std::ptr::{self, NonNull};
 
-use super::piece::{Piece, Place, grid_at};
+use super::piece::{Piece, Place, fitting, grow_grid};
 use super::{Axis, Grid, Layout, copy};
 
 /// A position in a shape. Offsets are relative to the base of the buffer.
@@ -82,13 +82,12 @@ impl Cursor {
     }
 
     /// The largest regular piece of at most `max_bytes` that comes next.
-    #[inline]
+    #[inline(always)]
     pub fn next_grid(&mut self, max_bytes: usize) -> Option<Grid> {
         let limit = self.limit(max_bytes)?;
-        Some(match &self.layout {
+        Some(match self.layout {
             None => Grid::contiguous(self.advance(limit), limit),
-            Some(layout) if layout.is_regular() => self.search_grid(limit),
-            Some(_) => self.next_row(limit).unwrap_or_else(|| self.search_grid(limit)),
+            Some(_) => self.scattered_grid(limit),
         })
     }
 
@@ -149,18 +148,33 @@ impl Cursor {
             return on_block(self.advance(len), 0, len);
         }
         let mut done = 0;
-        while let Some(grid) = self.next_grid(len - done) {
-            // Setting up a grid's loops would cost more than the short rows of a list do.
-            if let [row @ Axis { count: ..=3, .. }, Axis::UNIT, Axis::UNIT] = grid.axes {
-                for index in 0..row.count {
-                    on_block(row.at(grid.offset, index), done, grid.block);
-                    done += grid.block;
-                }
+        while let Some(limit) = self.limit(len - done) {
+            if self.is_in_short_row() {
+                let len = self.left.min(limit);
+                on_block(self.advance(len), done, len);
+                done += len;
             } else {
+                let grid = self.scattered_grid(limit);
                 on_grid(&grid, done);
                 done += grid.bytes();
             }
         }
+    }
+
+    /// Whether the next byte is in a piece of a list with too few blocks to pay for a grid.
+    #[inline(always)]
+    fn is_in_short_row(&mut self) -> bool {
+        self.listed_leaf().is_some_and(|leaf| leaf.pieces()[leaf.piece].axis.count < 8)
+    }
+
+    /// Where the next byte is, if in one piece of several: no outer axis can repeat that piece.
+    #[inline(always)]
+    fn listed_leaf(&mut self) -> Option<&mut Leaf> {
+        if self.layout.as_ref()?.is_regular() {
+            return None;
+        }
+        self.settle();
+        self.leaf.as_mut().filter(|leaf| leaf.pieces.len() > 1)
     }
 
     #[inline(always)]
@@ -234,36 +248,37 @@ impl Cursor {
         }
     }
 
-    /// The rest of the current piece, if it is one of several: no outer axis can repeat it then.
+    /// The next grid of a layout: the rest of a list's current piece, or what a search finds.
     #[inline(always)]
-    fn next_row(&mut self, limit: usize) -> Option<Grid> {
-        self.settle();
-        let leaf = self.leaf.as_mut().filter(|leaf| leaf.pieces.len() > 1)?;
+    fn scattered_grid(&mut self, limit: usize) -> Grid {
+        let Some(&mut leaf) = self.listed_leaf() else {
+            let mut grid = Grid::contiguous(0, 0);
+            self.search_grid(limit, &mut grid);
+            return grid;
+        };
         let Piece { axis, unit, .. } = leaf.pieces()[leaf.piece];
-        let mut grid = Grid::contiguous(self.at, self.left.min(limit));
-        let mut count = axis.count - leaf.repetition;
-        if count * unit > limit {
-            count = limit / unit;
+        let count = fitting(axis.count - leaf.repetition, unit, limit);
+        if self.left < unit || count < 2 {
+            let len = self.left.min(limit);
+            return Grid::contiguous(self.advance(len), len);
         }
-        if self.left == unit && count > 1 {
-            grid.axes[0] = Axis { count, ..axis };
-            leaf.repetition += count - 1;
-            (self.position, self.left) = (self.position + count * unit, 0);
-        } else {
-            self.advance(grid.block);
+        self.leaf = Some(Leaf { repetition: leaf.repetition + count - 1, ..leaf });
+        (self.position, self.left) = (self.position + count * unit, 0);
+        Grid {
+            offset: self.at,
+            block: unit,
+            axes: [Axis { count, ..axis }, Axis::UNIT, Axis::UNIT],
         }
-        Some(grid)
     }
 
     /// Finds the next grid from the top of the layout down.
-    fn search_grid(&mut self, limit: usize) -> Grid {
+    fn search_grid(&mut self, limit: usize, grid: &mut Grid) {
         let (layout, base, position) = self.top();
-        let mut grid = grid_at(layout.pieces(), position, limit);
-        grid.offset = grid.offset.wrapping_add(base);
-        if grid.bytes() == layout.size() && limit / 2 >= layout.size() {
-            grid.repeat(layout.axis(limit / layout.size()));
+        grid.offset = base;
+        let mut bytes = grow_grid(grid, layout.pieces(), position, limit);
+        if bytes == layout.size() && limit / 2 >= bytes {
+            bytes *= grid.repeat(layout.axis(limit / bytes));
         }
-        self.skip(grid.bytes());
-        grid
+        self.skip(bytes);
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::kernel::combine;
 use super::number::Sum;
-use super::{Element, Op, copy, kernel};
+use super::{Element, Op, copy, kernel, reduce};
 
 /// `count` repetitions, `stride` bytes apart.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -90,17 +90,38 @@ impl Grid {
     }
 
     /// Repeats the whole grid along `outer`, unless that would take a fourth axis.
+    /// Returns how many times larger the grid has become.
     #[inline]
-    pub(super) fn repeat(&mut self, outer: Axis) {
-        let used = self.axes.iter().filter(|axis| axis.count > 1).count();
+    pub(super) fn repeat(&mut self, outer: Axis) -> usize {
+        let used = self.axes.iter().take_while(|axis| axis.count > 1).count();
+        let outermost = used.saturating_sub(1);
         if outer.count == 1 {
+            return 1;
         } else if used == 0 && outer.stride == self.block as isize {
             self.block *= outer.count;
-        } else if let Some(merged) = self.axes[used.max(1) - 1].continued_by(outer) {
-            self.axes[used.max(1) - 1] = merged;
+        } else if let Some(merged) = self.axes[outermost].continued_by(outer) {
+            self.axes[outermost] = merged;
         } else if let Some(unused) = self.axes.get_mut(used) {
             *unused = outer;
+        } else {
+            return 1;
         }
+        outer.count
+    }
+
+    /// Calls `visit` as [`Self::zip`] does, if the blocks are too few to pay for a loop of their
+    /// own. The pieces of an irregular layout mostly are.
+    #[inline(always)]
+    fn zip_few(&self, base: *const u8, visit: impl Fn(*mut u8, usize)) -> bool {
+        let [row @ Axis { count: 1..=2, .. }, Axis { count: 1, .. }, Axis { count: 1, .. }] =
+            self.axes
+        else {
+            return false;
+        };
+        for index in 0..row.count {
+            visit(base.wrapping_offset(row.at(self.offset, index)).cast_mut(), index * self.block);
+        }
+        true
     }
 
     /// Calls `visit` with the offset of each block, in order.
@@ -131,9 +152,17 @@ impl Grid {
         });
     }
 
-    /// As [`Self::zip`], with a loop of its own for each of the commonest block sizes.
+    /// As [`Self::zip`], and `visit` also gets the length of a block.
     #[inline(always)]
     fn zip_sized(&self, base: *const u8, visit: impl Fn(*mut u8, usize, usize)) {
+        if !self.zip_few(base, |spread, packed| visit(spread, packed, self.block)) {
+            self.zip_many(base, visit);
+        }
+    }
+
+    /// Has a loop for each of the commonest block sizes.
+    #[inline(never)]
+    fn zip_many(&self, base: *const u8, visit: impl Fn(*mut u8, usize, usize)) {
         match self.block {
             4 => self.zip(4, base, |spread, packed| visit(spread, packed, 4)),
             8 => self.zip(8, base, |spread, packed| visit(spread, packed, 8)),
@@ -146,25 +175,38 @@ impl Grid {
     ///
     /// # Safety
     /// `base` is valid for the blocks, and `into` for [`Self::bytes`].
+    #[inline(always)]
     pub unsafe fn gather(&self, base: *const u8, into: *mut u8) {
         // SAFETY: the caller vouches for both sides.
-        self.zip_sized(base, |block, at, len| unsafe { copy(into.add(at), block, len) });
+        self.zip_sized(base, move |block, at, len| unsafe { copy(into.add(at), block, len) });
     }
 
     /// Copies consecutive bytes at `from` to the blocks at `base`.
     ///
     /// # Safety
     /// `base` is valid for the blocks, and `from` for [`Self::bytes`].
+    #[inline(always)]
     pub unsafe fn scatter(&self, base: *mut u8, from: *const u8) {
         // SAFETY: the caller vouches for both sides.
-        self.zip_sized(base, |block, at, len| unsafe { copy(block, from.add(at), len) });
+        self.zip_sized(base, move |block, at, len| unsafe { copy(block, from.add(at), len) });
     }
 
     /// Reduces consecutive elements at `from` into the blocks at `base`, in order.
     ///
     /// # Safety
-    /// As for [`Self::scatter`].
+    /// As for [`Self::scatter`], and `element` supports `op`.
+    #[inline(always)]
     pub unsafe fn reduce(&self, base: *mut u8, from: *const u8, element: Element, op: Op) {
+        // SAFETY: the caller vouches for both sides.
+        unsafe {
+            if !self.zip_few(base, |block, at| reduce(element, op, block, from.add(at), self.block))
+            {
+                self.reduce_many(base, from, element, op);
+            }
+        }
+    }
+
+    unsafe fn reduce_many(&self, base: *mut u8, from: *const u8, element: Element, op: Op) {
         use Element::{F32, F64, I16Index, I32, I64, U32, U64};
         // SAFETY: the caller vouches for both sides, and each arm stays within its block.
         unsafe {

@@ -62,19 +62,29 @@ impl Place {
     }
 }
 
-/// The largest grid of at most `limit` bytes that starts at `position` in `pieces`.
-pub(super) fn grid_at(pieces: &[Piece], position: usize, limit: usize) -> Grid {
+/// Grows an empty `grid`, placed at the base of `pieces`, into the largest one of at most `limit`
+/// bytes that starts at `position`. Returns its bytes.
+pub(super) fn grow_grid(grid: &mut Grid, pieces: &[Piece], position: usize, limit: usize) -> usize {
     let Place { piece, repetition, within } = Place::find(pieces, position);
     let Piece { offset, axis, unit, ref nested, .. } = pieces[piece];
-    let mut grid = match nested {
-        None => Grid::contiguous(within as isize, limit.min(unit - within)),
-        Some(layout) => grid_at(layout.pieces(), within, limit),
+    grid.offset = axis.at(grid.offset.wrapping_add(offset), repetition);
+    let bytes = if let Some(layout) = nested {
+        grow_grid(grid, layout.pieces(), within, limit)
+    } else {
+        grid.offset = grid.offset.wrapping_add_unsigned(within);
+        grid.block = limit.min(unit - within);
+        grid.block
     };
-    grid.offset = grid.offset.wrapping_add(axis.at(offset, repetition));
-    if grid.bytes() == unit {
-        grid.repeat(Axis { count: (axis.count - repetition).min(limit / unit), ..axis });
+    if bytes < unit {
+        return bytes;
     }
-    grid
+    unit * grid.repeat(Axis { count: fitting(axis.count - repetition, unit, limit), ..axis })
+}
+
+/// How many of `count` repetitions of `unit` bytes fit in `limit`. Mostly all, without dividing.
+#[inline(always)]
+pub(super) fn fitting(count: usize, unit: usize, limit: usize) -> usize {
+    if count * unit <= limit { count } else { limit / unit }
 }
 
 /// Builds a list of pieces, merging neighbours and collapsing axes as it goes.
