@@ -23,7 +23,8 @@ pub struct Layout(Arc<Node>);
 struct Node {
     pieces: Box<[Piece]>,
     size: usize,
-    lower: isize,
+    /// `None` if empty and never resized: such a part does not widen the layout around it.
+    lower: Option<isize>,
     extent: isize,
     span: Range<isize>,
     blocks: usize,
@@ -40,7 +41,7 @@ impl Layout {
     pub fn bytes(len: usize) -> Result<Self> {
         let end = isize::try_from(len).map_err(|_| overflow())?;
         let pieces = (len > 0).then(|| Piece::block(0, len)).into_iter().collect();
-        Self::new(pieces, len, 0..end, 0..end)
+        Self::new(pieces, len, (len > 0).then_some(0..end), 0..end)
     }
 
     /// `count` blocks, `stride` bytes apart, each of `block_count` repetitions of `of`.
@@ -173,7 +174,7 @@ impl Layout {
     fn new(
         pieces: Box<[Piece]>,
         size: usize,
-        bounds: Range<isize>,
+        bounds: Option<Range<isize>>,
         span: Range<isize>,
     ) -> Result<Self> {
         let (mut blocks, mut granule, mut depth, mut is_regular) = (0, 0, 1, pieces.len() <= 1);
@@ -185,7 +186,8 @@ impl Layout {
             is_regular &= inner.is_none_or(|inner| inner.is_regular);
         }
         ensure!(depth <= Self::MAX_DEPTH, Layout, "layouts nest more than {} deep", depth - 1);
-        let (lower, extent) = (bounds.start, width(&bounds).ok_or_else(overflow)?);
+        let extent = bounds.as_ref().map_or(Some(0), width).ok_or_else(overflow)?;
+        let lower = bounds.map(|bounds| bounds.start);
         let node = Node { pieces, size, lower, extent, span, blocks, granule, depth, is_regular };
         Ok(Self(Arc::new(node)))
     }
@@ -215,9 +217,8 @@ impl Builder {
         let covered = |one: Range<isize>| {
             axis.sweep(one.start.checked_add(offset)?..one.end.checked_add(offset)?)
         };
-        // An empty layout has no bounds unless it was given some.
-        if of.size() > 0 || of.extent() != 0 {
-            let bounds = covered(of.0.lower..of.0.lower + of.extent())?;
+        if let Some(lower) = of.0.lower {
+            let bounds = covered(lower..lower + of.extent())?;
             self.bounds = Some(hull(self.bounds.take(), bounds));
         }
         if of.size() > 0 {
@@ -230,7 +231,7 @@ impl Builder {
 
     fn finish(self) -> Result<Layout> {
         let Self { pieces, size, bounds, span } = self;
-        Layout::new(pieces.finish(), size, bounds.unwrap_or(0..0), span.unwrap_or(0..0))
+        Layout::new(pieces.finish(), size, bounds, span.unwrap_or(0..0))
     }
 }
 

@@ -34,13 +34,7 @@ impl Model {
                 }
             }
         }
-        let bounds = whole.bounds;
-        whole.bounded(bounds)
-    }
-
-    fn bounded(self, bounds: Option<(isize, isize)>) -> Self {
-        let has_bytes = !self.offsets.is_empty();
-        Self { bounds: bounds.filter(|(lower, upper)| has_bytes || lower != upper), ..self }
+        whole
     }
 
     fn strided(&self, count: usize, block_count: usize, stride: isize) -> Self {
@@ -70,13 +64,13 @@ impl Model {
             cells = cells.into_iter().flat_map(row).collect();
         }
         let whole = sizes.iter().product::<usize>() as isize * self.extent();
-        Self::of(layout, cells.iter().map(|&cell| (cell as isize * self.extent(), 1, self)))
-            .bounded(Some((0, whole)))
+        let cells = cells.iter().map(|&cell| (cell as isize * self.extent(), 1, self));
+        Self { bounds: Some((0, whole)), ..Self::of(layout, cells) }
     }
 
     fn resized(self, lower: isize, extent: isize) -> Self {
         let layout = self.layout.resized(lower, extent).unwrap();
-        Self { layout, ..self }.bounded(Some((lower, lower + extent)))
+        Self { layout, bounds: Some((lower, lower + extent)), ..self }
     }
 }
 
