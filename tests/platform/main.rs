@@ -1,0 +1,3 @@
+//! The runtime among real processes: launchers, hosts, failures and limits.
+
+mod launching;
