@@ -8,7 +8,7 @@ const FUNCTIONS: &[&str] = &[
     "ucp_am_send_nbx",
     "ucp_atomic_op_nbx",
     "ucp_cleanup",
-    "ucp_config_(read|modify|release)",
+    "ucp_config_(read|modify|print|release)",
     "ucp_context_print_info",
     "ucp_ep_(create|close_nbx|flush_nbx|rkey_unpack)",
     "ucp_get_version(_string)?",

@@ -47,6 +47,7 @@ impl Context {
         let library = library()?;
         let ucp = &library.ucp;
         let options = Options::from_environment(ucp)?;
+        options.avoid_sysv()?;
         if tune_tcp {
             options.enlarge_tcp_segments();
         }
@@ -80,7 +81,9 @@ impl Context {
         check(ucp, status, "start (check UCX_TLS, UCX_NET_DEVICES and `ulimit -n`)")?;
 
         let mut context = Self { library, handle, transports: Vec::new() };
-        context.transports = transports_in(&context.describe()?);
+        // SAFETY: the context is live. UCX 1.13 names its transports only in this report.
+        let report = printed(|stream| unsafe { ucp.ucp_context_print_info(handle, stream) })?;
+        context.transports = transports_in(&report);
         Ok(context)
     }
 
@@ -91,28 +94,28 @@ impl Context {
     fn has_transport(&self, names: &[&str]) -> bool {
         self.transports.iter().filter_map(|t| t.split_once('/')).any(|(t, _)| names.contains(&t))
     }
-
-    /// UCX 1.13 names its transports only in this report.
-    fn describe(&self) -> Result<String> {
-        let (mut text, mut len) = (ptr::null_mut(), 0);
-        // SAFETY: both variables outlive the stream.
-        let stream = unsafe { libc::open_memstream(&mut text, &mut len) };
-        ensure!(!stream.is_null(), Resource, "out of memory while listing UCX's transports");
-        // SAFETY: closing the stream leaves a terminated string in `text`, which is ours to free.
-        unsafe {
-            self.library.ucp.ucp_context_print_info(self.handle, stream.cast());
-            libc::fclose(stream);
-            let report = CStr::from_ptr(text).to_string_lossy().into_owned();
-            libc::free(text.cast());
-            Ok(report)
-        }
-    }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: the worker and every registration hold the context, so they are gone.
         unsafe { self.library.ucp.ucp_cleanup(self.handle) };
+    }
+}
+
+/// What `print` writes to a C stream.
+fn printed(print: impl FnOnce(*mut FILE)) -> Result<String> {
+    let (mut text, mut len) = (ptr::null_mut(), 0);
+    // SAFETY: both variables outlive the stream.
+    let stream = unsafe { libc::open_memstream(&mut text, &mut len) };
+    ensure!(!stream.is_null(), Resource, "out of memory while reading a report of UCX");
+    print(stream.cast());
+    // SAFETY: closing the stream leaves a terminated string in `text`, which is ours to free.
+    unsafe {
+        libc::fclose(stream);
+        let report = CStr::from_ptr(text).to_string_lossy().into_owned();
+        libc::free(text.cast());
+        Ok(report)
     }
 }
 
@@ -143,6 +146,19 @@ impl Options {
     fn set(&self, name: &CStr, value: &CStr) -> bool {
         // SAFETY: the handle is live, and UCX copies both strings.
         unsafe { self.ucp.ucp_config_modify(self.handle, name.as_ptr(), value.as_ptr()) == UCS_OK }
+    }
+
+    /// UCX opens its SysV segments to the user's whole group. Its `posix` transport does the same
+    /// job with private ones.
+    fn avoid_sysv(&self) -> Result<()> {
+        // SAFETY: the handle is live. The report also covers a choice made in a site's ucx.conf.
+        let report = printed(|stream| unsafe {
+            self.ucp.ucp_config_print(self.handle, stream, c"".as_ptr(), UCS_CONFIG_PRINT_CONFIG)
+        })?;
+        if !is_set("UCX_TLS") && report.lines().any(|line| line == "UCX_TLS=all") {
+            self.set(c"TLS", c"^sysv");
+        }
+        Ok(())
     }
 
     fn enlarge_tcp_segments(&self) {

@@ -113,3 +113,10 @@ fn rma_and_atomics_reach_registered_memory() {
         assert!(pair.target.register(ptr::null_mut(), 0).unwrap().key().is_empty());
     }
 }
+
+#[test]
+fn sysv_is_used_only_on_request() {
+    let worker = Worker::new().unwrap();
+    let uses_sysv = worker.transports().iter().any(|transport| transport.starts_with("sysv/"));
+    assert!(!uses_sysv || std::env::var_os("UCX_TLS").is_some(), "{:?}", worker.transports());
+}

@@ -94,7 +94,7 @@ impl Hosts {
         let keeper = self.keepers[host].id();
         let net = if self.network == Network::Veth { " --net" } else { "" };
         let pid = format!("--pid=/proc/{keeper}/ns/pid_for_children");
-        format!("nsenter --target {keeper} --uts --ipc --mount --wd{net} {pid}")
+        format!("nsenter --target {keeper} --uts --ipc --mount --root --wd{net} {pid}")
     }
 
     fn command(&self, host: usize) -> Command {

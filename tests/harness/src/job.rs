@@ -177,7 +177,9 @@ pub fn example(name: &str) -> PathBuf {
     if !rank::is_rank() && is_fresh(&example) != Some(true) {
         let mut cargo = Command::new(env!("CARGO"));
         cargo.args(["build", "--quiet", "--package", "onesided", "--example", name]);
-        cargo.args(profile.ends_with("release").then_some("--release"));
+        if !profile.ends_with("debug") {
+            cargo.arg("--profile").args(profile.file_name());
+        }
         assert!(cargo.status().is_ok_and(|status| status.success()), "cannot build {name}");
     }
     example
