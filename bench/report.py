@@ -1,0 +1,94 @@
+#!/usr/bin/env python3
+"""Turns the times that compare.py saved into Markdown tables and a chart."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import chart
+from tables import TABLES, Results
+
+BEGIN, END = "<!-- begin tables -->", "<!-- end tables -->"
+
+
+def markdown(rows: Sequence[Sequence[str]], numeric: range) -> str:
+    """A table that also lines up as plain text, with the `numeric` columns to the right."""
+    widths = [max(4, *map(len, column)) for column in zip(*rows, strict=True)]
+    rule = ["-" * (width - 1) + (":" if i in numeric else "-") for i, width in enumerate(widths)]
+
+    def line(row: Sequence[str]) -> str:
+        aligned = (
+            cell.rjust(widths[i]) if i in numeric else cell.ljust(widths[i])
+            for i, cell in enumerate(row)
+        )
+        return f"| {' | '.join(aligned)} |\n"
+
+    return "".join(map(line, [rows[0], rule, *rows[1:]]))
+
+
+def nanoseconds(time: float | None) -> str:
+    return "failed" if time is None else f"{time:,.{1 if time < 100 else 0}f}"
+
+
+def factor(ratio: float | None) -> str:
+    return "" if ratio is None else f"{ratio:,.{2 if ratio < 100 else 0}f}"
+
+
+def details(results: Results) -> str:
+    """Every time of one table."""
+    names = results.contenders()
+    rows = [["ns per step", *names, "best peer / onesided"]]
+    for case in results.cases():
+        times = [nanoseconds(results.time(name, case)) for name in names]
+        rows.append([case, *times, factor(results.ratio(case))])
+    rows.append(["geometric mean", *[""] * len(names), factor(results.geometric_mean())])
+    text = f"### {results.name}\n\n{markdown(rows, range(1, len(names) + 2))}"
+    if failures := results.our_failures():
+        text += f"\nonesided failed: {', '.join(failures)}\n"
+    return text
+
+
+def summary(tables: Sequence[Results]) -> str:
+    """The score of each table, and the rows where a peer is faster."""
+    rows = [["table", "runs", "geometric mean", "worst row", "rows where a peer is faster"]]
+    for results in tables:
+        ranked = sorted((ratio, case) for case, ratio in results.steady_ratios().items())
+        losses = [f"{case} {factor(ratio)}" for ratio, case in ranked if round(ratio, 2) < 1]
+        losses += [f"{case} failed" for case in results.our_failures()]
+        scores = [factor(results.geometric_mean()), factor(ranked[0][0] if ranked else None)]
+        rows.append([results.name, str(len(results.runs)), *scores, ", ".join(losses) or "none"])
+    return markdown(rows, range(1, 4))
+
+
+def splice(page: str, tables: str) -> str:
+    """Puts `tables` between the markers of `page`."""
+    before, _, rest = page.partition(BEGIN)
+    _, end, after = rest.partition(END)
+    if not end:
+        sys.exit(f"the page needs the lines {BEGIN} and {END}")
+    return f"{before}{BEGIN}\n\n{tables}\n{END}{after}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="what compare.py got as --save")
+    parser.add_argument("--page", type=Path, help=f"update it between {BEGIN} and {END}")
+    parser.add_argument("--chart", type=Path, metavar="SVG")
+    args = parser.parse_args()
+
+    saved = (Results.load(args.folder, table.name) for table in TABLES)
+    tables = [results for results in saved if results.runs]
+    if not tables:
+        sys.exit(f"{args.folder} holds no results of compare.py")
+    print(summary(tables), end="")
+    if args.page:
+        everything = "\n".join([summary(tables), *map(details, tables)])
+        page = args.page.read_text() if args.page.exists() else f"{BEGIN}\n{END}\n"
+        args.page.write_text(splice(page, everything))
+    if args.chart:
+        args.chart.write_text(chart.draw(tables))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+"""The scoring and the reports, on times that are made up."""
+
+import re
+from xml.etree import ElementTree
+
+import chart
+import pytest
+import report
+from tables import Results, Run
+
+
+def run(speed: float) -> Run:
+    """Each peer wins one row. A peer fails `get`, and `busy_get` has a vast ratio."""
+    return {
+        "first": {"put": 80 * speed, "get": 10 * speed, "busy_get": 1e7},
+        "second": {"put": 400 * speed, "busy_get": 2e7},
+        "onesided": {"put": 10, "get": 20, "busy_get": 1e3},
+    }
+
+
+RESULTS = Results("shm-create", [run(0.5), run(9), run(1)])
+
+
+def test_a_row_is_scored_against_its_fastest_peer_in_the_median_run() -> None:
+    assert RESULTS.steady_ratios() == {"put": 8, "get": 0.5}
+    assert RESULTS.ratio("busy_get") == 1e4
+    assert RESULTS.geometric_mean() == pytest.approx(2)
+
+
+def test_losses_and_failures_are_reported() -> None:
+    assert "get 0.50" in report.summary([RESULTS])
+    assert re.search(r"get +\| +10.0 \| +failed \| +20.0 \| +0.50", report.details(RESULTS))
+    broken = run(1)
+    del broken["onesided"]["put"]
+    assert "put failed" in report.summary([Results("any", [run(1), broken])])
+
+
+def test_tables_replace_those_in_a_page() -> None:
+    page = report.splice(f"above\n{report.BEGIN}\nold\n{report.END}\nbelow\n", "new\n")
+    assert page == f"above\n{report.BEGIN}\n\nnew\n\n{report.END}\nbelow\n"
+    with pytest.raises(SystemExit, match="needs the lines"):
+        report.splice("no markers", "new\n")
+
+
+def test_the_chart_has_a_bar_for_each_steady_row() -> None:
+    kinds = [shape.get("class") for shape in ElementTree.fromstring(chart.draw([RESULTS]))]
+    assert [kind for kind in kinds if kind in ("win", "loss")] == ["win", "loss"]

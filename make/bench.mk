@@ -1,0 +1,31 @@
+# The benchmarks of docs/performance.md and docs/benchmarks.md. Run them on an idle machine.
+
+export PEERS ?= $(HOME)/.cache/onesided-peers
+BENCH_DIR := $(TARGET_DIR)/bench
+
+.PHONY: bench bench-docs bench-figures bench-peers bench-shim
+
+# COMPARE takes the flags of bench/compare.py, such as --tables tcp-create --runs 1.
+bench: bench-shim
+	bench/compare.py --shim $(BENCH_DIR)/libonesided_mpi.so --save $(BENCH_DIR) $(COMPARE)
+	bench/report.py $(BENCH_DIR) --page $(BENCH_DIR)/tables.md --chart $(BENCH_DIR)/chart.svg
+
+# Copies what `make bench` last measured into the manual.
+bench-docs:
+	bench/report.py $(BENCH_DIR) --page docs/performance.md --chart docs/performance.svg
+
+# FIGURES names some of them; all by default.
+bench-figures: bench-peers
+	$(CARGO) bench --bench figures -- $(FIGURES)
+
+bench-peers: build-packages
+	@make/install-packages libopenmpi-dev iproute2 binutils python3
+	bench/install-peers $(PEERS)
+
+bench-shim: bench-peers
+	$(MAKE) shim MPICC=mpicc.openmpi OUT=$(BENCH_DIR)
+
+CHECKS += test-bench
+
+test-bench: $(TARGET_DIR)/venv/ready
+	$(TARGET_DIR)/venv/bin/pytest -q -p no:cacheprovider bench
