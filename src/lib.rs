@@ -4,6 +4,16 @@ mod bootstrap;
 mod config;
 mod data;
 mod error;
+mod link;
+mod memory;
+mod progress;
+mod protocol;
+#[doc(hidden)]
+pub mod raw;
+mod route;
+mod stats;
+mod sync;
+mod target;
 mod ucx;
 
 pub use config::{Completion, Config, Progress, Route, Settings, WaitMode};

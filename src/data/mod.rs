@@ -14,6 +14,6 @@ mod tests;
 pub(crate) use cursor::Cursor;
 pub use element::{Element, Op};
 pub(crate) use grid::{Axis, Grid};
-pub(crate) use kernel::{Kernel, copy, kernel, reduce};
+pub(crate) use kernel::{copy, kernel, reduce};
 pub use layout::Layout;
 pub use shape::Shape;

@@ -1,0 +1,34 @@
+//! Ordered messages between ranks: through a shared ring on one host, else as UCX active messages.
+
+mod host;
+mod inbox;
+mod outbox;
+mod packet;
+mod ring;
+
+pub(crate) use host::Host;
+pub(crate) use inbox::Inbox;
+pub(crate) use outbox::{Outbox, Position};
+pub(crate) use packet::{Address, Packet};
+
+/// The message sizes that suit the way to a peer. Both ends arrive at the same ones.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    /// A frame of small operations leaves when it has grown to this.
+    pub frame: usize,
+    /// From this size on, data is sent from where it lies.
+    pub lend: usize,
+    /// Large transfers move in pieces of this size.
+    pub piece: usize,
+}
+
+impl Limits {
+    /// Small, so that the receiver works on one message while the sender writes the next.
+    const RING: Self = Self { frame: 4 << 10, lend: 2 << 10, piece: 16 << 10 };
+
+    /// Large, because every message costs system calls.
+    fn network(max_message: usize) -> Self {
+        let piece = max_message.clamp(32 << 10, crate::protocol::frame::LARGEST_RECORD) - (4 << 10);
+        Self { frame: piece.min(64 << 10), lend: 16 << 10, piece }
+    }
+}

@@ -1,0 +1,202 @@
+//! A queue of messages in shared memory, from one process to one other.
+//!
+//! Messages start on cache lines, each with a word that holds its number and its length. The
+//! reader polls that word, so a small message costs the transfer of one line.
+
+use std::sync::atomic::{AtomicU64, Ordering::*};
+
+use crate::data::copy;
+use crate::memory::{Block, LINE, View};
+
+/// The first bytes hold the count of bytes that the reader has consumed.
+const PROLOGUE: usize = 2 * LINE;
+const WORD: usize = size_of::<u64>();
+/// In place of a length: the next message is at the start of the ring.
+const WRAP: u32 = u32::MAX;
+
+/// The size of a ring on a host with `population` ranks, any two of which may need one.
+pub(super) fn size_for(population: usize) -> usize {
+    if population <= 16 { 256 << 10 } else { 64 << 10 }
+}
+
+/// One end's place in the ring.
+struct End {
+    base: *mut u8,
+    capacity: usize,
+    at: usize,
+    /// Bytes passed since the ring was made.
+    passed: u64,
+    /// The number of the next message.
+    number: u32,
+}
+
+impl End {
+    fn new(base: *mut u8, size: usize) -> Self {
+        Self { base, capacity: size - PROLOGUE, at: 0, passed: 0, number: 1 }
+    }
+
+    fn consumed(&self) -> &AtomicU64 {
+        // SAFETY: the ring is aligned, and its owner keeps it mapped.
+        unsafe { AtomicU64::from_ptr(self.base.cast()) }
+    }
+
+    fn slot(&self) -> *mut u8 {
+        self.base.wrapping_add(PROLOGUE + self.at)
+    }
+
+    fn word(&self) -> &AtomicU64 {
+        // SAFETY: `at` is a multiple of a line, and below the capacity.
+        unsafe { AtomicU64::from_ptr(self.slot().cast()) }
+    }
+
+    fn footprint(&self, len: u32) -> usize {
+        if len == WRAP {
+            self.capacity - self.at
+        } else {
+            (WORD + len as usize).next_multiple_of(LINE)
+        }
+    }
+
+    fn pass(&mut self, len: u32) {
+        let bytes = self.footprint(len);
+        self.at = if self.at + bytes == self.capacity { 0 } else { self.at + bytes };
+        self.passed += bytes as u64;
+        self.number = self.number.wrapping_add(1);
+    }
+
+    /// The length of the next message, if it is there.
+    #[inline]
+    fn peek(&self) -> Option<u32> {
+        let word = self.word().load(Acquire);
+        ((word >> 32) as u32 == self.number).then_some(word as u32)
+    }
+}
+
+pub(super) struct Writer {
+    end: End,
+    /// The reader's count, as last seen.
+    consumed: u64,
+    _memory: Block,
+}
+
+impl Writer {
+    /// `memory` is `size` zeroed bytes.
+    pub fn new(memory: Block, size: usize) -> Self {
+        Self { end: End::new(memory.base(), size), consumed: 0, _memory: memory }
+    }
+
+    /// Writes `front` and `back` as one message, of at most half the ring. False if it is full.
+    ///
+    /// # Safety
+    /// `back` is a pointer to, and the length of, readable bytes.
+    pub unsafe fn write(&mut self, front: &[u8], back: (*const u8, usize)) -> bool {
+        let len = (front.len() + back.1) as u32;
+        debug_assert!(2 * self.end.footprint(len) < self.end.capacity);
+        if self.end.at + self.end.footprint(len) > self.end.capacity {
+            if !self.has_room(WRAP) {
+                return false;
+            }
+            self.publish(WRAP);
+        }
+        if !self.has_room(len) {
+            return false;
+        }
+        // SAFETY: the slot lies inside the ring, and the reader is done with it.
+        unsafe {
+            let body = self.end.slot().add(WORD);
+            copy(body.add(front.len()), back.0, back.1);
+            copy(body, front.as_ptr(), front.len());
+        }
+        self.publish(len);
+        true
+    }
+
+    /// The line after the message must be free too, for [`Self::publish`].
+    fn has_room(&mut self, len: u32) -> bool {
+        let needed = (self.end.passed + (self.end.footprint(len) + LINE) as u64)
+            .saturating_sub(self.end.capacity as u64);
+        if self.consumed < needed {
+            self.consumed = self.end.consumed().load(Acquire);
+        }
+        self.consumed >= needed
+    }
+
+    fn publish(&mut self, len: u32) {
+        let (slot, word) = (self.end.slot(), u64::from(self.end.number) << 32 | u64::from(len));
+        self.end.pass(len);
+        // Old data where the reader looks next could pass for a message. Clearing it only then
+        // spares a cache miss.
+        if self.end.peek().is_some() {
+            self.end.word().store(u64::from(!self.end.number) << 32, Relaxed);
+        }
+        // SAFETY: as in `End::word`.
+        unsafe { AtomicU64::from_ptr(slot.cast()) }.store(word, Release);
+    }
+}
+
+pub(super) struct Reader {
+    end: End,
+    _memory: View,
+}
+
+impl Reader {
+    pub fn new(memory: View, size: usize) -> Self {
+        Self { end: End::new(memory.base(), size), _memory: memory }
+    }
+
+    /// Hands the next message, in place, to `take`. False if there is none.
+    #[inline]
+    pub fn read(&mut self, take: impl FnOnce(&[u8])) -> bool {
+        let Some(len) = self.end.peek() else { return false };
+        if len != WRAP {
+            assert!(
+                self.end.at + self.end.footprint(len) <= self.end.capacity,
+                "a shared ring was overwritten"
+            );
+            // SAFETY: the message lies inside the ring, and the writer leaves it alone until the
+            // count of consumed bytes has passed it.
+            take(unsafe { std::slice::from_raw_parts(self.end.slot().add(WORD), len as usize) });
+        }
+        self.end.pass(len);
+        self.end.consumed().store(self.end.passed, Release);
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::memory::{Arena, Identity, Neighbour};
+
+    proptest! {
+        /// Every word of a message is the number of one to come, so stale data looks like a message.
+        #[test]
+        fn delivers_in_order_through_wraps(steps in prop::collection::vec(prop::option::of(0..200usize), 0..400)) {
+            const SIZE: usize = 4096;
+            let arena = Arena::new().unwrap();
+            let (identity, _lobby) = Identity::create(&arena, -1).unwrap();
+            let block = arena.allocate(SIZE).unwrap();
+            let view = Neighbour::probe(identity).unwrap().unwrap().map(block.place()).unwrap();
+            let (mut writer, mut reader) = (Writer::new(block, SIZE), Reader::new(view, SIZE));
+            let mut sent = VecDeque::new();
+            for step in steps {
+                if let Some(words) = step {
+                    let number = u64::from(writer.end.number);
+                    let message: Vec<u8> = (0..words as u64).flat_map(|i| ((number + i % 9) << 32).to_ne_bytes()).collect();
+                    // SAFETY: nothing is read from an empty `back`.
+                    if unsafe { writer.write(&message, (std::ptr::null(), 0)) } {
+                        sent.push_back(message);
+                    }
+                } else {
+                    let mut received = None;
+                    while received.is_none() && reader.read(|message| received = Some(message.to_vec())) {}
+                    prop_assert_eq!(received, sent.pop_front());
+                }
+            }
+        }
+    }
+}

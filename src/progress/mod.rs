@@ -1,0 +1,19 @@
+//! The engine that moves all windows' work along, and the ways to wait for it.
+
+mod bell;
+mod engine;
+mod failures;
+pub(crate) mod handover;
+mod mailbox;
+mod runtime;
+mod thread;
+mod wait;
+mod windows;
+
+pub(crate) use bell::Bell;
+pub(crate) use engine::Engine;
+pub(crate) use mailbox::Mailbox;
+pub(crate) use runtime::{IdleHook, Runtime};
+pub use wait::Wait;
+pub(crate) use wait::{Awaited, Members};
+pub(crate) use windows::{OpenWindow, RdmaSetup};

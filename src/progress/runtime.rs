@@ -1,0 +1,210 @@
+//! The engine as threads share it.
+
+use std::os::fd::RawFd;
+use std::sync::atomic::{AtomicBool, Ordering::*, fence};
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::handover::{Alarm, Handover};
+use super::thread::ProgressThread;
+use super::{Bell, Engine};
+use crate::config::Settings;
+use crate::link::Host;
+use crate::memory::Block;
+
+/// How often the processes on this host are checked, by a rank that waits or polls.
+const WATCH_PERIOD: Duration = Duration::from_millis(200);
+/// How often a program that polls has the idle hook called.
+const POLL_HOOK_PERIOD: Duration = Duration::from_micros(100);
+/// No sleep is longer, in case a wake-up could not be delivered.
+pub(super) const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+/// No sleep is longer while something is awaited that rings no bell.
+pub(super) const LONGEST_POLL: Duration = Duration::from_millis(1);
+
+/// Lets a waiting thread drive other libraries, or notice an interrupt.
+pub(crate) struct IdleHook {
+    pub period: Duration,
+    /// False ends the wait.
+    pub call: Box<dyn Fn() -> bool + Send + Sync>,
+}
+
+/// A chore that some one thread does once in a period.
+pub(super) struct Turns {
+    period: Duration,
+    due: Mutex<Instant>,
+}
+
+impl Turns {
+    fn new(period: Duration) -> Self {
+        Self { period, due: Mutex::new(Instant::now() + period) }
+    }
+
+    pub fn take(&self, now: Instant) -> bool {
+        self.due
+            .try_lock()
+            .filter(|due| now >= **due)
+            .map(|mut due| *due = now + self.period)
+            .is_some()
+    }
+}
+
+pub(crate) struct Runtime {
+    pub settings: Settings,
+    pub host: Arc<Host>,
+    pub idle_hook: OnceLock<IdleHook>,
+    /// Whether this host has more ranks than processors, so that spinning only keeps others out.
+    pub(super) crowded: bool,
+    pub(super) thread: ProgressThread,
+    /// Set when a thread of the program drives progress, and when one leaves work behind.
+    pub(super) polled: AtomicBool,
+    pub(super) issued: AtomicBool,
+    engine: Mutex<Engine>,
+    handover: Handover,
+    bell: Bell,
+    network_events: RawFd,
+    watch_turns: Turns,
+    pub(super) hook_turns: Turns,
+    _lobby: Block,
+}
+
+impl Runtime {
+    pub fn new(
+        settings: Settings,
+        host: Arc<Host>,
+        engine: Engine,
+        bell: Bell,
+        lobby: Block,
+    ) -> Self {
+        // Launchers bind ranks to processors, so the affinity mask would undercount.
+        // SAFETY: a query without pointers.
+        let processors = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
+        Self {
+            settings,
+            crowded: host.population() > processors as usize,
+            host,
+            idle_hook: OnceLock::new(),
+            thread: ProgressThread::default(),
+            polled: AtomicBool::new(false),
+            issued: AtomicBool::new(false),
+            network_events: engine.worker().event_fd(),
+            engine: Mutex::new(engine),
+            handover: Handover::default(),
+            bell,
+            watch_turns: Turns::new(WATCH_PERIOD),
+            hook_turns: Turns::new(POLL_HOOK_PERIOD),
+            _lobby: lobby,
+        }
+    }
+
+    /// Lends the engine to `work`, sends what that queued, and sees to it that the rest gets done.
+    #[inline(always)]
+    pub fn with_engine<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
+        let mut engine = self.engine.lock();
+        let outcome = work(&mut engine);
+        engine.network.outbox.pump();
+        let active = engine.is_active();
+        drop(engine);
+        if active {
+            self.issued.store(true, Relaxed);
+            self.wake();
+        }
+        outcome
+    }
+
+    /// As [`Self::with_engine`], for a thread that stays to drive what it starts.
+    #[inline(always)]
+    pub(super) fn inspect<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
+        let mut engine = self.engine.lock();
+        let outcome = work(&mut engine);
+        engine.network.outbox.pump();
+        outcome
+    }
+
+    /// Drives one round for the program, unless another thread is at it. True if anything happened.
+    #[inline]
+    pub fn progress(&self) -> bool {
+        self.polled.store(true, Relaxed);
+        self.serve()
+    }
+
+    #[inline]
+    pub(super) fn serve(&self) -> bool {
+        self.engine.try_lock().is_some_and(|engine| self.round(engine))
+    }
+
+    #[inline]
+    fn round(&self, mut engine: MutexGuard<Engine>) -> bool {
+        let advanced = engine.progress();
+        if advanced {
+            self.announce(engine);
+        }
+        advanced
+    }
+
+    /// Tells sleeping threads and futures that something has changed.
+    fn announce(&self, mut engine: MutexGuard<Engine>) {
+        let wakers = std::mem::take(&mut engine.wakers);
+        drop(engine);
+        self.wake();
+        wakers.into_iter().for_each(Waker::wake);
+    }
+
+    #[inline]
+    pub(super) fn wake(&self) {
+        if self.host.me().needs_waking() {
+            self.bell.ring();
+        }
+    }
+
+    /// Looks for neighbours that have died, unless that was done lately.
+    pub(super) fn watch(&self, now: Instant) {
+        if !self.watch_turns.take(now) {
+            return;
+        }
+        for (rank, _) in self
+            .host
+            .all_near()
+            .filter(|(rank, neighbour)| *rank != self.host.rank && !neighbour.is_alive())
+        {
+            let mut engine = self.engine.lock();
+            engine.bury(rank);
+            self.announce(engine);
+        }
+    }
+
+    /// Sleeps until something may have changed, for at most `limit`. While work is in flight, some
+    /// of which rings no bell, the sleep is a fraction of the time `idle` that has gone by in vain.
+    pub(super) fn sleep(&self, limit: Duration, idle: Duration, mut is_over: impl FnMut() -> bool) {
+        self.handover.sleep(self, || {
+            let mut engine = self.engine.lock();
+            let quiet = engine.worker().arm();
+            if engine.progress_all() {
+                self.announce(engine);
+                return None;
+            }
+            let active = engine.is_active();
+            drop(engine);
+            let limit = if active || !quiet { limit.min(backoff(idle)) } else { limit };
+            (!is_over()).then_some(limit)
+        });
+    }
+}
+
+/// Polling at this pace delays a wait by an eighth at most.
+pub(super) fn backoff(idle: Duration) -> Duration {
+    (idle / 8).clamp(Duration::from_micros(5), LONGEST_POLL)
+}
+
+impl Alarm for Runtime {
+    fn set_asleep(&self, asleep: bool) {
+        self.host.me().set_asleep(asleep);
+        fence(SeqCst);
+    }
+
+    fn listen(&self, limit: Duration) {
+        self.bell.listen(self.network_events, limit);
+    }
+}

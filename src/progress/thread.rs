@@ -1,0 +1,121 @@
+//! The progress thread, which answers other ranks and finishes work while the program computes.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::*};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::Runtime;
+use super::runtime::LONGEST_SLEEP;
+use crate::config::Progress;
+use crate::error::{Result, error};
+
+/// While the program drives progress, the thread looks in this often. It takes over within two.
+const NAP: Duration = Duration::from_micros(440);
+/// After some work, more is likely, and is worth waiting for awake.
+const LINGER: Duration = Duration::from_micros(30);
+const SLICE: Duration = Duration::from_micros(100);
+
+#[derive(Default)]
+pub(super) struct ProgressThread {
+    handle: Mutex<Option<JoinHandle<()>>>,
+    stopping: AtomicBool,
+}
+
+impl Runtime {
+    /// Starts the thread, unless it runs or the settings forbid it.
+    pub fn start_thread(self: &Arc<Self>) -> Result<()> {
+        let mut handle = self.thread.handle.lock();
+        if handle.is_none()
+            && self.settings.progress != Progress::Manual
+            && !self.thread.stopping.load(SeqCst)
+        {
+            let runtime = self.clone();
+            let spawn = || {
+                std::thread::Builder::new()
+                    .name("onesided".into())
+                    .spawn(move || runtime.run_thread())
+            };
+            *handle =
+                Some(without_signals(spawn).map_err(|cause| {
+                    error!(Resource, "cannot start the progress thread: {cause}")
+                })?);
+        }
+        Ok(())
+    }
+
+    pub fn has_thread(&self) -> bool {
+        self.thread.handle.lock().is_some()
+    }
+
+    pub fn stop_thread(&self) {
+        self.thread.stopping.store(true, SeqCst);
+        self.wake();
+        let handle = self.thread.handle.lock().take();
+        if let Some(handle) = handle {
+            let _ = handle.join();
+        }
+    }
+
+    fn run_thread(&self) {
+        ask_for_short_slices();
+        let stopping = || self.thread.stopping.load(SeqCst);
+        let mut last_work = Instant::now();
+        while !stopping() {
+            if self.polled.swap(false, Relaxed) {
+                std::thread::sleep(NAP);
+                continue;
+            }
+            if self.serve() {
+                last_work = Instant::now();
+            } else if self.issued.swap(false, Relaxed) {
+                // Were it to sleep, each further operation would pay for waking it.
+                std::thread::sleep(NAP);
+            } else if self.crowded || last_work.elapsed() > LINGER {
+                self.sleep(LONGEST_SLEEP, last_work.elapsed(), stopping);
+                self.watch(Instant::now());
+                // The program may have polled long ago, and not be there to answer.
+                if !self.issued.load(Relaxed) && self.serve() {
+                    last_work = Instant::now();
+                }
+            }
+        }
+    }
+}
+
+/// Threads inherit the mask, so the program's signals never land on ours.
+fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
+    // SAFETY: both sets are initialised before they are read, and the mask is restored.
+    unsafe {
+        let (mut all, mut former) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut former);
+        let spawned = spawn();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &former, std::ptr::null_mut());
+        spawned
+    }
+}
+
+/// From Linux 6.12, a thread with short time slices preempts one that computes on its processor,
+/// rather than waiting milliseconds for its turn. Older kernels ignore the request.
+fn ask_for_short_slices() {
+    const KEEP_POLICY: u64 = 8;
+    // SAFETY: the structure is plain data, and both calls get its size.
+    unsafe {
+        let mut attributes: libc::sched_attr = std::mem::zeroed();
+        if libc::syscall(
+            libc::SYS_sched_getattr,
+            0,
+            &raw mut attributes,
+            size_of_val(&attributes),
+            0,
+        ) == 0
+        {
+            (attributes.sched_flags, attributes.sched_runtime) =
+                (KEEP_POLICY, SLICE.as_nanos() as u64);
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+        }
+    }
+}

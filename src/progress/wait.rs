@@ -1,0 +1,237 @@
+//! Waiting: spinning, yielding and sleeping, with an eye on the clock and on dead ranks.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::runtime::{LONGEST_SLEEP, backoff};
+use super::{Engine, Runtime};
+use crate::config::WaitMode;
+use crate::error::{Result, error};
+
+/// Most waits end within this many rounds, and so never read the clock.
+const EAGER_ROUNDS: u32 = 64;
+/// An adaptive wait spins for the first of these times, yields until the second, and then sleeps.
+const SPIN: Duration = Duration::from_micros(50);
+const YIELD: Duration = Duration::from_micros(300);
+const HOOK_PERIOD: Duration = Duration::from_micros(20);
+const FAILURE_PERIOD: Duration = Duration::from_millis(10);
+const PING_PERIOD: Duration = Duration::from_millis(250);
+/// A wait may depend on any member, such as a lock's holder. After this long, a dead one ends it.
+const MEMBER_GRACE: Duration = Duration::from_secs(1);
+
+/// How to wait in one call. What is not set comes from the settings.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Wait {
+    mode: Option<WaitMode>,
+    timeout: Option<Duration>,
+}
+
+impl Wait {
+    /// As the settings say.
+    pub const fn new() -> Self {
+        Self { mode: None, timeout: None }
+    }
+
+    /// Whether to spin, to sleep, or to do one after the other.
+    #[must_use]
+    pub const fn mode(self, mode: WaitMode) -> Self {
+        Self { mode: Some(mode), ..self }
+    }
+
+    /// Fails the wait after this long. That cancels nothing.
+    #[must_use]
+    pub const fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+}
+
+/// The ranks of a group, as numbered in the job.
+#[derive(Clone)]
+pub(crate) enum Members {
+    All(usize),
+    Listed(Arc<[usize]>),
+}
+
+impl Members {
+    pub const NONE: &Self = &Self::All(0);
+
+    pub fn len(&self) -> usize {
+        match self {
+            Self::All(size) => *size,
+            Self::Listed(ranks) => ranks.len(),
+        }
+    }
+
+    pub fn get(&self, index: usize) -> usize {
+        match self {
+            Self::All(_) => index,
+            Self::Listed(ranks) => ranks[index],
+        }
+    }
+
+    fn contains(&self, rank: usize) -> bool {
+        (0..self.len()).any(|index| self.get(index) == rank)
+    }
+}
+
+/// What a wait is for.
+#[derive(Clone, Copy)]
+pub(crate) struct Awaited<'a> {
+    pub operation: &'a str,
+    pub window: Option<u32>,
+    /// The rank in the job that must act next, if that is known.
+    pub rank: Option<usize>,
+    pub members: &'a Members,
+    /// Whether the awaited change rings no bell, so that sleeps must be short.
+    pub silent: bool,
+}
+
+impl fmt::Display for Awaited<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}", self.operation)?;
+        self.window.map_or(Ok(()), |window| write!(formatter, " on window {window}"))
+    }
+}
+
+impl Runtime {
+    /// Drives progress until `done` yields a value.
+    #[inline]
+    pub fn wait<T>(
+        &self,
+        awaited: Awaited,
+        wait: Wait,
+        mut done: impl FnMut() -> Option<T>,
+    ) -> Result<T> {
+        let mode = wait.mode.unwrap_or(self.settings.wait);
+        let eager = mode == WaitMode::Spin || (mode == WaitMode::Adaptive && !self.crowded);
+        for _ in 0..if eager { EAGER_ROUNDS } else { 1 } {
+            if let Some(value) = done() {
+                return Ok(value);
+            }
+            self.progress();
+        }
+        let mut value = None;
+        self.wait_long(&awaited, mode, wait.timeout.or(self.settings.timeout), &mut || {
+            value = value.take().or_else(&mut done);
+            value.is_some()
+        })
+        .map_err(|error| error.during(awaited))?;
+        Ok(value.expect("a wait ends with its value"))
+    }
+
+    /// As [`Self::wait`], for a condition on the engine.
+    #[inline]
+    pub fn wait_on_engine<T>(
+        &self,
+        awaited: Awaited,
+        wait: Wait,
+        mut done: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> Result<T> {
+        self.wait(awaited, wait, || self.inspect(&mut done))
+    }
+
+    fn wait_long(
+        &self,
+        awaited: &Awaited,
+        mode: WaitMode,
+        timeout: Option<Duration>,
+        done: &mut dyn FnMut() -> bool,
+    ) -> Result<()> {
+        let start = Instant::now();
+        let mut last_work = start;
+        let (mut hook_due, mut check_due, mut ping_due) = (HOOK_PERIOD, HOOK_PERIOD, PING_PERIOD);
+        loop {
+            if done() {
+                return Ok(());
+            }
+            let advanced = self.progress();
+            if advanced && done() {
+                return Ok(());
+            }
+            let now = Instant::now();
+            let waited = now - start;
+            if advanced {
+                last_work = now;
+            }
+            let hook = self.idle_hook.get();
+            if let Some(hook) = hook.filter(|_| waited >= hook_due) {
+                hook_due = waited + HOOK_PERIOD;
+                if !(hook.call)() {
+                    return Err(error!(Interrupted, "interrupted"));
+                }
+            }
+            if waited >= check_due {
+                check_due = waited + FAILURE_PERIOD;
+                self.watch(now);
+                let ping = waited >= ping_due;
+                if ping {
+                    ping_due = waited + PING_PERIOD;
+                }
+                // The last words of a dead rank may have been what was awaited.
+                if let Err(failure) = self.check_ranks(awaited, waited, ping) {
+                    return if done() { Ok(()) } else { Err(failure) };
+                }
+            }
+            let left = timeout.map_or(LONGEST_SLEEP, |timeout| timeout.saturating_sub(waited));
+            if left.is_zero() && !done() {
+                return Err(timed_out(awaited, waited));
+            }
+
+            let idle = now - last_work;
+            match mode {
+                _ if advanced => {}
+                WaitMode::Spin => std::hint::spin_loop(),
+                WaitMode::Adaptive if idle < SPIN && !self.crowded => {}
+                WaitMode::Adaptive if idle < YIELD => std::thread::yield_now(),
+                _ => {
+                    let longest = if awaited.silent { backoff(idle) } else { LONGEST_SLEEP };
+                    let limit = hook.map_or(longest, |hook| longest.min(hook.period)).min(left);
+                    self.inspect(|engine| engine.network.outbox.stats.sleeps += 1);
+                    self.sleep(limit, idle, &mut *done);
+                }
+            }
+        }
+    }
+
+    fn check_ranks(&self, awaited: &Awaited, waited: Duration, ping: bool) -> Result<()> {
+        self.with_engine(|engine| {
+            if let Some(rank) = awaited.rank.filter(|_| ping) {
+                engine.ping(rank);
+            }
+            let named = awaited.rank.and_then(|rank| engine.failures.of(rank));
+            let member = || engine.failures.first(|rank| awaited.members.contains(rank));
+            let failure = match named {
+                Some(named) => member().or(Some(named)),
+                None if waited >= MEMBER_GRACE => member(),
+                None => None,
+            };
+            failure.map_or(Ok(()), |error| Err(error.clone()))
+        })
+    }
+
+    /// For calls that a program may repeat in a loop instead of waiting: does now and then what a
+    /// wait would do.
+    pub fn poll(&self) {
+        if self.progress() {
+            return;
+        }
+        let now = Instant::now();
+        self.watch(now);
+        if let Some(hook) = self.idle_hook.get().filter(|_| self.hook_turns.take(now)) {
+            (hook.call)();
+        }
+        if self.crowded {
+            std::thread::yield_now();
+        }
+    }
+}
+
+fn timed_out(awaited: &Awaited, waited: Duration) -> crate::Error {
+    let whom = awaited.rank.map_or_else(|| "other ranks".into(), |rank| format!("rank {rank}"));
+    let error = error!(
+        Timeout,
+        "timed out after {waited:.1?} waiting for {whom}; nothing was cancelled, so the call may be repeated"
+    );
+    awaited.rank.into_iter().fold(error, crate::Error::about)
+}

@@ -1,0 +1,290 @@
+//! The wire format. A frame is a [`Header`] followed by records, each a 16-byte head, the axes of
+//! its grid if it is strided, and its data. Numbers are in the hosts' byte order, unaligned.
+
+use bytemuck::{Pod, Zeroable, bytes_of};
+
+use super::lock::Lock;
+use super::{Action, Control, Ticket};
+use crate::data::{Axis, Element, Grid, Op};
+
+/// No record covers more of the target than this.
+pub(crate) const LARGEST_RECORD: usize = 1 << 20;
+/// The most that a record adds to its data.
+pub(crate) const RECORD_OVERHEAD: usize = size_of::<Head>() + 3 * size_of::<WireAxis>();
+
+/// A frame that breaks the format.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Malformed;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub(crate) struct Header {
+    pub kind: u16,
+    /// Requests: non-zero asks for a reply even if there is no data. Mail: more follows.
+    pub flag: u16,
+    /// The receiver's id of the window.
+    pub window: u32,
+    /// The sender's rank in the window. Obituaries: the dead rank.
+    pub source: u32,
+    /// The credit that the origin has spent so far, wrapping. Replies echo it.
+    pub spent: u32,
+    /// The last operation that is whole with this frame. Replies echo it. Mail: the group.
+    pub ticket: Ticket,
+}
+
+impl Header {
+    pub const REQUEST: u16 = 0;
+    pub const REPLY: u16 = 1;
+    pub const MAIL: u16 = 2;
+    pub const OBITUARY: u16 = 3;
+    /// Carries nothing, but makes the transport notice a dead receiver.
+    pub const PING: u16 = 4;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+struct Head {
+    code: u8,
+    element: u8,
+    op: u8,
+    axes: u8,
+    len: u32,
+    offset: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct WireAxis {
+    count: u64,
+    stride: i64,
+}
+
+const PUT: u8 = 0;
+const GET: u8 = 1;
+const ACCUMULATE: u8 = 2;
+const FETCH: u8 = 3;
+const COMPARE_SWAP: u8 = 4;
+const LOCK: u8 = 5;
+const UNLOCK: u8 = 6;
+const AWAIT_POST: u8 = 7;
+const SIGNAL: u8 = 8;
+const LOCATE: u8 = 9;
+const DATA: u8 = 10;
+const REFUSAL: u8 = 11;
+const NOTIFY: u8 = 12;
+
+/// A record from an origin.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Request<'a> {
+    /// The common case of `Grid`, kept small.
+    Block {
+        action: Action,
+        offset: isize,
+        len: usize,
+        operand: &'a [u8],
+    },
+    Grid {
+        action: Action,
+        grid: Grid,
+        operand: &'a [u8],
+    },
+    Control(Control),
+    /// Asks for the [`Location`] of an address in a dynamic window.
+    Locate(usize),
+}
+
+/// A record from a target. Fetched bytes return in the order of the requests, without labels.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Reply<'a> {
+    Data(&'a [u8]),
+    /// A request lay outside the target's memory, and `skipped` bytes will not come.
+    Refusal {
+        address: usize,
+        skipped: usize,
+    },
+}
+
+/// The attached region around an address, with its remote key. All zeros if there is none.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(crate) struct Location {
+    pub start: u64,
+    pub len: u64,
+    pub key_len: u64,
+    pub key: [u8; 512],
+}
+
+/// Appends an access, less its operand.
+#[inline(always)]
+pub(crate) fn write_access(frame: &mut Vec<u8>, action: Action, grid: &Grid) {
+    let (code, element, op) = match action {
+        Action::Put => (PUT, 0, 0),
+        Action::Get => (GET, 0, 0),
+        Action::Accumulate(element, op) => (ACCUMULATE, element as u8, op as u8),
+        Action::Fetch(element, op) => (FETCH, element as u8, op as u8),
+        Action::CompareSwap(element) => (COMPARE_SWAP, element as u8, 0),
+    };
+    let axes = grid.axes.iter().rposition(|axis| axis.count != 1).map_or(0, |last| last + 1);
+    let head = Head {
+        code,
+        element,
+        op,
+        axes: axes as u8,
+        len: grid.block as u32,
+        offset: grid.offset as u64,
+    };
+    frame.extend_from_slice(bytes_of(&head));
+    for axis in &grid.axes[..axes] {
+        frame.extend_from_slice(bytes_of(&WireAxis {
+            count: axis.count as u64,
+            stride: axis.stride as i64,
+        }));
+    }
+}
+
+fn write_head(frame: &mut Vec<u8>, code: u8, len: usize, offset: u64) {
+    frame.extend_from_slice(bytes_of(&Head { code, len: len as u32, offset, ..Head::default() }));
+}
+
+pub(crate) fn write_control(frame: &mut Vec<u8>, control: Control) {
+    match control {
+        Control::Lock(lock) => write_head(frame, LOCK, lock as usize, 0),
+        Control::Unlock(lock) => write_head(frame, UNLOCK, lock as usize, 0),
+        Control::AwaitPost => write_head(frame, AWAIT_POST, 0, 0),
+        Control::Notify(counter) => write_head(frame, NOTIFY, counter as usize, 0),
+        Control::Signal { word, amount } => write_head(frame, SIGNAL, word as usize, amount),
+    }
+}
+
+pub(crate) fn write_locate(frame: &mut Vec<u8>, address: usize) {
+    write_head(frame, LOCATE, 0, address as u64);
+}
+
+pub(crate) fn write_refusal(frame: &mut Vec<u8>, address: usize, skipped: usize) {
+    write_head(frame, REFUSAL, skipped, address as u64);
+}
+
+/// A data record that grows as the answers to more gets are appended.
+#[derive(Clone, Copy)]
+pub(crate) struct OpenData {
+    start: usize,
+}
+
+impl OpenData {
+    pub fn begin(frame: &mut Vec<u8>) -> Self {
+        write_head(frame, DATA, 0, 0);
+        Self { start: frame.len() }
+    }
+
+    /// Ends the record, which takes in `lent` bytes that travel behind the frame.
+    pub fn end(self, frame: &mut [u8], lent: usize) {
+        let head =
+            Head { code: DATA, len: (frame.len() - self.start + lent) as u32, ..Head::default() };
+        frame[self.start - size_of::<Head>()..self.start].copy_from_slice(bytes_of(&head));
+    }
+}
+
+/// Reads a frame in place. It may come in two parts, split before the last record's data.
+#[derive(Clone, Copy)]
+pub(crate) struct Reader<'a> {
+    front: &'a [u8],
+    back: &'a [u8],
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(front: &'a [u8], back: &'a [u8]) -> Self {
+        Self { front, back }
+    }
+
+    /// Whether all records have been read.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.front.is_empty()
+    }
+
+    /// A copy of what is unread.
+    pub fn to_vec(self) -> Vec<u8> {
+        [self.front, self.back].concat()
+    }
+
+    pub fn unread(&self) -> usize {
+        self.front.len() + self.back.len()
+    }
+
+    #[inline(always)]
+    fn take(&mut self, len: usize) -> Result<&'a [u8], Malformed> {
+        match self.front.split_off(..len) {
+            Some(bytes) => Ok(bytes),
+            None if self.front.is_empty() => self.back.split_off(..len).ok_or(Malformed),
+            None => Err(Malformed),
+        }
+    }
+
+    #[inline(always)]
+    pub fn read<T: Pod>(&mut self) -> Result<T, Malformed> {
+        self.front.split_off(..size_of::<T>()).map(bytemuck::pod_read_unaligned).ok_or(Malformed)
+    }
+
+    /// An access that comes out is well-typed, but may lie anywhere.
+    #[inline(always)]
+    pub fn request(&mut self) -> Result<Request<'a>, Malformed> {
+        let head: Head = self.read()?;
+        let element = || Element::from_code(head.element).ok_or(Malformed);
+        let op = || Op::from_code(head.op).ok_or(Malformed);
+        let action = match head.code {
+            PUT => Action::Put,
+            GET => Action::Get,
+            ACCUMULATE => Action::Accumulate(element()?, op()?),
+            FETCH => Action::Fetch(element()?, op()?),
+            COMPARE_SWAP if head.axes == 0 => Action::CompareSwap(element()?),
+            _ => return other_request(head),
+        };
+        let (offset, len) = (head.offset as isize, head.len as usize);
+        if !(1..=LARGEST_RECORD).contains(&len) || !action.is_defined() || !action.fits(len) {
+            return Err(Malformed);
+        }
+        if head.axes == 0 {
+            return Ok(Request::Block {
+                action,
+                offset,
+                len,
+                operand: self.take(action.operand_len(len))?,
+            });
+        }
+        let mut grid = Grid::contiguous(offset, len);
+        for axis in grid.axes.get_mut(..head.axes.into()).ok_or(Malformed)? {
+            let WireAxis { count, stride } = self.read()?;
+            *axis = Axis { count: count as usize, stride: stride as isize };
+        }
+        let bytes = grid
+            .checked_bytes()
+            .filter(|bytes| (1..=LARGEST_RECORD).contains(bytes))
+            .ok_or(Malformed)?;
+        Ok(Request::Grid { action, grid, operand: self.take(action.operand_len(bytes))? })
+    }
+
+    #[inline]
+    pub fn reply(&mut self) -> Result<Reply<'a>, Malformed> {
+        let head: Head = self.read()?;
+        match head.code {
+            DATA => self.take(head.len as usize).map(Reply::Data),
+            REFUSAL => {
+                Ok(Reply::Refusal { address: head.offset as usize, skipped: head.len as usize })
+            }
+            _ => Err(Malformed),
+        }
+    }
+}
+
+fn other_request(head: Head) -> Result<Request<'static>, Malformed> {
+    let lock = || [Lock::Shared, Lock::Exclusive].get(head.len as usize).copied().ok_or(Malformed);
+    Ok(Request::Control(match head.code {
+        LOCK => Control::Lock(lock()?),
+        UNLOCK => Control::Unlock(lock()?),
+        AWAIT_POST => Control::AwaitPost,
+        NOTIFY => Control::Notify(head.len),
+        SIGNAL => Control::Signal { word: head.len, amount: head.offset },
+        LOCATE => return Ok(Request::Locate(head.offset as usize)),
+        _ => return Err(Malformed),
+    }))
+}

@@ -1,0 +1,146 @@
+//! Many pieces of one target, checked once and issued as one operation.
+
+use super::operations::Call;
+use super::{Request, Target, Window};
+use crate::data::{Element, Layout, Op, Shape};
+use crate::error::{Result, ensure, error};
+use crate::protocol::Action;
+use crate::route::Buffer;
+
+/// A checked list of pieces, with neighbours merged. Issuing it costs no check per piece.
+#[derive(Clone)]
+pub struct Batch {
+    rank: usize,
+    local: Layout,
+    remote: Layout,
+    post_size: usize,
+}
+
+impl Batch {
+    /// The target.
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The bytes that the local buffer must have.
+    pub fn local_len(&self) -> usize {
+        self.local.span().end as usize
+    }
+
+    /// Posts this many pieces together, at least one. By default, as many as the route takes.
+    #[must_use]
+    pub fn with_post_size(self, pieces: usize) -> Self {
+        Self { post_size: pieces.max(1), ..self }
+    }
+}
+
+impl Window {
+    /// Checks a batch. Entry `i` pairs `lengths[i]` units at `local[i]` in a buffer of `local_len`
+    /// bytes with as many at `remote[i]` in the memory of `rank`. A unit is `unit` bytes.
+    pub fn prepare(
+        &self,
+        rank: usize,
+        local: &[usize],
+        remote: &[usize],
+        lengths: &[usize],
+        unit: usize,
+        local_len: usize,
+    ) -> Result<Batch> {
+        let prepare = || {
+            let peer = self.peer(rank)?;
+            let counts = [local.len(), remote.len(), lengths.len()];
+            let shortest = counts.into_iter().min().unwrap_or(0);
+            ensure!(
+                counts == [shortest; 3],
+                Argument,
+                "entry {shortest} is incomplete: there are {} local offsets, {} remote offsets and {} lengths",
+                counts[0],
+                counts[1],
+                counts[2]
+            );
+            ensure!(unit > 0, Argument, "the unit is 0");
+            let remote_len = if self.traits.dynamic { isize::MAX as usize } else { peer.len };
+            let local =
+                side("local buffer", local, lengths, unit, local_len.min(isize::MAX as usize))?;
+            Ok(Batch {
+                rank,
+                local,
+                remote: side("target", remote, lengths, unit, remote_len)?,
+                post_size: usize::MAX,
+            })
+        };
+        prepare().map_err(|error| self.blame("batch", error))
+    }
+
+    /// Puts every piece.
+    ///
+    /// # Safety
+    /// `origin` has [`Batch::local_len`] bytes, until the request has finished.
+    pub unsafe fn put_batch(&self, batch: &Batch, origin: *const u8) -> Result<Request> {
+        // SAFETY: as promised.
+        unsafe { self.issue_batch(Action::Put, batch, origin) }
+    }
+
+    /// Gets every piece.
+    ///
+    /// # Safety
+    /// `result` has [`Batch::local_len`] bytes, until the request has finished.
+    pub unsafe fn get_batch(&self, batch: &Batch, result: *mut u8) -> Result<Request> {
+        // SAFETY: as promised.
+        unsafe { self.issue_batch(Action::Get, batch, result) }
+    }
+
+    /// Accumulates every piece, in order.
+    ///
+    /// # Safety
+    /// As for [`Self::put_batch`].
+    pub unsafe fn accumulate_batch(
+        &self,
+        batch: &Batch,
+        origin: *const u8,
+        element: Element,
+        op: Op,
+    ) -> Result<Request> {
+        // SAFETY: as promised.
+        unsafe { self.issue_batch(Action::Accumulate(element, op), batch, origin) }
+    }
+
+    unsafe fn issue_batch(
+        &self,
+        action: Action,
+        batch: &Batch,
+        base: *const u8,
+    ) -> Result<Request> {
+        let local = Buffer::new(base, Shape::repeat(&batch.local, 1)?);
+        let target =
+            Target { rank: batch.rank, displacement: 0, shape: Shape::repeat(&batch.remote, 1)? };
+        let call =
+            Call::new(action, local, if action.fetches() { local } else { Buffer::NONE }, target);
+        // SAFETY: the caller's buffer covers the local layout.
+        let ticket = unsafe { self.issue_checked(&call, true, Some(batch.post_size)) }?;
+        Ok(Request::new(self, batch.rank, ticket, action))
+    }
+}
+
+/// One side's pieces as a layout, if all lie within `limit` bytes.
+fn side(
+    name: &str,
+    offsets: &[usize],
+    lengths: &[usize],
+    unit: usize,
+    limit: usize,
+) -> Result<Layout> {
+    let (entries, units) = (|| offsets.iter().copied().zip(lengths.iter().copied()), limit / unit);
+    if let Some(index) = entries().position(|(offset, len)| offset > units || len > units - offset)
+    {
+        let (offset, len) = (offsets[index], lengths[index]);
+        return Err(error!(
+            Range,
+            "entry {index}: {len} elements at offset {offset} are outside the {name}, which has {units}"
+        ));
+    }
+    Layout::indexed(
+        entries().map(|(offset, len)| ((offset * unit) as isize, len)),
+        &Layout::bytes(unit)?,
+    )
+}

@@ -1,0 +1,411 @@
+//! Creates a window, on every rank or on none.
+//!
+//! The ranks first exchange what each has to offer. Each then maps its neighbours and opens its
+//! part, and a second exchange confirms that all could, and carries the remote keys.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU8};
+
+use bytemuck::{Pod, Zeroable, bytes_of};
+
+use super::World;
+use super::agreement::{agree, read_card};
+use super::routing::Router;
+use crate::config::Route;
+use crate::error::{Error, ErrorKind, Result, ensure, error};
+use crate::memory::{Block, ControlBlock, LINE, Mapping, Place, Regions, View};
+use crate::progress::{OpenWindow, RdmaSetup};
+use crate::route::{Atomics, Keys, Peer};
+use crate::sync::{Synchronizer, Traits, is_resumable, join, split};
+use crate::target::{Exposure, Extent};
+use crate::ucx::Registration;
+
+/// Below this, memory comes from the arena even if no other rank will map it.
+const WORTH_A_MAPPING: usize = 256 << 10;
+
+bitflags::bitflags! {
+    /// Promises about a window's use that save work. One counts if every rank gives it.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Hints: u32 {
+        /// Accumulates from one origin need not apply in order.
+        const UNORDERED_ACCUMULATES = 1;
+        /// Every atomic operation is on one aligned integer of 4 or 8 bytes, and is a sum, a
+        /// bitwise operation, a replace, a read or a compare-and-swap. They then take no lock, and
+        /// any other is refused.
+        const SINGLE_WORD_ATOMICS = 2;
+        /// The segments of a shared window each start on a cache line, rather than adjoin.
+        const PADDED_SEGMENTS = 4;
+    }
+}
+
+/// The memory that a rank brings to a window.
+pub enum Backing {
+    /// This many zeroed bytes from the runtime.
+    Allocate(usize),
+    /// The same, in one block that all ranks can load from and store to.
+    Shared(usize),
+    /// The program's own memory.
+    Borrowed {
+        /// Its first byte.
+        base: *mut u8,
+        /// Its size in bytes.
+        len: usize,
+    },
+    /// Whatever is attached later.
+    Dynamic,
+    /// This rank's arguments were bad, so creation fails on all.
+    Refuse(Error),
+}
+
+// The kinds of window, besides 0 for one over fixed memory.
+const SHARED: u32 = 1;
+const DYNAMIC: u32 = 2;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Offer {
+    kind: u32,
+    hints: u32,
+    window: u32,
+    /// Non-zero if `data` is valid, or there is no data.
+    shareable: u16,
+    alignment: u16,
+    len: u64,
+    unit: u64,
+    data: Place,
+    control: Place,
+}
+
+/// What a window keeps alive. Registrations come first, so that they end before their memory.
+#[derive(Default)]
+struct Resources {
+    registrations: Vec<Registration>,
+    views: Vec<View>,
+    blocks: Vec<Block>,
+    private: Option<Mapping>,
+}
+
+struct Creation<'a> {
+    world: &'a World,
+    id: u32,
+    resources: Resources,
+    base: *mut u8,
+    control: ControlBlock,
+}
+
+/// # Safety
+/// Borrowed memory stays valid until the window is freed.
+pub(super) unsafe fn create(
+    world: &World,
+    backing: Backing,
+    unit: usize,
+    hints: Hints,
+) -> Result<Synchronizer> {
+    let runtime = world.runtime();
+    let (id, number) = runtime.with_engine(|engine| engine.windows.reserve());
+    let creation = Creation {
+        world,
+        id,
+        resources: Resources::default(),
+        base: std::ptr::null_mut(),
+        control: ControlBlock::ABSENT,
+    };
+    creation.run(backing, unit, hints, number).map_err(|error| {
+        // After a wait that failed, other ranks may believe in the window, and write to its memory.
+        let agreed = !is_resumable(&error) && error.kind() != ErrorKind::PeerFailed;
+        runtime.with_engine(|engine| {
+            engine.windows.close(id).filter(|_| !agreed).map(std::mem::forget)
+        });
+        error.during("cannot create a window")
+    })
+}
+
+impl Creation<'_> {
+    fn run(
+        mut self,
+        backing: Backing,
+        unit: usize,
+        hints: Hints,
+        number: u32,
+    ) -> Result<Synchronizer> {
+        let world = self.world;
+        let exchange = |mine| agree(mine, |mine| world.group.allgather("window creation", mine));
+        let offers =
+            exchange(self.offer(backing, unit, hints).map(|offer| bytes_of(&offer).to_vec()))?;
+        let read = |(rank, card): (usize, &Vec<u8>)| {
+            read_card::<Offer>(rank, card).map(|(offer, _)| offer)
+        };
+        let mut offers = offers.iter().enumerate().map(read).collect::<Result<Vec<_>>>()?;
+        let kind = offers[0].kind;
+        ensure!(
+            offers.iter().all(|offer| offer.kind == kind),
+            WindowKind,
+            "the ranks ask for different kinds of window"
+        );
+        let hints =
+            Hints::from_bits_truncate(offers.iter().fold(!0, |common, offer| common & offer.hints));
+
+        let mut segments = Vec::new();
+        if kind == SHARED {
+            let (offsets, total) = lay_out(&offers, hints)?;
+            let places = exchange(self.allocate_shared(total))?;
+            segments = offsets;
+            offers[0].data = read_card(0, &places[0])?.0;
+        }
+        let router = world.router(kind == DYNAMIC);
+        let single_word_atomics = hints.contains(Hints::SINGLE_WORD_ATOMICS);
+        let traits = Traits {
+            shared: kind == SHARED,
+            dynamic: kind == DYNAMIC,
+            rdma: router.rdma,
+            single_word_atomics,
+        };
+
+        let id = self.id;
+        let opened = self.open(&offers, &segments, &router, traits);
+        let keys = exchange(opened.as_ref().map(|(_, keys)| keys.clone()).map_err(Clone::clone))?;
+        if traits.rdma {
+            let setup = RdmaSetup {
+                keys: keys.iter().enumerate().map(read_keys).collect::<Result<_>>()?,
+                atomics: atomics(hints),
+            };
+            world.runtime().with_engine(|engine| {
+                engine.windows.get(id).map(|window| window.rdma = Some(setup))
+            });
+        }
+        Ok(Synchronizer::new(&world.group, number, opened?.0, traits))
+    }
+
+    fn offer(&mut self, backing: Backing, unit: usize, hints: Hints) -> Result<Offer> {
+        let mut offer = Offer {
+            hints: hints.bits(),
+            window: self.id,
+            shareable: 1,
+            unit: unit as u64,
+            ..Offer::zeroed()
+        };
+        let len = match backing {
+            Backing::Refuse(error) => return Err(error),
+            Backing::Allocate(len) | Backing::Shared(len) | Backing::Borrowed { len, .. } => len,
+            Backing::Dynamic => 0,
+        };
+        ensure!(unit > 0, Argument, "the displacement unit is 0");
+        ensure!(len <= isize::MAX as usize, Resource, "{len} bytes are more than any memory holds");
+        let place = match backing {
+            Backing::Allocate(_) if len > WORTH_A_MAPPING && !self.will_be_mapped() => {
+                self.base = self.resources.private.insert(Mapping::private(len)?).base();
+                None
+            }
+            Backing::Allocate(_) => {
+                let (base, place) = self.allocate(len)?;
+                self.base = base;
+                Some(place)
+            }
+            Backing::Borrowed { base, .. } => {
+                ensure!(len == 0 || !base.is_null(), Argument, "{len} bytes at a null address");
+                self.base = base;
+                if len == 0 {
+                    Some(Place::zeroed())
+                } else {
+                    self.world.runtime().host.arena.place_of(base, len)
+                }
+            }
+            _ => {
+                offer.kind = if let Backing::Shared(_) = backing { SHARED } else { DYNAMIC };
+                Some(Place::zeroed())
+            }
+        };
+        let (control, control_place) = self.allocate(self.control_len())?;
+        // SAFETY: the block is aligned and large enough, and is kept until the window is freed.
+        self.control = unsafe { ControlBlock::new(control) };
+        let (shareable, data) = (place.is_some().into(), place.unwrap_or(Place::zeroed()));
+        Ok(Offer {
+            len: len as u64,
+            shareable,
+            alignment: self.base.addr() as u16,
+            data,
+            control: control_place,
+            ..offer
+        })
+    }
+
+    fn control_len(&self) -> usize {
+        size_of::<u64>() * ControlBlock::words(self.world.size())
+    }
+
+    fn will_be_mapped(&self) -> bool {
+        let (router, me) = (self.world.router(false), self.world.runtime().host.rank);
+        let mut origins = (0..self.world.size()).map(|rank| self.world.group.members.get(rank));
+        origins.any(|origin| origin != me && router.route(origin, me, true).0 == Route::Mapped)
+    }
+
+    fn allocate(&mut self, len: usize) -> Result<(*mut u8, Place)> {
+        let block = self.world.runtime().host.arena.allocate(len)?;
+        let allocated = (block.base(), block.place());
+        self.resources.blocks.push(block);
+        Ok(allocated)
+    }
+
+    /// The first rank allocates for all.
+    fn allocate_shared(&mut self, total: usize) -> Result<Vec<u8>> {
+        let first = self.world.group.members.get(0);
+        ensure!(
+            self.world.runtime().host.neighbour(first).is_some(),
+            WindowKind,
+            "a shared window needs all its ranks on one host"
+        );
+        if self.world.rank() != 0 {
+            return Ok(Vec::new());
+        }
+        let (base, place) = self.allocate(total)?;
+        self.base = base;
+        Ok(bytes_of(&place).to_vec())
+    }
+
+    /// Maps memory of the window's rank `owner`.
+    fn map(&mut self, owner: usize, place: Place) -> Result<*mut u8> {
+        let rank = self.world.group.members.get(owner);
+        let neighbour = self.world.runtime().host.neighbour(rank);
+        let view = neighbour
+            .ok_or_else(|| error!(Resource, "cannot reach the memory of rank {rank}"))?
+            .map(place)?;
+        let base = view.base();
+        self.resources.views.push(view);
+        Ok(base)
+    }
+
+    /// Lets the engine serve the window. Returns the peers, and this rank's keys.
+    fn open(
+        mut self,
+        offers: &[Offer],
+        segments: &[usize],
+        router: &Router,
+        traits: Traits,
+    ) -> Result<(Arc<[Peer]>, Vec<u8>)> {
+        let (runtime, me) = (self.world.runtime(), self.world.rank());
+        let mut shared = self.base;
+        if traits.shared && me != 0 {
+            shared = self.map(0, offers[0].data)?;
+            self.base = shared.wrapping_add(segments[me]);
+        }
+        let peers = (0..offers.len()).map(|rank| {
+            let segment = segments.get(rank).map(|&offset| shared.wrapping_add(offset));
+            self.peer(rank, offers, segment, router)
+        });
+        let peers: Arc<[Peer]> = peers.collect::<Result<_>>()?;
+        if peers.iter().any(|peer| !peer.direct || peer.awaits_post) {
+            runtime.start_thread()?;
+        }
+        let (base, len) = (self.base, peers[me].len);
+        let keys = if traits.rdma {
+            self.register([(self.control.base(), self.control_len()), (base, len)])?
+        } else {
+            Vec::new()
+        };
+        let extent = if traits.dynamic {
+            Extent::Dynamic(Regions::default())
+        } else {
+            Extent::Fixed { base, len }
+        };
+        let exposure = Exposure::new(extent, self.control, peers.len(), traits.single_word_atomics);
+        runtime.with_engine(|engine| {
+            engine.windows.open(OpenWindow::new(
+                self.id,
+                me,
+                peers.clone(),
+                exposure,
+                Box::new(self.resources),
+            ))
+        });
+        Ok((peers, keys))
+    }
+
+    fn peer(
+        &mut self,
+        index: usize,
+        offers: &[Offer],
+        segment: Option<*mut u8>,
+        router: &Router,
+    ) -> Result<Peer> {
+        let (host, offer) = (&self.world.runtime().host, &offers[index]);
+        let rank = self.world.group.members.get(index);
+        let route = router.route(host.rank, rank, offer.shareable != 0).0;
+        let (mut base, mut control) =
+            (segment.unwrap_or(std::ptr::null_mut()), ControlBlock::ABSENT);
+        if rank == host.rank {
+            (base, control) = (self.base, self.control);
+        } else if route == Route::Mapped {
+            // SAFETY: the owner made the block for this window, and the mapping is kept as long.
+            control = unsafe { ControlBlock::new(self.map(index, offer.control)?) };
+            if segment.is_none() && offer.len > 0 {
+                base = self.map(index, offer.data)?;
+            }
+        }
+        Ok(Peer {
+            gate: AtomicU8::new(0),
+            failed: AtomicBool::new(false),
+            route,
+            direct: route == Route::Mapped && !router.rdma,
+            awaits_post: router.route(rank, host.rank, offers[self.world.rank()].shareable != 0).0
+                == Route::Framed,
+            window: offer.window,
+            rank,
+            base,
+            len: offer.len as usize,
+            unit: offer.unit as usize,
+            alignment: segment.map_or(offer.alignment as u8, |base| base.addr() as u8),
+            control,
+            neighbour: host.neighbour(rank).filter(|_| route == Route::Mapped).cloned(),
+        })
+    }
+
+    /// Returns each range's address, followed by its key.
+    fn register(&mut self, ranges: [(*mut u8, usize); 2]) -> Result<Vec<u8>> {
+        let mut parts = Vec::new();
+        for (base, len) in ranges {
+            // SAFETY: the memory outlives the registration, which is dropped before it.
+            let registration = self
+                .world
+                .runtime()
+                .with_engine(|engine| unsafe { engine.worker().register(base, len) })?;
+            parts.push(
+                [&(base.expose_provenance() as u64).to_ne_bytes(), registration.key()].concat(),
+            );
+            self.resources.registrations.push(registration);
+        }
+        Ok(join(&parts))
+    }
+}
+
+fn read_keys((rank, card): (usize, &Vec<u8>)) -> Result<Keys> {
+    let mut parts = split(card);
+    let mut next = || {
+        read_card::<u64>(rank, &parts.next().unwrap_or_default())
+            .map(|(address, key)| (address, key.into()))
+    };
+    Ok(Keys { control: next()?, data: next()? })
+}
+
+fn atomics(hints: Hints) -> Atomics {
+    match (hints.contains(Hints::SINGLE_WORD_ATOMICS), hints.contains(Hints::UNORDERED_ACCUMULATES))
+    {
+        (false, _) => Atomics::Chained,
+        (true, false) => Atomics::OrderedWords,
+        (true, true) => Atomics::UnorderedWords,
+    }
+}
+
+/// The offset of each segment of a shared window, and their total size.
+fn lay_out(offers: &[Offer], hints: Hints) -> Result<(Vec<usize>, usize)> {
+    let alignment = if hints.contains(Hints::PADDED_SEGMENTS) { LINE } else { 1 };
+    let (mut offsets, mut end) = (Vec::new(), 0usize);
+    for offer in offers {
+        offsets.push(end);
+        let next = end
+            .checked_add(offer.len as usize)
+            .and_then(|end| end.checked_next_multiple_of(alignment));
+        end = next
+            .ok_or_else(|| error!(Resource, "the segments add up to more than any memory holds"))?;
+    }
+    Ok((offsets, end))
+}

@@ -1,0 +1,31 @@
+//! The untyped, thread-safe layer under the safe API, for this project's own language bindings.
+//!
+//! It counts in bytes, follows MPI's rules, and is not covered by the promise of stability.
+
+mod agreement;
+mod batch;
+mod creation;
+mod operations;
+mod request;
+mod routing;
+mod startup;
+mod window;
+mod world;
+
+pub use batch::Batch;
+pub use creation::{Backing, Hints};
+pub use operations::Target;
+pub use request::Request;
+pub use window::Window;
+pub use world::{Allgather, Info, Memory, World};
+
+pub use crate::config::{Completion, Config, Progress, Route, Settings, WaitMode};
+pub use crate::data::{Element, Layout, Op, Shape};
+pub use crate::progress::Wait;
+pub use crate::protocol::lock::Lock;
+pub use crate::route::Buffer;
+pub use crate::stats::Stats;
+pub use crate::sync::{Assert, Synchronizer};
+
+/// How many notification counters each rank has in each window.
+pub const NOTIFY_COUNTERS: usize = crate::memory::ControlBlock::NOTIFY_COUNTERS;

@@ -1,0 +1,148 @@
+//! The local completion of one operation.
+
+use std::task::{Context, Poll};
+
+use super::Window;
+use crate::error::Result;
+use crate::progress::{Engine, Wait};
+use crate::protocol::{Action, Ticket};
+use crate::sync::is_resumable;
+
+/// Finishes when the operation's buffers are free again. Dropping it cancels nothing.
+#[must_use]
+pub struct Request(Option<Pending>);
+
+struct Pending {
+    window: Window,
+    ticket: Ticket,
+    rank: u32,
+    action: Action,
+}
+
+impl Pending {
+    /// `Some` once the buffers are released.
+    fn outcome(&self, engine: &mut Engine) -> Option<Result<()>> {
+        let id = self.window.channel(self.rank as usize);
+        // Freeing a window completes its operations.
+        if engine.windows.get(id.window).is_none() {
+            return Some(Ok(()));
+        }
+        engine
+            .with_channel(id, |channel, network| {
+                channel.pursue_request(self.ticket, network).transpose()
+            })
+            .transpose()
+    }
+}
+
+impl Request {
+    /// A request that has finished.
+    pub const DONE: Self = Self(None);
+
+    #[inline(always)]
+    pub(super) fn new(
+        window: &Window,
+        rank: usize,
+        ticket: Option<Ticket>,
+        action: Action,
+    ) -> Self {
+        Self(ticket.map(|ticket| Pending {
+            window: window.clone(),
+            ticket,
+            rank: rank as u32,
+            action,
+        }))
+    }
+
+    /// Whether the buffers are known to be released. Drives no progress.
+    #[inline(always)]
+    pub fn is_done(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Drives progress once, and says whether the request has finished.
+    #[inline]
+    pub fn test(&mut self) -> Result<bool> {
+        let Some(pending) = &self.0 else { return Ok(true) };
+        pending.window.runtime.poll();
+        self.check(|_| {}).transpose().map(|done| done.is_some())
+    }
+
+    /// Waits until the request has finished.
+    #[inline]
+    pub fn wait(&mut self, wait: Wait) -> Result<()> {
+        if self.is_done() { Ok(()) } else { self.wait_pending(wait) }
+    }
+
+    fn wait_pending(&mut self, wait: Wait) -> Result<()> {
+        let Some(pending) = &self.0 else { return Ok(()) };
+        let (window, rank) = (&pending.window, pending.rank as usize);
+        let awaited = window.awaited(pending.action.name(), Some(rank));
+        match window.runtime.wait_on_engine(awaited, wait, |engine| pending.outcome(engine)) {
+            Ok(outcome) => self.finish(outcome),
+            Err(error) if is_resumable(&error) => Err(error),
+            Err(error) => {
+                window.give_up(rank, &error);
+                self.check(|_| {});
+                Err(error)
+            }
+        }
+    }
+
+    /// As a future's `poll`.
+    pub fn poll(&mut self, context: &mut Context) -> Poll<Result<()>> {
+        let Some(pending) = &self.0 else { return Poll::Ready(Ok(())) };
+        let runtime = pending.window.runtime.clone();
+        runtime.poll();
+        let waker = context.waker();
+        let outcome = self.check(|engine| {
+            if !engine.wakers.iter().any(|known| known.will_wake(waker)) {
+                engine.wakers.push(waker.clone());
+            }
+        });
+        // Without a progress thread, the executor's polling has to do.
+        if outcome.is_none() && !runtime.has_thread() {
+            waker.wake_by_ref();
+        }
+        outcome.map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Waits until one request has finished, and returns the first such. `None` if there are none.
+    pub fn wait_any(requests: &mut [&mut Self], wait: Wait) -> Result<Option<usize>> {
+        let done = requests.iter().position(|request| request.is_done());
+        let Some(Self(Some(first))) = requests.first().filter(|_| done.is_none()) else {
+            return Ok(done);
+        };
+        let (window, rank) = (first.window.clone(), first.rank as usize);
+        // The requests may belong to several runtimes, of which only one can ring the bell.
+        let awaited = crate::progress::Awaited {
+            silent: true,
+            rank: None,
+            ..window.awaited("wait_any", Some(rank))
+        };
+        window.runtime.wait(awaited, wait, || {
+            requests
+                .iter_mut()
+                .enumerate()
+                .find_map(|(index, request)| Some(request.check(|_| {})?.map(|()| Some(index))))
+        })?
+    }
+
+    /// `Some` if the request has finished. Otherwise runs `still_pending`, before that can change.
+    fn check(&mut self, still_pending: impl FnOnce(&mut Engine)) -> Option<Result<()>> {
+        let Some(pending) = &self.0 else { return Some(Ok(())) };
+        let outcome = pending.window.runtime.with_engine(|engine| {
+            let outcome = pending.outcome(engine);
+            if outcome.is_none() {
+                still_pending(engine);
+            }
+            outcome
+        });
+        outcome.map(|outcome| self.finish(outcome))
+    }
+
+    fn finish(&mut self, outcome: Result<()>) -> Result<()> {
+        let Some(pending) = self.0.take() else { return outcome };
+        outcome.map_err(|error| pending.window.blame(pending.action.name(), error))
+    }
+}

@@ -1,0 +1,305 @@
+//! A group of ranks on one runtime.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::routing::{Router, Site};
+use super::startup;
+use crate::bootstrap::{self, Bootstrap, Supplied};
+use crate::config::{Config, Route, Settings};
+use crate::error::{Result, ensure};
+use crate::memory::Block;
+use crate::progress::{Awaited, IdleHook, Members, Runtime, Wait};
+use crate::protocol::Action;
+use crate::stats::Stats;
+use crate::sync::Group;
+
+/// Closing an endpoint involves its peer, which may have left already.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Gets this rank's part, and fills in those of all ranks, which are equally long.
+pub type Allgather<'a> = dyn FnMut(&[u8], &mut [u8]) -> Result<(), String> + 'a;
+
+/// What a runtime runs on.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Info {
+    /// The version of the UCX library that was loaded.
+    pub ucx_version: String,
+    /// The file that it was loaded from.
+    pub ucx_path: String,
+    /// UCX's transports, each as `transport/device`.
+    pub transports: Vec<String>,
+    /// How the ranks found each other.
+    pub launcher: &'static str,
+}
+
+/// What all groups of a runtime share, beyond the runtime.
+pub(super) struct Job {
+    everyone: Arc<Group>,
+    pub sites: Vec<Site>,
+    launcher_name: &'static str,
+    launcher: Mutex<Option<Box<dyn Bootstrap + Send>>>,
+    finalized: AtomicBool,
+    /// Operations by kind (put, get, atomic), and the bytes that they covered, by route.
+    operations: [AtomicU64; 3],
+    bytes: [AtomicU64; 3],
+}
+
+impl Job {
+    pub fn count(&self, action: Action, route: Route, bytes: usize) {
+        let kind =
+            [Action::Put, Action::Get].iter().position(|&plain| plain == action).unwrap_or(2);
+        self.operations[kind].fetch_add(1, Relaxed);
+        self.bytes[route as usize].fetch_add(bytes as u64, Relaxed);
+    }
+}
+
+/// A group of ranks: the whole job, or a subgroup of it.
+#[derive(Clone)]
+pub struct World {
+    pub(super) group: Arc<Group>,
+    pub(super) job: Arc<Job>,
+}
+
+impl World {
+    /// Joins the job that a launcher started, or runs as its only rank.
+    pub fn init(config: &Config) -> Result<Self> {
+        let mut launcher = bootstrap::from_launcher()?;
+        let world = Self::start(config, &mut *launcher)?;
+        *world.job.launcher.lock() = Some(launcher);
+        Ok(world)
+    }
+
+    /// Starts from the caller's own allgather.
+    pub fn init_with(
+        config: &Config,
+        rank: usize,
+        size: usize,
+        allgather: &mut Allgather,
+    ) -> Result<Self> {
+        Self::start(config, &mut Supplied::new(rank, size, allgather)?)
+    }
+
+    fn start(config: &Config, bootstrap: &mut dyn Bootstrap) -> Result<Self> {
+        let (runtime, sites) = startup::start(config, bootstrap)?;
+        let group =
+            Arc::new(Group::new(runtime, Members::All(bootstrap.size()), bootstrap.rank(), 0));
+        // The links that this makes are the ones over which a death is noticed and passed on.
+        group
+            .barrier(Wait::new().timeout(Duration::MAX))
+            .inspect_err(|_| group.runtime.stop_thread())?;
+        let job = Job {
+            everyone: group.clone(),
+            sites,
+            launcher_name: bootstrap.name(),
+            launcher: Mutex::new(None),
+            finalized: AtomicBool::new(false),
+            operations: Default::default(),
+            bytes: Default::default(),
+        };
+        Ok(Self { group, job: Arc::new(job) })
+    }
+
+    pub(super) fn runtime(&self) -> &Arc<Runtime> {
+        &self.group.runtime
+    }
+
+    pub(super) fn router(&self, dynamic: bool) -> Router<'_> {
+        let members = (0..self.size()).map(|rank| self.group.members.get(rank));
+        Router::new(self.settings(), &self.job.sites, members, dynamic)
+    }
+
+    /// This process's place in the group.
+    pub fn rank(&self) -> usize {
+        self.group.rank
+    }
+
+    /// The number of ranks in the group.
+    pub fn size(&self) -> usize {
+        self.group.size()
+    }
+
+    /// The group of `ranks`, in that order. Each member calls this, and no message is sent.
+    /// Collectives match by members and tag, so groups that are used at once need distinct tags.
+    pub fn subgroup(&self, ranks: &[usize], tag: u64) -> Result<Self> {
+        Ok(Self { group: Arc::new(self.group.subgroup(ranks, tag)?), job: self.job.clone() })
+    }
+
+    /// Waits for all ranks of the group.
+    pub fn barrier(&self) -> Result<()> {
+        self.group.barrier(Wait::new())
+    }
+
+    /// Copies the `data` of `root` to all ranks.
+    pub fn broadcast(&self, data: &mut [u8], root: usize) -> Result<()> {
+        self.group.broadcast(data, root)
+    }
+
+    /// Returns every rank's part, in rank order. They may differ in length.
+    pub fn allgather(&self, mine: &[u8]) -> Result<Vec<Vec<u8>>> {
+        self.group.allgather("allgather", mine)
+    }
+
+    /// Drives all windows once, without blocking. True if anything happened.
+    #[inline]
+    pub fn progress(&self) -> bool {
+        self.runtime().progress()
+    }
+
+    /// Drives progress until `done`, which is asked at least every millisecond.
+    pub fn wait_until(
+        &self,
+        what: &str,
+        wait: Wait,
+        mut done: impl FnMut() -> Result<bool>,
+    ) -> Result<()> {
+        let awaited = Awaited {
+            operation: what,
+            window: None,
+            rank: None,
+            members: Members::NONE,
+            silent: true,
+        };
+        self.runtime().wait(awaited, wait, || done().map(|done| done.then_some(())).transpose())?
+    }
+
+    /// Has waiting threads call `hook` at least every `period`, with no lock held. False fails the
+    /// wait as interrupted. Only the first hook is kept.
+    pub fn set_idle_hook(&self, period: Duration, hook: Box<dyn Fn() -> bool + Send + Sync>) {
+        let _ = self.runtime().idle_hook.set(IdleHook { period, call: hook });
+    }
+
+    /// Zeroed memory, aligned to 64 bytes. A window over it gets the `mapped` route.
+    pub fn allocate_memory(&self, len: usize) -> Result<Memory> {
+        let block = self.runtime().host.arena.allocate(len)?;
+        block.publish();
+        Ok(Memory { block, len })
+    }
+
+    /// The settings in force.
+    pub fn settings(&self) -> &Settings {
+        &self.runtime().settings
+    }
+
+    /// What this rank has done so far.
+    pub fn stats(&self) -> Stats {
+        let [puts, gets, accumulates] =
+            self.job.operations.each_ref().map(|count| count.load(Relaxed));
+        let bytes = self.job.bytes.iter().map(|bytes| bytes.load(Relaxed)).sum();
+        Stats {
+            puts,
+            gets,
+            accumulates,
+            bytes,
+            ..self.runtime().with_engine(|engine| engine.network.outbox.stats)
+        }
+    }
+
+    /// The library, the transports and the launcher.
+    pub fn info(&self) -> Info {
+        self.runtime().with_engine(|engine| {
+            let (library, transports) =
+                (engine.worker().library(), engine.worker().transports().to_vec());
+            Info {
+                ucx_version: library.version.clone(),
+                ucx_path: library.path.clone(),
+                transports,
+                launcher: self.job.launcher_name,
+            }
+        })
+    }
+
+    /// The route to `rank` in an allocated window over this group, and the reason for it.
+    pub fn route_to(&self, rank: usize) -> Result<(Route, &'static str)> {
+        ensure!(
+            rank < self.size(),
+            Rank,
+            "rank {rank} is not in the group, which has {} ranks",
+            self.size()
+        );
+        Ok(self.router(false).route(self.runtime().host.rank, self.group.members.get(rank), true))
+    }
+
+    /// Ends the runtime, together with all ranks of the job. Calling it again does nothing.
+    pub fn finalize(&self) -> Result<()> {
+        let runtime = self.runtime();
+        if self.job.finalized.swap(true, SeqCst) {
+            return Ok(());
+        }
+        runtime.with_engine(|engine| engine.ending = true);
+        // The setting limits waits for work, but ranks may finish theirs at any time.
+        let met = self.job.everyone.barrier(Wait::new().timeout(Duration::MAX));
+        runtime.stop_thread();
+        if self.settings().stats {
+            self.print_stats();
+        }
+        runtime.with_engine(|engine| engine.close());
+        met?;
+        let closing = Awaited {
+            operation: "finalize",
+            window: None,
+            rank: None,
+            members: Members::NONE,
+            silent: true,
+        };
+        let _ = runtime.wait_on_engine(closing, Wait::new().timeout(CLOSE_PATIENCE), |engine| {
+            engine.is_closed().then_some(())
+        });
+        let launcher = self.job.launcher.lock().take();
+        launcher.map_or(Ok(()), |mut launcher| launcher.finalize(&mut || _ = runtime.progress()))
+    }
+
+    fn print_stats(&self) {
+        let rank = self.runtime().host.rank;
+        let routes = [Route::Mapped, Route::Rdma, Route::Framed]
+            .map(|route| format!("{route}={}", self.job.bytes[route as usize].load(Relaxed)));
+        let counters: Vec<_> =
+            self.stats().counters().map(|(name, count)| format!("{name}={count}")).collect();
+        // One write, so that the lines of different ranks do not mix.
+        let lines = format!(
+            "onesided: rank {rank} bytes by route: {}\nonesided: rank {rank} {}\n",
+            routes.join(" "),
+            counters.join(" ")
+        );
+        eprint!("{lines}");
+    }
+
+    /// Prints `message`, and ends the whole job with `status`.
+    pub fn abort(&self, status: i32, message: &str) -> ! {
+        let line = format!("onesided: rank {}: {message}\n", self.runtime().host.rank);
+        eprint!("{line}");
+        if let Some(launcher) = self.job.launcher.try_lock().as_deref_mut().and_then(Option::as_mut)
+        {
+            launcher.abort(status, message);
+        }
+        // SAFETY: ends the process, without exit handlers that other threads may be racing with.
+        unsafe { libc::_exit(status) }
+    }
+}
+
+/// Memory that ranks on this host can map.
+pub struct Memory {
+    block: Block,
+    len: usize,
+}
+
+impl Memory {
+    /// Its first byte.
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.block.base()
+    }
+
+    /// Its size in bytes.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether its size is zero.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+}

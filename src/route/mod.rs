@@ -1,0 +1,15 @@
+//! The three ways to a target. They start work and never wait.
+
+mod channel;
+mod framed;
+pub(crate) mod mapped;
+mod operation;
+mod peer;
+mod rdma;
+mod transfer;
+
+pub(crate) use channel::{Channel, ChannelId, Network};
+pub use operation::Buffer;
+pub(crate) use operation::Operation;
+pub(crate) use peer::{Gate, Peer};
+pub(crate) use rdma::{Atomics, Keys};

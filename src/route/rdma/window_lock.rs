@@ -1,0 +1,80 @@
+//! The window lock by UCP atomics, and the pause between attempts at a lock.
+
+use std::time::{Duration, Instant};
+
+use super::port::{Done, Port};
+use crate::error::Result;
+use crate::memory::ControlBlock;
+use crate::protocol::lock::{Lock, Outcome, WordOp};
+use crate::route::Network;
+use crate::target::Contender;
+
+/// Waits longer after each refusal in a row, so that contenders do not swamp the holder.
+#[derive(Default)]
+pub(super) struct Backoff {
+    refusals: u32,
+    until: Option<Instant>,
+}
+
+impl Backoff {
+    pub fn note_refusal(&mut self) {
+        self.refusals = (self.refusals + 1).min(8);
+        self.until = Some(Instant::now() + Duration::from_micros(1 << self.refusals));
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.until.is_none_or(|until| Instant::now() >= until)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct WindowLock {
+    contender: Option<Contender>,
+    state: State,
+    backoff: Backoff,
+    /// The word as last seen.
+    recent: u64,
+}
+
+#[derive(Default, PartialEq)]
+enum State {
+    #[default]
+    Ready,
+    Asking,
+    Granted,
+}
+
+impl WindowLock {
+    /// Takes the next step towards the lock. True once it is held.
+    pub fn acquire(&mut self, lock: Lock, port: &mut Port, network: &mut Network) -> Result<bool> {
+        if self.state == State::Granted {
+            *self = Self { recent: self.recent, ..Self::default() };
+            return Ok(true);
+        }
+        if self.state == State::Ready && self.backoff.is_over() {
+            self.state = State::Asking;
+            let op = self.contender.get_or_insert_with(|| Contender::new(lock, self.recent)).next();
+            port.control(ControlBlock::WINDOW_LOCK, op, Done::WindowLock, network)?;
+        }
+        Ok(false)
+    }
+
+    pub fn observe(&mut self, word: u64) {
+        let Some(contender) = &mut self.contender else { return };
+        let op = contender.next();
+        let outcome = contender.observe(word);
+        self.recent = match op {
+            WordOp::CompareSwap { new, .. } if outcome == Outcome::Granted => new,
+            _ => word,
+        };
+        self.state = if outcome == Outcome::Granted { State::Granted } else { State::Ready };
+        if outcome == Outcome::Blocked {
+            self.backoff.note_refusal();
+        }
+    }
+
+    /// Nothing waits for the release: the epoch's work is visible before it is posted.
+    pub fn release(&mut self, lock: Lock, port: &mut Port, network: &mut Network) -> Result<()> {
+        port.control(ControlBlock::WINDOW_LOCK, WordOp::Add(lock.release()), Done::Nothing, network)
+    }
+}

@@ -1,0 +1,278 @@
+//! Flushes, and the other waits for operations to complete.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::fence;
+
+use super::Synchronizer;
+use super::epochs::{Access, Claim};
+use crate::config::Route;
+use crate::error::{ErrorKind, Result, ensure};
+use crate::memory::ControlBlock;
+use crate::progress::{Awaited, Wait};
+use crate::protocol::ledger::Depth;
+use crate::protocol::{Control, Ticket};
+use crate::route::{Channel, Gate, Network};
+
+impl Synchronizer {
+    /// Waits until this rank's operations on `rank` are visible there.
+    #[inline(always)]
+    pub fn flush(&self, rank: usize) -> Result<()> {
+        if self.peers.get(rank).is_some_and(|peer| peer.allows(Gate::FENCE_FLUSH)) {
+            fence(SeqCst);
+            self.tick();
+            return Ok(());
+        }
+        self.flush_with(Some(rank), false, Wait::new())
+    }
+
+    /// Waits until the buffers of this rank's operations on `rank` are free again.
+    #[inline(always)]
+    pub fn flush_local(&self, rank: usize) -> Result<()> {
+        if self.peers.get(rank).is_some_and(|peer| peer.allows(Gate::FENCE_FLUSH)) {
+            self.tick();
+            return Ok(());
+        }
+        self.flush_with(Some(rank), true, Wait::new())
+    }
+
+    /// As [`Self::flush`], for every target.
+    pub fn flush_all(&self) -> Result<()> {
+        self.flush_with(None, false, Wait::new())
+    }
+
+    /// As [`Self::flush_local`], for every target.
+    pub fn flush_local_all(&self) -> Result<()> {
+        self.flush_with(None, true, Wait::new())
+    }
+
+    /// Any of the four flushes, with its own way to wait.
+    #[inline(never)]
+    pub fn flush_with(&self, rank: Option<usize>, local: bool, wait: Wait) -> Result<()> {
+        let (name, depth) =
+            if local { ("flush_local", Depth::Local) } else { ("flush", Depth::Remote) };
+        let flush = || {
+            self.check_flush(rank)?;
+            self.complete_some(name, rank, depth, wait)
+        };
+        flush().map_err(|error| self.blame(name, error))
+    }
+
+    /// A local flush that is allowed in any epoch, or none.
+    pub fn drain(&self, rank: Option<usize>) -> Result<()> {
+        rank.map(|rank| self.peer(rank)).transpose()?;
+        self.complete_some("flush_local", rank, Depth::Local, Wait::new())
+            .map_err(|error| self.blame("flush_local", error))
+    }
+
+    /// Orders this thread's loads and stores on the window against other ranks' accesses.
+    #[inline]
+    pub fn sync(&self) -> Result<()> {
+        fence(SeqCst);
+        self.tick();
+        Ok(())
+    }
+
+    /// Whether the runtime may still read or write a buffer of the program's.
+    pub fn holds_buffers(&self) -> bool {
+        self.runtime.with_engine(|engine| {
+            let window = engine.windows.get(self.id());
+            window.is_some_and(|window| {
+                window.channels().any(|channel| channel.holds_buffers(&engine.network))
+            })
+        })
+    }
+
+    /// How many notifications this rank's `counter` has had. Their data is there.
+    pub fn notifications(&self, counter: usize) -> Result<u64> {
+        let word = self.counter_word(counter)?;
+        self.runtime.poll();
+        Ok(self.control().word(word).load(Acquire))
+    }
+
+    /// Waits until [`Self::notifications`] is at least `count`, and returns it.
+    pub fn wait_notifications(&self, counter: usize, count: u64, wait: Wait) -> Result<u64> {
+        let (word, control) = (self.counter_word(counter)?, self.control());
+        let arrived = || Some(control.word(word).load(Acquire)).filter(|&arrived| arrived >= count);
+        self.runtime.wait(self.awaited("wait for notifications", None), wait, arrived)
+    }
+
+    /// Adds one to a counter of `rank`, after this rank's puts to it.
+    pub(crate) fn notify(&self, rank: usize, word: usize) -> Result<()> {
+        let peer = &self.peers[rank];
+        if peer.route == Route::Mapped {
+            peer.signal(word, 1);
+            return Ok(());
+        }
+        self.send(rank, Control::Notify((word - ControlBlock::NOTIFY) as u32)).map(drop)
+    }
+
+    pub(crate) fn counter_word(&self, counter: usize) -> Result<usize> {
+        let counters = ControlBlock::NOTIFY_COUNTERS;
+        ensure!(
+            counter < counters,
+            Argument,
+            "there is no notification counter {counter}: a window has {counters}"
+        );
+        self.check_not_freed()?;
+        Ok(ControlBlock::NOTIFY + counter)
+    }
+
+    /// A program may loop on calls that never wait. Every 256th does what a wait would.
+    #[inline(always)]
+    pub(super) fn tick(&self) {
+        let ticks = self.ticks.load(Relaxed).wrapping_add(1);
+        self.ticks.store(ticks, Relaxed);
+        if ticks == 0 {
+            self.runtime.poll();
+        }
+    }
+
+    #[inline]
+    fn check_flush(&self, rank: Option<usize>) -> Result<()> {
+        // An open gate is proof of a passive epoch, without a lock.
+        if self.peer(rank.unwrap_or(self.rank))?.allows(Gate::PASSIVE) {
+            return Ok(());
+        }
+        let epochs = self.epochs.lock();
+        ensure!(epochs.is_passive(), Epoch, "no lock or lock_all epoch is open");
+        if let (Some(rank), Access::Locks(_)) = (rank, epochs.access) {
+            ensure!(
+                epochs.standings[rank].claim != Claim::None,
+                Epoch,
+                "rank {rank} is not locked"
+            );
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn complete_some(
+        &self,
+        name: &str,
+        rank: Option<usize>,
+        depth: Depth,
+        wait: Wait,
+    ) -> Result<()> {
+        match rank {
+            Some(rank) => self.complete_target(name, rank, depth, wait),
+            None => self.complete_all(name, depth, wait),
+        }
+    }
+
+    /// Waits for the operations on one target, and reports how they went.
+    pub(super) fn complete_target(
+        &self,
+        name: &str,
+        rank: usize,
+        depth: Depth,
+        wait: Wait,
+    ) -> Result<()> {
+        let peer = &self.peers[rank];
+        if peer.route == Route::Mapped {
+            fence(SeqCst);
+        }
+        if peer.direct {
+            self.tick();
+            return self.check_alive(peer);
+        }
+        self.await_ticket(name, rank, None, depth, wait, Channel::verdict)
+    }
+
+    /// As [`Self::complete_target`], but leaves a refused access for a later flush to report.
+    pub(super) fn await_target(
+        &self,
+        name: &str,
+        rank: usize,
+        depth: Depth,
+        wait: Wait,
+    ) -> Result<()> {
+        self.await_ticket(name, rank, None, depth, wait, |channel| channel.check())
+    }
+
+    /// Waits for the operations on all targets. One that has failed does not cut that short.
+    pub(super) fn complete_all(&self, name: &str, depth: Depth, wait: Wait) -> Result<()> {
+        if depth == Depth::Remote {
+            fence(SeqCst);
+        }
+        self.tick();
+        if self.all_direct {
+            return Ok(());
+        }
+        let due = self.runtime.with_engine(|engine| {
+            let window = engine.windows.get(self.id());
+            let due = window.map_or(Vec::new(), |window| window.unflushed(depth, &engine.network));
+            // All targets work at once, while they are awaited one by one.
+            for &(rank, ticket) in due.iter().skip(1) {
+                let _ = engine.with_channel(self.channel(rank), |channel, network| {
+                    Ok(channel.pursue(ticket, depth, network))
+                });
+            }
+            due
+        });
+        let mut outcome = Ok(());
+        for (rank, ticket) in due {
+            match self.await_ticket(name, rank, Some(ticket), depth, wait, Channel::verdict) {
+                Err(error) if is_resumable(&error) => return outcome.and(Err(error)),
+                result => outcome = outcome.and(result),
+            }
+        }
+        outcome
+    }
+
+    /// Waits for a target's operations up to `ticket`, or up to now.
+    #[inline]
+    fn await_ticket(
+        &self,
+        name: &str,
+        rank: usize,
+        mut ticket: Option<Ticket>,
+        depth: Depth,
+        wait: Wait,
+        verdict: impl Fn(&mut Channel) -> Result<()>,
+    ) -> Result<()> {
+        self.await_channel(self.awaited(name, Some(rank)), rank, wait, |channel, network| {
+            let ticket = *ticket.get_or_insert_with(|| channel.last());
+            channel.pursue(ticket, depth, network).then(|| verdict(channel))
+        })
+    }
+
+    /// Waits until `done` has a result for the channel to `rank`.
+    #[inline]
+    pub(crate) fn await_channel<T>(
+        &self,
+        awaited: Awaited,
+        rank: usize,
+        wait: Wait,
+        mut done: impl FnMut(&mut Channel, &mut Network) -> Option<Result<T>>,
+    ) -> Result<T> {
+        let id = self.channel(rank);
+        let waited = self.runtime.wait_on_engine(awaited, wait, |engine| {
+            engine
+                .with_channel(id, |channel, network| done(channel, network).transpose())
+                .transpose()
+        });
+        waited.inspect_err(|error| self.give_up(rank, error))?
+    }
+
+    /// After a death, drops the work on `rank`, which may be stuck behind a lock that the dead rank
+    /// held. That frees the program's buffers.
+    #[cold]
+    pub(crate) fn give_up(&self, rank: usize, error: &crate::Error) {
+        if error.kind() == ErrorKind::PeerFailed {
+            self.runtime.with_engine(|engine| {
+                let channel = engine.windows.get(self.id()).and_then(|window| window.channel(rank));
+                channel.map(|channel| channel.fail(error.clone(), &mut engine.network))
+            });
+        }
+    }
+
+    /// Lets the call that closed an epoch be repeated, if it stopped waiting early.
+    pub(super) fn finish_close(&self, outcome: Result<()>) -> Result<()> {
+        outcome.inspect_err(|error| self.epochs.lock().unfinished_close = is_resumable(error))
+    }
+}
+
+/// Whether a wait ended with its work still going on.
+pub(crate) fn is_resumable(error: &crate::Error) -> bool {
+    matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Interrupted)
+}

@@ -1,0 +1,191 @@
+//! Which epochs are open on a window, and which calls that allows.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Synchronizer;
+use crate::config::Route;
+use crate::error::{Result, ensure, error};
+use crate::protocol::lock::Lock;
+use crate::route::{Gate, Peer};
+
+bitflags::bitflags! {
+    /// Promises that let a synchronisation call do less, as MPI's `MPI_MODE_*` assertions.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Assert: u32 {
+        /// Lock: nobody holds or asks for a conflicting lock meanwhile. Post and start: the post
+        /// has happened before the start, and both say so.
+        const NO_CHECK = 1;
+        /// The local memory was not stored to since the last synchronisation.
+        const NO_STORE = 2;
+        /// The local memory will not be put or accumulated to before the next synchronisation.
+        const NO_PUT = 4;
+        /// The fence completes no operations, on any rank.
+        const NO_PRECEDE = 8;
+        /// The fence starts no operations, on any rank.
+        const NO_SUCCEED = 16;
+    }
+}
+
+/// The access epoch that this rank is in.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Access {
+    None,
+    /// Until an operation is issued, the last fence may have been a closing one.
+    Fence,
+    Start,
+    /// This many targets are locked one by one.
+    Locks(usize),
+    LockAll {
+        check: bool,
+    },
+    Freed,
+}
+
+/// This rank's claim on one target.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Claim {
+    #[default]
+    None,
+    /// A thread is waiting for the lock.
+    Taking,
+    /// In the epoch, with no lock to give back.
+    Unchecked,
+    Locked(Lock),
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Standing {
+    pub claim: Claim,
+    /// The parity of this rank's posts to the peer, and of the peer's that this rank has seen.
+    pub posts_made: bool,
+    pub posts_seen: bool,
+    /// Scratch space for finding a rank that is listed twice.
+    pub listed: bool,
+}
+
+pub(super) struct Epochs {
+    pub access: Access,
+    pub standings: Vec<Standing>,
+    /// The targets with a claim, except under [`Access::Locks`].
+    pub touched: Vec<usize>,
+    pub exposed: bool,
+    /// What the count of completed origins reaches when the latest exposure ends.
+    pub completions_due: u64,
+    pub fences: u64,
+    /// The rounds of the current fence that have been signalled, for when it is resumed.
+    pub fence_rounds: u32,
+    /// Whether the call that closed the last epoch stopped waiting early, and may be repeated.
+    pub unfinished_close: bool,
+}
+
+impl Epochs {
+    pub fn new(ranks: usize) -> Self {
+        Self {
+            access: Access::None,
+            standings: vec![Standing::default(); ranks],
+            touched: Vec::new(),
+            exposed: false,
+            completions_due: 0,
+            fences: 0,
+            fence_rounds: 0,
+            unfinished_close: false,
+        }
+    }
+
+    /// Fails unless another kind of access epoch may begin.
+    #[inline]
+    pub fn check_no_access(&self) -> Result<()> {
+        let reason = match self.access {
+            Access::None => return Ok(()),
+            Access::Fence if self.touched.is_empty() => return Ok(()),
+            Access::Fence => "a fence epoch has operations; end it with a fence first",
+            Access::Start => "a start epoch is open; complete it first",
+            Access::Locks(_) => "a rank is locked; unlock it first",
+            Access::LockAll { .. } => "a lock_all epoch is open; unlock_all first",
+            Access::Freed => "the window has been freed",
+        };
+        Err(error!(Epoch, "{reason}"))
+    }
+
+    pub fn check_not_exposed(&self) -> Result<()> {
+        ensure!(self.access != Access::Freed, Epoch, "the window has been freed");
+        ensure!(!self.exposed, Epoch, "a post epoch is open; wait for it first");
+        Ok(())
+    }
+
+    pub fn is_passive(&self) -> bool {
+        matches!(self.access, Access::Locks(_) | Access::LockAll { .. })
+    }
+
+    /// Fails unless the ranks are in the window, and distinct.
+    pub fn check_group(&mut self, ranks: &[usize]) -> Result<()> {
+        let size = self.standings.len();
+        let bad = ranks.iter().position(|&rank| {
+            rank >= size || std::mem::replace(&mut self.standings[rank].listed, true)
+        });
+        for &rank in &ranks[..bad.unwrap_or(ranks.len())] {
+            self.standings[rank].listed = false;
+        }
+        match bad.map(|index| ranks[index]) {
+            None => Ok(()),
+            Some(rank) if rank >= size => {
+                Err(error!(Rank, "rank {rank} is not in the window, which has {size} ranks"))
+            }
+            Some(rank) => Err(error!(Rank, "rank {rank} is listed twice")),
+        }
+    }
+
+    /// Drops the claim on a target, and returns it.
+    #[inline]
+    pub fn disclaim(&mut self, rank: usize, peer: &Peer) -> Claim {
+        peer.set_gate(Gate::empty());
+        std::mem::take(&mut self.standings[rank].claim)
+    }
+}
+
+impl Synchronizer {
+    /// Records a claim on a target, and opens the fast paths to it.
+    #[inline]
+    pub(super) fn claim(&self, epochs: &mut Epochs, rank: usize, claim: Claim) {
+        let peer = &self.peers[rank];
+        epochs.standings[rank].claim = claim;
+        let mut gate = Gate::OPEN;
+        gate.set(Gate::PASSIVE, epochs.is_passive());
+        gate.set(Gate::FENCE_FLUSH, peer.direct && epochs.is_passive());
+        // The fast paths count nothing.
+        if !self.runtime.settings.stats {
+            gate.set(Gate::COPY, peer.route == Route::Mapped);
+            gate.set(Gate::UPDATE, peer.direct && !self.traits.single_word_atomics);
+        }
+        peer.set_gate(if peer.failed.load(Relaxed) { Gate::empty() } else { gate });
+    }
+
+    /// Readies a target whose gate is shut for an operation, or says why there can be none.
+    pub(crate) fn admit(&self, rank: usize) -> Result<()> {
+        self.check_alive(&self.peers[rank])?;
+        let mut epochs = self.epochs.lock();
+        match (epochs.standings[rank].claim, epochs.access) {
+            (Claim::Unchecked | Claim::Locked(_), _) => Ok(()),
+            (Claim::None, Access::Fence | Access::LockAll { check: false }) => {
+                epochs.touched.push(rank);
+                self.claim(&mut epochs, rank, Claim::Unchecked);
+                Ok(())
+            }
+            (_, Access::LockAll { .. }) => self.lock_lazily(epochs, rank),
+            (_, Access::Start) => {
+                Err(error!(Epoch, "rank {rank} is not in the group given to start"))
+            }
+            (_, Access::Locks(_)) => Err(error!(Epoch, "rank {rank} is not locked")),
+            (_, Access::Freed) => Err(error!(Epoch, "the window has been freed")),
+            _ => Err(error!(
+                Epoch,
+                "no epoch is open; begin one with lock, lock_all, fence or start"
+            )),
+        }
+    }
+
+    pub(crate) fn check_not_freed(&self) -> Result<()> {
+        ensure!(self.epochs.lock().access != Access::Freed, Epoch, "the window has been freed");
+        Ok(())
+    }
+}

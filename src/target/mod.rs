@@ -1,0 +1,13 @@
+//! The owner's side of a window: applying accesses, granting locks and answering frames.
+
+mod access;
+mod contender;
+mod exposure;
+mod extent;
+mod replier;
+mod session;
+
+pub(crate) use access::{apply, apply_block, apply_word};
+pub(crate) use contender::Contender;
+pub(crate) use exposure::Exposure;
+pub(crate) use extent::Extent;
