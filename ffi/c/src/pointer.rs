@@ -1,0 +1,102 @@
+//! Checks on the pointers that C passes. Errors name the parameter as the header does.
+
+use std::borrow::Cow;
+use std::ffi::{CStr, CString, c_char};
+use std::fmt::Display;
+use std::{ptr, slice};
+
+use onesided::{Error, Result};
+
+use crate::status::bad_argument;
+
+#[cold]
+#[inline(never)]
+pub(crate) fn null(name: &str) -> Error {
+    bad_argument(format_args!("`{name}` is a null pointer"))
+}
+
+#[inline(always)]
+pub(crate) fn required<T>(pointer: Option<T>, name: &str) -> Result<T> {
+    pointer.ok_or_else(|| null(name))
+}
+
+/// Stores a result that the caller is free not to ask for.
+#[inline(always)]
+pub(crate) fn offer<T: Copy>(output: Option<&mut T>, value: T) {
+    if let Some(output) = output {
+        *output = value;
+    }
+}
+
+/// Stores a new handle, or null if it cannot be made.
+pub(crate) fn hand_out<T>(
+    output: Option<&mut *mut T>,
+    name: &str,
+    make: impl FnOnce() -> Result<T>,
+) -> Result<()> {
+    let output = required(output, name)?;
+    *output = ptr::null_mut();
+    *output = Box::into_raw(Box::new(make()?));
+    Ok(())
+}
+
+/// Frees a handle once its collective last call has succeeded.
+///
+/// # Safety
+/// `handle` is null or came from [`hand_out`].
+pub(crate) unsafe fn retire<T>(
+    handle: *mut T,
+    name: &str,
+    last_call: impl FnOnce(&T) -> Result<()>,
+) -> Result<()> {
+    // SAFETY: a live box, by this function's contract.
+    unsafe {
+        last_call(required(handle.as_ref(), name)?)?;
+        drop(Box::from_raw(handle));
+    }
+    Ok(())
+}
+
+/// Refuses what cannot be an array of `count` items, and gives an empty one a valid address.
+fn array_start<T>(items: *const T, count: usize, name: &str) -> Result<*mut T> {
+    match count {
+        0 => Ok(ptr::dangling_mut()),
+        _ if items.is_null() => Err(null(name)),
+        _ if std::alloc::Layout::array::<T>(count).is_err() => {
+            Err(bad_argument(format_args!("`{name}` cannot have {count} items")))
+        }
+        _ => Ok(items.cast_mut()),
+    }
+}
+
+/// # Safety
+/// `items` is null or points at `count` items.
+pub(crate) unsafe fn array<'a, T>(items: *const T, count: usize, name: &str) -> Result<&'a [T]> {
+    // SAFETY: this function's contract.
+    Ok(unsafe { slice::from_raw_parts(array_start(items, count, name)?, count) })
+}
+
+/// # Safety
+/// As [`array`], and nothing else uses the items meanwhile.
+pub(crate) unsafe fn array_mut<'a, T>(
+    items: *mut T,
+    count: usize,
+    name: &str,
+) -> Result<&'a mut [T]> {
+    // SAFETY: this function's contract.
+    Ok(unsafe { slice::from_raw_parts_mut(array_start(items, count, name)?, count) })
+}
+
+/// # Safety
+/// `string` is null or ends in a NUL.
+pub(crate) unsafe fn text<'a>(string: *const c_char, name: &str) -> Result<Cow<'a, str>> {
+    if string.is_null() {
+        return Err(null(name));
+    }
+    // SAFETY: this function's contract.
+    Ok(unsafe { CStr::from_ptr(string) }.to_string_lossy())
+}
+
+pub(crate) fn c_string(text: impl Display) -> CString {
+    CString::new(text.to_string().replace('\0', "\\0")).unwrap_or_default()
+}
