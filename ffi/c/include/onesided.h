@@ -725,6 +725,10 @@ onesided_status onesided_wait_notifications(const onesided_window *window,
                                             uint64_t *value,
                                             const onesided_wait_options *options);
 
+// Whether a request is null or was complete at issue, so that it needs no test, wait or freeing.
+// It drives no progress.
+bool onesided_request_is_done(const onesided_request *request);
+
 // Tells whether a request is complete, without blocking.
 onesided_status onesided_request_test(onesided_request **request, bool *done);
 

@@ -1,7 +1,5 @@
 //! Synchronisation: locks, flushes, fences, and post/start/complete/wait.
 
-use onesided::raw::Window;
-
 use crate::codes::{assert_from, lock_from, onesided_assert, onesided_lock_kind};
 use crate::options::{onesided_wait_options, wait_from};
 use crate::pointer::{array, required};
@@ -50,7 +48,7 @@ pub extern "C" fn onesided_lock_all(
 /// Completes all operations and ends the epoch of `onesided_lock_all`.
 #[unsafe(no_mangle)]
 pub extern "C" fn onesided_unlock_all(window: Option<&onesided_window>) -> onesided_status {
-    with_window(window, Window::unlock_all)
+    with_window(window, |window| window.unlock_all())
 }
 
 /// Waits until the operations to `rank` are complete here and visible there. Needs a lock.
@@ -64,7 +62,7 @@ pub extern "C" fn onesided_flush(window: Option<&onesided_window>, rank: usize) 
 #[unsafe(no_mangle)]
 #[inline(always)]
 pub extern "C" fn onesided_flush_all(window: Option<&onesided_window>) -> onesided_status {
-    with_window(window, Window::flush_all)
+    with_window(window, |window| window.flush_all())
 }
 
 /// Waits until the operations to `rank` are complete here: their origin buffers may be reused and
@@ -82,7 +80,7 @@ pub extern "C" fn onesided_flush_local(
 #[unsafe(no_mangle)]
 #[inline(always)]
 pub extern "C" fn onesided_flush_local_all(window: Option<&onesided_window>) -> onesided_status {
-    with_window(window, Window::flush_local_all)
+    with_window(window, |window| window.flush_local_all())
 }
 
 /// Any of the four flushes, with a wait mode and timeout of its own. `rank` may be
@@ -122,7 +120,7 @@ pub extern "C" fn onesided_holds_buffers(
 #[unsafe(no_mangle)]
 #[inline(always)]
 pub extern "C" fn onesided_sync(window: Option<&onesided_window>) -> onesided_status {
-    with_window(window, Window::sync)
+    with_window(window, |window| window.sync())
 }
 
 /// Completes the operations of all ranks, and starts an epoch of access to all. Collective.
@@ -165,14 +163,14 @@ pub unsafe extern "C" fn onesided_start(
 /// Ends the epoch of `onesided_start`. Its operations are then complete here.
 #[unsafe(no_mangle)]
 pub extern "C" fn onesided_complete(window: Option<&onesided_window>) -> onesided_status {
-    with_window(window, Window::complete)
+    with_window(window, |window| window.complete())
 }
 
 /// Ends the epoch of `onesided_post`, once all its ranks have called `onesided_complete` and their
 /// operations are visible.
 #[unsafe(no_mangle)]
 pub extern "C" fn onesided_wait(window: Option<&onesided_window>) -> onesided_status {
-    with_window(window, Window::wait)
+    with_window(window, |window| window.wait())
 }
 
 /// As `onesided_wait` if that would not block; `done` tells whether the epoch has ended.
