@@ -17,3 +17,5 @@ int onesided_long_double_compare(const unaligned *a, const unaligned *b)
 }
 
 void onesided_long_double_from(unaligned *a, double value) { *a = value; }
+
+double onesided_long_double_round(const unaligned *a) { return (double)*a; }

@@ -16,4 +16,5 @@ pub use element::{Element, Op};
 pub(crate) use grid::{Axis, Grid};
 pub(crate) use kernel::{copy, kernel, reduce};
 pub use layout::Layout;
+pub(crate) use number::LongDouble;
 pub use shape::Shape;

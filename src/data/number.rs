@@ -67,7 +67,7 @@ impl<T: Copy + Add<Output = T> + Sub<Output = T> + Mul<Output = T>> Mul for Comp
 /// C's `long double`. A result keeps the padding bytes of its left operand.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub(super) struct LongDouble(pub [u8; 16]);
+pub(crate) struct LongDouble(pub [u8; 16]);
 
 // Defined in long_double.c; they touch nothing but their arguments.
 unsafe extern "C" {
@@ -75,8 +75,22 @@ unsafe extern "C" {
     safe fn onesided_long_double_sub(a: &mut LongDouble, b: &LongDouble);
     safe fn onesided_long_double_mul(a: &mut LongDouble, b: &LongDouble);
     safe fn onesided_long_double_compare(a: &LongDouble, b: &LongDouble) -> c_int;
-    #[cfg(test)]
     pub(super) safe fn onesided_long_double_from(a: &mut LongDouble, value: f64);
+    safe fn onesided_long_double_round(a: &LongDouble) -> f64;
+}
+
+impl From<f64> for LongDouble {
+    fn from(value: f64) -> Self {
+        let mut wide = Self([0; 16]);
+        onesided_long_double_from(&mut wide, value);
+        wide
+    }
+}
+
+impl From<LongDouble> for f64 {
+    fn from(value: LongDouble) -> Self {
+        onesided_long_double_round(&value)
+    }
 }
 
 macro_rules! long_double_operators {
