@@ -36,7 +36,8 @@ impl Batch {
 
 impl Window {
     /// Checks a batch. Entry `i` pairs `lengths[i]` units at `local[i]` in a buffer of `local_len`
-    /// bytes with as many at `remote[i]` in the memory of `rank`. A unit is `unit` bytes.
+    /// bytes with as many at `remote[i]` in the memory of `rank`. A unit is `unit` bytes, but
+    /// in a dynamic window `remote` holds addresses.
     pub fn prepare(
         &self,
         rank: usize,
@@ -59,13 +60,12 @@ impl Window {
                 counts[2]
             );
             ensure!(unit > 0, Argument, "the unit is 0");
-            let remote_len = if self.traits.dynamic { isize::MAX as usize } else { peer.len };
-            let local =
-                side("local buffer", local, lengths, unit, local_len.min(isize::MAX as usize))?;
+            let (step, limit) =
+                if self.traits.dynamic { (1, usize::MAX) } else { (unit, peer.len) };
             Ok(Batch {
                 rank,
-                local,
-                remote: side("target", remote, lengths, unit, remote_len)?,
+                local: side("local buffer", (local, unit), (lengths, unit), local_len)?,
+                remote: side("target", (remote, step), (lengths, unit), limit)?,
                 post_size: usize::MAX,
             })
         };
@@ -122,25 +122,28 @@ impl Window {
     }
 }
 
-/// One side's pieces as a layout, if all lie within `limit` bytes.
+/// One side's pieces as a layout, if all lie within `limit` bytes. Offsets and lengths each come
+/// with the bytes that they count in.
 fn side(
     name: &str,
-    offsets: &[usize],
-    lengths: &[usize],
-    unit: usize,
+    (offsets, step): (&[usize], usize),
+    (lengths, unit): (&[usize], usize),
     limit: usize,
 ) -> Result<Layout> {
-    let (entries, units) = (|| offsets.iter().copied().zip(lengths.iter().copied()), limit / unit);
-    if let Some(index) = entries().position(|(offset, len)| offset > units || len > units - offset)
-    {
-        let (offset, len) = (offsets[index], lengths[index]);
+    let limit = limit.min(isize::MAX as usize);
+    let entries = || offsets.iter().copied().zip(lengths.iter().copied());
+    let end = |(offset, len): (usize, usize)| {
+        offset.saturating_mul(step).saturating_add(len.saturating_mul(unit))
+    };
+    if let Some(index) = entries().position(|entry| end(entry) > limit) {
+        let (offset, len, units) = (offsets[index], lengths[index], limit / unit);
         return Err(error!(
             Range,
             "entry {index}: {len} elements at offset {offset} are outside the {name}, which has {units}"
         ));
     }
     Layout::indexed(
-        entries().map(|(offset, len)| ((offset * unit) as isize, len)),
+        entries().map(|(offset, len)| ((offset * step) as isize, len)),
         &Layout::bytes(unit)?,
     )
 }

@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::{Backing, Hints, World, creation};
 use crate::config::Route;
-use crate::error::{Result, error};
+use crate::error::{Result, ensure, error};
 use crate::memory::{ControlBlock, Regions};
 use crate::progress::{Engine, Wait};
+use crate::protocol::ledger::Depth;
 use crate::sync::Synchronizer;
 use crate::target::Extent;
 use crate::ucx::Registration;
@@ -87,17 +88,28 @@ impl Window {
         self.peer(rank).map(|peer| Some(peer.base).filter(|base| !base.is_null()))
     }
 
+    /// A rank's memory in a shared window, once the open epoch has the use of it.
+    pub fn enter_segment(&self, rank: usize) -> Result<*mut u8> {
+        let enter = || {
+            let peer = self.peer(rank)?;
+            ensure!(self.traits.shared, WindowKind, "the window is not shared");
+            self.admit(rank)?;
+            // A framed target holds frames back until it posts, but cannot hold back a store.
+            if peer.route == Route::Framed {
+                self.await_target("segment", rank, Depth::Remote, Wait::new())?;
+            }
+            Ok(peer.base)
+        };
+        enter().map_err(|error| self.blame("segment", error))
+    }
+
     /// Exposes memory in a dynamic window.
     ///
     /// # Safety
     /// It stays valid until it has been detached, or the window freed.
     pub unsafe fn attach(&self, base: *mut u8, len: usize) -> Result<()> {
         let attach = |engine: &mut Engine| {
-            crate::error::ensure!(
-                len == 0 || !base.is_null(),
-                Argument,
-                "{len} bytes at a null address"
-            );
+            ensure!(len == 0 || !base.is_null(), Argument, "{len} bytes at a null address");
             self.regions(engine)?;
             // SAFETY: the registration is dropped when the memory is detached.
             let registration = self

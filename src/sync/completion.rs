@@ -179,7 +179,7 @@ impl Synchronizer {
     }
 
     /// As [`Self::complete_target`], but leaves a refused access for a later flush to report.
-    pub(super) fn await_target(
+    pub(crate) fn await_target(
         &self,
         name: &str,
         rank: usize,
