@@ -1,5 +1,44 @@
 //! One-sided communication (RMA) over UCX, modelled on MPI windows.
+//!
+//! The processes of a job, its *ranks*, expose memory in a [`Window`], then read, write and
+//! combine into one another's without the owner taking part. Start the program with Open MPI's
+//! `mpirun` or MPICH's `mpiexec`, or alone as a job of one rank. It links no MPI.
+//!
+//! ```
+//! use onesided::Op;
+//!
+//! fn main() -> onesided::Result<()> {
+//!     onesided::run(|world| {
+//!         let counts = world.allocate::<u64>(256)?;
+//!         let mine = vec![1; 256];
+//!         counts.lock_all(|epoch| {
+//!             epoch.accumulate(&mine, 0, 0, Op::Sum)?; // Returns at once.
+//!             let old = epoch.fetch_add(1, 0, 7)?;
+//!             assert!(old >= 1);
+//!             let row = epoch.rget(vec![0; 16], 0, 0)?.wait()?; // The buffer comes back.
+//!             assert!(row[7] >= 2);
+//!             Ok(())
+//!         })?;
+//!         counts.free()
+//!     })
+//! }
+//! ```
+//!
+//! | to | see |
+//! |---|---|
+//! | join a job, make windows | [`run`], [`World`], [`Config`] |
+//! | open an epoch, reach local memory | [`Window`], [`Segment`] |
+//! | put, get, accumulate, flush | [`Epoch`], [`Op`], [`Element`] |
+//! | wait for one operation | [`Request`], [`Wait`] |
+//! | move scattered elements | [`Layout`], [`Batch`] |
+//!
+//! # Safety
+//!
+//! Safe code cannot free or touch a buffer in flight, or hold a reference to memory that a peer
+//! can write, whatever it drops or forgets. What needs the caller's word is `unsafe`. Peers and
+//! the network are trusted.
 
+mod api;
 mod bootstrap;
 mod config;
 mod data;
@@ -16,5 +55,18 @@ mod sync;
 mod target;
 mod ucx;
 
+pub use api::{
+    Batch, Bool, Element, Epoch, Exposure, Integer, Layout, LongDouble, Memory, Owned, Place,
+    Region, Request, Segment, Sink, Source, ValueIndex, View, Window, World, run,
+};
 pub use config::{Completion, Config, Progress, Route, Settings, WaitMode};
 pub use error::{Error, ErrorKind, Result};
+#[doc(no_inline)]
+pub use num_complex::Complex;
+#[doc(inline)]
+pub use raw::{Assert, Hints, Info, Lock, Op, Stats, Wait};
+
+/// Has `cargo test` compile the examples of the guide.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/guide.md")]
+struct Guide;

@@ -1,0 +1,144 @@
+//! The ways to make a window.
+
+use std::mem::ManuallyDrop;
+
+use bytemuck::Pod;
+
+use super::release::is_unsettled;
+use super::{Owned, Window, World};
+use crate::Result;
+use crate::error::error;
+use crate::raw::{self, Backing};
+
+/// The alignment of the memory that the runtime allocates.
+const ALIGNMENT: usize = 64;
+
+/// The size in bytes of `len` elements. Types that a window cannot hold do not compile.
+pub(super) fn bytes_of<T>(len: usize) -> Result<usize> {
+    const { assert!(align_of::<T>() <= ALIGNMENT, "elements align to at most 64 bytes") };
+    let size = size_of::<T>();
+    len.checked_mul(size).ok_or_else(|| {
+        error!(Resource, "{len} elements of {size} bytes overflow the address space")
+    })
+}
+
+fn borrowed<T>(memory: *mut [T]) -> Backing {
+    Backing::Borrowed { base: memory.cast(), len: memory.len() * size_of::<T>() }
+}
+
+/// # Making windows
+///
+/// Each of these calls is collective, and fails on every rank or on none. Lengths count elements,
+/// may differ between ranks, and may be zero.
+impl World {
+    /// A window of `len` zeroed elements that the runtime allocates.
+    ///
+    /// Prefer this kind: ranks on one host reach it by plain copies.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// let counter = world.allocate::<u64>(if world.rank() == 0 { 1 } else { 0 })?;
+    /// assert_eq!(counter.len_of(0)?, 1);
+    /// # counter.free() }).unwrap();
+    /// ```
+    pub fn allocate<T: Pod>(&self, len: usize) -> Result<Window<T>> {
+        let backing = bytes_of::<T>(len).map_or_else(Backing::Refuse, Backing::Allocate);
+        // SAFETY: the runtime owns the memory.
+        unsafe { self.create::<T>(backing) }.map(|raw| Window::new(raw, ()))
+    }
+
+    /// A window of `len` zeroed elements, whose segments follow one another in memory that every
+    /// rank reaches through [`Epoch::segment`](super::Epoch::segment). The ranks share a host.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// let mut table = world.allocate_shared::<f64>(100)?;
+    /// table.fence(|epoch| epoch.local().store(0, 1.5))?;
+    /// assert_eq!(table.fence(|epoch| epoch.segment(0)?.load(0))?, 1.5);
+    /// # table.free() }).unwrap();
+    /// ```
+    pub fn allocate_shared<T: Pod>(&self, len: usize) -> Result<Window<T>> {
+        let backing = bytes_of::<T>(len).map_or_else(Backing::Refuse, Backing::Shared);
+        // SAFETY: the runtime owns the memory.
+        let raw = unsafe { self.create::<T>(backing) }?;
+        // A neighbour with elements of another size would leave this rank's segment misaligned.
+        let size = size_of::<T>();
+        for rank in 0..self.size() {
+            let (_, theirs) = raw.extent_of(rank)?;
+            if theirs != size {
+                raw.free()?;
+                return Err(error!(
+                    Type,
+                    "allocate_shared: rank {rank} has elements of {theirs} bytes, not {size}"
+                ));
+            }
+        }
+        Ok(Window::new(raw, ()))
+    }
+
+    /// A window over a `Vec<T>` or a [`Memory<T>`](super::Memory), which [`Window::free`] gives
+    /// back.
+    ///
+    /// ```
+    /// # onesided::run(|world| -> onesided::Result<()> {
+    /// let mut window = world.expose(vec![1, 2, 3])?;
+    /// window.fence(|epoch| epoch.put(&[9], world.rank(), 1))?;
+    /// assert_eq!(window.free()?, [1, 9, 3]);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    pub fn expose<T: Pod, B: Owned<T, Buffer = B>>(&self, buffer: B) -> Result<Window<T, B>> {
+        let mut buffer = ManuallyDrop::new(buffer);
+        let backing = buffer.locate().map_or_else(Backing::Refuse, |whole| Backing::Borrowed {
+            base: whole.base,
+            len: whole.shape.size(),
+        });
+        // SAFETY: the window owns the buffer, and releases it only after a successful `free`.
+        match unsafe { self.create::<T>(backing) } {
+            Ok(raw) => Ok(Window::new(raw, ManuallyDrop::into_inner(buffer))),
+            // Some peer may believe in the window, so the buffer is leaked.
+            Err(cause) if is_unsettled(&cause) => Err(cause),
+            Err(cause) => {
+                drop(ManuallyDrop::into_inner(buffer));
+                Err(cause)
+            }
+        }
+    }
+
+    /// A window over memory that the caller goes on owning.
+    ///
+    /// # Safety
+    ///
+    /// `memory` is aligned, initialised and writable, and nothing but the window touches it, until
+    /// [`Window::free`] succeeds or the process ends. An empty `memory` may be null.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// let mut cells = [0_u32; 16];
+    /// // SAFETY: `cells` is left alone until the window is freed, or the job is ended.
+    /// let window = unsafe { world.expose_borrowed(&raw mut cells[..]) }?;
+    /// window.free().or_else(|error| world.abort(1, &error.to_string()))
+    /// # .map_err(|never: onesided::Error| never) }).unwrap();
+    /// ```
+    pub unsafe fn expose_borrowed<T: Pod>(&self, memory: *mut [T]) -> Result<Window<T>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.create::<T>(borrowed(memory)) }.map(|raw| Window::new(raw, ()))
+    }
+
+    /// A window without memory, to which each rank [attaches](Window::attach) regions as it goes.
+    ///
+    /// An offset into it is an address in the target, from [`Region::at`](super::Region::at).
+    pub fn dynamic<T: Pod>(&self) -> Result<Window<T>> {
+        // SAFETY: there is no memory yet.
+        unsafe { self.create::<T>(Backing::Dynamic) }.map(|raw| Window::new(raw, ()))
+    }
+
+    /// # Safety
+    ///
+    /// As for [`raw::Window::create`].
+    unsafe fn create<T>(&self, backing: Backing) -> Result<raw::Window> {
+        const { assert!(size_of::<T>() > 0, "a window cannot hold zero-sized elements") };
+        let unit = if matches!(backing, Backing::Dynamic) { 1 } else { size_of::<T>() };
+        // SAFETY: the caller's promise.
+        unsafe { raw::Window::create(&self.raw, backing, unit, self.hints) }
+    }
+}

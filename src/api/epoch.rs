@@ -1,0 +1,227 @@
+//! An open epoch: what it may reach, and how its operations are completed early.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::panic::{self, AssertUnwindSafe};
+use std::ptr;
+
+use bytemuck::Pod;
+
+use super::scope::conclude;
+use super::{Place, Segment};
+use crate::error::error;
+use crate::raw::{self, Shape, Wait};
+use crate::{Error, Result};
+
+/// The right to issue operations on a [`Window`](super::Window), for the length of a closure.
+///
+/// An operation names a buffer at the origin, a target rank, and a [`Place`] in the target's
+/// memory. It is checked, then started, and does not wait. A buffer is either
+///
+/// - **borrowed** for `'env`, which outlasts the closure, as in [`std::thread::scope`]; use an
+///   inner [`scope`](Self::scope) to get it back sooner; or
+/// - **owned** by a [`Request`](super::Request), in the calls that start with `r`.
+///
+/// Accumulates and atomics are atomic per element, and those of one origin apply in order. Puts
+/// and gets are unordered: where they race, the bytes are an unspecified mix.
+///
+/// Threads share an epoch by reference:
+///
+/// ```
+/// # onesided::run(|world| {
+/// let window = world.allocate::<u64>(1)?;
+/// window.lock_all(|epoch| {
+///     std::thread::scope(|threads| {
+///         let other = threads.spawn(|| epoch.fetch_add(1, 0, 0));
+///         epoch.fetch_add(1, 0, 0)?;
+///         other.join().unwrap()
+///     })
+/// })?;
+/// # window.free() }).unwrap();
+/// ```
+pub struct Epoch<'env, T> {
+    pub(super) window: &'env raw::Window,
+    /// The one rank of a `lock`. Another scope may hold a lock on some other rank, but this one
+    /// neither drains that rank nor keeps it locked.
+    only: Option<usize>,
+    /// Invariant, or `'env` could shrink to a borrow that ends inside the closure.
+    borrows: PhantomData<fn(&'env T) -> &'env T>,
+}
+
+impl<'env, T: Pod> Epoch<'env, T> {
+    #[inline]
+    pub(super) fn new(window: &'env raw::Window, only: Option<usize>) -> Self {
+        Self { window, only, borrows: PhantomData }
+    }
+
+    /// Runs `body` in the same epoch, then waits until its borrowed buffers are released: the
+    /// data of its gets has arrived, and the buffers of its puts may be reused.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// let matrix = world.allocate::<f64>(4 * 100)?;
+    /// matrix.lock_all(|epoch| {
+    ///     let mut row = [0.0; 100];
+    ///     for index in 0..4 {
+    ///         epoch.scope(|epoch| epoch.get(&mut row, 0, 100 * index))?;
+    ///         assert_eq!(row.iter().sum::<f64>(), 0.0);
+    ///     }
+    ///     Ok(())
+    /// })?;
+    /// # matrix.free() }).unwrap();
+    /// ```
+    #[inline]
+    pub fn scope<'inner, R>(
+        &'inner self,
+        body: impl FnOnce(&Epoch<'inner, T>) -> Result<R>,
+    ) -> Result<R> {
+        let inner = Epoch::new(self.window, self.only);
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| body(&inner)));
+        conclude(self.window, outcome, self.window.drain(self.only))
+    }
+
+    /// Waits until the operations issued to `rank` are complete, and visible there.
+    /// Flushes belong to lock epochs.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// # let window = world.allocate::<u64>(4)?;
+    /// window.lock_all(|epoch| {
+    ///     epoch.put(&[1, 2, 3], 0, 1)?;
+    ///     epoch.flush(0)?;
+    ///     epoch.fetch_add(1, 0, 0) // Whoever sees this flag also sees the data.
+    /// })?;
+    /// # window.free() }).unwrap();
+    /// ```
+    #[inline]
+    pub fn flush(&self, rank: usize) -> Result<()> {
+        self.window.flush(self.reach(rank)?)
+    }
+
+    /// [`flush`](Self::flush) for every rank of the epoch.
+    #[inline]
+    pub fn flush_all(&self) -> Result<()> {
+        match self.only {
+            Some(rank) => self.window.flush(rank),
+            None => self.window.flush_all(),
+        }
+    }
+
+    /// [`flush`](Self::flush) for one rank or all, with a wait mode or timeout of its own.
+    /// A timeout cancels nothing, and the call may be repeated.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// # let window = world.allocate::<u64>(1)?;
+    /// use onesided::{Wait, WaitMode};
+    ///
+    /// window.lock_all(|epoch| {
+    ///     epoch.put(&[7], 0, 0)?;
+    ///     epoch.flush_with(Some(0), Wait::new().mode(WaitMode::Spin))
+    /// })?;
+    /// # window.free() }).unwrap();
+    /// ```
+    #[inline]
+    pub fn flush_with(&self, rank: Option<usize>, wait: Wait) -> Result<()> {
+        let rank = rank.map(|rank| self.reach(rank)).transpose()?;
+        self.window.flush_with(rank.or(self.only), false, wait)
+    }
+
+    /// Waits until the operations issued to `rank` are complete at this end, so that their
+    /// requests are done. Borrowed buffers come back through [`scope`](Self::scope).
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// # let window = world.allocate::<u64>(1)?;
+    /// window.lock_all(|epoch| {
+    ///     let mut request = epoch.rget(vec![0], 0, 0)?;
+    ///     epoch.flush_local(0)?;
+    ///     assert!(request.test()?);
+    ///     Ok(())
+    /// })?;
+    /// # window.free() }).unwrap();
+    /// ```
+    #[inline]
+    pub fn flush_local(&self, rank: usize) -> Result<()> {
+        self.window.flush_local(self.reach(rank)?)
+    }
+
+    /// [`flush_local`](Self::flush_local) for every rank of the epoch.
+    #[inline]
+    pub fn flush_local_all(&self) -> Result<()> {
+        match self.only {
+            Some(rank) => self.window.flush_local(rank),
+            None => self.window.flush_local_all(),
+        }
+    }
+
+    /// Orders this rank's loads and stores with the peers' operations, and lets the runtime make
+    /// progress. Call it in a loop that polls window memory.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// # let window = world.allocate::<u64>(1)?;
+    /// # window.local().store(0, 1)?;
+    /// window.lock_all(|epoch| {
+    ///     while epoch.local().load(0)? == 0 {
+    ///         epoch.sync()?;
+    ///     }
+    ///     Ok(())
+    /// })?;
+    /// # window.free() }).unwrap();
+    /// ```
+    #[inline]
+    pub fn sync(&self) -> Result<()> {
+        self.window.sync()
+    }
+
+    /// This rank's memory, as from [`Window::local`](super::Window::local).
+    #[inline]
+    pub fn local(&self) -> Segment<'env, T> {
+        Segment::local(self.window)
+    }
+
+    /// The memory of `rank` in a [shared](super::World::allocate_shared) window, for loads, stores
+    /// and copies. The epoch must reach that rank.
+    pub fn segment(&self, rank: usize) -> Result<Segment<'_, T>> {
+        let base = self.window.enter_segment(self.reach(rank)?)?;
+        let len = self.window.extent_of(rank)?.0 / size_of::<T>();
+        // SAFETY: the segments of a shared window are aligned for `T`, and the owner has no
+        // reference to its own for as long as this epoch reaches it.
+        Ok(unsafe { Segment::new(ptr::slice_from_raw_parts_mut(base.cast(), len)) })
+    }
+
+    /// `rank`, unless the epoch is a lock on some other.
+    #[inline]
+    pub(super) fn reach(&self, rank: usize) -> Result<usize> {
+        match self.only {
+            Some(locked) if locked != rank => Err(self.out_of_reach(rank, locked)),
+            _ => Ok(rank),
+        }
+    }
+
+    #[cold]
+    fn out_of_reach(&self, rank: usize, locked: usize) -> Error {
+        self.window.extent_of(rank).err().unwrap_or_else(|| {
+            error!(Epoch, "this epoch locks rank {locked}, not rank {rank}; lock that one, or all")
+        })
+    }
+
+    /// The far side of an operation whose near side is `buffer`.
+    #[inline]
+    pub(super) fn target<'layout>(
+        &self,
+        rank: usize,
+        at: Place<'layout, T>,
+        buffer: &raw::Buffer<'_>,
+    ) -> Result<raw::Target<'layout>> {
+        let shape = at.shape().unwrap_or(Ok(Shape::bytes(buffer.shape.size())))?;
+        Ok(raw::Target { rank: self.reach(rank)?, displacement: at.offset, shape })
+    }
+}
+
+impl<T> fmt::Debug for Epoch<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Epoch").finish_non_exhaustive()
+    }
+}

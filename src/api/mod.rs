@@ -1,0 +1,39 @@
+//! The safe, typed API over [`raw`](crate::raw).
+//!
+//! Three rules make it sound:
+//!
+//! 1. **Window memory holds [`Pod`](bytemuck::Pod) values**, because a peer may write any bytes.
+//! 2. **A reference to window memory exists only under the owner's exclusive lock**, with the
+//!    window borrowed mutably and not exposed. Every other access goes through a raw pointer.
+//! 3. **A buffer outlives its operation without help from a destructor that can be forgotten.**
+//!    A borrowed one outlives a closure whose caller drains it; an owned one is leaked or parked.
+
+mod atomic;
+mod batch;
+mod create;
+mod dynamic;
+mod element;
+mod epoch;
+mod layout;
+mod memory;
+mod operand;
+mod release;
+mod request;
+mod scope;
+mod segment;
+mod transfer;
+mod window;
+mod world;
+
+pub use batch::Batch;
+pub use dynamic::Region;
+pub use element::{Bool, Element, Integer, LongDouble, ValueIndex};
+pub use epoch::Epoch;
+pub use layout::{Layout, Place, View};
+pub use memory::Memory;
+pub use operand::{Owned, Sink, Source};
+pub use request::Request;
+pub use scope::Exposure;
+pub use segment::Segment;
+pub use window::Window;
+pub use world::{World, run};

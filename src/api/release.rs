@@ -1,0 +1,75 @@
+//! What becomes of buffers whose operations were not seen to finish.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::{Error, ErrorKind, raw};
+
+/// How long operations to healthy ranks get to finish once a scope has failed.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// Whether a call that failed this way may have left work under way. Every other error either
+/// refuses the call or reports on work that has ended.
+pub(super) fn is_unsettled(error: &Error) -> bool {
+    is_resumable(error)
+        || matches!(
+            error.kind(),
+            ErrorKind::PeerFailed | ErrorKind::Transport | ErrorKind::Protocol
+        )
+}
+
+/// Whether repeating a call that failed this way resumes it.
+pub(super) fn is_resumable(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Interrupted)
+}
+
+/// Called when the wait that ends a scope has failed. Returns only if the runtime has let go of
+/// the scope's borrowed buffers, since the caller is then free to reuse them.
+#[cold]
+pub(super) fn require_release(window: &raw::Window, cause: &Error) {
+    let start = Instant::now();
+    while is_unsettled(cause) && window.holds_buffers() {
+        if start.elapsed() > GRACE {
+            let message = format!("a scope cannot end while its buffers are in flight: {cause}");
+            window.world().abort(1, &message);
+        }
+        if !window.world().progress() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+/// The buffers of dropped requests.
+struct Lot {
+    parked: Vec<(raw::Request, Box<dyn Send>)>,
+    /// Reaping only when the lot has doubled keeps the cost of parking constant.
+    reap_at: usize,
+}
+
+static LOT: Mutex<Lot> = Mutex::new(Lot { parked: Vec::new(), reap_at: 0 });
+
+/// Keeps `buffer` alive until `request` is done.
+pub(super) fn park(request: raw::Request, buffer: Box<dyn Send>) {
+    let mut lot = LOT.lock();
+    lot.parked.push((request, buffer));
+    if lot.parked.len() >= lot.reap_at {
+        lot.reap();
+    }
+}
+
+/// Frees the parked buffers whose requests are done.
+pub(super) fn reap() {
+    LOT.lock().reap();
+}
+
+impl Lot {
+    fn reap(&mut self) {
+        self.parked.retain_mut(|(request, _)| {
+            // Whoever dropped the request gave up its status.
+            let _ = request.test();
+            !request.is_done()
+        });
+        self.reap_at = 2 * self.parked.len();
+    }
+}

@@ -1,0 +1,205 @@
+//! An operation in flight, and the buffer that it owns.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::{fmt, mem};
+
+use super::Owned;
+use super::release::{is_unsettled, park};
+use crate::raw::{self, Wait};
+use crate::{Error, Result};
+
+/// An operation in flight, which owns its buffer `B` and gives it back when it is done.
+///
+/// Done means what it does in MPI: the buffer may be reused, or the fetched data has arrived.
+/// A request may outlive its epoch, or move to another thread. Dropping it cancels nothing: the
+/// buffer is parked, and freed some time after the operation ends.
+///
+/// It is also a [`Future`], for any executor.
+///
+/// ```
+/// # onesided::run(|world| {
+/// use onesided::Request;
+///
+/// let window = world.expose(vec![world.rank()])?;
+/// let ranks = window.lock_all(|epoch| {
+///     let requests = (0..world.size()).map(|rank| epoch.rget(vec![0], rank, 0));
+///     Request::wait_all(requests.collect::<Result<Vec<_>, _>>()?)
+/// })?;
+/// assert!(ranks.concat().into_iter().eq(0..world.size()));
+/// # window.free() }).unwrap();
+/// ```
+#[must_use = "a dropped request gives up its buffer and its status"]
+pub struct Request<B: Send + 'static> {
+    raw: raw::Request,
+    /// Empty once it has been given back.
+    buffer: Option<B>,
+    /// Why the operation failed, kept so that no later call takes it for a success.
+    failure: Option<Error>,
+}
+
+impl<B: Send + 'static> Request<B> {
+    /// Starts an operation on the bytes of `operand`.
+    #[inline]
+    pub(super) fn issue<T>(
+        mut operand: impl Owned<T, Buffer = B>,
+        start: impl FnOnce(raw::Buffer<'_>) -> Result<raw::Request>,
+    ) -> Result<Self> {
+        let issued = start(operand.locate()?);
+        Self::new(issued, operand.into_buffer())
+    }
+
+    #[inline]
+    pub(super) fn new(issued: Result<raw::Request>, buffer: B) -> Result<Self> {
+        match issued {
+            Ok(raw) => Ok(Self { raw, buffer: Some(buffer), failure: None }),
+            Err(cause) => {
+                // Part of the operation may have left, with no request to say when it ends.
+                if is_unsettled(&cause) {
+                    mem::forget(buffer);
+                }
+                Err(cause)
+            }
+        }
+    }
+
+    /// Whether the operation is done, so that [`wait`](Self::wait) returns at once. It lets the
+    /// runtime make progress, and does not block.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// # let window = world.allocate::<u64>(8)?;
+    /// window.lock_all(|epoch| {
+    ///     let mut request = epoch.rget(vec![0; 8], 0, 0)?;
+    ///     while !request.test()? {
+    ///         // Compute.
+    ///     }
+    ///     request.wait()
+    /// })?;
+    /// # window.free() }).unwrap();
+    /// ```
+    #[inline]
+    pub fn test(&mut self) -> Result<bool> {
+        let tested = self.raw.test();
+        self.observe(tested)
+    }
+
+    /// Waits until the operation is done, and gives back the buffer. After an error the request
+    /// is dropped; [`wait_with`](Self::wait_with) keeps it.
+    #[inline]
+    pub fn wait(mut self) -> Result<B> {
+        self.wait_with(Wait::new())?;
+        Ok(self.take_buffer())
+    }
+
+    /// Waits until the operation is done, with a wait mode or timeout of its own. A timeout
+    /// cancels nothing, and the call may be repeated.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// # let window = world.allocate::<u64>(8)?;
+    /// use onesided::{ErrorKind, Wait};
+    /// use std::time::Duration;
+    ///
+    /// window.lock_all(|epoch| {
+    ///     let mut request = epoch.rget(vec![0; 8], 0, 0)?;
+    ///     let second = Wait::new().timeout(Duration::from_secs(1));
+    ///     while request.wait_with(second).is_err_and(|e| e.kind() == ErrorKind::Timeout) {
+    ///         eprintln!("rank 0 is slow");
+    ///     }
+    ///     request.wait()
+    /// })?;
+    /// # window.free() }).unwrap();
+    /// ```
+    #[inline]
+    pub fn wait_with(&mut self, wait: Wait) -> Result<()> {
+        let waited = self.raw.wait(wait);
+        self.observe(waited)
+    }
+
+    /// [`wait`](Self::wait) for each request, which gives back the buffers in the same order.
+    /// After an error the remaining requests are dropped.
+    pub fn wait_all(requests: impl IntoIterator<Item = Self>) -> Result<Vec<B>> {
+        requests.into_iter().map(Self::wait).collect()
+    }
+
+    /// Waits until one of `requests` has ended, and returns its index, or `None` if there are no
+    /// requests. [`wait`](Self::wait) on that one gives its buffer or its error at once.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// # let window = world.allocate::<u64>(8)?;
+    /// use onesided::{Request, Wait};
+    ///
+    /// window.lock_all(|epoch| {
+    ///     let mut pending = vec![epoch.rget(vec![0; 4], 0, 0)?, epoch.rget(vec![0; 4], 0, 4)?];
+    ///     while let Some(index) = Request::wait_any(&mut pending, Wait::new())? {
+    ///         println!("{:?}", pending.swap_remove(index).wait()?);
+    ///     }
+    ///     Ok(())
+    /// })?;
+    /// # window.free() }).unwrap();
+    /// ```
+    pub fn wait_any(requests: &mut [Self], wait: Wait) -> Result<Option<usize>> {
+        let ended = |requests: &[Self]| requests.iter().position(|request| request.raw.is_done());
+        if let Some(index) = ended(requests) {
+            return Ok(Some(index));
+        }
+        let mut pending: Vec<_> = requests.iter_mut().map(|request| &mut request.raw).collect();
+        raw::Request::wait_any(&mut pending, wait).or_else(|cause| {
+            let index = ended(requests).ok_or_else(|| cause.clone())?;
+            requests[index].failure = Some(cause);
+            Ok(Some(index))
+        })
+    }
+
+    /// Passes on what a call on the raw request said, or the failure that an earlier one saw.
+    #[inline]
+    fn observe<R>(&mut self, outcome: Result<R>) -> Result<R> {
+        if let Some(cause) = &self.failure {
+            return Err(cause.clone());
+        }
+        outcome.inspect_err(|cause| self.failure = self.raw.is_done().then(|| cause.clone()))
+    }
+
+    #[inline]
+    fn take_buffer(&mut self) -> B {
+        self.buffer.take().expect("the request has already given back its buffer")
+    }
+}
+
+/// ```
+/// use onesided::{Epoch, Result};
+///
+/// async fn first(epoch: &Epoch<'_, u64>, rank: usize) -> Result<u64> {
+///     Ok(epoch.rget(vec![0], rank, 0)?.await?[0])
+/// }
+/// ```
+impl<B: Send + 'static> Future for Request<B> {
+    type Output = Result<B>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<B>> {
+        let polled = ready!(self.raw.poll(context));
+        Poll::Ready(self.observe(polled).map(|()| self.take_buffer()))
+    }
+}
+
+// The runtime points at the buffer's heap, never at the request.
+impl<B: Send + 'static> Unpin for Request<B> {}
+
+impl<B: Send + 'static> Drop for Request<B> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.raw.is_done()
+            && let Some(buffer) = self.buffer.take()
+        {
+            park(mem::replace(&mut self.raw, raw::Request::DONE), Box::new(buffer));
+        }
+    }
+}
+
+impl<B: Send + 'static> fmt::Debug for Request<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").field("done", &self.raw.is_done()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,336 @@
+//! Epochs as closures: opening one, and closing it whatever the closure does.
+
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bytemuck::Pod;
+use parking_lot::Mutex;
+
+use super::release::{is_resumable, is_unsettled, require_release};
+use super::{Epoch, Window};
+use crate::error::ensure;
+use crate::raw::{self, Assert, Lock};
+use crate::{Error, Result};
+
+/// # Epochs
+///
+/// Each call opens an epoch, runs the closure, and closes the epoch, whether the closure succeeds,
+/// fails or panics. When it returns `Ok`, every operation issued in the closure is complete.
+///
+/// A close that times out is resumed by the window's next epoch, or by [`free`](Self::free). But
+/// if a buffer is then still in flight, nothing can safely return, and the job ends with a
+/// message. To outlast a slow peer, repeat [`Epoch::flush`] inside the closure.
+impl<T: Pod, B> Window<T, B> {
+    /// An epoch on `rank` alone, under its shared or exclusive lock. The target takes no part.
+    ///
+    /// Locks on different ranks may nest, or be held by different threads. A lock on another rank
+    /// may be taken lazily, by the first operation or [`flush`](Epoch::flush).
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// use onesided::Lock;
+    ///
+    /// let window = world.allocate::<u64>(1)?;
+    /// window.lock(Lock::Exclusive, 0, |epoch| {
+    ///     let mut value = epoch.rget(vec![0], 0, 0)?.wait()?;
+    ///     value[0] = 3 * value[0] + 1;
+    ///     epoch.rput(value, 0, 0)?.wait()
+    /// })?;
+    /// # window.free() }).unwrap();
+    /// ```
+    #[inline]
+    pub fn lock<'env, R>(
+        &'env self,
+        lock: Lock,
+        rank: usize,
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        self.scopes.settle(&self.raw)?;
+        self.raw.lock(lock, rank, self.scopes.assumed & Assert::NO_CHECK)?;
+        let epoch = Epoch::new(&self.raw, Some(rank));
+        self.scopes.run(&self.raw, Close::Unlock(rank), || body(&epoch))
+    }
+
+    /// An epoch on every rank, under shared locks. It costs nothing for ranks that it leaves alone.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// let tickets = world.allocate::<u64>(1)?;
+    /// let mine = tickets.lock_all(|epoch| epoch.fetch_add(1, 0, 0))?;
+    /// assert!(mine < world.size() as u64);
+    /// # tickets.free() }).unwrap();
+    /// ```
+    #[inline]
+    pub fn lock_all<'env, R>(
+        &'env self,
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        self.scopes.settle(&self.raw)?;
+        self.raw.lock_all(self.scopes.assumed & Assert::NO_CHECK)?;
+        self.scopes.run(&self.raw, Close::UnlockAll, || body(&Epoch::new(&self.raw, None)))
+    }
+
+    /// An epoch of every rank on every rank, between two fences. Collective.
+    ///
+    /// No operation reaches a rank before it has entered, and on return every rank's operations
+    /// on this one are complete.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// use onesided::Op;
+    ///
+    /// let mut votes = world.allocate::<usize>(1)?;
+    /// votes.fence(|epoch| epoch.accumulate(&[1], 0, 0, Op::Sum))?;
+    /// if world.rank() == 0 {
+    ///     assert_eq!(votes.local().load(0)?, world.size());
+    /// }
+    /// # votes.free() }).unwrap();
+    /// ```
+    #[inline]
+    pub fn fence<'env, R>(
+        &'env mut self,
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        // `&mut self` keeps fences in pairs, so that all ranks agree on which ones open an epoch.
+        let Self { raw, scopes, .. } = &*self;
+        scopes.settle(raw)?;
+        let assumed = scopes.assumed & (Assert::NO_STORE | Assert::NO_PUT);
+        raw.fence(Assert::NO_PRECEDE | assumed).inspect_err(|cause| scopes.note_exposure(cause))?;
+        scopes.exposed.store(false, Ordering::Relaxed);
+        scopes.run(raw, Close::Fence, || body(&Epoch::new(raw, None)))
+    }
+
+    /// An epoch on `targets`, each of which [posts](Self::post) to this rank. No operation
+    /// reaches a target before it has posted.
+    ///
+    /// On return the buffers are released. The data is visible at a target once its `post` returns.
+    #[inline]
+    pub fn start<'env, R>(
+        &'env self,
+        targets: &[usize],
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        self.scopes.settle(&self.raw)?;
+        self.raw.start(targets, self.scopes.assumed & Assert::NO_CHECK)?;
+        self.scopes.run(&self.raw, Close::Complete, || body(&Epoch::new(&self.raw, None)))
+    }
+
+    /// Opens this rank's memory to `origins` while `body` runs, then waits until each of them has
+    /// ended its [`start`](Self::start).
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// let (rank, size) = (world.rank(), world.size());
+    /// let (left, right) = ((rank + size - 1) % size, (rank + 1) % size);
+    /// let window = world.allocate::<usize>(1)?;
+    /// let message = [rank];
+    /// window.post(&[left], |_| window.start(&[right], |epoch| epoch.put(&message, right, 0)))?;
+    /// assert_eq!(window.local().load(0)?, left);
+    /// # window.free() }).unwrap();
+    /// ```
+    #[inline]
+    pub fn post<R>(
+        &self,
+        origins: &[usize],
+        body: impl FnOnce(&Exposure<'_>) -> Result<R>,
+    ) -> Result<R> {
+        let Self { raw, scopes, .. } = self;
+        scopes.settle(raw)?;
+        let assumed = scopes.assumed & (Assert::NO_CHECK | Assert::NO_STORE | Assert::NO_PUT);
+        raw.post(origins, assumed).inspect_err(|cause| scopes.note_exposure(cause))?;
+        let exposure = Exposure { window: raw, ended: Cell::new(false) };
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| body(&exposure)));
+        if exposure.ended.get() {
+            return outcome.unwrap_or_else(|panic| panic::resume_unwind(panic));
+        }
+        scopes.close(raw, Close::Wait, outcome)
+    }
+
+    /// Makes MPI's assertions for every later epoch of this rank, until the next call. Each kind
+    /// of epoch takes the flags that apply to it; fences know `NO_PRECEDE` and `NO_SUCCEED` anyway.
+    ///
+    /// # Safety
+    ///
+    /// The assertions are true. With [`Assert::NO_CHECK`], no rank holds or asks for a lock that
+    /// conflicts with this rank's ([`with_local`](Self::with_local) takes an exclusive one), every
+    /// target has posted before this rank starts, and both sides of a post assert it.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// # let mut window = world.allocate::<u64>(1)?;
+    /// // SAFETY: this program takes no exclusive lock on the window.
+    /// unsafe { window.assume(onesided::Assert::NO_CHECK) };
+    /// window.lock_all(|epoch| epoch.fetch_add(1, 0, 0))?;
+    /// # window.free() }).unwrap();
+    /// ```
+    pub unsafe fn assume(&mut self, assertions: Assert) {
+        self.scopes.assumed = assertions;
+    }
+
+    /// Runs `body` while neither a peer nor another thread can reach this rank's memory.
+    pub(super) fn privately<R>(&mut self, body: impl FnOnce(&Self) -> Result<R>) -> Result<R> {
+        self.scopes.settle(&self.raw)?;
+        ensure!(
+            !self.scopes.exposed.load(Ordering::Relaxed),
+            Epoch,
+            "peers may still reach this rank's memory through a fence or post that failed; \
+             repeat the fence, or copy the data through `local`"
+        );
+        let rank = self.raw.world().rank();
+        self.raw.lock(Lock::Exclusive, rank, Assert::empty())?;
+        self.scopes.run(&self.raw, Close::Unlock(rank), || body(self))
+    }
+}
+
+/// The target's side of [`Window::post`].
+pub struct Exposure<'window> {
+    window: &'window raw::Window,
+    ended: Cell<bool>,
+}
+
+impl Exposure<'_> {
+    /// Whether every origin has finished, and its data is visible. It does not block.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// # let window = world.allocate::<u64>(1)?;
+    /// # let origins = [];
+    /// window.post(&origins, |exposure| {
+    ///     while !exposure.test()? {
+    ///         // Compute on what the origins leave alone.
+    ///     }
+    ///     Ok(())
+    /// })?;
+    /// # window.free() }).unwrap();
+    /// ```
+    pub fn test(&self) -> Result<bool> {
+        self.ended.set(self.ended.get() || self.window.test()?);
+        Ok(self.ended.get())
+    }
+}
+
+/// The call that ends an epoch.
+#[derive(Clone, Copy)]
+enum Close {
+    Unlock(usize),
+    UnlockAll,
+    Complete,
+    Fence,
+    Wait,
+}
+
+impl Close {
+    /// Whether the call waits for other ranks to end epochs that reach this one.
+    fn ends_exposure(self) -> bool {
+        matches!(self, Self::Fence | Self::Wait)
+    }
+
+    #[inline]
+    fn call(self, window: &raw::Window) -> Result<()> {
+        match self {
+            Self::Unlock(rank) => window.unlock(rank),
+            Self::UnlockAll => window.unlock_all(),
+            Self::Complete => window.complete(),
+            Self::Fence => window.fence(Assert::NO_SUCCEED),
+            Self::Wait => window.wait(),
+        }
+    }
+}
+
+/// What one epoch of a window leaves for the next.
+#[derive(Default)]
+pub(super) struct Scopes {
+    assumed: Assert,
+    /// Peers may have been let in, with no close on its way to show that they have left.
+    exposed: AtomicBool,
+    /// Closes that timed out, or that a panic skipped.
+    owed: Mutex<Vec<Close>>,
+    /// Whether `owed` has any, so that opening an epoch takes no mutex.
+    in_debt: AtomicBool,
+}
+
+impl Scopes {
+    /// Runs the body of an open epoch, and closes the epoch.
+    #[inline]
+    fn run<R>(
+        &self,
+        window: &raw::Window,
+        close: Close,
+        body: impl FnOnce() -> Result<R>,
+    ) -> Result<R> {
+        self.close(window, close, panic::catch_unwind(AssertUnwindSafe(body)))
+    }
+
+    #[inline]
+    fn close<R>(
+        &self,
+        window: &raw::Window,
+        close: Close,
+        outcome: std::thread::Result<Result<R>>,
+    ) -> Result<R> {
+        let closed = if outcome.is_err() && close.ends_exposure() {
+            // The panic is on its way to end the job, and must not wait for the other ranks.
+            self.owe(close);
+            window.drain(None)
+        } else {
+            close.call(window).inspect_err(|cause| self.note_failure(close, cause))
+        };
+        conclude(window, outcome, closed)
+    }
+
+    /// Makes the closes that earlier epochs still owe.
+    #[inline]
+    pub(super) fn settle(&self, window: &raw::Window) -> Result<()> {
+        if self.in_debt.load(Ordering::Relaxed) { self.repay(window) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn repay(&self, window: &raw::Window) -> Result<()> {
+        while let Some(close) = self.oldest_owed() {
+            close.call(window).inspect_err(|cause| self.note_failure(close, cause))?;
+        }
+        Ok(())
+    }
+
+    fn oldest_owed(&self) -> Option<Close> {
+        let mut owed = self.owed.lock();
+        self.in_debt.store(owed.len() > 1, Ordering::Relaxed);
+        (!owed.is_empty()).then(|| owed.remove(0))
+    }
+
+    #[cold]
+    fn owe(&self, close: Close) {
+        let mut owed = self.owed.lock();
+        owed.push(close);
+        self.in_debt.store(true, Ordering::Relaxed);
+    }
+
+    #[cold]
+    fn note_failure(&self, close: Close, cause: &Error) {
+        if is_resumable(cause) {
+            self.owe(close);
+        } else if close.ends_exposure() {
+            self.note_exposure(cause);
+        }
+    }
+
+    #[cold]
+    fn note_exposure(&self, cause: &Error) {
+        self.exposed.fetch_or(is_unsettled(cause), Ordering::Relaxed);
+    }
+}
+
+/// Ends a scope, given what its body did and how the wait for its buffers went.
+#[inline]
+pub(super) fn conclude<R>(
+    window: &raw::Window,
+    outcome: std::thread::Result<Result<R>>,
+    drained: Result<()>,
+) -> Result<R> {
+    if let Err(cause) = &drained {
+        require_release(window, cause);
+    }
+    let value = outcome.unwrap_or_else(|panic| panic::resume_unwind(panic))?;
+    drained.map(|()| value)
+}

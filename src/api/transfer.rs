@@ -1,0 +1,247 @@
+//! Put, get and accumulate.
+
+use bytemuck::Pod;
+
+use super::{Element, Epoch, Owned, Place, Request, Sink, Source};
+use crate::Result;
+use crate::raw::Op;
+
+/// # Put and get
+impl<'env, T: Pod> Epoch<'env, T> {
+    /// Writes `data` into the memory of `rank`.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// let mut window = world.allocate::<u32>(4)?;
+    /// window.fence(|epoch| epoch.put(&[7, 8], world.rank(), 1))?;
+    /// assert_eq!(window.local().to_vec(), [0, 7, 8, 0]);
+    /// # window.free() }).unwrap();
+    /// ```
+    #[inline]
+    pub fn put<'layout>(
+        &self,
+        mut data: impl Source<'env, T>,
+        rank: usize,
+        at: impl Into<Place<'layout, T>>,
+    ) -> Result<()> {
+        let origin = data.locate()?;
+        // SAFETY: the buffer is borrowed for `'env`, which the epoch's scope drains within.
+        unsafe { self.window.put(origin, self.target(rank, at.into(), &origin)?) }
+    }
+
+    /// Reads from the memory of `rank`. The data is in `result` when the closure has returned.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// let window = world.expose(vec![10, 20, 30])?;
+    /// let mut pair = [0; 2];
+    /// window.lock_all(|epoch| epoch.get(&mut pair, 0, 1))?;
+    /// assert_eq!(pair, [20, 30]);
+    /// # window.free() }).unwrap();
+    /// ```
+    #[inline]
+    pub fn get<'layout>(
+        &self,
+        mut result: impl Sink<'env, T>,
+        rank: usize,
+        at: impl Into<Place<'layout, T>>,
+    ) -> Result<()> {
+        let result = result.locate()?;
+        // SAFETY: as in `put`, and a sink is writable.
+        unsafe { self.window.get(result, self.target(rank, at.into(), &result)?) }
+    }
+
+    /// [`put`](Self::put), then adds one to the target's notification `counter`, one of 16 that
+    /// each rank has in each window. A target that sees the count sees the data.
+    ///
+    /// Nothing more is needed of the origin, not even a flush.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// use onesided::Wait;
+    ///
+    /// let inbox = world.allocate::<u32>(3)?;
+    /// inbox.lock_all(|epoch| {
+    ///     epoch.put_notify(&[1, 2, 3], (world.rank() + 1) % world.size(), 0, 0)?;
+    ///     inbox.wait_notifications(0, 1, Wait::new())
+    /// })?;
+    /// assert_eq!(inbox.local().to_vec(), [1, 2, 3]);
+    /// # inbox.free() }).unwrap();
+    /// ```
+    #[inline]
+    pub fn put_notify<'layout>(
+        &self,
+        mut data: impl Source<'env, T>,
+        rank: usize,
+        at: impl Into<Place<'layout, T>>,
+        counter: usize,
+    ) -> Result<()> {
+        let origin = data.locate()?;
+        // SAFETY: as in `put`.
+        unsafe { self.window.put_notify(origin, self.target(rank, at.into(), &origin)?, counter) }
+    }
+
+    /// [`put`](Self::put) from an owned buffer, which the request gives back once it may be
+    /// reused. As in MPI, that does not say that the data has arrived; a flush does.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// # let window = world.allocate::<u32>(8)?;
+    /// let buffer = window.lock_all(|epoch| epoch.rput(vec![1; 8], 0, 0)?.wait())?;
+    /// assert_eq!(buffer, [1; 8]);
+    /// # window.free() }).unwrap();
+    /// ```
+    #[inline]
+    pub fn rput<'layout, O: Owned<T>>(
+        &self,
+        data: O,
+        rank: usize,
+        at: impl Into<Place<'layout, T>>,
+    ) -> Result<Request<O::Buffer>> {
+        // SAFETY: the request keeps the buffer alive and out of reach until it is done.
+        Request::issue(data, |origin| unsafe {
+            self.window.rput(origin, self.target(rank, at.into(), &origin)?)
+        })
+    }
+
+    /// [`get`](Self::get) into an owned buffer, which the request gives back filled.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// let window = world.expose(vec![10, 20, 30])?;
+    /// let pair = window.lock_all(|epoch| epoch.rget(vec![0; 2], 0, 1)?.wait())?;
+    /// assert_eq!(pair, [20, 30]);
+    /// # window.free() }).unwrap();
+    /// ```
+    #[inline]
+    pub fn rget<'layout, O: Owned<T>>(
+        &self,
+        result: O,
+        rank: usize,
+        at: impl Into<Place<'layout, T>>,
+    ) -> Result<Request<O::Buffer>> {
+        // SAFETY: as in `rput`.
+        Request::issue(result, |result| unsafe {
+            self.window.rget(result, self.target(rank, at.into(), &result)?)
+        })
+    }
+}
+
+/// # Accumulate
+///
+/// None of these waits, not even for a target that is stopped.
+impl<'env, T: Element> Epoch<'env, T> {
+    /// Combines `data` into the memory of `rank`: `target[i] = op(target[i], data[i])`.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// use onesided::Op;
+    ///
+    /// let mut peaks = world.expose(vec![5.0, 5.0])?;
+    /// peaks.fence(|epoch| epoch.accumulate(&[2.5, 7.5], world.rank(), 0, Op::Max))?;
+    /// assert_eq!(peaks.local().to_vec(), [5.0, 7.5]);
+    /// # peaks.free() }).unwrap();
+    /// ```
+    #[inline]
+    pub fn accumulate<'layout>(
+        &self,
+        mut data: impl Source<'env, T>,
+        rank: usize,
+        at: impl Into<Place<'layout, T>>,
+        op: Op,
+    ) -> Result<()> {
+        let origin = data.locate()?;
+        let target = self.target(rank, at.into(), &origin)?;
+        // SAFETY: as in `put`.
+        unsafe { self.window.accumulate(origin, target, T::ELEMENT, op) }
+    }
+
+    /// [`accumulate`](Self::accumulate), which also fetches the old values into `result`.
+    ///
+    /// With [`Op::NoOp`] it is an atomic read, and `data` may be empty.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// use onesided::Op;
+    ///
+    /// let window = world.expose(vec![1, 2])?;
+    /// let mut old = [0; 2];
+    /// window.lock_all(|epoch| {
+    ///     epoch.get_accumulate(&[8, 9], &mut old, world.rank(), 0, Op::Replace)
+    /// })?;
+    /// assert_eq!(old, [1, 2]);
+    /// # window.free() }).unwrap();
+    /// ```
+    #[inline]
+    pub fn get_accumulate<'layout>(
+        &self,
+        mut data: impl Source<'env, T>,
+        mut result: impl Sink<'env, T>,
+        rank: usize,
+        at: impl Into<Place<'layout, T>>,
+        op: Op,
+    ) -> Result<()> {
+        let (origin, result) = (data.locate()?, result.locate()?);
+        let target = self.target(rank, at.into(), &result)?;
+        // SAFETY: as in `put` and `get`.
+        unsafe { self.window.get_accumulate(origin, result, target, T::ELEMENT, op) }
+    }
+
+    /// [`accumulate`](Self::accumulate) from an owned buffer, which the request gives back once
+    /// it may be reused.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// # use onesided::Op;
+    /// # let window = world.allocate::<f64>(8)?;
+    /// window.lock_all(|epoch| {
+    ///     let sending = epoch.raccumulate(vec![0.5; 8], 0, 0, Op::Sum)?;
+    ///     // Compute the next contribution meanwhile.
+    ///     sending.wait()
+    /// })?;
+    /// # window.free() }).unwrap();
+    /// ```
+    #[inline]
+    pub fn raccumulate<'layout, O: Owned<T>>(
+        &self,
+        data: O,
+        rank: usize,
+        at: impl Into<Place<'layout, T>>,
+        op: Op,
+    ) -> Result<Request<O::Buffer>> {
+        // SAFETY: as in `rput`.
+        Request::issue(data, |origin| unsafe {
+            self.window.raccumulate(origin, self.target(rank, at.into(), &origin)?, T::ELEMENT, op)
+        })
+    }
+
+    /// [`get_accumulate`](Self::get_accumulate) with owned buffers. The request gives back `data`
+    /// and the filled `result`.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// # use onesided::Op;
+    /// let window = world.expose(vec![4, 5])?;
+    /// let (_, snapshot) = window.lock_all(|epoch| {
+    ///     epoch.rget_accumulate(Vec::new(), vec![0; 2], 0, 0, Op::NoOp)?.wait()
+    /// })?;
+    /// assert_eq!(snapshot, [4, 5]);
+    /// # window.free() }).unwrap();
+    /// ```
+    #[inline]
+    pub fn rget_accumulate<'layout, D: Owned<T>, O: Owned<T>>(
+        &self,
+        mut data: D,
+        mut result: O,
+        rank: usize,
+        at: impl Into<Place<'layout, T>>,
+        op: Op,
+    ) -> Result<Request<(D::Buffer, O::Buffer)>> {
+        let (origin, fetched) = (data.locate()?, result.locate()?);
+        let target = self.target(rank, at.into(), &fetched)?;
+        // SAFETY: as in `rput`.
+        let issued =
+            unsafe { self.window.rget_accumulate(origin, fetched, target, T::ELEMENT, op) };
+        Request::new(issued, (data.into_buffer(), result.into_buffer()))
+    }
+}

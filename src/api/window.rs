@@ -1,0 +1,124 @@
+//! A window, and what it offers outside an epoch.
+
+use std::fmt;
+use std::mem::ManuallyDrop;
+
+use bytemuck::Pod;
+
+use super::dynamic::Regions;
+use super::scope::Scopes;
+use super::{Segment, release};
+use crate::raw::{self, Wait};
+use crate::{Result, Route};
+
+/// Memory on every rank of a group, in elements of `T`, that the ranks read and write one-sidedly.
+///
+/// A [`World`](super::World) makes it. Operations are issued in an *epoch*, which is a closure:
+/// [`lock`](Self::lock) and [`lock_all`](Self::lock_all) involve only the origin,
+/// [`fence`](Self::fence) involves every rank, and [`post`](Self::post) with
+/// [`start`](Self::start) involves chosen ones.
+///
+/// `T` is any [`Pod`] type, since a peer may write any bytes. `B` is the buffer that
+/// [`free`](Self::free) gives back.
+///
+/// Dropping a window never waits for another rank, so its memory stays reserved until the process
+/// ends. Call [`free`](Self::free).
+///
+/// ```
+/// # onesided::run(|world| {
+/// let right = (world.rank() + 1) % world.size();
+/// let mut window = world.allocate::<usize>(1)?;
+/// let gift = [right];
+/// window.fence(|epoch| epoch.put(&gift, right, 0))?;
+/// assert_eq!(window.local().load(0)?, world.rank());
+/// window.free()
+/// # }).unwrap();
+/// ```
+#[must_use = "a window's memory stays reserved unless it is freed"]
+pub struct Window<T, B = ()> {
+    pub(super) raw: raw::Window,
+    pub(super) scopes: Scopes,
+    // Leaked on drop, because peers may still reach them.
+    pub(super) regions: ManuallyDrop<Regions<T>>,
+    buffer: ManuallyDrop<B>,
+}
+
+impl<T: Pod, B> Window<T, B> {
+    pub(super) fn new(raw: raw::Window, buffer: B) -> Self {
+        Self {
+            raw,
+            scopes: Scopes::default(),
+            regions: ManuallyDrop::default(),
+            buffer: ManuallyDrop::new(buffer),
+        }
+    }
+
+    /// Frees the window, and gives back the buffer that it was [exposed](super::World::expose)
+    /// over. Collective. After an error, the memory stays reserved as if the window were dropped.
+    pub fn free(self) -> Result<B> {
+        self.scopes.settle(&self.raw)?;
+        self.raw.free()?;
+        release::reap();
+        drop(ManuallyDrop::into_inner(self.regions));
+        Ok(ManuallyDrop::into_inner(self.buffer))
+    }
+
+    /// How many elements `rank` has in the window. It is 0 in a dynamic window.
+    pub fn len_of(&self, rank: usize) -> Result<usize> {
+        Ok(self.raw.extent_of(rank)?.0 / size_of::<T>())
+    }
+
+    /// The route that this window's operations take to `rank`.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// # let window = world.allocate::<u64>(1)?;
+    /// println!("rank 0 is reached by {}", window.route_to(0)?);
+    /// # window.free() }).unwrap();
+    /// ```
+    pub fn route_to(&self, rank: usize) -> Result<Route> {
+        self.raw.route_to(rank)
+    }
+
+    /// This rank's memory, for loads, stores and copies. It takes no lock and waits for nothing.
+    #[inline]
+    pub fn local(&self) -> Segment<'_, T> {
+        Segment::local(&self.raw)
+    }
+
+    /// Lends this rank's memory to `body` as a plain slice, under this rank's exclusive lock.
+    ///
+    /// It waits for the peers that hold a lock on this rank, which includes those in
+    /// [`lock_all`](Self::lock_all), and keeps them out until `body` returns.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// let mut window = world.allocate::<f64>(64)?;
+    /// window.with_local(|cells| cells.fill(20.0))?;
+    /// world.barrier()?;
+    /// # window.free() }).unwrap();
+    /// ```
+    pub fn with_local<R>(&mut self, body: impl FnOnce(&mut [T]) -> R) -> Result<R> {
+        let memory = self.local().as_ptr();
+        // SAFETY: the memory is this rank's part of the window, which is kept private.
+        self.privately(|_| Ok(body(unsafe { &mut *memory })))
+    }
+
+    /// How many [notifications](super::Epoch::put_notify) have reached this rank's `counter`.
+    /// The count never falls, and the data of those that it includes is visible.
+    pub fn notifications(&self, counter: usize) -> Result<u64> {
+        self.raw.notifications(counter)
+    }
+
+    /// Waits until `counter` has [`notifications`](Self::notifications) of `at_least`, and
+    /// returns the count. [`Epoch::put_notify`](super::Epoch::put_notify) has an example.
+    pub fn wait_notifications(&self, counter: usize, at_least: u64, wait: Wait) -> Result<u64> {
+        self.raw.wait_notifications(counter, at_least, wait)
+    }
+}
+
+impl<T: Pod, B> fmt::Debug for Window<T, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Window").field("local", &self.local()).finish_non_exhaustive()
+    }
+}
