@@ -1,0 +1,52 @@
+//! Binds the `mpi.h` of the wrapper named by `MPICC`, and turns what it offers into `cfg`s.
+
+use std::{env, fs, path::Path, process::Command};
+
+/// Each `cfg`, and the declaration whose presence turns it on.
+const OFFERS: [(&str, &str); 6] = [
+    ("open_mpi", "const OMPI_MAJOR_VERSION:"),
+    ("mpich", "const MPICH_NUMVERSION:"),
+    ("large_counts", "fn MPI_Put_c("),
+    ("sessions", "fn MPI_Session_init("),
+    ("status_arrays", "fn MPI_Request_get_status_all("),
+    ("async_hook", "fn MPIX_Async_start("),
+];
+
+fn main() {
+    println!("cargo::rerun-if-env-changed=MPICC");
+    let wrapper = env::var("MPICC").unwrap_or_else(|_| "mpicc".into());
+    let shown = Command::new(&wrapper).arg("-show").output().unwrap_or_else(|cause| {
+        panic!("cannot run {wrapper}: {cause}; set MPICC to the C wrapper of Open MPI or MPICH")
+    });
+    let flags = String::from_utf8_lossy(&shown.stdout);
+
+    let bindings = bindgen::builder()
+        .header_contents("host.h", "#include <mpi.h>")
+        .clang_args(flags.split_whitespace().filter(|flag| flag.starts_with("-I")))
+        .allowlist_item("P?MPIX?_.*|MPIR_(Combiner_enum|Win_flavor|Win_model)|OMPI_MAJOR_VERSION|MPICH_NUMVERSION")
+        .blocklist_function("P?MPI_(File|T)_.*")
+        .default_macro_constant_type(bindgen::MacroTypeVariation::Signed)
+        .prepend_enum_name(false)
+        .layout_tests(false)
+        .generate_comments(false)
+        .formatter(bindgen::Formatter::None)
+        .parse_callbacks(Box::new(bindgen::CargoCallbacks::new()))
+        .generate()
+        .unwrap_or_else(|cause| panic!("cannot read the mpi.h of {wrapper}: {cause}"))
+        .to_string();
+
+    let packed = bindings.replace(' ', "");
+    let declares = |declaration: &str| packed.contains(&declaration.replace(' ', ""));
+    assert!(
+        OFFERS[..2].iter().any(|(_, declaration)| declares(declaration)),
+        "{wrapper} belongs to neither Open MPI nor MPICH"
+    );
+    for (cfg, declaration) in OFFERS {
+        println!("cargo::rustc-check-cfg=cfg({cfg})");
+        if declares(declaration) {
+            println!("cargo::rustc-cfg={cfg}");
+        }
+    }
+    let out = env::var("OUT_DIR").expect("cargo sets OUT_DIR");
+    fs::write(Path::new(&out).join("mpi.rs"), bindings).expect("OUT_DIR is writable");
+}

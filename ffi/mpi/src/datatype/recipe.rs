@@ -1,0 +1,142 @@
+//! Asks the host how a datatype was built.
+
+use std::ffi::c_int;
+
+use crate::failure::Result;
+use crate::host::handles::{DATATYPE_NULL, Family};
+use crate::host::sys::*;
+use crate::host::{ask, check};
+
+/// The constructor that made a type, and its arguments.
+pub struct Recipe {
+    pub combiner: u32,
+    /// In the constructor's order, whatever their C types.
+    pub numbers: Vec<isize>,
+    pub parts: Vec<MPI_Datatype>,
+}
+
+/// How many arguments of each C type a constructor took.
+#[derive(Default)]
+struct Envelope {
+    combiner: c_int,
+    integers: Count,
+    addresses: Count,
+    large_counts: Count,
+    parts: Count,
+}
+
+#[cfg(large_counts)]
+type Count = MPI_Count;
+#[cfg(not(large_counts))]
+type Count = c_int;
+
+impl Envelope {
+    fn of(handle: MPI_Datatype) -> Result<Self> {
+        let mut envelope = Self::default();
+        #[allow(unused_variables)]
+        let Self { combiner, integers, addresses, large_counts, parts } = &mut envelope;
+        #[cfg(large_counts)]
+        // SAFETY: the host checks the handle.
+        check(unsafe {
+            PMPI_Type_get_envelope_c(handle, integers, addresses, large_counts, parts, combiner)
+        })?;
+        #[cfg(not(large_counts))]
+        // SAFETY: the host checks the handle.
+        check(unsafe { PMPI_Type_get_envelope(handle, integers, addresses, parts, combiner) })?;
+        Ok(envelope)
+    }
+
+    fn is_predefined(&self) -> bool {
+        self.combiner == MPI_COMBINER_NAMED as c_int
+            || fortran_family(self.combiner as u32).is_some()
+    }
+}
+
+/// The family of a type from `MPI_Type_create_f90_*`.
+pub fn fortran_family(combiner: u32) -> Option<Family> {
+    match combiner as _ {
+        MPI_COMBINER_F90_INTEGER => Some(Family::Signed),
+        MPI_COMBINER_F90_REAL => Some(Family::Real),
+        MPI_COMBINER_F90_COMPLEX => Some(Family::Complex),
+        _ => None,
+    }
+}
+
+pub fn extent_of(handle: MPI_Datatype) -> Result<isize> {
+    // SAFETY: the type is live.
+    Ok(ask(|out| unsafe { PMPI_Type_get_extent(handle, &mut 0, out) })? as isize)
+}
+
+impl Recipe {
+    /// A predefined type has no parts.
+    pub fn of(handle: MPI_Datatype) -> Result<Self> {
+        let envelope = Envelope::of(handle)?;
+        let combiner = envelope.combiner as u32;
+        if envelope.is_predefined() {
+            return Ok(Self { combiner, numbers: Vec::new(), parts: Vec::new() });
+        }
+        let mut integers: Vec<c_int> = vec![0; envelope.integers as usize];
+        let mut addresses: Vec<MPI_Aint> = vec![0; envelope.addresses as usize];
+        #[allow(unused_mut)]
+        let mut large: Vec<MPI_Count> = vec![0; envelope.large_counts as usize];
+        let mut parts = vec![DATATYPE_NULL; envelope.parts as usize];
+        let Envelope { integers: i, addresses: a, parts: p, .. } = envelope;
+        #[cfg(large_counts)]
+        // SAFETY: each array has the length given for it.
+        check(unsafe {
+            PMPI_Type_get_contents_c(
+                handle,
+                i,
+                a,
+                envelope.large_counts,
+                p,
+                integers.as_mut_ptr(),
+                addresses.as_mut_ptr(),
+                large.as_mut_ptr(),
+                parts.as_mut_ptr(),
+            )
+        })?;
+        #[cfg(not(large_counts))]
+        // SAFETY: each array has the length given for it.
+        check(unsafe {
+            PMPI_Type_get_contents(
+                handle,
+                i,
+                a,
+                p,
+                integers.as_mut_ptr(),
+                addresses.as_mut_ptr(),
+                parts.as_mut_ptr(),
+            )
+        })?;
+
+        // In every constructor the addresses follow the integers, and the large counts are adjacent.
+        let integers_first = match combiner as _ {
+            MPI_COMBINER_SUBARRAY => 1,
+            MPI_COMBINER_DARRAY => 3,
+            _ => 0,
+        };
+        let (before, after) = integers.split_at(integers_first);
+        let numbers = (before.iter().map(|&n| n as isize))
+            .chain(large.iter().map(|&n| n as isize))
+            .chain(after.iter().map(|&n| n as isize))
+            .chain(addresses.iter().map(|&n| n as isize));
+        Ok(Self { combiner, numbers: numbers.collect(), parts })
+    }
+}
+
+impl Drop for Recipe {
+    /// The host has handed out a reference to each derived part.
+    fn drop(&mut self) {
+        for part in &mut self.parts {
+            let is_predefined = match super::known(*part) {
+                Some(known) => known.is_predefined,
+                None => Envelope::of(*part).is_ok_and(|envelope| envelope.is_predefined()),
+            };
+            if !is_predefined {
+                // SAFETY: the reference is ours.
+                unsafe { PMPI_Type_free(part) };
+            }
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Synchronisation: locks, flushes, fences, and post/start/complete/wait.
+
+use std::ffi::c_int;
+
+use onesided_c::*;
+use parking_lot::Mutex;
+
+use crate::entry::{at, entry};
+use crate::failure::{Result, ensure, failure, status};
+use crate::group::Translations;
+use crate::host::sys::*;
+use crate::window::Window;
+use crate::window::table::window;
+
+const MODES: [(c_int, onesided_assert); 5] = [
+    (MPI_MODE_NOCHECK, ONESIDED_ASSERT_NO_CHECK),
+    (MPI_MODE_NOSTORE, ONESIDED_ASSERT_NO_STORE),
+    (MPI_MODE_NOPUT, ONESIDED_ASSERT_NO_PUT),
+    (MPI_MODE_NOPRECEDE, ONESIDED_ASSERT_NO_PRECEDE),
+    (MPI_MODE_NOSUCCEED, ONESIDED_ASSERT_NO_SUCCEED),
+];
+const POST_MODES: c_int = MPI_MODE_NOCHECK | MPI_MODE_NOSTORE | MPI_MODE_NOPUT;
+const FENCE_MODES: c_int =
+    MPI_MODE_NOSTORE | MPI_MODE_NOPUT | MPI_MODE_NOPRECEDE | MPI_MODE_NOSUCCEED;
+
+#[inline(always)]
+fn asserts(modes: c_int, allowed: c_int) -> Result<onesided_assert> {
+    ensure!(modes & !allowed == 0, ASSERT, "this call takes no assertion {:#x}", modes & !allowed);
+    Ok(MODES
+        .iter()
+        .fold(0, |all, &(mode, flag)| if modes & allowed & mode != 0 { all | flag } else { all }))
+}
+
+/// None for `MPI_PROC_NULL`. The runtime checks the upper bound.
+#[inline(always)]
+pub fn peer(rank: c_int) -> Result<Option<usize>> {
+    match rank {
+        0.. => Ok(Some(rank as usize)),
+        MPI_PROC_NULL => Ok(None),
+        _ => Err(failure!(RANK, "the rank {} is negative", { rank })),
+    }
+}
+
+/// A call that a program may repeat while it waits for a peer, who may be waiting for the host.
+#[inline(always)]
+fn repeatable(
+    win: MPI_Win,
+    call: impl FnOnce(Option<&onesided_window>) -> onesided_status,
+) -> Result {
+    let window = window(win)?;
+    window.now_and_then_poll_host();
+    status(call(window.raw()))
+}
+
+/// [`repeatable`], towards one rank.
+#[inline(always)]
+fn towards(
+    rank: c_int,
+    win: MPI_Win,
+    call: impl FnOnce(Option<&onesided_window>, usize) -> onesided_status,
+) -> Result {
+    let rank = peer(rank)?;
+    repeatable(
+        win,
+        #[inline(always)]
+        |window| match rank {
+            Some(rank) => call(window, rank),
+            None => ONESIDED_OK,
+        },
+    )
+}
+
+/// The signature of `onesided_post` and `onesided_start`.
+type Open = unsafe extern "C" fn(
+    Option<&onesided_window>,
+    *const usize,
+    usize,
+    onesided_assert,
+) -> onesided_status;
+
+/// MPI lets one thread at a time open each side of a window, so the mutex is never contended.
+#[inline(always)]
+fn open(
+    window: &Window,
+    recent: &Mutex<Translations>,
+    group: MPI_Group,
+    asserts: onesided_assert,
+    call: Open,
+) -> Result {
+    let mut recent = recent.lock();
+    let ranks = recent.ranks(group, &window.team.group)?;
+    // SAFETY: the pointer and the length are a slice's.
+    status(unsafe { call(window.raw(), ranks.as_ptr(), ranks.len(), asserts) })
+}
+
+entry! {
+    #[blame(Window(win))]
+    fn MPI_Win_lock(kind: c_int, rank: c_int, modes: c_int, win: MPI_Win) {
+        let (window, asserts) = (window(win)?.raw(), asserts(modes, MPI_MODE_NOCHECK)?);
+        let kind = match kind {
+            MPI_LOCK_SHARED => ONESIDED_LOCK_SHARED,
+            MPI_LOCK_EXCLUSIVE => ONESIDED_LOCK_EXCLUSIVE,
+            _ => return Err(failure!(LOCKTYPE, "{} is not a kind of lock", { kind })),
+        };
+        let Some(rank) = peer(rank)? else { return Ok(()) };
+        status(onesided_lock(window, kind, rank, asserts))
+    }
+
+    #[blame(Window(win))]
+    fn MPI_Win_unlock(rank: c_int, win: MPI_Win) {
+        towards(rank, win, #[inline(always)] |window, rank| onesided_unlock(window, rank))
+    }
+
+    #[blame(Window(win))]
+    fn MPI_Win_lock_all(modes: c_int, win: MPI_Win) {
+        status(onesided_lock_all(window(win)?.raw(), asserts(modes, MPI_MODE_NOCHECK)?))
+    }
+
+    #[blame(Window(win))]
+    fn MPI_Win_unlock_all(win: MPI_Win) {
+        repeatable(win, |window| onesided_unlock_all(window))
+    }
+
+    #[blame(Window(win))]
+    fn MPI_Win_flush(rank: c_int, win: MPI_Win) {
+        towards(rank, win, #[inline(always)] |window, rank| onesided_flush(window, rank))
+    }
+
+    #[blame(Window(win))]
+    fn MPI_Win_flush_local(rank: c_int, win: MPI_Win) {
+        towards(rank, win, #[inline(always)] |window, rank| onesided_flush_local(window, rank))
+    }
+
+    #[blame(Window(win))]
+    fn MPI_Win_flush_all(win: MPI_Win) {
+        repeatable(win, #[inline(always)] |window| onesided_flush_all(window))
+    }
+
+    #[blame(Window(win))]
+    fn MPI_Win_flush_local_all(win: MPI_Win) {
+        repeatable(win, #[inline(always)] |window| onesided_flush_local_all(window))
+    }
+
+    #[blame(Window(win))]
+    fn MPI_Win_sync(win: MPI_Win) {
+        repeatable(win, #[inline(always)] |window| onesided_sync(window))
+    }
+
+    #[blame(Window(win))]
+    fn MPI_Win_fence(modes: c_int, win: MPI_Win) {
+        let asserts = asserts(modes, FENCE_MODES)?;
+        repeatable(win, |window| onesided_fence(window, asserts))
+    }
+
+    #[blame(Window(win))]
+    fn MPI_Win_post(group: MPI_Group, modes: c_int, win: MPI_Win) {
+        let window = window(win)?;
+        open(window, &window.posted, group, asserts(modes, POST_MODES)?, onesided_post)
+    }
+
+    #[blame(Window(win))]
+    fn MPI_Win_start(group: MPI_Group, modes: c_int, win: MPI_Win) {
+        let window = window(win)?;
+        open(window, &window.started, group, asserts(modes, MPI_MODE_NOCHECK)?, onesided_start)
+    }
+
+    #[blame(Window(win))]
+    fn MPI_Win_complete(win: MPI_Win) {
+        repeatable(win, |window| onesided_complete(window))
+    }
+
+    #[blame(Window(win))]
+    fn MPI_Win_wait(win: MPI_Win) {
+        repeatable(win, |window| onesided_wait(window))
+    }
+
+    #[blame(Window(win))]
+    fn MPI_Win_test(win: MPI_Win, flag: *mut c_int) {
+        let (flag, mut done) = (at!(flag), false);
+        repeatable(win, |window| onesided_test(window, Some(&mut done)))?;
+        *flag = done.into();
+        Ok(())
+    }
+}

@@ -1,0 +1,135 @@
+//! Progress in both directions: the shim drives the host, and the host drives the runtimes.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use super::handles::{Handle, STATUS_IGNORE};
+use super::sys::*;
+use super::{ask, displaced};
+use crate::failure::Result;
+
+/// A request that stays open. Testing it turns the host's progress loop once, and unlike a probe
+/// it needs no communicator, of which a sessions program may have none.
+static OPEN_REQUEST: Mutex<Option<usize>> = Mutex::new(None);
+
+/// Whether the host's loop is to go on calling the runtimes.
+static HOOKED: AtomicBool = AtomicBool::new(false);
+
+/// Lets the host's pending messages move. Only for threads that are inside an MPI call.
+#[cold]
+#[inline(never)]
+pub fn poll() {
+    // Whoever holds the lock is polling already.
+    if let Some(Some(bits)) = OPEN_REQUEST.try_lock().as_deref() {
+        // SAFETY: the request is live, and the lock keeps other threads off it.
+        unsafe { displaced!(PMPI_Test(&mut MPI_Request::from_bits(*bits), &mut 0, STATUS_IGNORE)) };
+    }
+}
+
+/// Joins the two loops, unless they are joined.
+pub fn couple() -> Result {
+    unsafe extern "C" fn query(_: *mut c_void, _: *mut MPI_Status) -> c_int {
+        MPI_SUCCESS
+    }
+    unsafe extern "C" fn free(_: *mut c_void) -> c_int {
+        MPI_SUCCESS
+    }
+    unsafe extern "C" fn cancel(_: *mut c_void, _: c_int) -> c_int {
+        MPI_SUCCESS
+    }
+    let mut open = OPEN_REQUEST.lock();
+    if open.is_none() {
+        let state = std::ptr::null_mut();
+        // SAFETY: the callbacks do nothing.
+        let request = ask(|out| unsafe {
+            PMPI_Grequest_start(Some(query), Some(free), Some(cancel), state, out)
+        })?;
+        *open = Some(request.bits());
+        HOOKED.store(true, Relaxed);
+        hook::install();
+    }
+    Ok(())
+}
+
+/// Takes the runtimes out of the host's loop, which MPICH needs before it finalizes.
+pub fn unhook() {
+    if HOOKED.swap(false, Relaxed) {
+        hook::remove();
+    }
+}
+
+/// Undoes [`couple`].
+pub fn uncouple() {
+    unhook();
+    if let Some(bits) = OPEN_REQUEST.lock().take() {
+        let mut request = MPI_Request::from_bits(bits);
+        // SAFETY: the request is ours, and nothing else refers to it now.
+        unsafe {
+            PMPI_Grequest_complete(request);
+            displaced!(PMPI_Request_free(&mut request));
+        }
+    }
+}
+
+#[cfg(open_mpi)]
+mod hook {
+    use std::ffi::{CStr, c_int};
+
+    type Callback = extern "C" fn() -> c_int;
+
+    extern "C" fn drive() -> c_int {
+        crate::runtime::progress_all().into()
+    }
+
+    /// These functions are not in `mpi.h`. Without them, the progress thread serves alone.
+    fn call(name: &CStr) {
+        // SAFETY: both functions take one such callback.
+        unsafe {
+            let symbol = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
+            let function: Option<unsafe extern "C" fn(Callback) -> c_int> =
+                std::mem::transmute(symbol);
+            function.map(|function| function(drive));
+        }
+    }
+
+    pub fn install() {
+        call(c"opal_progress_register");
+    }
+
+    pub fn remove() {
+        call(c"opal_progress_unregister");
+    }
+}
+
+#[cfg(async_hook)]
+mod hook {
+    use super::*;
+
+    unsafe extern "C" fn drive(_: MPIX_Async_thing) -> c_int {
+        if !HOOKED.load(Relaxed) {
+            return MPIX_ASYNC_DONE as c_int;
+        }
+        crate::runtime::progress_all();
+        MPIX_ASYNC_NOPROGRESS as c_int
+    }
+
+    pub fn install() {
+        const STREAM_NULL: MPIX_Stream = 0;
+        // SAFETY: `drive` needs no state.
+        unsafe { PMPIX_Async_start(Some(drive), std::ptr::null_mut(), STREAM_NULL) };
+    }
+
+    /// The task ends itself when it next runs.
+    pub fn remove() {
+        poll();
+    }
+}
+
+/// MPICH before 4.3 has no hook, so the progress thread serves alone.
+#[cfg(not(any(open_mpi, async_hook)))]
+mod hook {
+    pub fn install() {}
+    pub fn remove() {}
+}

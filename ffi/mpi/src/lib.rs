@@ -1,0 +1,30 @@
+//! The MPI shim: it defines MPI's one-sided calls on the functions of `libonesided`, and leaves
+//! the rest of MPI to the host library. `docs/shim.md` describes it for users.
+//!
+//! | module | job |
+//! |---|---|
+//! | `operation`, `epoch`, `request` | the calls that have to be fast |
+//! | `window`, `memory`, `fortran` | the other calls |
+//! | `lifetime`, `runtime`, `team` | runtimes, and the groups in them that communicators stand for |
+//! | `datatype`, `op`, `group` | the host's objects, translated and cached |
+//! | `entry`, `failure`, `host` | the boundaries with the program and with the host |
+
+// MPI sets the signatures, and the type of a constant differs between one mpi.h and the next.
+#![allow(clippy::too_many_arguments, clippy::unnecessary_cast)]
+
+mod datatype;
+mod directory;
+mod entry;
+mod epoch;
+mod failure;
+mod fortran;
+mod group;
+mod host;
+mod lifetime;
+mod memory;
+mod op;
+mod operation;
+mod request;
+mod runtime;
+mod team;
+mod window;

@@ -1,0 +1,75 @@
+//! `MPI_Alloc_mem` and `MPI_Free_mem`. Other ranks of the host can map this memory, so a window
+//! created over it is as fast as an allocated one.
+
+use std::collections::BTreeMap;
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+use onesided_c::{onesided_memory, onesided_memory_allocate};
+use parking_lot::Mutex;
+
+use crate::entry::{at, entry};
+use crate::failure::{Result, ensure, failure, made};
+use crate::host::sys::*;
+use crate::host::{check, displaced, info_value};
+use crate::team::{self, Team};
+
+/// What the runtime's memory has unasked.
+pub const ALIGNMENT: usize = 64;
+
+static ALLOCATED: Mutex<BTreeMap<usize, Allocation>> = Mutex::new(BTreeMap::new());
+
+pub struct Allocation {
+    address: usize,
+    _memory: Box<onesided_memory>,
+}
+
+impl Allocation {
+    pub fn new(team: &Team, len: usize, alignment: usize) -> Result<Self> {
+        // An empty allocation still needs an address of its own to be freed by.
+        let (padded, mut base) = (len.max(1).saturating_add(alignment - ALIGNMENT), null_mut());
+        let memory =
+            made(|out| onesided_memory_allocate(Some(&team.world), padded, Some(&mut base), out))?;
+        Ok(Self { address: (base as usize).next_multiple_of(alignment), _memory: memory })
+    }
+
+    pub fn base(&self) -> *mut c_void {
+        self.address as *mut c_void
+    }
+}
+
+/// The alignment that an info object asks for, and at least [`ALIGNMENT`].
+pub fn alignment(info: MPI_Info) -> Result<usize> {
+    let Some(text) = info_value(info, c"mpi_minimum_memory_alignment")? else {
+        return Ok(ALIGNMENT);
+    };
+    let asked =
+        text.to_string_lossy().trim().parse().ok().filter(|bytes: &usize| bytes.is_power_of_two());
+    let asked = asked
+        .ok_or_else(|| failure!(INFO_VALUE, "the alignment {text:?} is not a power of two"))?;
+    Ok(asked.max(ALIGNMENT))
+}
+
+entry! {
+    #[blame(Nobody)]
+    fn MPI_Alloc_mem(size: MPI_Aint, info: MPI_Info, baseptr: *mut c_void) {
+        ensure!(size >= 0, SIZE, "the size {size} is negative");
+        let (baseptr, alignment) = (baseptr.cast::<*mut c_void>(), alignment(info)?);
+        let output = at!(baseptr);
+        // Without a job's runtime, or shared memory to spare, the host's heap serves windows too.
+        match team::job().and_then(|job| Allocation::new(&job, size as usize, alignment).ok()) {
+            Some(allocation) => {
+                *output = allocation.base();
+                ALLOCATED.lock().insert(allocation.address, allocation);
+                Ok(())
+            }
+            None => check(displaced!(PMPI_Alloc_mem(size, info, baseptr.cast()))),
+        }
+    }
+
+    #[blame(Nobody)]
+    fn MPI_Free_mem(base: *mut c_void) {
+        let ours = ALLOCATED.lock().remove(&(base as usize));
+        if ours.is_some() { Ok(()) } else { check(displaced!(PMPI_Free_mem(base))) }
+    }
+}

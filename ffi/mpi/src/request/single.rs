@@ -1,0 +1,113 @@
+//! The calls that take one request.
+
+use std::ffi::c_int;
+
+use super::Request;
+use crate::entry::export;
+use crate::failure::{Blame, failure};
+use crate::host::handles::{REQUEST_NULL, STATUS_IGNORE};
+use crate::host::sys::*;
+use crate::host::{displaced, progress};
+
+/// # Safety
+/// The pointer is null, which the host reports, or points at a handle.
+#[inline(always)]
+unsafe fn ours(handle: *mut MPI_Request) -> Option<Request> {
+    // SAFETY: the caller's promise.
+    Request::of(*unsafe { handle.as_ref() }?)
+}
+
+#[inline(never)]
+unsafe fn wait(request: Request, handle: *mut MPI_Request, status: *mut MPI_Status) -> c_int {
+    if let Err(failure) = request.wait() {
+        return failure.raise("MPI_Wait", Blame::Window(request.win()));
+    }
+    // SAFETY: the arguments of `MPI_Wait`.
+    unsafe {
+        *handle = REQUEST_NULL;
+        request.report("MPI_Wait", false, status)
+    }
+}
+
+/// With a handle to clear it frees a request that has ended, and without one it only looks.
+#[inline(never)]
+unsafe fn test(
+    call: &str,
+    request: Request,
+    handle: Option<&mut MPI_Request>,
+    flag: *mut c_int,
+    status: *mut MPI_Status,
+) -> c_int {
+    let ended =
+        if flag.is_null() { Err(failure!(ARG, "flag is a null pointer")) } else { request.test() };
+    // SAFETY: the arguments of `MPI_Test`.
+    unsafe {
+        match ended {
+            Err(failure) => failure.raise(call, Blame::Window(request.win())),
+            Ok(false) => {
+                // The caller may be in a loop, in which the host must not starve.
+                progress::poll();
+                *flag = 0;
+                MPI_SUCCESS
+            }
+            Ok(true) => {
+                *flag = 1;
+                let keep = handle.map(|handle| *handle = REQUEST_NULL).is_none();
+                request.report(call, keep, status)
+            }
+        }
+    }
+}
+
+export! {
+    fn MPI_Wait(handle: *mut MPI_Request, status: *mut MPI_Status) -> c_int {
+        match ours(handle) {
+            Some(Request::FINISHED) if status == STATUS_IGNORE => {
+                *handle = REQUEST_NULL;
+                MPI_SUCCESS
+            }
+            Some(request) => wait(request, handle, status),
+            None => displaced!(PMPI_Wait(handle, status)),
+        }
+    }
+
+    fn MPI_Test(handle: *mut MPI_Request, flag: *mut c_int, status: *mut MPI_Status) -> c_int {
+        match ours(handle) {
+            Some(request) => test("MPI_Test", request, Some(&mut *handle), flag, status),
+            None => displaced!(PMPI_Test(handle, flag, status)),
+        }
+    }
+
+    fn MPI_Request_get_status(handle: MPI_Request, flag: *mut c_int, status: *mut MPI_Status) -> c_int {
+        match Request::of(handle) {
+            Some(request) => test("MPI_Request_get_status", request, None, flag, status),
+            None => displaced!(PMPI_Request_get_status(handle, flag, status)),
+        }
+    }
+
+    fn MPI_Request_free(handle: *mut MPI_Request) -> c_int {
+        let Some(request) = ours(handle) else { return displaced!(PMPI_Request_free(handle)) };
+        *handle = REQUEST_NULL;
+        request.report("MPI_Request_free", false, STATUS_IGNORE)
+    }
+
+    fn MPI_Cancel(handle: *mut MPI_Request) -> c_int {
+        let Some(request) = ours(handle) else { return displaced!(PMPI_Cancel(handle)) };
+        let failure = failure!(REQUEST, "a one-sided operation cannot be cancelled");
+        failure.raise("MPI_Cancel", Blame::Window(request.win()))
+    }
+
+    // Open MPI numbers its own requests from 0 in Fortran, and has -1 for an invalid one.
+    #[cfg(open_mpi)]
+    fn MPI_Request_c2f(handle: MPI_Request) -> MPI_Fint {
+        match Request::of(handle) {
+            Some(request) => -2 - request.0 as MPI_Fint,
+            None => displaced!(PMPI_Request_c2f(handle)),
+        }
+    }
+
+    #[cfg(open_mpi)]
+    fn MPI_Request_f2c(handle: MPI_Fint) -> MPI_Request {
+        if handle < -1 { Request((-2 - handle) as usize).handle() } else { displaced!(PMPI_Request_f2c(handle)) }
+    }
+}

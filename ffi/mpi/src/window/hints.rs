@@ -1,0 +1,83 @@
+//! The info keys that MPI defines for windows.
+
+use std::ffi::{CStr, CString};
+
+use onesided_c::*;
+
+use super::table::window;
+use crate::entry::{at, entry};
+use crate::failure::Result;
+use crate::host::sys::*;
+use crate::host::{ask, check, info_value};
+
+/// The first two take effect at creation, and stay. The runtime needs none of the others.
+const DEFAULTS: [(&CStr, &CStr); 6] = [
+    (c"accumulate_ordering", c"rar,raw,war,waw"),
+    (c"alloc_shared_noncontig", c"false"),
+    (c"accumulate_ops", c"same_op_no_op"),
+    (c"no_locks", c"false"),
+    (c"same_disp_unit", c"false"),
+    (c"same_size", c"false"),
+];
+const ORDERING: usize = 0;
+const NONCONTIGUOUS: usize = 1;
+const FIRST_CHANGEABLE: usize = 2;
+
+/// What the program gave for each key of [`DEFAULTS`].
+#[derive(Default)]
+pub struct Hints([Option<CString>; DEFAULTS.len()]);
+
+impl Hints {
+    pub fn new(info: MPI_Info) -> Result<Self> {
+        let mut hints = Self::default();
+        hints.read(info, 0)?;
+        Ok(hints)
+    }
+
+    fn read(&mut self, info: MPI_Info, first: usize) -> Result {
+        for (value, (key, _)) in self.0.iter_mut().zip(DEFAULTS).skip(first) {
+            *value = info_value(info, key)?.or(value.take());
+        }
+        Ok(())
+    }
+
+    pub fn for_runtime(&self, is_shared: bool) -> onesided_hints {
+        let flag =
+            |key: usize, value, flag| if self.0[key].as_deref() == Some(value) { flag } else { 0 };
+        flag(ORDERING, c"none", ONESIDED_HINT_UNORDERED_ACCUMULATES)
+            | if is_shared {
+                flag(NONCONTIGUOUS, c"true", ONESIDED_HINT_PADDED_SEGMENTS)
+            } else {
+                0
+            }
+    }
+
+    fn to_info(&self) -> Result<MPI_Info> {
+        // SAFETY: keys and values are C strings.
+        unsafe {
+            let info = ask(|out| PMPI_Info_create(out))?;
+            for (value, (key, default)) in self.0.iter().zip(DEFAULTS) {
+                check(PMPI_Info_set(
+                    info,
+                    key.as_ptr(),
+                    value.as_deref().unwrap_or(default).as_ptr(),
+                ))?;
+            }
+            Ok(info)
+        }
+    }
+}
+
+entry! {
+    #[blame(Window(win))]
+    fn MPI_Win_set_info(win: MPI_Win, info: MPI_Info) {
+        window(win)?.hints.lock().read(info, FIRST_CHANGEABLE)
+    }
+
+    #[blame(Window(win))]
+    fn MPI_Win_get_info(win: MPI_Win, info: *mut MPI_Info) {
+        let info = at!(info);
+        *info = window(win)?.hints.lock().to_info()?;
+        Ok(())
+    }
+}

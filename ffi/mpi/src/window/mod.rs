@@ -1,0 +1,72 @@
+//! A window as MPI sees it: the runtime's window, and all that MPI attaches to one.
+
+pub mod attribute;
+mod create;
+pub mod handler;
+mod hints;
+mod query;
+pub mod table;
+
+use std::ffi::{c_int, c_void};
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use onesided_c::onesided_window;
+use parking_lot::Mutex;
+
+use crate::group::Translations;
+use crate::host::progress;
+use crate::host::sys::MPI_Aint;
+use crate::memory::Allocation;
+use crate::team::Team;
+
+pub struct Window {
+    raw: NonNull<onesided_window>,
+    calls: Calls,
+    pub team: Arc<Team>,
+    pub posted: Mutex<Translations>,
+    pub started: Mutex<Translations>,
+    facts: Facts,
+    /// The memory of an allocated window that wants more alignment than the runtime gives.
+    _allocation: Option<Allocation>,
+    name: Mutex<Vec<u8>>,
+    hints: Mutex<hints::Hints>,
+    handler: Mutex<Arc<handler::Handler>>,
+    /// In the order in which they were set.
+    attributes: Mutex<Vec<attribute::Attribute>>,
+}
+
+/// On a cache line of its own, so that threads which only issue operations never see it change.
+#[derive(Default)]
+#[repr(align(64))]
+struct Calls(AtomicU8);
+
+/// The predefined attributes, to which the program gets pointers.
+struct Facts {
+    base: *mut c_void,
+    size: MPI_Aint,
+    unit: c_int,
+    flavor: c_int,
+    model: c_int,
+}
+
+impl Window {
+    /// The handle as `libonesided` takes it.
+    #[inline(always)]
+    pub fn raw(&self) -> Option<&onesided_window> {
+        // SAFETY: the handle is freed only as the window leaves the table.
+        Some(unsafe { self.raw.as_ref() })
+    }
+
+    /// Drives the host on every 256th call. A loop of flushes that never wait would otherwise
+    /// starve a message that the awaited peer is blocked on. Threads may lose counts at no harm.
+    #[inline(always)]
+    pub fn now_and_then_poll_host(&self) {
+        let calls = self.calls.0.load(Relaxed).wrapping_add(1);
+        self.calls.0.store(calls, Relaxed);
+        if calls == 0 {
+            progress::poll();
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Window handles. A handle is an index into one table, so a stale or wild one is caught.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::ptr::null_mut;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use parking_lot::Mutex;
+
+use super::Window;
+use crate::failure::{Failure, Result, failure};
+use crate::host::handles::{Handle, WIN_NULL};
+use crate::host::sys::*;
+
+/// Pages of the table that no handle has reached cost nothing.
+const CAPACITY: usize = 1 << 20;
+
+/// The first handle: just above Fortran's `MPI_WIN_NULL` in Open MPI, and a window's tag in MPICH.
+const FIRST: usize = if cfg!(open_mpi) { 1 } else { 0xA000_0000 };
+
+static WINDOWS: [AtomicPtr<Window>; CAPACITY] = [const { AtomicPtr::new(null_mut()) }; CAPACITY];
+static VACANCIES: Mutex<Vacancies> =
+    Mutex::new(Vacancies { returned: BinaryHeap::new(), unused: 0 });
+
+struct Vacancies {
+    returned: BinaryHeap<Reverse<usize>>,
+    unused: usize,
+}
+
+/// An index held for a window that is being made or freed.
+pub struct Seat(usize);
+
+impl Seat {
+    /// The lowest free index, so that ranks which make the same windows get the same handles.
+    pub fn reserve() -> Result<Self> {
+        let mut vacancies = VACANCIES.lock();
+        if let Some(Reverse(index)) = vacancies.returned.pop() {
+            return Ok(Self(index));
+        }
+        if vacancies.unused == CAPACITY {
+            return Err(failure!(NO_MEM, "{CAPACITY} windows exist already"));
+        }
+        vacancies.unused += 1;
+        Ok(Self(vacancies.unused - 1))
+    }
+
+    pub fn fill(self, window: Window) -> MPI_Win {
+        let index = std::mem::ManuallyDrop::new(self).0;
+        WINDOWS[index].store(Box::into_raw(Box::new(window)), Release);
+        MPI_Win::from_bits(FIRST + index)
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        VACANCIES.lock().returned.push(Reverse(self.0));
+    }
+}
+
+/// The window that a handle names. MPI forbids freeing it while another call uses it.
+#[inline(always)]
+pub fn find<'a>(win: MPI_Win) -> Option<&'a Window> {
+    let window = WINDOWS.get(win.bits().wrapping_sub(FIRST))?.load(Acquire);
+    // SAFETY: null, or a box that only `remove` frees.
+    unsafe { window.as_ref() }
+}
+
+/// [`find`], or `MPI_ERR_WIN`.
+#[inline(always)]
+pub fn window<'a>(win: MPI_Win) -> Result<&'a Window> {
+    find(win).ok_or_else(|| unknown(win))
+}
+
+#[cold]
+fn unknown(win: MPI_Win) -> Failure {
+    if win == WIN_NULL {
+        failure!(WIN, "the window is MPI_WIN_NULL")
+    } else {
+        failure!(WIN, "{:#x} is not the handle of a live window", win.bits())
+    }
+}
+
+/// # Safety
+/// The handle is live, and no reference to its window is used afterwards.
+pub unsafe fn remove(win: MPI_Win) {
+    let seat = Seat(win.bits() - FIRST);
+    // SAFETY: `fill` made the box, and the swap takes it out of reach.
+    drop(unsafe { Box::from_raw(WINDOWS[seat.0].swap(null_mut(), Acquire)) });
+}
+
+/// The handle as Fortran sees it.
+pub fn to_fortran(win: MPI_Win) -> MPI_Fint {
+    if cfg!(open_mpi) && win == WIN_NULL { 0 } else { win.bits() as MPI_Fint }
+}
+
+pub fn from_fortran(win: MPI_Fint) -> MPI_Win {
+    if cfg!(open_mpi) && win == 0 { WIN_NULL } else { MPI_Win::from_bits(win.bits()) }
+}
+
+// In MPICH the conversions are casts, which suit these handles as they are.
+#[cfg(open_mpi)]
+crate::entry::export! {
+    fn MPI_Win_c2f(win: MPI_Win) -> MPI_Fint { to_fortran(win) }
+    fn MPI_Win_f2c(win: MPI_Fint) -> MPI_Win { from_fortran(win) }
+}

@@ -1,0 +1,98 @@
+! One-sided calls through `use mpi` and `use mpi_f08`, with attributes and handlers in Fortran.
+module callbacks
+  use mpi_f08
+  implicit none
+  integer :: raised = 0
+  integer(MPI_ADDRESS_KIND) :: deleted = 0
+contains
+  subroutine check(condition, what)
+    logical, intent(in) :: condition
+    character(*), intent(in) :: what
+    if (.not. condition) error stop what
+  end subroutine
+
+  subroutine on_error(win, code)
+    type(MPI_Win) :: win
+    integer :: code
+    if (win /= MPI_WIN_NULL) raised = code
+  end subroutine
+
+  subroutine on_delete(win, key, value, state, ierror)
+    type(MPI_Win) :: win
+    integer :: key, ierror
+    integer(MPI_ADDRESS_KIND) :: value, state
+    if (win /= MPI_WIN_NULL .and. key /= MPI_KEYVAL_INVALID) deleted = value + state
+    ierror = MPI_SUCCESS
+  end subroutine
+end module
+
+subroutine integer_handles(rank, ranks)
+  use mpi
+  use callbacks, only: check
+  implicit none
+  integer, intent(in) :: rank, ranks
+  integer :: win, requests(2), received, ierror
+  integer(MPI_ADDRESS_KIND) :: size, start = 0
+  logical :: found
+  double precision, volatile :: cells(3), fetched(3), added(3)
+
+  cells = rank
+  added = [1d0, 2d0, 3d0]
+  call MPI_Win_create(cells, 24_MPI_ADDRESS_KIND, 8, MPI_INFO_NULL, MPI_COMM_WORLD, win, ierror)
+  call MPI_Win_get_attr(win, MPI_WIN_SIZE, size, found, ierror)
+  call check(found .and. size == 24, 'the size attribute')
+
+  call MPI_Win_lock_all(0, win, ierror)
+  call MPI_Irecv(received, 1, MPI_INTEGER, 0, 0, MPI_COMM_SELF, requests(1), ierror)
+  call MPI_Rget_accumulate(added, 3, MPI_DOUBLE_PRECISION, fetched, 3, MPI_DOUBLE_PRECISION, mod(rank + 1, ranks), &
+                           start, 3, MPI_DOUBLE_PRECISION, MPI_SUM, win, requests(2), ierror)
+  call MPI_Send(rank, 1, MPI_INTEGER, 0, 0, MPI_COMM_SELF, ierror)
+  call MPI_Waitall(2, requests, MPI_STATUSES_IGNORE, ierror)
+  call check(all(requests == MPI_REQUEST_NULL), 'mixed requests')
+  call check(all(nint(fetched) == mod(rank + 1, ranks)), 'the fetched values')
+  call MPI_Win_unlock_all(win, ierror)
+  call MPI_Win_free(win, ierror)
+  call check(win == MPI_WIN_NULL .and. all(nint(cells) == rank + [1, 2, 3]), 'the sums')
+end subroutine
+
+program bindings
+  use, intrinsic :: iso_c_binding
+  use callbacks
+  implicit none
+  type(MPI_Win) :: win
+  type(MPI_Errhandler) :: handler
+  type(c_ptr) :: base
+  integer :: rank, ranks, key, ierror
+  integer(MPI_ADDRESS_KIND) :: value
+  integer, pointer, volatile :: cell
+  logical :: found
+
+  call MPI_Init()
+  call MPI_Comm_rank(MPI_COMM_WORLD, rank)
+  call MPI_Comm_size(MPI_COMM_WORLD, ranks)
+  call integer_handles(rank, ranks)
+
+  call MPI_Win_allocate(4_MPI_ADDRESS_KIND, 4, MPI_INFO_NULL, MPI_COMM_WORLD, base, win)
+  call c_f_pointer(base, cell)
+  call MPI_Win_fence(0, win)
+  call MPI_Put(rank, 1, MPI_INTEGER, mod(rank + 1, ranks), 0_MPI_ADDRESS_KIND, 1, MPI_INTEGER, win)
+  call MPI_Win_fence(MPI_MODE_NOSUCCEED, win)
+  call check(cell == mod(rank + ranks - 1, ranks), 'the put')
+
+  call MPI_Win_create_errhandler(on_error, handler)
+  call MPI_Win_set_errhandler(win, handler)
+  call MPI_Errhandler_free(handler)
+  call MPI_Win_unlock(0, win, ierror)
+  call check(ierror == MPI_ERR_RMA_SYNC .and. raised == ierror, 'the error handler')
+
+  call MPI_Win_create_keyval(MPI_WIN_NULL_COPY_FN, on_delete, key, 100_MPI_ADDRESS_KIND)
+  call MPI_Win_set_attr(win, key, 23_MPI_ADDRESS_KIND)
+  call MPI_Win_get_attr(win, key, value, found)
+  call check(found .and. value == 23, 'the attribute')
+  call MPI_Win_get_attr(win, MPI_WIN_DISP_UNIT, value, found)
+  call check(found .and. value == 4, 'the unit attribute')
+  call MPI_Win_free_keyval(key)
+  call MPI_Win_free(win)
+  call check(deleted == 123, 'the delete callback')
+  call MPI_Finalize()
+end program

@@ -1,0 +1,48 @@
+/* What the test programs share. They are plain MPI, and know nothing of the shim. */
+#ifndef CHECK_H
+#define CHECK_H
+
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
+
+#define CHECK(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition))
+
+static inline void fail(const char *file, int line, const char *condition) {
+    fprintf(stderr, "%s:%d: %s does not hold\n", file, line, condition);
+    exit(1);
+}
+
+/* Set by `start`. Each rank works on the next one, so it is the target of the previous one. */
+static int rank, ranks, next, previous;
+
+static inline void start(void) {
+    int provided;
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
+    CHECK(provided == MPI_THREAD_MULTIPLE);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    next = (rank + 1) % ranks, previous = (rank + ranks - 1) % ranks;
+}
+
+/* A window of zeroed memory over all ranks. */
+static inline void *allocate(MPI_Aint bytes, int unit, MPI_Win *win) {
+    void *memory;
+    MPI_Win_allocate(bytes, unit, MPI_INFO_NULL, MPI_COMM_WORLD, &memory, win);
+    memset(memory, 0, bytes);
+    MPI_Barrier(MPI_COMM_WORLD);
+    return memory;
+}
+
+/* Under lock_all: returns once everyone's operations are visible to loads. */
+static inline void settle(MPI_Win win) {
+    MPI_Win_flush_all(win);
+    MPI_Win_sync(win);
+    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Win_sync(win);
+}
+
+#endif

@@ -1,0 +1,220 @@
+//! Runs plain MPI programs on the shim, under both of Debian's MPIs.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use harness::{Job, Launcher, Output, Setup};
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+
+struct Host {
+    /// The suffix of Debian's wrappers.
+    name: &'static str,
+    launcher: Launcher,
+    /// Holds its shim and its programs.
+    folder: PathBuf,
+}
+
+/// Built one after the other, since the two shims pass through one archive.
+static HOSTS: LazyLock<[Host; 2]> = LazyLock::new(|| {
+    [("mpich", Launcher::Mpich), ("openmpi", Launcher::OpenMpi)].map(|(name, launcher)| {
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("shim").join(name);
+        let settings = [format!("MPICC=mpicc.{name}"), format!("OUT={}", folder.display())];
+        succeed(
+            Command::new("make").current_dir(ROOT).args(["shim", "PROFILE=dev"]).args(settings),
+        );
+        Host { name, launcher, folder }
+    })
+});
+
+fn mpich() -> &'static Host {
+    &HOSTS[0]
+}
+
+fn open_mpi() -> &'static Host {
+    &HOSTS[1]
+}
+
+fn succeed(command: &mut Command) {
+    let output = command.output().unwrap_or_else(|cause| panic!("{command:?}: {cause}"));
+    assert!(output.status.success(), "{command:?}:\n{}", String::from_utf8_lossy(&output.stderr));
+}
+
+impl Host {
+    fn shim(&self) -> PathBuf {
+        self.folder.join("libonesided_mpi.so")
+    }
+
+    /// Each test has a folder of its own, as two of them may build one source at once.
+    fn build(&self, source: &str, link_first: &[PathBuf]) -> PathBuf {
+        let folder = self.folder.join(std::thread::current().name().expect("a test has a name"));
+        fs::create_dir_all(&folder).unwrap();
+        let wrapper = if source.ends_with(".c") { "mpicc" } else { "mpifort" };
+        succeed(
+            Command::new(format!("{wrapper}.{}", self.name))
+                .current_dir(&folder)
+                .args(["-Wall", "-Wextra", "-Werror", "-pthread", "-o", "program"])
+                .arg(Path::new(ROOT).join("ffi/mpi/tests/programs").join(source))
+                .args(link_first),
+        );
+        folder.join("program")
+    }
+
+    /// A job in which Open MPI has no RMA of its own, and the runtime reports at exit.
+    fn job(&self, ranks: usize) -> Job {
+        // MPICH 4.0 itself can hang in MPI_Finalize when UCX has only TCP.
+        let framed =
+            if self.launcher == Launcher::Mpich { Setup::FRAMED_SHM } else { Setup::AUTO_TCP };
+        harness::job(ranks)
+            .launcher(self.launcher)
+            .only(&[Setup::AUTO, framed, Setup::RDMA_SHM])
+            .limit(Duration::from_secs(60))
+            .env("OMPI_MCA_osc", "^sm,rdma,pt2pt,ucx")
+            .env("OMPI_MCA_pml", "ob1")
+            .env("ONESIDED_STATS", "on")
+    }
+
+    fn preloaded(&self, ranks: usize) -> Job {
+        self.job(ranks).env("LD_PRELOAD", self.shim())
+    }
+
+    fn passes(&self, source: &str, ranks: usize) {
+        ran_on_the_shim(self.preloaded(ranks).program(self.build(source, &[]), NO_ARGUMENTS));
+    }
+}
+
+const NO_ARGUMENTS: [&str; 0] = [];
+
+fn ran_on_the_shim(outputs: Vec<Output>) {
+    for output in outputs {
+        assert!(output.assert_success().stderr.contains("onesided: "), "no runtime reported");
+    }
+}
+
+fn failed_saying(outputs: Vec<Output>, words: &str) {
+    for output in outputs {
+        assert!(!output.status.success() && output.stderr.contains(words), "{}", output.stderr);
+    }
+}
+
+#[test]
+fn datatypes_move_and_reduce_as_in_the_host() {
+    HOSTS.iter().for_each(|host| host.passes("datatypes.c", 2));
+}
+
+#[test]
+fn requests_mix_with_the_hosts() {
+    HOSTS.iter().for_each(|host| host.passes("requests.c", 2));
+}
+
+#[test]
+fn neither_side_starves_the_other() {
+    HOSTS.iter().for_each(|host| host.passes("progress.c", 2));
+}
+
+#[test]
+fn the_hosts_loop_serves_without_a_progress_thread() {
+    let job = open_mpi().preloaded(2).env("ONESIDED_PROGRESS", "manual");
+    ran_on_the_shim(job.program(open_mpi().build("progress.c", &[]), NO_ARGUMENTS));
+}
+
+#[test]
+fn windows_have_all_that_mpi_attaches() {
+    HOSTS.iter().for_each(|host| host.passes("windows.c", 3));
+}
+
+#[test]
+fn misuse_gets_its_error_class() {
+    HOSTS.iter().for_each(|host| host.passes("errors.c", 2));
+}
+
+#[test]
+fn the_default_handler_ends_the_job_with_the_cause() {
+    for host in &*HOSTS {
+        let outputs =
+            host.preloaded(2).only(&[Setup::AUTO]).program(host.build("errors.c", &[]), ["fatal"]);
+        failed_saying(outputs, "onesided: rank 0: MPI_Win_unlock: ");
+    }
+}
+
+#[test]
+fn fortran_reaches_the_shim() {
+    HOSTS.iter().for_each(|host| host.passes("bindings.f90", 2));
+}
+
+#[test]
+fn a_session_gets_a_runtime_of_its_own() {
+    mpich().passes("sessions.c", 2);
+}
+
+#[test]
+fn a_window_spans_a_spawned_job() {
+    let job = open_mpi().preloaded(2).only(&[Setup::AUTO]);
+    ran_on_the_shim(job.program(open_mpi().build("spawn.c", &[]), NO_ARGUMENTS));
+}
+
+#[test]
+fn linking_first_works_like_preloading() {
+    for host in &*HOSTS {
+        let job = host.job(2).only(&[Setup::AUTO]).env("LD_LIBRARY_PATH", &host.folder);
+        ran_on_the_shim(job.program(host.build("requests.c", &[host.shim()]), NO_ARGUMENTS));
+    }
+}
+
+#[test]
+fn a_shim_in_the_wrong_mpi_says_so_and_stops() {
+    for (host, other) in [(mpich(), open_mpi()), (open_mpi(), mpich())] {
+        let job = host.job(1).only(&[Setup::AUTO]).env("LD_PRELOAD", other.shim());
+        for source in ["requests.c", "bindings.f90"] {
+            failed_saying(
+                job.program(host.build(source, &[]), NO_ARGUMENTS),
+                "this shim was built for",
+            );
+        }
+    }
+}
+
+#[test]
+fn programs_without_mpi_still_start() {
+    for host in &*HOSTS {
+        let output = Command::new("sh")
+            .args(["-c", "env true"])
+            .env("LD_PRELOAD", host.shim())
+            .output()
+            .unwrap();
+        assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    }
+}
+
+/// A window that reached the host would crash it, so no call may be left out.
+#[test]
+fn every_window_call_of_the_host_is_taken_over() {
+    let symbols = |arguments: &[&str], library: &Path| {
+        let listing = Command::new("nm").arg("-D").args(arguments).arg(library).output().unwrap();
+        let text = String::from_utf8(listing.stdout).unwrap();
+        text.lines()
+            .filter_map(|line| line.split_whitespace().last().map(String::from))
+            .collect::<Vec<_>>()
+    };
+    for host in &*HOSTS {
+        let folder = host.folder.join("header");
+        fs::create_dir_all(&folder).unwrap();
+        fs::write(folder.join("all.c"), "#include <mpi.h>\n").unwrap();
+        let mut compiler = Command::new(format!("mpicc.{}", host.name));
+        succeed(compiler.current_dir(&folder).args(["-aux-info", "declarations", "-c", "all.c"]));
+
+        let exported = symbols(&["--defined-only"], &host.shim());
+        let declarations = fs::read_to_string(folder.join("declarations")).unwrap();
+        let calls: Vec<_> = (declarations.lines().filter(|line| line.contains("MPI_Win")))
+            .filter_map(|line| line.split(" (").next()?.split([' ', '*']).next_back())
+            .filter(|name| name.starts_with("MPI_") || name.starts_with("PMPI_"))
+            .collect();
+        assert!(calls.len() > 90, "{calls:?}");
+        let missing: Vec<_> =
+            calls.iter().filter(|&&name| !exported.iter().any(|each| each == name)).collect();
+        assert!(missing.is_empty(), "{}: {missing:?}", host.name);
+    }
+}
