@@ -1,0 +1,37 @@
+"""One-sided communication (RMA) over UCX for numpy, modelled on MPI windows.
+
+Start the program with `mpirun` or `mpiexec`, or alone as a job of one rank::
+
+    with onesided.init() as world, world.allocate(4, np.int64) as window:
+        with window.fence() as epoch:
+            epoch.accumulate(np.ones(4, np.int64), 0, 0, onesided.Op.SUM)
+        print(world.rank, window.local)
+"""
+
+from ._native import (
+    Batch,
+    Epoch,
+    Error,
+    Lock,
+    Op,
+    Request,
+    Window,
+    World,
+    __version__,
+    init,
+    init_with,
+)
+
+__all__ = [
+    "Batch",
+    "Epoch",
+    "Error",
+    "Lock",
+    "Op",
+    "Request",
+    "Window",
+    "World",
+    "__version__",
+    "init",
+    "init_with",
+]

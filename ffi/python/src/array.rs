@@ -1,0 +1,165 @@
+//! numpy arrays as the runtime's buffers.
+
+use numpy::ndarray::ArrayView1;
+use numpy::npyffi::NPY_ARRAY_WRITEABLE;
+use numpy::prelude::*;
+use numpy::{PyArray1, PyArrayDescr, PyUntypedArray};
+use onesided::raw::{self, Buffer, Element, Layout, Shape};
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::PySlice;
+
+use crate::error::OrRaise;
+
+pub(crate) type Array<'py> = Bound<'py, PyUntypedArray>;
+pub(crate) type Dtype<'py> = Bound<'py, PyArrayDescr>;
+
+pub(crate) fn element_of(dtype: &Dtype<'_>) -> PyResult<Element> {
+    let element = match (dtype.kind(), dtype.itemsize()) {
+        _ if dtype.is_native_byteorder() == Some(false) => None,
+        (b'b', 1) => Some(Element::Bool),
+        (b'i', 1) => Some(Element::I8),
+        (b'i', 2) => Some(Element::I16),
+        (b'i', 4) => Some(Element::I32),
+        (b'i', 8) => Some(Element::I64),
+        (b'u', 1) => Some(Element::U8),
+        (b'u', 2) => Some(Element::U16),
+        (b'u', 4) => Some(Element::U32),
+        (b'u', 8) => Some(Element::U64),
+        (b'f', 4) => Some(Element::F32),
+        (b'f', 8) => Some(Element::F64),
+        (b'c', 8) => Some(Element::ComplexF32),
+        (b'c', 16) => Some(Element::ComplexF64),
+        _ => None,
+    };
+    element.ok_or_else(|| {
+        PyTypeError::new_err(format!(
+            "a window cannot hold dtype {dtype}; use bool, an integer type, float32, float64, \
+             complex64 or complex128, in native byte order"
+        ))
+    })
+}
+
+/// What the runtime does with an array.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Access {
+    Read,
+    Write,
+}
+
+/// Where an array's elements are, in row-major order. It does not keep the array alive.
+pub(crate) struct Elements {
+    base: *mut u8,
+    bytes: usize,
+    /// Unless the elements are one block.
+    strides: Option<Layout>,
+}
+
+// SAFETY: only a description; those who follow `base` answer for it.
+unsafe impl Sync for Elements {}
+
+impl Elements {
+    pub(crate) fn of(array: &Array<'_>, element: Element, access: Access) -> PyResult<Self> {
+        let dtype = array.dtype();
+        if element_of(&dtype).ok() != Some(element) {
+            return Err(PyTypeError::new_err(format!(
+                "the array has dtype {dtype}, but the window holds {}",
+                dtype_name(element)
+            )));
+        }
+        // SAFETY: a live array, and this thread is attached to the interpreter.
+        let fields = unsafe { &(*array.as_array_ptr()).fields };
+        if access == Access::Write && fields.flags & NPY_ARRAY_WRITEABLE == 0 {
+            return Err(PyValueError::new_err("the array is read-only, but would be written to"));
+        }
+        let strides = (!array.is_c_contiguous()).then(|| {
+            let mut axes = array.shape().iter().zip(array.strides()).rev();
+            axes.try_fold(Layout::bytes(element.size())?, |inner, (&count, &stride)| {
+                Layout::strided(count, 1, stride, &inner)
+            })
+        });
+        let strides = strides.transpose().or_raise(array.py())?;
+        Ok(Self { base: fields.data.cast(), bytes: array.len() * element.size(), strides })
+    }
+
+    /// As [`Self::of`], for uses that count offsets into the array.
+    pub(crate) fn contiguous(
+        array: &Array<'_>,
+        element: Element,
+        access: Access,
+    ) -> PyResult<Self> {
+        if !array.is_c_contiguous() {
+            return Err(PyValueError::new_err(
+                "the array must be C-contiguous here; numpy.ascontiguousarray makes such a copy",
+            ));
+        }
+        Self::of(array, element, access)
+    }
+
+    pub(crate) fn base(&self) -> *mut u8 {
+        self.base
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(crate) fn buffer(&self) -> onesided::Result<Buffer<'_>> {
+        Ok(match &self.strides {
+            None => Buffer::bytes(self.base, self.bytes),
+            Some(layout) => Buffer::new(self.base, Shape::repeat(layout, 1)?),
+        })
+    }
+
+    /// As many contiguous elements in the memory of `rank`.
+    pub(crate) fn target(&self, rank: usize, offset: usize) -> raw::Target<'static> {
+        raw::Target { rank, displacement: offset, shape: Shape::bytes(self.bytes) }
+    }
+}
+
+pub(crate) fn dtype_name(element: Element) -> String {
+    let bits = 8 * element.size();
+    match element {
+        Element::Bool => "bool".to_owned(),
+        Element::I8 | Element::I16 | Element::I32 | Element::I64 => format!("int{bits}"),
+        Element::F32 | Element::F64 => format!("float{bits}"),
+        Element::ComplexF32 | Element::ComplexF64 => format!("complex{bits}"),
+        _ => format!("uint{bits}"),
+    }
+}
+
+/// An array of two operands and a spare element. It refuses to change a value's kind, as 1.5 to 1.
+pub(crate) fn cells<'py>(
+    operands: [&Bound<'py, PyAny>; 2],
+    element: Element,
+) -> PyResult<Array<'py>> {
+    let py = operands[0].py();
+    let numpy = py.import("numpy")?;
+    let cells = numpy.call_method1("zeros", (3, dtype_name(element)))?;
+    for (index, operand) in (0..).zip(operands) {
+        let cell = cells.get_item(PySlice::new(py, index, index + 1, 1))?;
+        numpy.call_method1("copyto", (cell, operand))?;
+    }
+    Ok(cells.cast_into()?)
+}
+
+/// The base of every array over runtime-allocated memory, which so lasts as long as they do.
+#[pyclass(frozen, module = "onesided")]
+struct Memory(raw::Memory);
+
+/// A zeroed array in memory that the other ranks of the host can map.
+pub(crate) fn allocate<'py>(
+    world: &raw::World,
+    len: usize,
+    dtype: &Dtype<'py>,
+) -> PyResult<Array<'py>> {
+    let py = dtype.py();
+    let bytes = len.saturating_mul(element_of(dtype)?.size());
+    let owner = Bound::new(py, Memory(world.allocate_memory(bytes).or_raise(py)?))?;
+    // SAFETY: the memory has this length, and stays in place while its owner lives.
+    let array = unsafe {
+        let view = ArrayView1::from_shape_ptr(bytes, owner.get().0.as_ptr());
+        PyArray1::borrow_from_array(&view, owner.into_any())
+    };
+    Ok(array.call_method1("view", (dtype,))?.cast_into()?)
+}

@@ -1,0 +1,97 @@
+//! Batches from arrays or lists of offsets.
+
+use numpy::prelude::*;
+use numpy::{PyArray1, PyReadonlyArray1, PyUntypedArray};
+use onesided::raw;
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+
+use crate::array::{Access, Array, Elements};
+use crate::exposure::Exposure;
+
+/// Many transfers between one buffer and one rank, checked once. `Window.prepare` makes it, and it
+/// may be issued any number of times.
+#[pyclass(frozen, module = "onesided")]
+pub(crate) struct Batch(pub raw::Batch);
+
+impl Batch {
+    pub(crate) fn prepare(
+        window: &Exposure,
+        rank: usize,
+        [local, remote, lengths]: [&Bound<'_, PyAny>; 3],
+        local_len: usize,
+        post_size: Option<usize>,
+    ) -> PyResult<Self> {
+        let py = local.py();
+        let columns = [
+            Column::of(local, "local")?,
+            Column::of(remote, "remote")?,
+            Column::of(lengths, "lengths")?,
+        ];
+        let [local, remote, lengths] = columns.each_ref().map(Column::as_slice);
+        let (local, remote, lengths, unit) = (local?, remote?, lengths?, window.element.size());
+        let batch = window.ask(py, |raw| {
+            raw.prepare(rank, local, remote, lengths, unit, local_len.saturating_mul(unit))
+        })?;
+        Ok(Self(match post_size {
+            Some(post_size) => batch.with_post_size(post_size),
+            None => batch,
+        }))
+    }
+
+    /// Checks that an array can be this batch's buffer.
+    pub(crate) fn elements(
+        &self,
+        window: &Exposure,
+        array: &Array<'_>,
+        access: Access,
+    ) -> PyResult<Elements> {
+        let elements = Elements::contiguous(array, window.element, access)?;
+        if elements.bytes() < self.0.local_len() {
+            return Err(PyValueError::new_err(format!(
+                "the batch needs an array of {} elements, but this one has {}",
+                self.0.local_len() / window.element.size(),
+                array.len()
+            )));
+        }
+        Ok(elements)
+    }
+}
+
+/// The offsets or the lengths of all entries.
+enum Column<'py> {
+    InPlace(PyReadonlyArray1<'py, usize>),
+    Converted(Vec<usize>),
+}
+
+impl<'py> Column<'py> {
+    fn of(values: &Bound<'py, PyAny>, name: &str) -> PyResult<Self> {
+        let py = values.py();
+        let Ok(array) = values.cast::<PyUntypedArray>() else {
+            return values.extract().map(Self::Converted).inspect_err(|error: &PyErr| {
+                _ = error.add_note(py, format!("`{name}` must be integers from 0 up"));
+            });
+        };
+        let dtype = array.dtype();
+        if array.ndim() != 1 || !b"iu".contains(&dtype.kind()) {
+            return Err(PyTypeError::new_err(format!(
+                "`{name}` must be a 1-D array of integers, not a {}-D array of {dtype}",
+                array.ndim()
+            )));
+        }
+        // Either way a negative value becomes a huge one, which the range check refuses.
+        let fits =
+            dtype.itemsize() == size_of::<usize>() && dtype.is_native_byteorder() == Some(true);
+        let in_place = fits && array.is_contiguous() && array.is_aligned();
+        let method = if in_place { "view" } else { "astype" };
+        let words = array.call_method1(method, (numpy::dtype::<usize>(py),))?;
+        Ok(Self::InPlace(words.cast_into::<PyArray1<usize>>()?.try_readonly()?))
+    }
+
+    fn as_slice(&self) -> PyResult<&[usize]> {
+        match self {
+            Self::InPlace(array) => Ok(array.as_slice()?),
+            Self::Converted(values) => Ok(values),
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! The native half of the Python package `onesided`. `onesided/_native.pyi` gives its types.
+
+mod array;
+mod batch;
+mod codes;
+mod epoch;
+mod error;
+mod exposure;
+mod operation;
+mod request;
+mod wait;
+mod window;
+mod world;
+
+#[pyo3::pymodule]
+mod _native {
+    #[pymodule_export]
+    use crate::{
+        batch::Batch,
+        codes::{Lock, Op},
+        epoch::Epoch,
+        error::Error,
+        request::Request,
+        window::Window,
+        world::{World, init, init_with},
+    };
+
+    #[pymodule_export]
+    #[allow(non_upper_case_globals)]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+}

@@ -1,0 +1,165 @@
+//! Windows.
+
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+
+use numpy::PyUntypedArray;
+use numpy::prelude::*;
+use onesided::ErrorKind;
+use onesided::raw::{self, Backing, Hints};
+use pyo3::prelude::*;
+
+use crate::array::{Access, Array, Elements, dtype_name, element_of};
+use crate::batch::Batch;
+use crate::codes::Lock;
+use crate::epoch::{Epoch, Kind};
+use crate::error::failure;
+use crate::exposure::Exposure;
+use crate::wait::{self, blocking, is_clean_exit};
+
+/// An array on each rank that the others can read and write. Offsets count its elements.
+///
+/// As a context manager, it is freed on a clean exit.
+#[pyclass(frozen, generic, module = "onesided")]
+pub(crate) struct Window(Arc<Exposure>);
+
+impl Window {
+    /// Takes part even without a usable array, so that the creation fails on all and hangs nobody.
+    pub(crate) fn create(
+        py: Python<'_>,
+        world: &raw::World,
+        array: PyResult<Array<'_>>,
+    ) -> PyResult<Self> {
+        let checked = array.and_then(|array| {
+            let element = element_of(&array.dtype())?;
+            Ok((Elements::contiguous(&array, element, Access::Write)?, element, array))
+        });
+        let mine = match &checked {
+            Ok((_, element, _)) => format!("an array of {}", dtype_name(*element)),
+            Err(raised) => format!("no usable array ({raised})"),
+        };
+        let offers = blocking(py, || world.allgather(mine.as_bytes()))?;
+        let (memory, element, array) = checked?;
+        if let Some(rank) = offers.iter().position(|offer| offer != mine.as_bytes()) {
+            let theirs = String::from_utf8_lossy(&offers[rank]);
+            let message = format!("creating a window: rank {rank} has {theirs}, this rank {mine}");
+            return Err(failure(py, ErrorKind::Argument, message));
+        }
+
+        // If this rank alone gives up waiting, the others have a window that includes its array.
+        let array = ManuallyDrop::new(array);
+        let raw = blocking(py, || {
+            let backing = Backing::Borrowed { base: memory.base(), len: memory.bytes() };
+            // SAFETY: the array lives until the window is freed, or else for good.
+            unsafe { raw::Window::create(world, backing, element.size(), Hints::empty()) }
+        })?;
+        Ok(Self(Arc::new(Exposure::new(raw, element, &ManuallyDrop::into_inner(array)))))
+    }
+}
+
+#[pymethods]
+impl Window {
+    /// This rank's memory. After `free` it is an ordinary array, with the last values.
+    #[getter]
+    fn local(&self) -> &Py<PyUntypedArray> {
+        &self.0.array
+    }
+
+    /// The number of elements that `rank` exposes.
+    fn len_of(&self, py: Python<'_>, rank: usize) -> PyResult<usize> {
+        let (bytes, _) = self.0.ask(py, |raw| raw.extent_of(rank))?;
+        Ok(bytes / self.0.element.size())
+    }
+
+    /// How operations reach `rank`: "mapped", "rdma" or "framed".
+    fn route_to(&self, py: Python<'_>, rank: usize) -> PyResult<String> {
+        Ok(self.0.ask(py, |raw| raw.route_to(rank))?.to_string())
+    }
+
+    /// An epoch of access to `rank`, which takes no part.
+    fn lock(&self, kind: Lock, rank: usize) -> Epoch {
+        Epoch::new(self.0.clone(), Kind::Lock(kind, rank))
+    }
+
+    /// An epoch of shared access to every rank. Not collective.
+    fn lock_all(&self) -> Epoch {
+        Epoch::new(self.0.clone(), Kind::LockAll)
+    }
+
+    /// An epoch that all ranks enter and leave together. After it, all its operations are visible.
+    fn fence(&self) -> Epoch {
+        Epoch::new(self.0.clone(), Kind::Fence)
+    }
+
+    /// An epoch of access to `ranks`, each of which enters `post`.
+    fn start(&self, ranks: Vec<usize>) -> Epoch {
+        Epoch::new(self.0.clone(), Kind::Start(ranks))
+    }
+
+    /// An epoch in which `ranks` may access this rank. It ends once they have all left `start`.
+    fn post(&self, ranks: Vec<usize>) -> Epoch {
+        Epoch::new(self.0.clone(), Kind::Post(ranks))
+    }
+
+    /// Checks a batch, whose entry `i` moves `lengths[i]` elements between offset `local[i]` of a
+    /// buffer of `local_len` elements and offset `remote[i]` in the memory of `rank`.
+    ///
+    /// Contiguous arrays of 64-bit integers are read in place; other integer arrays and lists are
+    /// converted first. `post_size` is how many entries are handed to the network together.
+    #[pyo3(signature = (rank, local, remote, lengths, local_len, *, post_size = None))]
+    fn prepare(
+        &self,
+        rank: usize,
+        local: &Bound<'_, PyAny>,
+        remote: &Bound<'_, PyAny>,
+        lengths: &Bound<'_, PyAny>,
+        local_len: usize,
+        post_size: Option<usize>,
+    ) -> PyResult<Batch> {
+        Batch::prepare(&self.0, rank, [local, remote, lengths], local_len, post_size)
+    }
+
+    /// The value of one of this rank's notification counters.
+    fn notifications(&self, py: Python<'_>, counter: usize) -> PyResult<u64> {
+        self.0.ask(py, |raw| raw.notifications(counter))
+    }
+
+    /// Waits until a notification counter has reached `at_least`, and returns its value.
+    #[pyo3(signature = (counter, at_least, *, mode = None, timeout = None))]
+    fn wait_notifications(
+        &self,
+        py: Python<'_>,
+        counter: usize,
+        at_least: u64,
+        mode: Option<&str>,
+        timeout: Option<f64>,
+    ) -> PyResult<u64> {
+        let wait = wait::options(py, mode, timeout)?;
+        self.0.call(py, |raw| raw.wait_notifications(counter, at_least, wait))
+    }
+
+    /// Frees the window. Collective, outside any epoch. Without it, the array lives until exit.
+    fn free(&self, py: Python<'_>) -> PyResult<()> {
+        self.0.free(py)
+    }
+
+    fn __enter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    #[pyo3(signature = (_type, raised, _traceback, /))]
+    fn __exit__(
+        &self,
+        py: Python<'_>,
+        _type: &Bound<'_, PyAny>,
+        raised: Option<&Bound<'_, PyAny>>,
+        _traceback: &Bound<'_, PyAny>,
+    ) -> PyResult<()> {
+        if is_clean_exit(raised)? { self.free(py) } else { Ok(()) }
+    }
+
+    fn __repr__(&self, py: Python<'_>) -> String {
+        let (len, dtype) = (self.0.array.bind(py).len(), dtype_name(self.0.element));
+        format!("<onesided.Window of {len} {dtype}>")
+    }
+}

@@ -1,0 +1,168 @@
+//! Start-up, collectives, and the creation of windows.
+
+use std::collections::HashMap;
+
+use numpy::PyArrayDescr;
+use onesided::{Config, raw};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::{PyBytes, PyDict};
+
+use crate::array::{self, Array};
+use crate::error::OrRaise;
+use crate::wait::{blocking, honour_signals, is_clean_exit};
+use crate::window::Window;
+
+fn config_from(settings: Option<&Bound<'_, PyDict>>) -> PyResult<Config> {
+    let mut config = Config::new();
+    for (name, value) in settings.into_iter().flatten() {
+        let text = match value.extract::<bool>() {
+            Ok(on) => if on { "on" } else { "off" }.to_owned(),
+            // Seconds, as in every `timeout` keyword.
+            _ if name.eq("timeout")? && value.extract::<f64>().is_ok() => format!("{value}s"),
+            _ => value.to_string(),
+        };
+        config.set(&name.to_string(), &text).or_raise(name.py())?;
+    }
+    Ok(config)
+}
+
+/// Joins the job that `mpirun` or `mpiexec` started, or starts a job of one rank. Collective.
+///
+/// Each keyword is a setting, and wins over its `ONESIDED_*` variable: `init(wait="spin")`.
+#[pyfunction]
+#[pyo3(signature = (**settings))]
+pub(crate) fn init(py: Python<'_>, settings: Option<&Bound<'_, PyDict>>) -> PyResult<World> {
+    let config = config_from(settings)?;
+    World::new(py, blocking(py, || raw::World::init(&config))?)
+}
+
+/// Starts a runtime among processes that can already talk. Collective.
+///
+/// `allgather` takes this rank's bytes and returns those of all ranks. With mpi4py:
+/// `init_with(comm.rank, comm.size, comm.allgather)`.
+#[pyfunction]
+#[pyo3(signature = (rank, size, allgather, **settings))]
+pub(crate) fn init_with(
+    rank: usize,
+    size: usize,
+    allgather: &Bound<'_, PyAny>,
+    settings: Option<&Bound<'_, PyDict>>,
+) -> PyResult<World> {
+    let py = allgather.py();
+    let gather = |mine: &[u8], all: &mut [u8]| {
+        let parts: Vec<PyBackedBytes> = allgather.call1((PyBytes::new(py, mine),))?.extract()?;
+        if parts.len() != size || parts.iter().any(|part| part.len() != mine.len()) {
+            return Err(PyValueError::new_err("allgather must return the bytes of each rank"));
+        }
+        all.copy_from_slice(
+            &parts.iter().flat_map(|part| part.iter().copied()).collect::<Vec<_>>(),
+        );
+        Ok(())
+    };
+    let mut raised = None;
+    let world = raw::World::init_with(&config_from(settings)?, rank, size, &mut |mine, all| {
+        gather(mine, all).map_err(|error| raised.insert(error).to_string())
+    });
+    World::new(py, world.or_raise(py).map_err(|error| raised.unwrap_or(error))?)
+}
+
+/// A group of ranks. As a context manager, the world of the whole job finalizes on a clean exit.
+#[pyclass(frozen, module = "onesided")]
+pub(crate) struct World(raw::World);
+
+impl World {
+    fn new(py: Python<'_>, world: raw::World) -> PyResult<Self> {
+        honour_signals(py, &world)?;
+        Ok(Self(world))
+    }
+}
+
+#[pymethods]
+impl World {
+    /// The caller's rank in the group.
+    #[getter]
+    fn rank(&self) -> usize {
+        self.0.rank()
+    }
+
+    /// The number of ranks in the group.
+    #[getter]
+    fn size(&self) -> usize {
+        self.0.size()
+    }
+
+    /// The group whose rank `i` is `ranks[i]`. Each member calls it, and it waits for nobody.
+    ///
+    /// Groups of the same members whose collectives may run at once need different tags.
+    #[pyo3(signature = (ranks, tag = 0))]
+    fn subgroup(&self, py: Python<'_>, ranks: Vec<usize>, tag: u64) -> PyResult<Self> {
+        self.0.subgroup(&ranks, tag).map(Self).or_raise(py)
+    }
+
+    /// Returns once every rank has called it.
+    fn barrier(&self, py: Python<'_>) -> PyResult<()> {
+        blocking(py, || self.0.barrier())
+    }
+
+    /// Returns the bytes that each rank gives, in rank order. Collective.
+    fn allgather(&self, py: Python<'_>, mine: &[u8]) -> PyResult<Vec<Vec<u8>>> {
+        blocking(py, || self.0.allgather(mine))
+    }
+
+    /// Creates a window of `len` zeroed elements, the fastest kind. Collective.
+    ///
+    /// `len` may differ between ranks, and be 0.
+    fn allocate(&self, len: &Bound<'_, PyAny>, dtype: &Bound<'_, PyAny>) -> PyResult<Window> {
+        let py = len.py();
+        let array = || array::allocate(&self.0, len.extract()?, &PyArrayDescr::new(py, dtype)?);
+        Window::create(py, &self.0, array())
+    }
+
+    /// Creates a window over a writable, C-contiguous array. Collective.
+    fn expose(&self, array: &Bound<'_, PyAny>) -> PyResult<Window> {
+        let checked: PyResult<Array<'_>> = array.cast().cloned().map_err(PyErr::from);
+        Window::create(array.py(), &self.0, checked)
+    }
+
+    /// Moves the work of all windows forward, without blocking. True if there was any.
+    fn progress(&self) -> bool {
+        self.0.progress()
+    }
+
+    /// The counters of this rank, as `ONESIDED_STATS` prints them.
+    fn stats(&self) -> HashMap<&'static str, u64> {
+        self.0.stats().counters().collect()
+    }
+
+    /// Shuts the runtime down. Collective over the whole job.
+    fn finalize(&self, py: Python<'_>) -> PyResult<()> {
+        blocking(py, || self.0.finalize())
+    }
+
+    /// Ends the whole job with an exit status.
+    fn abort(&self, status: i32, message: &str) {
+        self.0.abort(status, message)
+    }
+
+    fn __enter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    // After an exception the other ranks may never come. The launcher ends them when we exit.
+    #[pyo3(signature = (_type, raised, _traceback, /))]
+    fn __exit__(
+        &self,
+        py: Python<'_>,
+        _type: &Bound<'_, PyAny>,
+        raised: Option<&Bound<'_, PyAny>>,
+        _traceback: &Bound<'_, PyAny>,
+    ) -> PyResult<()> {
+        if is_clean_exit(raised)? { self.finalize(py) } else { Ok(()) }
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<onesided.World: rank {} of {}>", self.0.rank(), self.0.size())
+    }
+}

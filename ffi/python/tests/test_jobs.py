@@ -1,0 +1,63 @@
+"""Whole jobs: each test starts its own, with the launcher that `$MPIRUN` gives."""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+TCP = {"ONESIDED_SHM": "off", "UCX_TLS": "tcp,self"}
+
+
+def launch(
+    ranks: int, *arguments: str | Path, **variables: str
+) -> subprocess.CompletedProcess[str]:
+    mpirun = [*shlex.split(os.environ.get("MPIRUN", "mpirun")), "-n", str(ranks)]
+    return subprocess.run(
+        ["timeout", "180", *(mpirun if ranks > 1 else []), sys.executable, *arguments],
+        env={"UCX_NET_DEVICES": "lo", **os.environ, **variables},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        check=False,
+    )
+
+
+@pytest.mark.parametrize(
+    ("ranks", "variables"),
+    [(3, {}), (2, TCP), (2, {"ONESIDED_ROUTE": "rdma"})],
+    ids=["auto", "tcp", "rdma"],
+)
+def test_ranks(ranks: int, variables: dict[str, str]) -> None:
+    options = "-q", "-s", "--tb=short", "--color=no", "-p", "no:cacheprovider"
+    job = launch(ranks, "-m", "pytest", *options, HERE / "ranks", **variables)
+    assert job.returncode == 0, job.stdout
+    assert job.stdout.count(" passed") == ranks
+
+
+@pytest.mark.parametrize("ranks", [1, 4])
+def test_example(ranks: int) -> None:
+    job = launch(ranks, HERE.parent / "examples" / "sparse_rows.py")
+    assert (job.returncode, job.stdout) == (0, f"each of {ranks} ranks fetched 1000 rows\n")
+
+
+PROGRAM = """
+import sys, numpy as np, onesided
+with onesided.init() as world, world.allocate(1, np.int64) as window, window.lock_all() as epoch:
+    epoch.put(np.ones(1, np.int64), 0, 0)
+    {}
+"""
+
+
+def test_an_exception_on_one_rank_ends_the_job() -> None:
+    job = launch(2, "-c", PROGRAM.format("1 / world.rank; world.barrier()"))
+    assert job.returncode not in (0, 124), job.stdout
+    assert "ZeroDivisionError" in job.stdout
+
+
+def test_a_successful_exit_shuts_down_cleanly() -> None:
+    job = launch(2, "-c", PROGRAM.format("sys.exit()"))
+    assert (job.returncode, job.stdout) == (0, "")

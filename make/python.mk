@@ -1,0 +1,48 @@
+# The Python package, and the linters for all Python in the repository.
+# `make wheel` builds the package; `make bench-python` times its batches.
+
+PYTHON ?= python3
+VENV := $(TARGET_DIR)/venv
+WHEELS := $(TARGET_DIR)/wheels
+PYTHON_CRATE := --manifest-path ffi/python/Cargo.toml
+PYTHON_ENV := CARGO_TARGET_DIR=$(TARGET_DIR) PYO3_PYTHON=$(VENV)/bin/python
+
+PACKAGES += python3-venv
+CHECKS += check-ruff check-python-crate check-mypy test-python
+
+.PHONY: wheel develop-python bench-python
+
+$(VENV)/ready: ffi/python/requirements-dev.txt
+	$(PYTHON) -m venv --clear $(VENV)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
+
+wheel: $(VENV)/ready
+	rm -rf $(WHEELS)
+	$(PYTHON_ENV) $(VENV)/bin/maturin build $(PYTHON_CRATE) --profile $(PROFILE) --out $(WHEELS)
+
+develop-python: $(VENV)/ready
+	$(MAKE) wheel PROFILE=$(or $(DEVELOP_PROFILE),dev)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --force-reinstall --no-deps \
+	    $(WHEELS)/*.whl
+
+check-ruff: $(VENV)/ready
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/ruff check
+
+check-python-crate: $(VENV)/ready
+	$(CARGO) fmt $(PYTHON_CRATE) --check
+	$(PYTHON_ENV) $(CARGO) clippy $(PYTHON_CRATE) --all-targets -- -D warnings
+
+# stubtest compares the stub file with the compiled module.
+check-mypy: develop-python
+	$(VENV)/bin/mypy
+	cd $(VENV) && bin/python -m mypy.stubtest onesided
+
+test-python: develop-python
+	MPIRUN='$(MPIRUN)' $(VENV)/bin/pytest -q -p no:cacheprovider ffi/python/tests/test_jobs.py
+
+bench-python: DEVELOP_PROFILE = release
+bench-python: develop-python
+	$(PYTHON_ENV) $(CARGO) build $(PYTHON_CRATE) --release --example batch
+	MPIRUN='$(MPIRUN)' $(VENV)/bin/python ffi/python/bench/batch.py $(TARGET_DIR)/release/examples/batch
