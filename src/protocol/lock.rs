@@ -65,8 +65,10 @@ enum State {
     Joined,
     StepBack,
     Defer,
+    /// A guess that the word is `idle`. A second wrong guess means that there is a rival.
     Seize {
         idle: u64,
+        again: bool,
     },
     Enlist,
     /// Counted among the waiting writers since the word was `arrival`.
@@ -85,7 +87,7 @@ impl Acquire {
     pub fn new(lock: Lock, recent: u64) -> Self {
         Self(match lock {
             Lock::Shared => State::Join,
-            Lock::Exclusive => State::Seize { idle: recent & !(GRANT - 1) },
+            Lock::Exclusive => State::Seize { idle: recent & !(GRANT - 1), again: false },
         })
     }
 
@@ -100,7 +102,7 @@ impl Acquire {
             State::StepBack => WordOp::Add(READER.wrapping_neg()),
             State::Enlist => WordOp::Add(WAITER),
             State::Joined | State::Defer | State::Queued { .. } => WordOp::Load,
-            State::Seize { idle } => take(idle, 0),
+            State::Seize { idle, .. } => take(idle, 0),
             State::Claim { free, .. } => take(free, WAITER),
         }
     }
@@ -116,16 +118,16 @@ impl Acquire {
             State::Join | State::Joined => return Outcome::Granted,
             State::StepBack | State::Defer if reader_defers => (State::Defer, Outcome::Blocked),
             State::StepBack | State::Defer => (State::Join, Outcome::Continue),
-            State::Seize { idle: expected } | State::Claim { free: expected, .. }
+            State::Seize { idle: expected, .. } | State::Claim { free: expected, .. }
                 if word == expected =>
             {
                 return Outcome::Granted;
             }
-            State::Seize { .. } if word.is_multiple_of(GRANT) => {
-                (State::Seize { idle: word }, Outcome::Continue)
+            State::Seize { again: false, .. } if word.is_multiple_of(GRANT) => {
+                (State::Seize { idle: word, again: true }, Outcome::Continue)
             }
             State::Seize { .. } => (State::Enlist, Outcome::Continue),
-            State::Enlist => queue(word, word + WAITER, waited),
+            State::Enlist => queue(word, word.wrapping_add(WAITER), waited),
             State::Queued { arrival } | State::Claim { arrival, .. } => {
                 queue(arrival, word, waited)
             }
