@@ -5,6 +5,8 @@ pub(crate) mod flush;
 pub(crate) mod frame;
 pub(crate) mod ledger;
 pub(crate) mod lock;
+#[cfg(test)]
+pub(crate) mod tests;
 
 use crate::data::{Element, Op};
 

@@ -6,6 +6,8 @@ mod exposure;
 mod extent;
 mod replier;
 mod session;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use access::{apply, apply_block, apply_word};
 pub(crate) use contender::Contender;

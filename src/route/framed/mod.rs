@@ -5,6 +5,8 @@
 
 mod encode;
 mod reads;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 
