@@ -11,6 +11,7 @@ use super::{Contender, Extent};
 use crate::link::{Address, Limits, Outbox, Position};
 use crate::memory::ControlBlock;
 use crate::protocol::frame::{Header, Malformed, Reader};
+use crate::protocol::lock::Lock;
 
 pub(crate) struct Exposure {
     memory: Memory,
@@ -33,6 +34,7 @@ pub(super) struct Memory {
 #[derive(Default)]
 pub(super) struct Standing {
     pub locking: Option<Contender>,
+    pub holding: Option<Lock>,
     pub posted: bool,
 }
 

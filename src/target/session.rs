@@ -136,6 +136,9 @@ impl<'a> Session<'a> {
     fn control(&mut self, control: Control) -> Result<bool, Malformed> {
         let words = self.memory.control;
         let (word, amount) = match control {
+            // Either would corrupt the lock's word for every origin.
+            Control::Lock(_) if self.origin.holding.is_some() => return Err(Malformed),
+            Control::Unlock(lock) if self.origin.holding != Some(lock) => return Err(Malformed),
             Control::Lock(lock) => {
                 let word = words.word(ControlBlock::WINDOW_LOCK);
                 let mut contender = self
@@ -145,6 +148,7 @@ impl<'a> Session<'a> {
                     .unwrap_or_else(|| Contender::new(lock, word.load(Relaxed)));
                 let granted = contender.try_take(word);
                 self.origin.locking = (!granted).then_some(contender);
+                self.origin.holding = granted.then_some(lock);
                 return Ok(granted);
             }
             Control::AwaitPost => return Ok(std::mem::take(&mut self.origin.posted)),
@@ -163,6 +167,7 @@ impl<'a> Session<'a> {
         if self.replier.is_lending() {
             return Ok(false);
         }
+        self.origin.holding.take_if(|lock| control == Control::Unlock(*lock));
         words.word(word).fetch_add(amount, SeqCst);
         Ok(true)
     }

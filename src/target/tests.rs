@@ -12,7 +12,9 @@ use proptest::sample::Index;
 use super::{Exposure, Extent};
 use crate::link::{Address, Host, Outbox};
 use crate::memory::{Arena, Block, ControlBlock, Identity, Neighbour, Regions};
-use crate::protocol::frame::{Header, Reader};
+use crate::protocol::Control;
+use crate::protocol::frame::{self, Header, Reader};
+use crate::protocol::lock::Lock;
 use crate::protocol::tests::frames::any_bytes;
 use crate::ucx::Worker;
 
@@ -111,5 +113,24 @@ fn any_bytes_give_an_error_or_stay_inside_the_window() {
             owner.changed.get() > 200 && owner.malformed.get() > 200,
             "the frames are too tame"
         );
+    }
+}
+
+/// Such frames once left the word in a state on which the next attempt spun for ever.
+#[test]
+fn a_lock_or_unlock_out_of_turn_is_malformed() {
+    let owner = Owner::new();
+    let (lock, unlock) = (Control::Lock(Lock::Shared), Control::Unlock(Lock::Shared));
+    for (controls, malformed) in [
+        (&[lock, unlock, lock, unlock][..], 0),
+        (&[unlock], 1),
+        (&[lock, lock], 1),
+        (&[lock, unlock, unlock], 1),
+        (&[lock, Control::Unlock(Lock::Exclusive)], 1),
+    ] {
+        let mut bytes = Vec::new();
+        controls.iter().for_each(|&control| frame::write_control(&mut bytes, control));
+        owner.receive(false, false, &[(0, bytes, None)]);
+        assert_eq!(owner.malformed.take(), malformed, "{controls:?}");
     }
 }
