@@ -14,9 +14,13 @@ use super::endpoint::Endpoint;
 use super::inbox::{Event, Inbox, Posted, Receiver, on_flushed, on_message};
 use super::library::{Library, check};
 use crate::Result;
+use crate::error::error;
 
 /// All messages go to one handler; our own header tells them apart.
 pub(super) const MESSAGE_ID: u32 = 0;
+
+/// What a context and a worker open on a plain machine, with some to spare.
+const DESCRIPTORS_NEEDED: usize = 32;
 
 /// One UCP worker, in a context of its own.
 pub(crate) struct Worker {
@@ -44,6 +48,7 @@ unsafe impl Sync for Shared {}
 impl Worker {
     /// Loads UCX if need be.
     pub fn new() -> Result<Self> {
+        check_spare_descriptors()?;
         let shared = Arc::new(Shared::new(Context::new()?)?);
         let (ucp, handle) = (shared.ucp, shared.handle);
 
@@ -152,6 +157,14 @@ impl Worker {
         // SAFETY: passed on to the caller.
         unsafe { Registration::new(&self.shared.context, address, len) }
     }
+}
+
+/// UCX 1.13 aborts the process if it runs out at the wrong moment of its start-up.
+fn check_spare_descriptors() -> Result<()> {
+    let pipes = (0..DESCRIPTORS_NEEDED / 2).map(|_| std::io::pipe());
+    pipes.collect::<Result<Vec<_>, _>>().map(drop).map_err(|cause| {
+        error!(Resource, "UCX needs {DESCRIPTORS_NEEDED} descriptors: {cause}; raise `ulimit -n`")
+    })
 }
 
 impl Shared {
