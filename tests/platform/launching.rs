@@ -1,14 +1,10 @@
 //! The harness itself: a test that cannot fail would hide every other fault.
 
 use std::panic::catch_unwind;
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
-use harness::{Hosts, Launcher, MATRIX, Network, Setup, job};
-
-fn rank() -> String {
-    env::var("PMI_RANK").or(env::var("PMIX_RANK")).unwrap()
-}
+use harness::{Hosts, Launcher, MATRIX, Network, Setup, job, rank};
 
 fn panic_of(launch: fn()) -> Option<String> {
     catch_unwind(launch).err().map(|panic| *panic.downcast().unwrap())
@@ -26,7 +22,7 @@ fn every_rank_runs_on_every_setup_under_both_launchers() {
 
 #[test]
 fn a_failure_shows_the_failing_rank() {
-    let report = panic_of(|| _ = job(2).run(|| assert!(rank() != "1", "planted"))).unwrap();
+    let report = panic_of(|| _ = job(2).run(|| assert!(rank() != 1, "planted"))).unwrap();
     assert!(report.contains("---- 1.stderr ----") && report.contains("planted"), "{report}");
 }
 

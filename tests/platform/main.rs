@@ -1,3 +1,15 @@
 //! The runtime among real processes: launchers, hosts, failures and limits.
+//!
+//! The tests marked `ignore` are slow or need a device; make/platform.mk has a target for each.
 
+mod cluster;
+mod dead_peers;
+mod exits;
 mod launching;
+mod limits;
+mod manners;
+mod scale;
+mod soak;
+mod stalls;
+mod verbs;
+mod workload;

@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 
 use tempfile::TempDir;
 
@@ -48,10 +49,9 @@ impl Hosts {
 
     /// Whether this user may make hosts. If not, says why the calling test is skipped.
     pub fn possible() -> bool {
-        crate::rank::is_rank()
-            || Self::new(Network::Veth)
-                .inspect_err(|cause| crate::output::skipped(&format!("no namespaces: {cause}")))
-                .is_ok()
+        static TRIAL: LazyLock<Option<String>> = LazyLock::new(|| Hosts::new(Network::Veth).err());
+        let skip = |cause: &&String| crate::output::skipped(&format!("no namespaces: {cause}"));
+        crate::rank::is_rank() || TRIAL.as_ref().inspect(skip).is_none()
     }
 
     /// In a rank: takes its host's end of the link down, or brings it up again.
@@ -85,6 +85,12 @@ impl Hosts {
                 "ip address add {address}/24 dev {LINK} && ip link set {LINK} up && ip link set lo up"
             );
             succeed(self.command(host).args(["sh", "-c", &script]))?;
+        }
+        // UCX ignores a link until the kernel has noticed its carrier.
+        let running =
+            format!("until ip link show {LINK} | grep -q 'state UP'; do sleep 0.02; done");
+        for host in [0, 1] {
+            succeed(self.command(host).args(["timeout", "30", "sh", "-c", &running]))?;
         }
         Ok(())
     }

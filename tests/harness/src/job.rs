@@ -120,7 +120,9 @@ impl Job {
         words.extend(selection.map(OsString::from));
         let launch = |setup| {
             let (output, scratch) = self.launch(setup, &words);
-            assert!(scratch.path().join(rank::ENTERED).exists(), "no rank got here: {output}");
+            // A selection that matched no test would succeed too.
+            let entered = (0..self.ranks).any(|rank| rank::has_entered(scratch.path(), rank));
+            assert!(entered, "no rank got here: {output}");
             check(&output);
             output
         };
@@ -154,7 +156,14 @@ impl Job {
 
         let (start, limit) = (Instant::now(), scaled(self.limit));
         let mut launcher = spawn(command, &scratch.join("launcher"));
-        let in_time = wait(&mut launcher, limit);
+        // With recovery on, Open MPI 4 never notices that the ranks on other hosts are gone.
+        let lingers = keep_alive && hosts.is_some();
+        let in_time = within(limit, || {
+            if lingers && (0..ranks).all(|rank| rank::has_left(scratch, rank)) {
+                let _ = launcher.kill();
+            }
+            launcher.try_wait().expect("our own child")
+        });
         let elapsed = start.elapsed();
         kill_ranks(scratch, ranks);
         let status = in_time.unwrap_or_else(|| end(&mut launcher));
@@ -215,10 +224,10 @@ fn spawn(mut command: Command, log: &Path) -> Child {
     command.spawn().unwrap_or_else(|cause| panic!("cannot run {command:?}: {cause}"))
 }
 
-fn wait(child: &mut Child, limit: Duration) -> Option<ExitStatus> {
+fn within(limit: Duration, mut poll: impl FnMut() -> Option<ExitStatus>) -> Option<ExitStatus> {
     let start = Instant::now();
     loop {
-        let status = child.try_wait().expect("our own child");
+        let status = poll();
         if status.is_some() || start.elapsed() > limit {
             return status;
         }
@@ -227,10 +236,12 @@ fn wait(child: &mut Child, limit: Duration) -> Option<ExitStatus> {
 }
 
 fn end(launcher: &mut Child) -> ExitStatus {
-    wait(launcher, Duration::from_secs(3)).unwrap_or_else(|| {
-        let _ = launcher.kill();
-        launcher.wait().expect("our own child")
-    })
+    within(Duration::from_secs(3), || launcher.try_wait().expect("our own child")).unwrap_or_else(
+        || {
+            let _ = launcher.kill();
+            launcher.wait().expect("our own child")
+        },
+    )
 }
 
 /// Ends the ranks that outlived their launcher or its time.

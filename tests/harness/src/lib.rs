@@ -27,5 +27,5 @@ pub use hosts::{Hosts, Network};
 pub use job::{Job, example, job, scaled};
 pub use launcher::Launcher;
 pub use output::Output;
-pub use rank::{Verdict, scratch, setup};
+pub use rank::{Verdict, rank, scratch, setup};
 pub use setup::{MATRIX, Setup};

@@ -1,18 +1,17 @@
 //! The side of the harness that runs inside a rank.
 
 use std::fmt::Debug;
+use std::fs::File;
 use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
-use std::path::PathBuf;
-use std::{env, fs, process};
+use std::path::{Path, PathBuf};
+use std::{env, process};
 
 use crate::Setup;
 
 pub(crate) const JOB: &str = "HARNESS_JOB";
 pub(crate) const SETUP: &str = "HARNESS_SETUP";
 pub(crate) const SCRATCH: &str = "HARNESS_SCRATCH";
-/// A file whose presence shows that a rank found its test, and did not pass by running none.
-pub(crate) const ENTERED: &str = "entered";
 
 /// Gives each rank files of its own, which survive an abort, then runs `env` on the arguments.
 pub(crate) const WRAPPER: &str = r#"
@@ -47,6 +46,26 @@ pub fn scratch() -> PathBuf {
     env::var_os(SCRATCH).expect("only a rank has a scratch folder").into()
 }
 
+/// In a rank: its number, as the launcher tells it.
+pub fn rank() -> usize {
+    let number = env::var("PMI_RANK").or(env::var("PMIX_RANK"));
+    number.map_or(0, |number| number.parse().expect("a number"))
+}
+
+/// A rank writes this once it has found its test, and keeps it locked while it lives.
+fn presence_file(scratch: &Path, rank: usize) -> PathBuf {
+    scratch.join(format!("{rank}.presence"))
+}
+
+pub(crate) fn has_entered(scratch: &Path, rank: usize) -> bool {
+    presence_file(scratch, rank).metadata().is_ok_and(|file| file.len() > 0)
+}
+
+pub(crate) fn has_left(scratch: &Path, rank: usize) -> bool {
+    has_entered(scratch, rank)
+        && File::open(presence_file(scratch, rank)).is_ok_and(|file| file.try_lock().is_ok())
+}
+
 pub(crate) fn is_rank() -> bool {
     wanted_job().is_some()
 }
@@ -57,7 +76,8 @@ pub(crate) fn wanted_job() -> Option<usize> {
 }
 
 pub(crate) fn run<V: Verdict>(body: impl FnOnce() -> V) -> ! {
-    fs::write(scratch().join(ENTERED), "").expect("a writable scratch folder");
+    let mut presence = File::create(presence_file(&scratch(), rank())).expect("a writable folder");
+    presence.lock().and_then(|()| presence.write_all(b"entered")).expect("a lock on our own file");
     // Drops the test runner's greeting.
     let _ = io::stdout().flush();
     // SAFETY: it only shortens the file that the wrapper opened.

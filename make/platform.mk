@@ -1,0 +1,37 @@
+# The runtime among hosts, devices and failures; see docs/cluster.md.
+# `make test` runs the cluster tests and a few kills as part of the Rust tests.
+
+PACKAGES += iproute2 util-linux
+GUEST_PACKAGES := qemu-system-x86 busybox-static ibverbs-providers kmod cpio
+
+KILLS ?= 200
+SOAK_SECONDS ?= 600
+PLATFORM_TESTS = $(CARGO) test --test platform
+
+.PHONY: test-cluster test-verbs test-ucx test-kills test-scale test-soak
+
+test-cluster: packages
+	$(PLATFORM_TESTS) -- cluster:: across_hosts cut_link dev_shm
+
+# The guest cannot write here, so cargo builds outside and has the guest run each test binary.
+test-verbs: packages
+	@make/install-packages $(GUEST_PACKAGES)
+	$(IN_GUEST) --test platform -- --ignored verbs::
+	$(IN_GUEST) --test api -- $(FILTER)
+
+IN_GUEST = $(CARGO) test --profile optimized --config "target.'cfg(unix)'.runner = '$(CURDIR)/make/with-soft-roce \
+    env HARNESS_SETUPS=verbs,verbs-atomic HARNESS_SLOWDOWN=10 RUST_TEST_THREADS=1'"
+
+test-ucx: packages
+	@test -n '$(UCX_DIR)' || { echo 'usage: make test-ucx UCX_DIR=<prefix of a UCX>' >&2; exit 2; }
+	UCX_DIR='$(abspath $(UCX_DIR))' $(CARGO) test --package onesided --all-features
+
+test-kills: packages
+	KILLS=$(KILLS) $(PLATFORM_TESTS) -- --ignored --nocapture many_kills
+
+test-scale: packages
+	$(PLATFORM_TESTS) --profile optimized -- --ignored --nocapture --test-threads 1 scale::
+
+test-soak: packages
+	SOAK_SECONDS=$(SOAK_SECONDS) $(PLATFORM_TESTS) --profile optimized -- \
+	    --ignored --nocapture --test-threads 3 soak::

@@ -1,0 +1,87 @@
+//! What only a real RDMA device shows. `make test-verbs` provides one.
+
+use std::ptr;
+
+use harness::{Network, Setup, job, process};
+use onesided::{ErrorKind, Route};
+
+use crate::{cluster, workload};
+
+const VERBS: &[Setup] = &[Setup::VERBS, Setup::VERBS_ATOMIC];
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn auto_picks_rdma_and_each_completion_mode_takes_its_path() {
+    job(3).only(VERBS).run(|| {
+        onesided::run(|world| {
+            assert_eq!(world.settings().route, None);
+            let next = (world.rank() + 1) % world.size();
+            assert_eq!(world.route_to(next)?.0, Route::Rdma);
+            workload::everything(world, 2)?;
+
+            let stats = world.stats();
+            assert_eq!(stats.atomic_completions > 0, harness::setup().is_atomic(), "{stats:?}");
+            assert_eq!(stats.worker_flushes == 0, harness::setup().is_atomic(), "{stats:?}");
+            onesided::Result::<()>::Ok(())
+        })
+    });
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_get_from_a_stopped_target_completes() {
+    // This device has no atomics that UCX uses, so the other completion mode needs the target.
+    job(2).only(&[Setup::VERBS]).run(|| {
+        onesided::run(|world| {
+            let window = world.expose(vec![7u64; 1000])?;
+            let target = world.allgather(std::process::id())?[1];
+            if world.rank() == 0 {
+                window.lock_all(|epoch| {
+                    // The lock and the connection do need it.
+                    epoch.rget(vec![0], 1, 0)?.wait()?;
+                    process::stop(target);
+                    let read = epoch.rget(vec![0; 1000], 1, 0)?.wait();
+                    process::resume(target);
+                    read.map(|read| assert_eq!(read, [7; 1000]))
+                })?;
+            }
+            window.free().map(drop)
+        })
+    });
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn one_window_mixes_mapped_and_rdma_peers() {
+    let job = job(4).only(VERBS).across_hosts(Network::Shared).env("ONESIDED_SHM", "on");
+    job.run(|| {
+        onesided::run(|world| {
+            cluster::assert_mixed_routes(world, Route::Rdma)?;
+            workload::everything(world, 2)
+        })
+    });
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_failed_registration_is_an_error_on_every_rank() {
+    job(3).only(&[Setup::VERBS]).run(|| {
+        onesided::run(|world| {
+            const LEN: usize = 1 << 20;
+            // The kernel refuses to pin what it may not write.
+            let access = if world.rank() == 1 { libc::PROT_NONE } else { libc::PROT_WRITE };
+            let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+            // SAFETY: a new mapping, which is never unmapped, and which no operation touches.
+            let refusal = unsafe {
+                let memory = libc::mmap(ptr::null_mut(), LEN, access, flags, -1, 0);
+                world.expose_borrowed(ptr::slice_from_raw_parts_mut(memory.cast::<u8>(), LEN))
+            }
+            .unwrap_err();
+            assert!(matches!(refusal.kind(), ErrorKind::Transport | ErrorKind::Resource));
+            let text = refusal.to_string();
+            assert!(text.contains("register"), "{text}");
+            assert!(world.rank() == 1 || text.contains("rank 1"), "{text}");
+            workload::everything(world, 1)
+        })
+    });
+}
