@@ -25,6 +25,9 @@ pub struct Loaded {
     pub ucp: Ucp,
     /// `None` where the library lacks it.
     pub worker_flush_nb: Option<WorkerFlushNb>,
+    /// Whether fetching and, or and xor are known to work. On the `self` and shared-memory
+    /// transports of 1.13 they ignore their operand; in 1.22 they do not.
+    pub has_bitwise_atomics: bool,
     /// As the library reports it, such as `1.13.1`.
     pub version: String,
     /// The file that it came from.
@@ -53,7 +56,8 @@ pub fn load() -> Result<Loaded, String> {
     if (major, minor) < OLDEST_VERSION {
         return Err(format!("{path} is UCX {version}, which is too old"));
     }
-    Ok(Loaded { ucp, worker_flush_nb, version, path })
+    let has_bitwise_atomics = (major, minor) >= (1, 22);
+    Ok(Loaded { ucp, worker_flush_nb, has_bitwise_atomics, version, path })
 }
 
 fn open_installed() -> Result<Library, String> {

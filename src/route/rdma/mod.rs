@@ -4,6 +4,7 @@
 //! the target anyway goes by frames: signals, and layouts too fine to be worth a message a piece.
 
 mod accumulator;
+mod bitwise;
 mod completer;
 mod directory;
 mod port;
@@ -13,6 +14,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use self::accumulator::Accumulator;
+use self::bitwise::Bitwise;
 use self::completer::{Completer, Rider};
 pub(crate) use self::directory::Keys;
 use self::directory::{Directory, Resolution};
@@ -74,6 +76,7 @@ pub(crate) struct Rdma {
     accumulator: Accumulator,
     atomics: Atomics,
     words_in_flight: usize,
+    bitwise: Option<Bitwise>,
     /// Puts and gets that went by frames, with their tickets there.
     delegated: VecDeque<(Ticket, Ticket)>,
     /// Signals that wait for all earlier operations to be visible.
@@ -101,6 +104,7 @@ impl Rdma {
             accumulator: Accumulator::default(),
             atomics,
             words_in_flight: 0,
+            bitwise: None,
             delegated: VecDeque::new(),
             signals: VecDeque::new(),
             wanted: 0,
@@ -189,7 +193,7 @@ impl Rdma {
         let before = (self.port.posted(), self.reached(Depth::Local), self.reached(Depth::Remote));
         loop {
             while let Some(finished) = self.port.next_finished() {
-                self.absorb(finished);
+                self.absorb(finished.done, finished.value);
             }
             while let Some((ticket, _)) = self.delegated.pop_front_if(|(_, framed)| {
                 frames.has_reached(*framed, Depth::Remote, &network.outbox)
@@ -197,6 +201,9 @@ impl Rdma {
                 self.ledger.release(ticket, Depth::Local);
             }
             self.start_queued(frames, network)?;
+            if let Some(bitwise) = &mut self.bitwise {
+                bitwise.step(&mut self.port, network)?;
+            }
             self.accumulator.step(
                 &mut self.port,
                 &mut self.ledger,
@@ -237,9 +244,8 @@ impl Rdma {
         network.posts.active_channels -= usize::from(std::mem::replace(&mut self.counted, active));
     }
 
-    fn absorb(&mut self, finished: Finished) {
-        let value = finished.value;
-        match finished.done {
+    fn absorb(&mut self, done: Done, value: u64) {
+        match done {
             Done::Nothing => {}
             Done::Data(ticket) => self.ledger.release(ticket, Depth::Local),
             Done::Word { ticket, result, width } => {
@@ -247,6 +253,11 @@ impl Rdma {
                 unsafe { crate::data::copy(result, value.to_ne_bytes().as_ptr(), width) };
                 self.words_in_flight -= 1;
                 self.ledger.release(ticket, Depth::Local);
+            }
+            Done::Bitwise => {
+                if let Some(bitwise) = self.bitwise.take_if(|bitwise| bitwise.observe(value)) {
+                    self.absorb(bitwise.into_done(), value);
+                }
             }
             Done::WindowLock => self.lock.observe(value),
             Done::Generation { covers } => self.directory.observe(value, covers),
@@ -338,12 +349,17 @@ impl Rdma {
             return Ok(None);
         };
         if atomic {
-            if self.words_in_flight >= if self.atomics == Atomics::OrderedWords { 1 } else { POSTS }
-            {
+            let limit = if self.atomics == Atomics::OrderedWords { 1 } else { POSTS };
+            if self.words_in_flight >= limit || self.bitwise.is_some() {
                 return Ok(Some(job));
             }
             self.words_in_flight += 1;
-            self.port.word(job.ticket, &mut job.transfer, remote, network)?;
+            if !network.outbox.worker.library().has_bitwise_atomics {
+                self.bitwise = Bitwise::take(job.ticket, &mut job.transfer, remote);
+            }
+            if self.bitwise.is_none() {
+                self.port.word(job.ticket, &mut job.transfer, remote, network)?;
+            }
             return Ok(None);
         }
         for _ in 0..job.transfer.post_size {

@@ -33,6 +33,8 @@ pub(super) enum Done {
         result: *mut u8,
         width: usize,
     },
+    /// One attempt at an emulated bitwise atomic.
+    Bitwise,
     WindowLock,
     /// The target's generation was read after the tickets up to `covers` were issued.
     Generation {
@@ -41,6 +43,15 @@ pub(super) enum Done {
     ChainLock,
     Chain(Event),
     Flush(Flight),
+}
+
+impl Done {
+    /// For an atomic on the one word of `transfer`.
+    pub fn word(ticket: Ticket, transfer: &mut Transfer, width: usize) -> Self {
+        let (result, width) =
+            transfer.result.next_block(width).unwrap_or((std::ptr::null_mut(), 0));
+        Self::Word { ticket, result, width }
+    }
 }
 
 pub(crate) struct Finished {
@@ -207,8 +218,7 @@ impl Port {
             // SAFETY: the origin has one word for each operand, of at most 8 bytes.
             unsafe { transfer.origin.read((&raw mut words[index]).cast(), width) };
         }
-        let result = transfer.result.next_block(width).unwrap_or((std::ptr::null_mut(), 0));
-        let done = Done::Word { ticket, result: result.0, width: result.1 };
+        let done = Done::word(ticket, transfer, width);
         self.atomic(atomic, width, words, (remote, offset), done, network)
     }
 
@@ -257,7 +267,8 @@ impl Port {
         true
     }
 
-    fn atomic(
+    /// Posts an atomic, with its operand and its reply buffer starting as `words`.
+    pub fn atomic(
         &mut self,
         atomic: Atomic,
         width: usize,
