@@ -86,6 +86,13 @@ impl Error {
         self.0.message = format!("{activity}: {}", self.0.message);
         self
     }
+
+    /// Puts a detail behind the message.
+    #[cold]
+    pub(crate) fn noting(mut self, detail: impl Display) -> Self {
+        self.0.message = format!("{} ({detail})", self.0.message);
+        self
+    }
 }
 
 /// Builds an [`Error`] from the name of its kind and a format string.

@@ -6,7 +6,7 @@ use super::completion::is_resumable;
 use super::epochs::{Access, Claim};
 use super::{Assert, Synchronizer};
 use crate::config::Route;
-use crate::error::{Result, ensure};
+use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::memory::ControlBlock;
 use crate::progress::{Awaited, Wait};
 use crate::protocol::Control;
@@ -31,9 +31,10 @@ impl Synchronizer {
         drop(epochs);
 
         // Signals follow operations in order. Only a third rank could overtake them, so that they
-        // must be confirmed first; so must those that the target may refuse.
+        // must be confirmed first; so must those that the target may refuse, and those on this
+        // rank itself, which no signal follows.
         let confirm =
-            !self.all_direct && (self.peers.len() > 2 || self.traits.dynamic || self.traits.rdma);
+            !self.all_direct && (self.peers.len() > 2 || self.traits.rdma || !self.me().direct);
         let completed =
             if confirm { self.complete_all("fence", Depth::Remote, Wait::new()) } else { Ok(()) };
         if completed.as_ref().is_err_and(is_resumable) {
@@ -104,6 +105,7 @@ impl Synchronizer {
         }
         epochs.check_group(origins)?;
         epochs.exposed = true;
+        origins.clone_into(&mut epochs.origins);
         epochs.completions_due += origins.len() as u64;
         let mut outcome = Ok(());
         for &origin in origins.iter().filter(|_| !assert.contains(Assert::NO_CHECK)) {
@@ -182,7 +184,7 @@ impl Synchronizer {
                 outcome = outcome.and(self.signal(target, ControlBlock::COMPLETED, 1));
             }
         } else {
-            ensure!(std::mem::take(&mut epochs.unfinished_close), Epoch, "no start epoch is open");
+            ensure!(epochs.resume_close(), Epoch, "no start epoch is open");
         }
         drop(epochs);
         let depth = if self.traits.dynamic { Depth::Remote } else { Depth::Local };
@@ -194,7 +196,10 @@ impl Synchronizer {
         let due = self.completions_due().map_err(|error| self.blame("wait", error))?;
         let completed = self.control();
         let done = || (completed.word(ControlBlock::COMPLETED).load(Acquire) >= due).then_some(());
-        self.runtime.wait(self.awaited("wait", None), Wait::new(), done)?;
+        self.runtime.wait(self.awaited("wait", None), Wait::new(), done).map_err(|error| {
+            let missing = due - completed.word(ControlBlock::COMPLETED).load(Acquire).min(due);
+            self.name_origins(error, missing)
+        })?;
         self.epochs.lock().exposed = false;
         Ok(())
     }
@@ -210,6 +215,18 @@ impl Synchronizer {
         Ok(done)
     }
 
+    /// Completions are only counted, so which of several origins are missing is not known.
+    #[cold]
+    fn name_origins(&self, error: Error, missing: u64) -> Error {
+        let origins = &self.epochs.lock().origins;
+        let ranks: Vec<_> = origins.iter().map(|&origin| self.peers[origin].rank).collect();
+        match ranks[..] {
+            _ if error.kind() != ErrorKind::Timeout => error,
+            [rank] => error.about(rank).noting(format_args!("rank {rank} has not completed")),
+            _ => error.noting(format_args!("{missing} of ranks {ranks:?} have not completed")),
+        }
+    }
+
     fn completions_due(&self) -> Result<u64> {
         let epochs = self.epochs.lock();
         ensure!(epochs.exposed, Epoch, "no post epoch is open");
@@ -218,6 +235,7 @@ impl Synchronizer {
 
     /// Collectively makes sure that nothing reaches the window any more, and shuts it.
     pub(crate) fn retire(&self) -> Result<()> {
+        self.check_alive(self.me())?;
         let epochs = self.epochs.lock();
         epochs.check_not_exposed()?;
         epochs.check_no_access()?;

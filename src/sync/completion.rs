@@ -210,11 +210,23 @@ impl Synchronizer {
             due
         });
         let mut outcome = Ok(());
-        for (rank, ticket) in due {
-            match self.await_ticket(name, rank, Some(ticket), depth, wait, Channel::verdict) {
+        for &(rank, ticket) in &due {
+            match self
+                .await_ticket(name, rank, Some(ticket), depth, wait, |channel| channel.check())
+            {
                 Err(error) if is_resumable(&error) => return outcome.and(Err(error)),
                 result => outcome = outcome.and(result),
             }
+        }
+        // A refusal tells the caller that all waiting is over, so it comes last.
+        if outcome.is_ok() && self.traits.dynamic {
+            self.runtime.with_engine(|engine| {
+                for (rank, _) in due {
+                    let verdict =
+                        engine.with_channel(self.channel(rank), |channel, _| channel.verdict());
+                    outcome = outcome.clone().and(verdict);
+                }
+            });
         }
         outcome
     }
@@ -268,7 +280,9 @@ impl Synchronizer {
 
     /// Lets the call that closed an epoch be repeated, if it stopped waiting early.
     pub(super) fn finish_close(&self, outcome: Result<()>) -> Result<()> {
-        outcome.inspect_err(|error| self.epochs.lock().unfinished_close = is_resumable(error))
+        outcome.inspect_err(|error| {
+            self.epochs.lock().unfinished_closes += usize::from(is_resumable(error));
+        })
     }
 }
 

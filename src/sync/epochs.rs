@@ -69,13 +69,15 @@ pub(super) struct Epochs {
     /// The targets with a claim, except under [`Access::Locks`].
     pub touched: Vec<usize>,
     pub exposed: bool,
+    /// The ranks of the latest post.
+    pub origins: Vec<usize>,
     /// What the count of completed origins reaches when the latest exposure ends.
     pub completions_due: u64,
     pub fences: u64,
     /// The rounds of the current fence that have been signalled, for when it is resumed.
     pub fence_rounds: u32,
-    /// Whether the call that closed the last epoch stopped waiting early, and may be repeated.
-    pub unfinished_close: bool,
+    /// How many calls that closed an epoch stopped waiting early, and may be repeated.
+    pub unfinished_closes: usize,
 }
 
 impl Epochs {
@@ -85,10 +87,11 @@ impl Epochs {
             standings: vec![Standing::default(); ranks],
             touched: Vec::new(),
             exposed: false,
+            origins: Vec::new(),
             completions_due: 0,
             fences: 0,
             fence_rounds: 0,
-            unfinished_close: false,
+            unfinished_closes: 0,
         }
     }
 
@@ -111,6 +114,11 @@ impl Epochs {
         ensure!(self.access != Access::Freed, Epoch, "the window has been freed");
         ensure!(!self.exposed, Epoch, "a post epoch is open; wait for it first");
         Ok(())
+    }
+
+    /// Whether a call that finds no epoch to close may be resuming an earlier one.
+    pub fn resume_close(&mut self) -> bool {
+        self.unfinished_closes.checked_sub(1).map(|rest| self.unfinished_closes = rest).is_some()
     }
 
     pub fn is_passive(&self) -> bool {

@@ -60,11 +60,7 @@ impl Synchronizer {
             count_down(&mut epochs);
             self.release(&mut epochs, rank)?;
         } else {
-            ensure!(
-                std::mem::take(&mut epochs.unfinished_close),
-                Epoch,
-                "rank {rank} was not locked by a call to lock"
-            );
+            ensure!(epochs.resume_close(), Epoch, "rank {rank} was not locked by a call to lock");
         }
         drop(epochs);
         if peer.direct {
@@ -100,7 +96,7 @@ impl Synchronizer {
         let access = epochs.access;
         let released = match access {
             Access::LockAll { .. } => self.release_all(&mut epochs),
-            _ if std::mem::take(&mut epochs.unfinished_close) => Ok(()),
+            _ if epochs.resume_close() => Ok(()),
             _ => return Err(self.blame("unlock_all", error!(Epoch, "no lock_all epoch is open"))),
         };
         drop(epochs);
