@@ -31,8 +31,8 @@
 // The number of notification counters that each rank has in each window.
 #define ONESIDED_NOTIFY_COUNTERS 16
 
-// A checked list of transfers between one local buffer and one rank's memory in one window. It may
-// be issued any number of times, and freed while in flight.
+// A checked list of transfers between one local buffer and one rank's memory. It may be issued
+// any number of times, and freed while in flight.
 typedef struct onesided_batch onesided_batch;
 
 // Settings for `onesided_init`. They win over the `ONESIDED_*` environment variables.

@@ -13,8 +13,8 @@ use crate::request::onesided_request;
 use crate::status::{onesided_status, release};
 use crate::window::{onesided_window, with_window};
 
-/// A checked list of transfers between one local buffer and one rank's memory in one window. It may
-/// be issued any number of times, and freed while in flight.
+/// A checked list of transfers between one local buffer and one rank's memory. It may be issued
+/// any number of times, and freed while in flight.
 pub struct onesided_batch(Batch);
 
 fn with_buffer<'a>(

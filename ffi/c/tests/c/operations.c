@@ -70,11 +70,13 @@ static void accumulates_and_atomics(void) {
 
 // The element types are laid out as the C compiler lays out its own.
 static void c_types(void) {
-    struct mixed {
+    // Static, so that the padding of the long double, which is sent too, is initialised.
+    static struct mixed {
         long double wide;
         double complex product;
         struct { double value; int index; } best;
-    } *all, mine = {0.5L, I, {(double)me, (int)me}};
+    } *all, mine = {0.5L, I, {0, 0}};
+    mine.best.value = mine.best.index = (int)me;
     onesided_window *window;
     void *base;
     OK(onesided_window_allocate(world, sizeof mine, NULL, &window));
