@@ -3,7 +3,7 @@
 export PEERS ?= $(HOME)/.cache/onesided-peers
 BENCH_DIR := $(TARGET_DIR)/bench
 
-.PHONY: bench bench-docs bench-figures bench-nwchem bench-peers bench-shim
+.PHONY: bench bench-docs bench-figures bench-peers bench-shim
 
 # COMPARE takes the flags of bench/compare.py, such as --tables tcp-create --runs 1.
 bench: bench-shim
@@ -17,10 +17,6 @@ bench-docs:
 # FIGURES names some of them; all by default.
 bench-figures: bench-peers
 	$(CARGO) bench --bench figures -- $(FIGURES)
-
-bench-nwchem: bench-shim
-	@make/install-packages nwchem-openmpi
-	bench/nwchem.py --shim $(BENCH_DIR)/libonesided_mpi.so
 
 bench-peers: build-packages
 	@make/install-packages libopenmpi-dev iproute2 binutils python3
