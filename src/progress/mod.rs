@@ -17,3 +17,9 @@ pub(crate) use runtime::{IdleHook, Runtime};
 pub use wait::Wait;
 pub(crate) use wait::{Awaited, Members};
 pub(crate) use windows::{OpenWindow, RdmaSetup};
+
+/// A lock for the hot paths, which nobody holds across a wait. Releasing it is a plain store, where
+/// a lock that can park threads needs an atomic operation.
+pub(crate) type QuickMutex<T> = parking_lot::lock_api::Mutex<RawQuickMutex, T>;
+pub(crate) type QuickGuard<'a, T> = parking_lot::lock_api::MutexGuard<'a, RawQuickMutex, T>;
+type RawQuickMutex = spin::mutex::SpinMutex<(), spin::relax::Yield>;

@@ -6,11 +6,11 @@ use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use super::handover::{Alarm, Handover};
 use super::thread::ProgressThread;
-use super::{Bell, Engine};
+use super::{Bell, Engine, QuickGuard, QuickMutex};
 use crate::config::Settings;
 use crate::link::Host;
 use crate::memory::Block;
@@ -61,7 +61,7 @@ pub(crate) struct Runtime {
     /// Set when a thread of the program drives progress, and when one leaves work behind.
     pub(super) polled: AtomicBool,
     pub(super) issued: AtomicBool,
-    engine: Mutex<Engine>,
+    engine: QuickMutex<Engine>,
     handover: Handover,
     bell: Bell,
     network_events: RawFd,
@@ -90,7 +90,7 @@ impl Runtime {
             polled: AtomicBool::new(false),
             issued: AtomicBool::new(false),
             network_events: engine.worker().event_fd(),
-            engine: Mutex::new(engine),
+            engine: QuickMutex::new(engine),
             handover: Handover::default(),
             bell,
             watch_turns: Turns::new(WATCH_PERIOD),
@@ -136,7 +136,7 @@ impl Runtime {
     }
 
     #[inline]
-    fn round(&self, mut engine: MutexGuard<Engine>) -> bool {
+    fn round(&self, mut engine: QuickGuard<Engine>) -> bool {
         let advanced = engine.progress();
         if advanced {
             self.announce(engine);
@@ -145,7 +145,7 @@ impl Runtime {
     }
 
     /// Tells sleeping threads and futures that something has changed.
-    fn announce(&self, mut engine: MutexGuard<Engine>) {
+    fn announce(&self, mut engine: QuickGuard<Engine>) {
         let wakers = std::mem::take(&mut engine.wakers);
         drop(engine);
         self.wake();

@@ -11,7 +11,7 @@ use crate::link::Address;
 use crate::protocol::Ticket;
 use crate::protocol::frame::{Header, Malformed, Reader};
 use crate::protocol::ledger::Depth;
-use crate::route::{Atomics, Channel, ChannelId, Keys, Network, Peer};
+use crate::route::{Atomics, Block, Channel, ChannelId, Keys, Network, Peer};
 use crate::target::Exposure;
 
 /// An id is a slot below this bit, and above it a count that tells the slot's users apart.
@@ -45,6 +45,26 @@ struct Line {
     channel: Channel,
     busy: bool,
     unflushed: bool,
+}
+
+impl Line {
+    #[inline(always)]
+    fn enlist(
+        &mut self,
+        id: ChannelId,
+        issued: bool,
+        unflushed: &mut Vec<usize>,
+        busy: &mut Vec<ChannelId>,
+    ) {
+        if !self.unflushed && issued {
+            self.unflushed = true;
+            unflushed.push(id.target as usize);
+        }
+        if !self.busy && self.channel.is_busy() {
+            self.busy = true;
+            busy.push(id);
+        }
+    }
 }
 
 impl OpenWindow {
@@ -167,15 +187,22 @@ impl Windows {
         let line = window.lines[target].as_mut().expect("the channel was just made");
         let last = line.channel.last();
         let outcome = work(&mut line.channel, network);
-        if !line.unflushed && line.channel.last() != last {
-            line.unflushed = true;
-            window.unflushed.push(target);
-        }
-        if !line.busy && line.channel.is_busy() {
-            line.busy = true;
-            self.busy.push(id);
-        }
+        line.enlist(id, line.channel.last() != last, &mut window.unflushed, &mut self.busy);
         outcome
+    }
+
+    /// Appends to a channel's frame, if the channel exists. See [`Channel::gather`].
+    ///
+    /// # Safety
+    /// As there.
+    #[inline(always)]
+    pub unsafe fn gather(&mut self, id: ChannelId, block: &Block, network: &mut Network) -> bool {
+        let Some(window) = find(&mut self.slots, id.window) else { return false };
+        let Some(Some(line)) = window.lines.get_mut(id.target as usize) else { return false };
+        // SAFETY: as promised.
+        let gathered = unsafe { line.channel.gather(block, network) };
+        line.enlist(id, gathered, &mut window.unflushed, &mut self.busy);
+        gathered
     }
 
     /// Hands a frame to its window. One for a window that has been freed is a late acknowledgement.

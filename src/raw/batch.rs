@@ -1,7 +1,6 @@
 //! Many pieces of one target, checked once and issued as one operation.
 
-use super::operations::Call;
-use super::{Request, Target, Window};
+use super::{Call, Request, Target, Window};
 use crate::data::{Element, Layout, Op, Shape};
 use crate::error::{Result, ensure, error};
 use crate::protocol::Action;
@@ -61,7 +60,7 @@ impl Window {
             );
             ensure!(unit > 0, Argument, "the unit is 0");
             let (step, limit) =
-                if self.traits.dynamic { (1, usize::MAX) } else { (unit, peer.len) };
+                if self.traits.dynamic { (1, usize::MAX) } else { (unit, peer.limit) };
             Ok(Batch {
                 rank,
                 local: side("local buffer", (local, unit), (lengths, unit), local_len)?,

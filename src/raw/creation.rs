@@ -296,7 +296,7 @@ impl Creation<'_> {
         if peers.iter().any(|peer| !peer.direct || peer.awaits_post) {
             runtime.start_thread()?;
         }
-        let (base, len) = (self.base, peers[me].len);
+        let (base, len) = (self.base, offers[me].len as usize);
         let keys = if traits.rdma {
             self.register([(self.control.base(), self.control_len()), (base, len)])?
         } else {
@@ -351,7 +351,7 @@ impl Creation<'_> {
             window: offer.window,
             rank,
             base,
-            len: offer.len as usize,
+            limit: if offer.kind == DYNAMIC { isize::MAX as usize } else { offer.len as usize },
             unit: offer.unit as usize,
             alignment: segment.map_or(offer.alignment as u8, |base| base.addr() as u8),
             control,

@@ -4,6 +4,7 @@
 
 mod agreement;
 mod batch;
+mod call;
 mod creation;
 mod operations;
 mod request;
@@ -13,8 +14,8 @@ mod window;
 mod world;
 
 pub use batch::Batch;
+pub use call::{Call, Target};
 pub use creation::{Backing, Hints};
-pub use operations::Target;
 pub use request::Request;
 pub use window::Window;
 pub use world::{Allgather, Info, Memory, World};

@@ -1,92 +1,48 @@
-//! The operations: their checks, and the choice of route.
+//! The operations, and the choice of route for each.
 //!
 //! In every function here, the buffers must stay valid until the operation is locally complete.
 
 use std::time::Duration;
 
-use super::{Request, Window};
+use super::{Call, Request, Target, Window};
 use crate::config::Route;
 use crate::data::{Element, Op, Shape, copy};
-use crate::error::{Result, ensure, error};
+use crate::error::Result;
 use crate::progress::{Awaited, Wait};
 use crate::protocol::{Action, Ticket};
-use crate::route::{Buffer, Gate, Operation, Peer, mapped};
+use crate::route::{Block, Buffer, Gate, Operation, Peer, mapped};
 use crate::target::{apply_block, apply_word};
 
 /// The largest element.
 const LARGEST: usize = 32;
 
-/// The part of a rank's memory that an operation covers.
-#[derive(Clone, Copy)]
-pub struct Target<'a> {
-    /// The rank in the window.
-    pub rank: usize,
-    /// Where the shape starts, in that rank's units. In a dynamic window, an address.
-    pub displacement: usize,
-    /// The bytes that take part.
-    pub shape: Shape<'a>,
-}
-
-/// An operation as the caller gave it.
-#[derive(Clone, Copy)]
-pub(super) struct Call<'a> {
-    pub action: Action,
-    pub origin: Buffer<'a>,
-    pub result: Buffer<'a>,
-    pub target: Target<'a>,
-}
-
-impl<'a> Call<'a> {
-    #[inline(always)]
-    pub fn new(action: Action, origin: Buffer<'a>, result: Buffer<'a>, target: Target<'a>) -> Self {
-        Self { action, origin: if action.writes() { origin } else { Buffer::NONE }, result, target }
-    }
-
-    #[inline(always)]
-    fn is_plain(&self) -> bool {
-        self.target.shape.is_plain() && self.origin.shape.is_plain() && self.result.shape.is_plain()
-    }
-
-    #[inline(always)]
-    fn has_matching_sizes(&self) -> bool {
-        let len = self.target.shape.size();
-        self.origin.shape.size() == self.action.operand_len(len)
-            && (!self.action.fetches() || self.result.shape.size() == len)
-    }
-}
-
 /// Defines an operation, and its form with a request.
 macro_rules! operations {
-    ($($(#[$doc:meta])* $name:ident, $request:ident($($argument:ident: $type:ty),*) => $call:expr;)*) => {$(
-        $(#[$doc])*
+    ($($name:ident, $request:ident($($argument:ident: $type:ty),*);)*) => {$(
+        #[doc = concat!("Issues [`Call::", stringify!($name), "`].")]
         #[inline(always)]
         pub unsafe fn $name(&self, $($argument: $type),*) -> Result<()> {
             // SAFETY: as promised.
-            unsafe { self.issue($call, false) }.map(drop)
+            unsafe { self.issue(Call::$name($($argument),*), false) }.map(drop)
         }
 
-        #[doc = concat!("As [`Self::", stringify!($name), "`], with a request for its local completion.")]
+        #[doc = concat!("As [`Self::", stringify!($name), "`], with a request.")]
         #[inline(always)]
         pub unsafe fn $request(&self, $($argument: $type),*) -> Result<Request> {
-            let call = $call;
             // SAFETY: as promised.
-            unsafe { self.issue(call, true) }.map(|ticket| Request::new(self, call.target.rank, ticket, call.action))
+            unsafe { self.issue(Call::$name($($argument),*), true) }
         }
     )*};
 }
 
 impl Window {
     operations! {
-        /// Copies `origin` to the target.
-        put, rput(origin: Buffer, target: Target) => Call::new(Action::Put, origin, Buffer::NONE, target);
-        /// Copies the target to `result`.
-        get, rget(result: Buffer, target: Target) => Call::new(Action::Get, Buffer::NONE, result, target);
-        /// Reduces `origin` into the target, atomically per element.
-        accumulate, raccumulate(origin: Buffer, target: Target, element: Element, op: Op) =>
-            Call::new(Action::Accumulate(element, op), origin, Buffer::NONE, target);
-        /// As [`Self::accumulate`], and copies the old values to `result`.
-        get_accumulate, rget_accumulate(origin: Buffer, result: Buffer, target: Target, element: Element, op: Op) =>
-            Call::new(Action::Fetch(element, op), origin, result, target);
+        put, rput(origin: Buffer, target: Target);
+        get, rget(result: Buffer, target: Target);
+        accumulate, raccumulate(origin: Buffer, target: Target, element: Element, op: Op);
+        get_accumulate, rget_accumulate(
+            origin: Buffer, result: Buffer, target: Target, element: Element, op: Op
+        );
     }
 
     /// [`Self::get_accumulate`] on one element. `origin` is free again on return.
@@ -183,35 +139,72 @@ impl Window {
         }
     }
 
-    /// Returns a ticket, unless the operation is locally complete.
     #[inline(always)]
-    unsafe fn issue(&self, call: Call, requested: bool) -> Result<Option<Ticket>> {
-        let Call { action, origin, result, target } = call;
-        let (len, atomic) = (target.shape.size(), action.element().is_some());
-        if let Some(peer) = self.peers.get(target.rank)
-            && peer.allows(if atomic { Gate::UPDATE } else { Gate::COPY })
-            && call.is_plain()
-            && call.has_matching_sizes()
-            && let Some(offset) = peer.offset_of(target.displacement, len)
-            && (!atomic
-                || (action.is_defined()
-                    && action.fits(len)
-                    && len <= mapped::BYTES_PER_HOLD
-                    && peer.control.try_lock_accumulates()))
-        {
-            // SAFETY: the range lies in the peer's mapped memory, and the buffers match it.
-            unsafe {
-                apply_block(action, peer.base.wrapping_add(offset), len, origin.base, result.base)
-            };
-            if atomic {
-                peer.control.unlock_accumulates();
+    unsafe fn issue(&self, call: Call, requested: bool) -> Result<Request> {
+        // SAFETY: as promised.
+        unsafe {
+            if self.issue_quickly(call, requested) {
+                return Ok(Request::DONE);
             }
-            return Ok(None);
+            self.issue_generally(call, requested)
         }
-        // SAFETY: as promised. Building the call anew keeps it out of memory on the path above.
-        unsafe { self.issue_checked(&Call { action, origin, result, target }, requested, None) }
     }
 
+    /// Issues the call if it is a common one, which neither waits nor fails. A request for it
+    /// would be done already. False if it is left to [`Self::issue_generally`].
+    #[inline(always)]
+    pub unsafe fn issue_quickly(&self, call: Call, requested: bool) -> bool {
+        let Call { action, origin, result, target } = call;
+        let (len, atomic) = (target.shape.size(), action.element().is_some());
+        let Some(peer) = self.peers.get(target.rank) else { return false };
+        let Some(offset) = peer.offset_of(target.displacement, len) else { return false };
+        let well_typed = !atomic || (action.is_defined() && action.fits(len));
+        if !(call.is_plain() && call.has_matching_sizes() && well_typed) {
+            return false;
+        }
+        if !peer.allows(if atomic { Gate::UPDATE } else { Gate::COPY }) {
+            let block = Block { action, offset, len, origin: origin.base, result: result.base };
+            // SAFETY: the range lies in the peer's memory, and the buffers match it.
+            return peer.allows(Gate::GATHER)
+                && !(requested && action.fetches())
+                && unsafe { self.gather(target.rank, &block) };
+        }
+        if atomic && !(len <= mapped::BYTES_PER_HOLD && peer.control.try_lock_accumulates()) {
+            return false;
+        }
+        // SAFETY: the range lies in the peer's mapped memory, and the buffers match it.
+        unsafe {
+            apply_block(action, peer.base.wrapping_add(offset), len, origin.base, result.base)
+        };
+        if atomic {
+            peer.control.unlock_accumulates();
+        }
+        true
+    }
+
+    #[inline(never)]
+    unsafe fn gather(&self, rank: usize, block: &Block) -> bool {
+        // SAFETY: as promised.
+        self.runtime.with_engine(
+            #[inline(always)]
+            |engine| unsafe {
+                engine.windows.gather(self.channel(rank), block, &mut engine.network)
+            },
+        )
+    }
+
+    /// Issues any call. Without `requested`, the request is of no use.
+    #[inline(always)]
+    pub unsafe fn issue_generally(&self, call: Call, requested: bool) -> Result<Request> {
+        let Call { action, origin, result, target } = call;
+        // SAFETY: as promised. Building the call anew keeps it out of memory until here.
+        let ticket = unsafe {
+            self.issue_checked(&Call { action, origin, result, target }, requested, None)
+        }?;
+        Ok(Request::new(self, target.rank, ticket.filter(|_| requested), action))
+    }
+
+    /// Returns a ticket, unless the operation is locally complete.
     #[inline(never)]
     pub(super) unsafe fn issue_checked(
         &self,
@@ -222,7 +215,7 @@ impl Window {
         let issue = || {
             let rank = call.target.rank;
             let peer = self.peer(rank)?;
-            let offset = self.check(call, peer)?;
+            let offset = call.check(peer, self.traits)?;
             if !peer.allows(Gate::OPEN) {
                 self.admit(rank)?;
             }
@@ -233,69 +226,6 @@ impl Window {
             unsafe { self.dispatch(&operation, rank, peer, requested) }
         };
         issue().map_err(|error| self.blame(call.action.name(), error))
-    }
-
-    /// Returns where the target's shape starts.
-    #[inline(always)]
-    fn check(&self, call: &Call, peer: &Peer) -> Result<isize> {
-        let Call { action, origin, result, target: Target { rank, displacement, shape } } = *call;
-        let len = shape.size();
-        if !call.has_matching_sizes() {
-            let sides = [("origin", origin, action.writes()), ("result", result, action.fetches())];
-            let (side, buffer, _) = sides
-                .into_iter()
-                .find(|(_, buffer, used)| *used && buffer.shape.size() != len)
-                .unwrap_or(sides[0]);
-            return Err(error!(
-                Layout,
-                "the {side} has {} bytes, but the target {len}",
-                buffer.shape.size()
-            ));
-        }
-        if let Some(element) = action.element() {
-            match action {
-                Action::Accumulate(_, op) | Action::Fetch(_, op) => {
-                    ensure!(action.is_defined(), Op, "{op:?} is not defined on {element:?}")
-                }
-                _ => ensure!(
-                    action.is_defined(),
-                    Type,
-                    "it needs an integer or a bool, not {element:?}"
-                ),
-            }
-            let whole = action.fits(len) && (shape.is_plain() || shape.holds_whole(element.size()));
-            ensure!(whole, Type, "the target's {len} bytes are not whole elements of {element:?}");
-        }
-
-        let limit = if self.traits.dynamic { isize::MAX as usize } else { peer.len };
-        let span = shape.span();
-        let offset =
-            displacement.checked_mul(peer.unit).and_then(|offset| isize::try_from(offset).ok());
-        let range = offset.and_then(|offset| {
-            Some((offset, offset.checked_add(span.start)?, offset.checked_add(span.end)?))
-        });
-        let Some((offset, start, end)) = range else {
-            return Err(error!(
-                Range,
-                "displacement {displacement} overflows in units of {} bytes", peer.unit
-            ));
-        };
-        ensure!(
-            len == 0 || (start >= 0 && end as usize <= limit),
-            Range,
-            "bytes {start}..{end} are outside the {limit} that rank {rank} exposes"
-        );
-
-        if self.traits.single_word_atomics && action.element().is_some() && len > 0 {
-            let single = shape.is_plain()
-                && action.is_single_word(usize::from(peer.alignment) + offset as usize, len);
-            ensure!(
-                single,
-                Op,
-                "the window has the single-word hint, which allows one aligned integer of 4 or 8 bytes, and no product, minimum, maximum or logical operation"
-            );
-        }
-        Ok(offset)
     }
 
     #[inline(always)]

@@ -10,6 +10,7 @@ use crate::error::{Result, ensure, error};
 use crate::memory::{ControlBlock, Regions};
 use crate::progress::{Engine, Wait};
 use crate::protocol::ledger::Depth;
+use crate::route::Peer;
 use crate::sync::Synchronizer;
 use crate::target::Extent;
 use crate::ucx::Registration;
@@ -65,7 +66,7 @@ impl Window {
     /// The size of this rank's memory in bytes.
     #[inline]
     pub fn len(&self) -> usize {
-        self.me().len
+        self.len_of(self.me())
     }
 
     /// Whether this rank exposes no fixed memory.
@@ -75,7 +76,12 @@ impl Window {
 
     /// The size of a rank's memory, and of its displacement unit, in bytes.
     pub fn extent_of(&self, rank: usize) -> Result<(usize, usize)> {
-        self.peer(rank).map(|peer| (peer.len, peer.unit))
+        self.peer(rank).map(|peer| (self.len_of(peer), peer.unit))
+    }
+
+    #[inline]
+    fn len_of(&self, peer: &Peer) -> usize {
+        if self.traits.dynamic { 0 } else { peer.limit }
     }
 
     /// The route by which this rank's puts and gets reach `rank`.

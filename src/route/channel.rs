@@ -2,7 +2,7 @@
 
 use super::framed::Frames;
 use super::rdma::{Posts, Rdma};
-use super::{Atomics, Keys, Operation};
+use super::{Atomics, Block, Keys, Operation};
 use crate::config::{Completion, Settings};
 use crate::error::{Error, Result};
 use crate::link::{Address, Outbox};
@@ -109,6 +109,16 @@ impl Channel {
             self.step(network);
             Ok(Some(ticket))
         }
+    }
+
+    /// See [`Frames::gather`]. For a window that does not use `rdma`.
+    ///
+    /// # Safety
+    /// As there.
+    #[inline(always)]
+    pub unsafe fn gather(&mut self, block: &Block, network: &mut Network) -> bool {
+        // SAFETY: as promised.
+        self.failure.is_none() && unsafe { self.frames.gather(block, None, &mut network.outbox) }
     }
 
     pub fn control(&mut self, control: Control, network: &mut Network) -> Result<Ticket> {

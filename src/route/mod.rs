@@ -10,6 +10,6 @@ mod transfer;
 
 pub(crate) use channel::{Channel, ChannelId, Network};
 pub use operation::Buffer;
-pub(crate) use operation::Operation;
+pub(crate) use operation::{Block, Operation};
 pub(crate) use peer::{Gate, Peer};
 pub(crate) use rdma::{Atomics, Keys};

@@ -28,6 +28,15 @@ impl<'a> Buffer<'a> {
     }
 }
 
+/// An operation of which every side is one block.
+pub(crate) struct Block {
+    pub action: Action,
+    pub offset: usize,
+    pub len: usize,
+    pub origin: *const u8,
+    pub result: *mut u8,
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Operation<'a> {
     pub action: Action,

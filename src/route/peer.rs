@@ -20,6 +20,8 @@ bitflags::bitflags! {
         const UPDATE = 8;
         /// Flush with nothing but a memory fence.
         const FENCE_FLUSH = 16;
+        /// Append any operation to a frame.
+        const GATHER = 32;
     }
 }
 
@@ -38,7 +40,8 @@ pub(crate) struct Peer {
     pub rank: usize,
     /// Its memory in this process, or null.
     pub base: *mut u8,
-    pub len: usize,
+    /// Where its memory ends, as far as an origin can tell.
+    pub limit: usize,
     pub unit: usize,
     /// The low bits of its memory's address in its own process.
     pub alignment: u8,
@@ -74,7 +77,7 @@ impl Peer {
     #[inline(always)]
     pub fn offset_of(&self, displacement: usize, len: usize) -> Option<usize> {
         let offset = displacement.checked_mul(self.unit)?;
-        (offset.checked_add(len)? <= self.len).then_some(offset)
+        (offset.checked_add(len)? <= self.limit).then_some(offset)
     }
 
     /// Adds to a control word of a mapped peer, after everything that this thread wrote before.

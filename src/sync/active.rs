@@ -8,7 +8,7 @@ use super::{Assert, Synchronizer};
 use crate::config::Route;
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::memory::ControlBlock;
-use crate::progress::{Awaited, Wait};
+use crate::progress::{Awaited, QuickGuard, Wait};
 use crate::protocol::Control;
 use crate::protocol::ledger::Depth;
 
@@ -143,7 +143,7 @@ impl Synchronizer {
             let seen = epochs.standings[target].posts_seen;
             let word = control.word(ControlBlock::POSTED + target / 64);
             let posted = || ((word.load(Acquire) >> (target % 64) & 1 == 1) != seen).then_some(());
-            parking_lot::MutexGuard::unlocked(&mut epochs, || {
+            QuickGuard::unlocked(&mut epochs, || {
                 self.runtime.wait(self.awaited("start", Some(target)), Wait::new(), posted)
             })?;
         }

@@ -162,6 +162,7 @@ impl Synchronizer {
         gate.set(Gate::FENCE_FLUSH, peer.direct && epochs.is_passive());
         // The fast paths count nothing.
         if !self.runtime.settings.stats {
+            gate.set(Gate::GATHER, peer.route == Route::Framed && !self.traits.single_word_atomics);
             gate.set(Gate::COPY, peer.route == Route::Mapped);
             gate.set(Gate::UPDATE, peer.direct && !self.traits.single_word_atomics);
         }

@@ -9,15 +9,13 @@ mod passive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use parking_lot::Mutex;
-
 pub(crate) use self::completion::is_resumable;
 pub use self::epochs::Assert;
 use self::epochs::Epochs;
 pub(crate) use self::group::{Group, join, split};
 use crate::error::{Error, Result, error};
 use crate::memory::ControlBlock;
-use crate::progress::{Awaited, Members, Runtime};
+use crate::progress::{Awaited, Members, QuickMutex, Runtime};
 use crate::protocol::{Control, Ticket};
 use crate::route::{ChannelId, Peer};
 
@@ -45,14 +43,14 @@ pub struct Synchronizer {
     /// The window's name in messages.
     number: u32,
     members: Members,
-    epochs: Mutex<Epochs>,
+    epochs: QuickMutex<Epochs>,
 }
 
 impl Synchronizer {
     pub(crate) fn new(group: &Group, number: u32, peers: Arc<[Peer]>, traits: Traits) -> Self {
         Self {
             all_direct: peers.iter().all(|peer| peer.direct),
-            epochs: Mutex::new(Epochs::new(peers.len())),
+            epochs: QuickMutex::new(Epochs::new(peers.len())),
             peers,
             ticks: AtomicU8::new(0),
             runtime: group.runtime.clone(),

@@ -3,14 +3,12 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
-use parking_lot::MutexGuard;
-
 use super::epochs::{Access, Claim, Epochs};
 use super::{Assert, Synchronizer};
 use crate::config::Route;
 use crate::error::{Result, ensure, error};
 use crate::memory::ControlBlock;
-use crate::progress::{Awaited, Wait};
+use crate::progress::{Awaited, QuickGuard, Wait};
 use crate::protocol::Control;
 use crate::protocol::ledger::Depth;
 use crate::protocol::lock::Lock;
@@ -106,7 +104,7 @@ impl Synchronizer {
     }
 
     /// Takes the shared lock that `lock_all` put off, or waits for the thread that is taking it.
-    pub(super) fn lock_lazily(&self, mut epochs: MutexGuard<Epochs>, rank: usize) -> Result<()> {
+    pub(super) fn lock_lazily(&self, mut epochs: QuickGuard<Epochs>, rank: usize) -> Result<()> {
         if epochs.standings[rank].claim == Claim::None {
             return self.acquire_for_all(&mut epochs, rank);
         }
@@ -118,7 +116,7 @@ impl Synchronizer {
         self.admit(rank)
     }
 
-    fn acquire_for_all(&self, epochs: &mut MutexGuard<Epochs>, rank: usize) -> Result<()> {
+    fn acquire_for_all(&self, epochs: &mut QuickGuard<Epochs>, rank: usize) -> Result<()> {
         self.acquire(epochs, Lock::Shared, rank)?;
         epochs.touched.push(rank);
         Ok(())
@@ -126,7 +124,7 @@ impl Synchronizer {
 
     /// Locks and claims a target, or does neither. Lets go of `epochs` while it waits.
     #[inline]
-    fn acquire(&self, epochs: &mut MutexGuard<Epochs>, lock: Lock, rank: usize) -> Result<()> {
+    fn acquire(&self, epochs: &mut QuickGuard<Epochs>, lock: Lock, rank: usize) -> Result<()> {
         let peer = &self.peers[rank];
         if peer.direct {
             let word = peer.control.word(ControlBlock::WINDOW_LOCK);
@@ -182,12 +180,12 @@ impl Synchronizer {
 }
 
 fn while_taking(
-    epochs: &mut MutexGuard<Epochs>,
+    epochs: &mut QuickGuard<Epochs>,
     rank: usize,
     wait: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     epochs.standings[rank].claim = Claim::Taking;
-    let outcome = MutexGuard::unlocked(epochs, wait);
+    let outcome = QuickGuard::unlocked(epochs, wait);
     epochs.standings[rank].claim = Claim::None;
     outcome
 }

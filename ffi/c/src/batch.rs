@@ -6,10 +6,10 @@ use onesided::Result;
 use onesided::raw::{Batch, Shape};
 
 use crate::codes::{element_from, onesided_element, onesided_op, op_from};
-use crate::operation::{buffer, operate};
+use crate::operation::buffer;
 use crate::options::{self, onesided_batch_options};
 use crate::pointer::{array, hand_out, required};
-use crate::request::onesided_request;
+use crate::request::{issue, onesided_request};
 use crate::status::{onesided_status, release};
 use crate::window::{onesided_window, with_window};
 
@@ -71,7 +71,7 @@ pub unsafe extern "C" fn onesided_put_batch(
     origin: *const c_void,
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
-    operate(window, request, |window, _| {
+    issue(window, request, |window| {
         let (batch, origin) = with_buffer(batch, origin, "origin")?;
         // SAFETY: the caller keeps a buffer of the prepared length valid until completion.
         unsafe { window.put_batch(batch, origin) }
@@ -86,7 +86,7 @@ pub unsafe extern "C" fn onesided_get_batch(
     result: *mut c_void,
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
-    operate(window, request, |window, _| {
+    issue(window, request, |window| {
         let (batch, result) = with_buffer(batch, result, "result")?;
         // SAFETY: the caller keeps a buffer of the prepared length valid until completion.
         unsafe { window.get_batch(batch, result) }
@@ -103,7 +103,7 @@ pub unsafe extern "C" fn onesided_accumulate_batch(
     op: onesided_op,
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
-    operate(window, request, |window, _| {
+    issue(window, request, |window| {
         let (batch, origin) = with_buffer(batch, origin, "origin")?;
         // SAFETY: the caller keeps a buffer of the prepared length valid until completion.
         unsafe { window.accumulate_batch(batch, origin, element_from(element)?, op_from(op)?) }

@@ -6,13 +6,13 @@
 use std::ffi::c_void;
 
 use onesided::Result;
-use onesided::raw::{Buffer, Op, Request, Shape, Target, Window};
+use onesided::raw::{Buffer, Call, Op, Request, Shape, Target};
 
 use crate::codes::{element_from, onesided_element, onesided_op, op_from};
 use crate::layout::onesided_shape;
-use crate::pointer::{null, required};
-use crate::request::{issue, onesided_request};
-use crate::status::{boundary, onesided_status};
+use crate::pointer::null;
+use crate::request::{issue, onesided_request, store};
+use crate::status::{ONESIDED_OK, onesided_status};
 use crate::window::onesided_window;
 
 /// A null base is fine with no bytes, or with a layout of absolute addresses, as for `MPI_BOTTOM`.
@@ -25,28 +25,27 @@ pub(crate) fn buffer<'a>(base: *const c_void, shape: Shape<'a>, name: &str) -> R
     Ok(Buffer::new(base.cast(), shape))
 }
 
-/// Checks the window of an operation, and stores its request.
+/// Issues a call, and stores its request if the caller asks for one.
+///
+/// # Safety
+/// The call's buffers stay valid until it is complete.
 #[inline(always)]
-pub(crate) fn operate(
+unsafe fn operate<'a>(
     window: Option<&onesided_window>,
     request: Option<&mut *mut onesided_request>,
-    start: impl FnOnce(&Window, bool) -> Result<Request>,
+    call: impl FnOnce() -> Result<Call<'a>>,
 ) -> onesided_status {
-    boundary(
-        #[inline(always)]
-        || {
-            issue(
-                request,
-                #[inline(always)]
-                |tracked| start(&required(window, "window")?.0, tracked),
-            )
-        },
-    )
-}
-
-#[inline(always)]
-fn untracked(outcome: Result<()>) -> Result<Request> {
-    outcome.map(|()| Request::DONE)
+    let (call, tracked) = (call(), request.is_some());
+    // The quick way cannot panic, so it stays outside the boundary, which would not be inlined.
+    if let (Some(window), Ok(call)) = (window, &call)
+        // SAFETY: as promised.
+        && unsafe { window.0.issue_quickly(*call, tracked) }
+    {
+        store(request, Request::DONE);
+        return ONESIDED_OK;
+    }
+    // SAFETY: as promised.
+    issue(window, request, move |window| unsafe { window.issue_generally(call?, tracked) })
 }
 
 #[inline(always)]
@@ -105,23 +104,19 @@ pub unsafe extern "C" fn onesided_put_shaped(
     target_shape: Option<&onesided_shape>,
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
-    operate(
-        window,
-        request,
-        #[inline(always)]
-        |window, tracked| {
-            let origin = source(origin, origin_shape)?;
-            let target = target(rank, displacement, target_shape)?;
-            // SAFETY: the caller keeps its buffers valid until the operation is complete.
-            unsafe {
-                if tracked {
-                    window.rput(origin, target)
-                } else {
-                    untracked(window.put(origin, target))
-                }
-            }
-        },
-    )
+    // SAFETY: the caller keeps its buffers valid until the operation is complete.
+    unsafe {
+        operate(
+            window,
+            request,
+            #[inline(always)]
+            || {
+                let origin = source(origin, origin_shape)?;
+                let target = target(rank, displacement, target_shape)?;
+                Ok(Call::put(origin, target))
+            },
+        )
+    }
 }
 
 /// Starts copying `len` bytes from `displacement` in the memory of `rank`.
@@ -152,23 +147,19 @@ pub unsafe extern "C" fn onesided_get_shaped(
     target_shape: Option<&onesided_shape>,
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
-    operate(
-        window,
-        request,
-        #[inline(always)]
-        |window, tracked| {
-            let result = sink(result, result_shape)?;
-            let target = target(rank, displacement, target_shape)?;
-            // SAFETY: the caller keeps its buffers valid until the operation is complete.
-            unsafe {
-                if tracked {
-                    window.rget(result, target)
-                } else {
-                    untracked(window.get(result, target))
-                }
-            }
-        },
-    )
+    // SAFETY: the caller keeps its buffers valid until the operation is complete.
+    unsafe {
+        operate(
+            window,
+            request,
+            #[inline(always)]
+            || {
+                let result = sink(result, result_shape)?;
+                let target = target(rank, displacement, target_shape)?;
+                Ok(Call::get(result, target))
+            },
+        )
+    }
 }
 
 /// Starts combining `len` bytes of elements into the memory of `rank`, each element atomically.
@@ -216,24 +207,20 @@ pub unsafe extern "C" fn onesided_accumulate_shaped(
     op: onesided_op,
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
-    operate(
-        window,
-        request,
-        #[inline(always)]
-        |window, tracked| {
-            let (element, op) = (element_from(element)?, op_from(op)?);
-            let origin = source(origin, origin_shape)?;
-            let target = target(rank, displacement, target_shape)?;
-            // SAFETY: the caller keeps its buffers valid until the operation is complete.
-            unsafe {
-                if tracked {
-                    window.raccumulate(origin, target, element, op)
-                } else {
-                    untracked(window.accumulate(origin, target, element, op))
-                }
-            }
-        },
-    )
+    // SAFETY: the caller keeps its buffers valid until the operation is complete.
+    unsafe {
+        operate(
+            window,
+            request,
+            #[inline(always)]
+            || {
+                let (element, op) = (element_from(element)?, op_from(op)?);
+                let origin = source(origin, origin_shape)?;
+                let target = target(rank, displacement, target_shape)?;
+                Ok(Call::accumulate(origin, target, element, op))
+            },
+        )
+    }
 }
 
 /// As `onesided_accumulate`, and fetches the earlier values. `ONESIDED_NO_OP` ignores the origin.
@@ -285,23 +272,19 @@ pub unsafe extern "C" fn onesided_get_accumulate_shaped(
     op: onesided_op,
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
-    operate(
-        window,
-        request,
-        #[inline(always)]
-        |window, tracked| {
-            let (element, op) = (element_from(element)?, op_from(op)?);
-            let result = sink(result, result_shape)?;
-            let origin = if op == Op::NoOp { result } else { source(origin, origin_shape)? };
-            let target = target(rank, displacement, target_shape)?;
-            // SAFETY: the caller keeps its buffers valid until the operation is complete.
-            unsafe {
-                if tracked {
-                    window.rget_accumulate(origin, result, target, element, op)
-                } else {
-                    untracked(window.get_accumulate(origin, result, target, element, op))
-                }
-            }
-        },
-    )
+    // SAFETY: the caller keeps its buffers valid until the operation is complete.
+    unsafe {
+        operate(
+            window,
+            request,
+            #[inline(always)]
+            || {
+                let (element, op) = (element_from(element)?, op_from(op)?);
+                let result = sink(result, result_shape)?;
+                let origin = if op == Op::NoOp { result } else { source(origin, origin_shape)? };
+                let target = target(rank, displacement, target_shape)?;
+                Ok(Call::get_accumulate(origin, result, target, element, op))
+            },
+        )
+    }
 }

@@ -2,8 +2,9 @@
 
 use std::ptr;
 
+use crate::window::{onesided_window, with_window};
 use onesided::Result;
-use onesided::raw::{Request, Wait};
+use onesided::raw::{Request, Wait, Window};
 
 use crate::options::{onesided_wait_options, wait_from};
 use crate::pointer::{array_mut, required};
@@ -18,21 +19,28 @@ pub struct onesided_request(Request);
 /// Never the address of an allocation.
 const FINISHED: *mut onesided_request = ptr::dangling_mut();
 
-/// Starts an operation, in its form with a request if the caller asks for one.
+/// Starts an operation on a window, and stores its request if the caller asks for one.
 #[inline(always)]
 pub(crate) fn issue(
-    output: Option<&mut *mut onesided_request>,
-    start: impl FnOnce(bool) -> Result<Request>,
-) -> Result<()> {
-    let Some(output) = output else { return start(false).map(drop) };
-    *output = ptr::null_mut();
-    let request = start(true)?;
-    *output = if request.is_done() {
-        FINISHED
-    } else {
-        Box::into_raw(Box::new(onesided_request(request)))
-    };
-    Ok(())
+    window: Option<&onesided_window>,
+    mut output: Option<&mut *mut onesided_request>,
+    start: impl FnOnce(&Window) -> Result<Request>,
+) -> onesided_status {
+    if let Some(output) = &mut output {
+        **output = ptr::null_mut();
+    }
+    with_window(window, move |window| start(window).map(|request| store(output, request)))
+}
+
+#[inline(always)]
+pub(crate) fn store(output: Option<&mut *mut onesided_request>, request: Request) {
+    if let Some(output) = output {
+        *output = if request.is_done() {
+            FINISHED
+        } else {
+            Box::into_raw(Box::new(onesided_request(request)))
+        };
+    }
 }
 
 /// # Safety

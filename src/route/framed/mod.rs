@@ -11,8 +11,8 @@ mod tests;
 use std::collections::VecDeque;
 
 use self::reads::{Reads, Sink};
-use super::Operation;
 use super::transfer::{Stream, Transfer};
+use super::{Block, Operation};
 use crate::data::{Grid, copy};
 use crate::link::{Address, Limits, Outbox, Packet, Position};
 use crate::protocol::frame::{self, Header, Location, Malformed, Reader};
@@ -127,30 +127,55 @@ impl Frames {
         requested: bool,
         outbox: &mut Outbox,
     ) -> Option<Ticket> {
-        let (action, len) = (operation.action, operation.len());
+        let Operation { action, origin, result, offset, .. } = *operation;
+        let block = Block {
+            action,
+            offset: offset as usize,
+            len: operation.len(),
+            origin: origin.base,
+            result: result.base,
+        };
         let request = requested.then_some(self.issued + 1);
-        if !(operation.is_plain()
-            && len < self.limits.lend
+        // SAFETY: as promised.
+        if operation.is_plain() && unsafe { self.gather(&block, request, outbox) } {
+            return action.fetches().then_some(self.issued);
+        }
+        // SAFETY: as promised.
+        let transfer = unsafe { Transfer::queued(operation) };
+        let borrows = transfer.borrows();
+        Some(self.enqueue(transfer, request, outbox)).filter(|_| borrows)
+    }
+
+    /// Copies a small operation into the open frame. False if it is large, or has to queue.
+    ///
+    /// # Safety
+    /// The origin is readable, and the result stays valid until the operation is locally complete.
+    #[inline(always)]
+    pub unsafe fn gather(
+        &mut self,
+        block: &Block,
+        request: Option<Ticket>,
+        outbox: &mut Outbox,
+    ) -> bool {
+        let Block { action, offset, len, origin, result } = *block;
+        if !((1..self.limits.lend).contains(&len)
             && self.backlog.is_empty()
             && self.credit.is_left())
         {
-            // SAFETY: as promised.
-            let transfer = unsafe { Transfer::queued(operation) };
-            let borrows = transfer.borrows();
-            return Some(self.enqueue(transfer, request, outbox)).filter(|_| borrows);
+            return false;
         }
         self.issued += 1;
         (self.last_effect, self.encoded) = (self.issued, self.issued);
         if action.fetches() {
-            self.reads.expect(self.issued, request, Sink::Block(operation.result.base), len);
+            self.reads.expect(self.issued, request, Sink::Block(result), len);
         }
         let operand_len = action.operand_len(len);
         let packet = self.packet_with_room(operand_len, outbox);
-        frame::write_access(&mut packet.bytes, action, &Grid::contiguous(operation.offset, len));
+        frame::write_access(&mut packet.bytes, action, &Grid::contiguous(offset as isize, len));
         // SAFETY: the origin holds the operand, which fills the appended bytes.
-        unsafe { copy(packet.append(operand_len), operation.origin.base, operand_len) };
+        unsafe { copy(packet.append(operand_len), origin, operand_len) };
         self.finish_record(len, outbox);
-        action.fetches().then_some(self.issued)
+        true
     }
 
     /// Issues a transfer. A refusal of what it fetches is kept for the request `request`.

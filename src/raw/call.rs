@@ -1,0 +1,144 @@
+//! An operation as the caller gives it, and its checks.
+
+use crate::data::{Element, Op, Shape};
+use crate::error::{Result, ensure, error};
+use crate::protocol::Action;
+use crate::route::{Buffer, Peer};
+use crate::sync::Traits;
+
+/// The part of a rank's memory that an operation covers.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    /// The rank in the window.
+    pub rank: usize,
+    /// Where the shape starts, in that rank's units. In a dynamic window, an address.
+    pub displacement: usize,
+    /// The bytes that take part.
+    pub shape: Shape<'a>,
+}
+
+/// An operation as the caller gave it.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub(super) action: Action,
+    pub(super) origin: Buffer<'a>,
+    pub(super) result: Buffer<'a>,
+    pub(super) target: Target<'a>,
+}
+
+impl<'a> Call<'a> {
+    /// Copies `origin` to the target.
+    #[inline(always)]
+    pub fn put(origin: Buffer<'a>, target: Target<'a>) -> Self {
+        Self::new(Action::Put, origin, Buffer::NONE, target)
+    }
+
+    /// Copies the target to `result`.
+    #[inline(always)]
+    pub fn get(result: Buffer<'a>, target: Target<'a>) -> Self {
+        Self::new(Action::Get, Buffer::NONE, result, target)
+    }
+
+    /// Reduces `origin` into the target, atomically per element.
+    #[inline(always)]
+    pub fn accumulate(origin: Buffer<'a>, target: Target<'a>, element: Element, op: Op) -> Self {
+        Self::new(Action::Accumulate(element, op), origin, Buffer::NONE, target)
+    }
+
+    /// As [`Self::accumulate`], and copies the old values to `result`.
+    #[inline(always)]
+    pub fn get_accumulate(
+        origin: Buffer<'a>,
+        result: Buffer<'a>,
+        target: Target<'a>,
+        element: Element,
+        op: Op,
+    ) -> Self {
+        Self::new(Action::Fetch(element, op), origin, result, target)
+    }
+
+    #[inline(always)]
+    pub(super) fn new(
+        action: Action,
+        origin: Buffer<'a>,
+        result: Buffer<'a>,
+        target: Target<'a>,
+    ) -> Self {
+        Self { action, origin: if action.writes() { origin } else { Buffer::NONE }, result, target }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_plain(&self) -> bool {
+        self.target.shape.is_plain() && self.origin.shape.is_plain() && self.result.shape.is_plain()
+    }
+
+    #[inline(always)]
+    pub(super) fn has_matching_sizes(&self) -> bool {
+        let len = self.target.shape.size();
+        self.origin.shape.size() == self.action.operand_len(len)
+            && (!self.action.fetches() || self.result.shape.size() == len)
+    }
+
+    /// Returns where the target's shape starts.
+    #[inline(always)]
+    pub(super) fn check(&self, peer: &Peer, traits: Traits) -> Result<isize> {
+        let Call { action, origin, result, target: Target { rank, displacement, shape } } = *self;
+        let len = shape.size();
+        if !self.has_matching_sizes() {
+            let sides = [("origin", origin, action.writes()), ("result", result, action.fetches())];
+            let (side, buffer, _) = sides
+                .into_iter()
+                .find(|(_, buffer, used)| *used && buffer.shape.size() != len)
+                .unwrap_or(sides[0]);
+            return Err(error!(
+                Layout,
+                "the {side} has {} bytes, but the target {len}",
+                buffer.shape.size()
+            ));
+        }
+        if let Some(element) = action.element() {
+            match action {
+                Action::Accumulate(_, op) | Action::Fetch(_, op) => {
+                    ensure!(action.is_defined(), Op, "{op:?} is not defined on {element:?}")
+                }
+                _ => ensure!(
+                    action.is_defined(),
+                    Type,
+                    "it needs an integer or a bool, not {element:?}"
+                ),
+            }
+            let whole = action.fits(len) && (shape.is_plain() || shape.holds_whole(element.size()));
+            ensure!(whole, Type, "the target's {len} bytes are not whole elements of {element:?}");
+        }
+
+        let limit = peer.limit;
+        let span = shape.span();
+        let offset =
+            displacement.checked_mul(peer.unit).and_then(|offset| isize::try_from(offset).ok());
+        let range = offset.and_then(|offset| {
+            Some((offset, offset.checked_add(span.start)?, offset.checked_add(span.end)?))
+        });
+        let Some((offset, start, end)) = range else {
+            return Err(error!(
+                Range,
+                "displacement {displacement} overflows in units of {} bytes", peer.unit
+            ));
+        };
+        ensure!(
+            len == 0 || (start >= 0 && end as usize <= limit),
+            Range,
+            "bytes {start}..{end} are outside the {limit} that rank {rank} exposes"
+        );
+
+        if traits.single_word_atomics && action.element().is_some() && len > 0 {
+            let single = shape.is_plain()
+                && action.is_single_word(usize::from(peer.alignment) + offset as usize, len);
+            ensure!(
+                single,
+                Op,
+                "the window has the single-word hint, which allows one aligned integer of 4 or 8 bytes, and no product, minimum, maximum or logical operation"
+            );
+        }
+        Ok(offset)
+    }
+}
