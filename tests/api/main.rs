@@ -1,0 +1,19 @@
+//! The public API on real ranks, over every route, transport and completion mode.
+
+mod accumulate;
+mod atomicity;
+mod bad_input;
+mod batches;
+mod dynamic;
+mod epochs;
+mod examples;
+mod layouts;
+mod model;
+mod progress;
+mod requests;
+mod soundness;
+mod support;
+mod threads;
+mod transfers;
+mod windows;
+mod world;

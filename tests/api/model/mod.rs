@@ -1,0 +1,54 @@
+//! Generated programs, run on real ranks and compared with a sequential model.
+//!
+//! Every rank runs the same seeded generator, and the ranks agree on each verdict, so they also
+//! shrink a failing program in step. `MODEL_SEED` and `MODEL_CASES` widen the search.
+
+mod pattern;
+mod plan;
+mod program;
+mod run;
+
+use onesided::{Result, World};
+use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
+
+use program::{Program, RANKS, programs};
+
+use crate::support::on;
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().expect("a whole number"))
+}
+
+/// Whether `program` did what the model says, on every rank.
+fn agrees(world: &World, program: &Program) -> Result<bool> {
+    let here = match program.width {
+        1 => run::agrees::<u8>(world, program),
+        2 => run::agrees::<u16>(world, program),
+        4 => run::agrees::<u32>(world, program),
+        _ => run::agrees::<u64>(world, program),
+    }?;
+    Ok(world.allgather(u8::from(here))? == [1; RANKS])
+}
+
+#[test]
+fn generated_programs_match_a_sequential_model() {
+    on(RANKS, |world| {
+        let config = Config {
+            cases: setting("MODEL_CASES", 100) as u32,
+            rng_seed: RngSeed::Fixed(setting("MODEL_SEED", 1)),
+            max_shrink_iters: 2000,
+            failure_persistence: None,
+            ..Config::default()
+        };
+        let verdict = TestRunner::new(config).run(&programs(), |program| {
+            match agrees(world, &program) {
+                Ok(true) => Ok(()),
+                Ok(false) => Err(TestCaseError::fail("the ranks and the model differ")),
+                // The ranks are out of step now, so there can be no shrinking.
+                Err(error) => world.abort(1, &format!("{error}, in {program:#?}")),
+            }
+        });
+        verdict.unwrap_or_else(|failure| panic!("{failure}"));
+        Ok(())
+    });
+}

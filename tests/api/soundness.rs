@@ -1,0 +1,172 @@
+//! What keeps safe code from a buffer in flight, or from a reference that a peer can write through.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use harness::{Job, Setup, job};
+use onesided::{ErrorKind, Lock, Op, Result};
+
+use crate::support::{Access, OVER_TCP, Stopped, on, refused, sleep_until, within};
+
+#[test]
+fn unsound_programs_do_not_compile() {
+    trybuild::TestCases::new().compile_fail("tests/api/unsound/*.rs");
+}
+
+#[test]
+fn no_epoch_writes_through_a_local_slice() {
+    on(2, |world| {
+        let mut window = world.allocate::<u64>(1)?;
+        for access in Access::EVERY {
+            if world.rank() == 1 {
+                window.with_local(|cells| {
+                    cells[0] = 1;
+                    world.barrier()?;
+                    sleep(Duration::from_millis(20));
+                    // SAFETY: the pointer comes from a reference.
+                    assert_eq!(unsafe { cells.as_ptr().read_volatile() }, 1, "{access:?}");
+                    Result::<()>::Ok(())
+                })??;
+            } else {
+                world.barrier()?;
+            }
+            let data = &[2][..1 - world.rank()];
+            access.run(world, &mut window, 1, |epoch| epoch.put(data, 1, 0))?;
+            world.barrier()?;
+            assert_eq!(window.local().load(0)?, 2 * world.rank() as u64);
+        }
+        window.free()
+    });
+}
+
+#[test]
+fn a_detach_waits_for_the_peers_that_hold_a_lock() {
+    on(2, |world| {
+        let mut window = world.dynamic::<u64>()?;
+        let mine = window.attach(vec![0])?;
+        let at = world.allgather(mine)?[1].at(0);
+        if world.rank() == 0 {
+            window.lock(Lock::Shared, 1, |epoch| {
+                epoch.fetch_add(1, 1, at)?;
+                world.barrier()?;
+                sleep(Duration::from_millis(20));
+                epoch.accumulate(&[1], 1, at, Op::Sum)
+            })?;
+        } else {
+            world.barrier()?;
+            assert_eq!(window.detach(mine)?, [2]);
+        }
+        window.free()
+    });
+}
+
+#[test]
+fn a_dropped_window_stays_reachable() {
+    on(2, |world| {
+        let window = world.expose(vec![5_u64; 1000])?;
+        if world.rank() == 1 {
+            drop(window);
+            let reused = vec![0_u64; 1000];
+            world.barrier().and(world.barrier())?;
+            assert_eq!(std::hint::black_box(reused), [0; 1000]);
+            return Ok(());
+        }
+        world.barrier()?;
+        assert_eq!(window.lock_all(|epoch| epoch.fetch_add(1, 1, 999))?, 5);
+        world.barrier()
+    });
+}
+
+fn impatient(ranks: usize) -> Job {
+    let limit = harness::scaled(Duration::from_secs(1));
+    job(ranks).env("ONESIDED_TIMEOUT", format!("{}ms", limit.as_millis()))
+}
+
+/// The others wait here, where no timeout applies, until rank 0 arrives.
+fn meet(rank: usize, name: &str) -> Result<()> {
+    let mark = harness::scratch().join(name);
+    if rank == 0 {
+        std::fs::write(&mark, "").unwrap();
+    }
+    sleep_until(|| Ok(mark.exists()))
+}
+
+#[test]
+fn a_close_that_timed_out_is_resumed_before_memory_is_lent() {
+    within(impatient(2).only(&[Setup::AUTO, Setup::AUTO_TCP]), |world| {
+        let mut window = world.allocate::<u64>(1)?;
+        if world.rank() == 0 {
+            refused(window.post(&[1], |_| Ok(())), ErrorKind::Timeout, &["rank 1"]);
+            refused(
+                window.with_local(|_| panic!("rank 1 may still write")),
+                ErrorKind::Timeout,
+                &[],
+            );
+        }
+        meet(world.rank(), "timed out")?;
+        match world.rank() {
+            0 => assert_eq!(window.with_local(|cells| cells[0])?, 7),
+            _ => window.start(&[0], |epoch| epoch.put(&[7], 0, 0))?,
+        }
+        window.free()
+    });
+}
+
+#[test]
+fn nested_unlocks_that_timed_out_are_both_resumed() {
+    within(impatient(3).only(&[Setup::AUTO_TCP]), |world| {
+        let window = world.allocate::<u64>(1)?;
+        if let Some(_targets) = Stopped::by_rank_0(world, &[1, 2])? {
+            let closed = window.lock(Lock::Exclusive, 1, |first| {
+                first.put(&[1], 1, 0)?;
+                window.lock(Lock::Exclusive, 2, |second| second.put(&[2], 2, 0))
+            });
+            refused(closed, ErrorKind::Timeout, &["unlock", "rank 2"]);
+        }
+        meet(world.rank(), "resumed")?;
+        window.lock_all(|_| world.barrier())?;
+        assert_eq!(window.local().load(0)?, world.rank() as u64);
+        window.free()
+    });
+}
+
+#[test]
+fn a_fence_that_timed_out_keeps_the_memory_from_being_lent() {
+    within(impatient(2).only(&[Setup::AUTO, Setup::AUTO_TCP]), |world| {
+        let mut window = world.allocate::<u64>(1)?;
+        let mut entered = false;
+        if world.rank() == 0 {
+            let fenced = window.fence(|_| {
+                entered = true;
+                Ok(())
+            });
+            refused(fenced, ErrorKind::Timeout, &["fence"]);
+            assert!(window.with_local(|_| panic!("rank 1 may still write")).is_err());
+        }
+        meet(world.rank(), "timed out")?;
+        if !entered {
+            let data = &[7][..world.rank()];
+            window.fence(|epoch| epoch.put(data, 0, 0))?;
+        }
+        assert_eq!(window.with_local(|cells| cells[0])?, 7 * (1 - world.rank() as u64));
+        window.free()
+    });
+}
+
+#[test]
+fn a_scope_that_cannot_get_its_buffer_back_ends_the_job() {
+    let outputs = impatient(2).only(&OVER_TCP[..2]).try_run(|| {
+        onesided::run(|world| {
+            let window = world.allocate::<u64>(1)?;
+            let Some(_target) = Stopped::by_rank_0(world, &[1])? else { return meet(1, "never") };
+            let mut result = [0];
+            let outcome = window.lock_all(|epoch| epoch.get(&mut result, 1, 0));
+            println!("returned {outcome:?}");
+            outcome
+        })
+    });
+    for output in outputs {
+        assert!(!output.status.success() && !output.stdout.contains("returned"), "{output}");
+        assert!(output.stderr.contains("buffers are in flight"), "{output}");
+    }
+}

@@ -1,0 +1,229 @@
+//! What the tests share: jobs, windows of every kind, and checks on errors.
+
+use std::any::Any;
+use std::mem::ManuallyDrop;
+use std::thread;
+use std::time::Duration;
+
+use bytemuck::Pod;
+use harness::{Job, Setup};
+use onesided::{Epoch, ErrorKind, Lock, Region, Result, Segment, Window, World};
+
+/// The setups on which a stopped rank can answer nothing.
+pub const OVER_TCP: &[Setup] = &[Setup::AUTO_TCP, Setup::RDMA_TCP, Setup::RDMA_TCP_ATOMIC];
+
+/// Runs `body` on `ranks` ranks, on every setup.
+pub fn on(ranks: usize, body: impl FnOnce(&World) -> Result<()>) {
+    within(harness::job(ranks), body);
+}
+
+pub fn within(job: Job, body: impl FnOnce(&World) -> Result<()>) {
+    job.run(|| onesided::run(body));
+}
+
+/// Runs `body` on `ranks` ranks, on every setup, with a window of each kind whose every rank has
+/// `len` zeroed elements.
+pub fn on_windows<T: Pod + Send>(
+    ranks: usize,
+    len: usize,
+    body: impl Fn(&World, &mut Window<T>, &Site<T>) -> Result<()>,
+) {
+    on(ranks, |world| each_window(world, len, |window, site| body(world, window, site)));
+}
+
+pub fn each_window<T: Pod + Send>(
+    world: &World,
+    len: usize,
+    body: impl Fn(&mut Window<T>, &Site<T>) -> Result<()>,
+) -> Result<()> {
+    Kind::available().into_iter().try_for_each(|kind| {
+        eprintln!("window: {kind:?} of {}", std::any::type_name::<T>());
+        let (mut window, site) = kind.open(world, len)?;
+        body(&mut window, &site)?;
+        site.close(window)
+    })
+}
+
+/// Where a window's memory comes from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Allocated,
+    Heap,
+    Dynamic,
+    Memory,
+    Shared,
+}
+
+impl Kind {
+    /// The kinds that differ on this setup. The last two need ranks that map each other.
+    pub fn available() -> Vec<Self> {
+        let all = [Self::Allocated, Self::Heap, Self::Dynamic, Self::Memory, Self::Shared];
+        all[..if is_mapped() { 5 } else { 3 }].to_vec()
+    }
+
+    pub fn open<T: Pod + Send>(self, world: &World, len: usize) -> Result<(Window<T>, Site<T>)> {
+        let mut site = Site { regions: Vec::new(), rank: world.rank(), buffer: None };
+        let window = match self {
+            Self::Allocated => world.allocate(len)?,
+            Self::Shared => world.allocate_shared(len)?,
+            Self::Heap => site.expose(world, vec![T::zeroed(); len])?,
+            Self::Memory => site.expose(world, world.memory(len)?)?,
+            Self::Dynamic => {
+                let window = world.dynamic()?;
+                site.regions = world.allgather(window.attach(vec![T::zeroed(); len])?)?;
+                window
+            }
+        };
+        Ok((window, site))
+    }
+}
+
+/// Lets one test treat every kind of window alike.
+pub struct Site<T> {
+    regions: Vec<Region<T>>,
+    rank: usize,
+    buffer: Option<ManuallyDrop<Box<dyn Any + Sync>>>,
+}
+
+impl<T: Pod> Site<T> {
+    /// The offset of element `index` of `rank`.
+    pub fn at(&self, rank: usize, index: usize) -> usize {
+        self.regions.get(rank).map_or(index, |region| region.at(index))
+    }
+
+    pub fn is_dynamic(&self) -> bool {
+        !self.regions.is_empty()
+    }
+
+    /// This rank's elements.
+    pub fn local<'a>(&self, window: &'a Window<T>) -> Segment<'a, T> {
+        self.regions.get(self.rank).map_or(window.local(), |&mine| window.region(mine).unwrap())
+    }
+
+    /// This rank's elements, once every rank has got here and before any goes on.
+    pub fn settled(&self, world: &World, window: &Window<T>) -> Result<Vec<T>> {
+        world.barrier()?;
+        let contents = self.local(window).to_vec();
+        world.barrier()?;
+        Ok(contents)
+    }
+
+    pub fn close(self, window: Window<T>) -> Result<()> {
+        window.free()?;
+        drop(self.buffer.map(ManuallyDrop::into_inner));
+        Ok(())
+    }
+
+    fn expose(&mut self, world: &World, mut buffer: impl AsMut<[T]> + Any) -> Result<Window<T>> {
+        let memory = &raw mut *buffer.as_mut();
+        self.buffer = Some(ManuallyDrop::new(Box::new(Untouched(buffer))));
+        // SAFETY: the buffer is left alone, and leaked unless `close` frees the window.
+        unsafe { world.expose_borrowed(memory) }
+    }
+}
+
+struct Untouched<B>(B);
+
+// SAFETY: nothing reads the field.
+unsafe impl<B> Sync for Untouched<B> {}
+
+/// The ways to open an epoch.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Access {
+    Exclusive,
+    Shared,
+    All,
+    Fence,
+    Post,
+}
+
+impl Access {
+    pub const EVERY: [Self; 5] =
+        [Self::Exclusive, Self::Shared, Self::All, Self::Fence, Self::Post];
+
+    /// An epoch that reaches `target`. Every rank calls it.
+    pub fn run<'env, T: Pod, R>(
+        self,
+        world: &World,
+        window: &'env mut Window<T>,
+        target: usize,
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        let everyone: Vec<_> = (0..world.size()).collect();
+        match self {
+            Self::Exclusive => window.lock(Lock::Exclusive, target, body),
+            Self::Shared => window.lock(Lock::Shared, target, body),
+            Self::All => window.lock_all(body),
+            Self::Fence => window.fence(body),
+            Self::Post => {
+                let window = &*window;
+                window.post(&everyone, |_| window.start(&everyone, body))
+            }
+        }
+    }
+}
+
+pub fn is_mapped() -> bool {
+    harness::setup().route() == "mapped"
+}
+
+/// The next rank around the ring.
+pub fn right(world: &World) -> usize {
+    (world.rank() + 1) % world.size()
+}
+
+pub fn left(world: &World) -> usize {
+    (world.rank() + world.size() - 1) % world.size()
+}
+
+/// Checks that a call failed with `kind`, and that its message has all of `words`.
+#[track_caller]
+pub fn refused<R>(outcome: Result<R>, kind: ErrorKind, words: &[&str]) {
+    let Err(error) = outcome else { panic!("a call succeeded, where {kind:?} was due") };
+    assert_eq!(error.kind(), kind, "{error}");
+    assert!(words.iter().all(|word| error.to_string().contains(word)), "{words:?} in: {error}");
+}
+
+/// Compares long slices without printing them.
+#[track_caller]
+pub fn assert_all<T: PartialEq + std::fmt::Debug>(found: &[T], expected: impl Fn(usize) -> T) {
+    if let Some(index) = (0..found.len()).find(|&index| found[index] != expected(index)) {
+        panic!("[{index}] of {} is {:?}, not {:?}", found.len(), found[index], expected(index));
+    }
+}
+
+/// Sleeps, making no call into the runtime, until `done` holds.
+pub fn sleep_until(mut done: impl FnMut() -> Result<bool>) -> Result<()> {
+    while !done()? {
+        thread::sleep(Duration::from_micros(200));
+    }
+    Ok(())
+}
+
+/// Other ranks, stopped by SIGSTOP until this is dropped.
+pub struct Stopped(Vec<u32>);
+
+impl Stopped {
+    /// Has rank 0 stop `ranks`. Every rank calls it.
+    pub fn by_rank_0(world: &World, ranks: &[usize]) -> Result<Option<Self>> {
+        let pids = world.allgather(std::process::id())?;
+        // The others must be past the collective before one of them is stopped.
+        let passed = |rank| harness::scratch().join(format!("passed.{rank}"));
+        if world.rank() != 0 {
+            std::fs::write(passed(world.rank()), "").unwrap();
+            return Ok(None);
+        }
+        for other in 1..world.size() {
+            sleep_until(|| Ok(std::fs::remove_file(passed(other)).is_ok()))?;
+        }
+        let pids = Vec::from_iter(ranks.iter().map(|&rank| pids[rank]));
+        pids.iter().copied().for_each(harness::process::stop);
+        Ok(Some(Self(pids)))
+    }
+}
+
+impl Drop for Stopped {
+    fn drop(&mut self) {
+        self.0.drain(..).for_each(harness::process::resume);
+    }
+}
