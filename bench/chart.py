@@ -42,7 +42,10 @@ def panel(results: Results, cases: Sequence[str], left: float) -> Iterator[str]:
 def draw(tables: Sequence[Results]) -> str:
     """The SVG document."""
     cases = list(dict.fromkeys(c for results in tables for c in results.cases() if is_steady(c)))
-    width, height = max(640, LABELS + len(tables) * (PANEL + GAP)), TOP + len(cases) * ROW + 10
+    width, height = (
+        max(640, LABELS + len(tables) * (PANEL + GAP) + GAP),
+        TOP + len(cases) * ROW + 10,
+    )
     title = (
         "Time of the fastest MPI in each row / time of onesided (log scale; above 1, onesided wins)"
     )

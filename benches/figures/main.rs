@@ -52,6 +52,7 @@ fn main() -> ExitCode {
     let wanted = |figure: &&Figure| names.is_empty() || names.iter().any(|n| n == figure.name);
     for figure in FIGURES.iter().filter(wanted) {
         if is_rank {
+            bind_to_a_core();
             onesided::run(figure.measure).unwrap_or_else(|error| panic!("{error}"));
         } else {
             launch(figure);
@@ -71,6 +72,20 @@ fn launch(figure: &Figure) {
     }
 }
 
+/// As `mpirun` does by default, and the harness does not. The progress thread shares the core.
+fn bind_to_a_core() {
+    let rank = env::var("PMIX_RANK").ok().and_then(|rank| rank.parse().ok()).expect("a rank");
+    // SAFETY: the sets are plain data, and each call gets their size.
+    unsafe {
+        let (mut allowed, mut mine): (libc::cpu_set_t, libc::cpu_set_t) = std::mem::zeroed();
+        libc::sched_getaffinity(0, size_of_val(&allowed), &mut allowed);
+        let mut cores =
+            (0..8 * size_of_val(&allowed)).filter(|&core| libc::CPU_ISSET(core, &allowed));
+        libc::CPU_SET(cores.nth(rank).expect("a core for each rank"), &mut mine);
+        libc::sched_setaffinity(0, size_of_val(&mine), &mine);
+    }
+}
+
 fn show(label: impl fmt::Display, value: f64, unit: &str) {
     println!("{}", line(label, value, unit));
 }
@@ -78,7 +93,7 @@ fn show(label: impl fmt::Display, value: f64, unit: &str) {
 /// As [`show`], for a figure that is meant to stay below `goal`.
 fn judge(label: impl fmt::Display, value: f64, unit: &str, goal: f64) {
     let verdict = if value < goal { "met" } else { "MISSED" };
-    println!("{:<68}goal: under {goal} {unit}, {verdict}", line(label, value, unit));
+    println!("{:<74}goal: under {goal} {unit}, {verdict}", line(label, value, unit));
 }
 
 fn line(label: impl fmt::Display, value: f64, unit: &str) -> String {
