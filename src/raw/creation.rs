@@ -341,13 +341,13 @@ impl Creation<'_> {
                 base = self.map(index, offer.data)?;
             }
         }
+        let route_here = router.route(rank, host.rank, offers[self.world.rank()].shareable != 0).0;
         Ok(Peer {
             gate: AtomicU8::new(0),
             failed: AtomicBool::new(false),
             route,
             direct: route == Route::Mapped && !router.rdma,
-            awaits_post: router.route(rank, host.rank, offers[self.world.rank()].shareable != 0).0
-                == Route::Framed,
+            awaits_post: route_here == Route::Framed && segment.is_none(),
             window: offer.window,
             rank,
             base,

@@ -9,7 +9,6 @@ use crate::config::Route;
 use crate::error::{Result, ensure, error};
 use crate::memory::{ControlBlock, Regions};
 use crate::progress::{Engine, Wait};
-use crate::protocol::ledger::Depth;
 use crate::route::Peer;
 use crate::sync::Synchronizer;
 use crate::target::Extent;
@@ -100,10 +99,6 @@ impl Window {
             let peer = self.peer(rank)?;
             ensure!(self.traits.shared, WindowKind, "the window is not shared");
             self.admit(rank)?;
-            // A framed target holds frames back until it posts, but cannot hold back a store.
-            if peer.route == Route::Framed {
-                self.await_target("segment", rank, Depth::Remote, Wait::new())?;
-            }
             Ok(peer.base)
         };
         enter().map_err(|error| self.blame("segment", error))

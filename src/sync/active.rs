@@ -30,11 +30,11 @@ impl Synchronizer {
         epochs.access = Access::None;
         drop(epochs);
 
-        // Signals follow operations in order. Only a third rank could overtake them, so that they
-        // must be confirmed first; so must those that the target may refuse, and those on this
-        // rank itself, which no signal follows.
-        let confirm =
-            !self.all_direct && (self.peers.len() > 2 || self.traits.rdma || !self.me().direct);
+        // Signals follow operations in order. Only a third rank, or a load from a shared window,
+        // could overtake them, so that they must be confirmed first; so must those that the target
+        // may refuse, and those on this rank itself, which no signal follows.
+        let overtakable = self.peers.len() > 2 || self.traits.shared;
+        let confirm = !self.all_direct && (overtakable || self.traits.rdma || !self.me().direct);
         let completed =
             if confirm { self.complete_all("fence", Depth::Remote, Wait::new()) } else { Ok(()) };
         if completed.as_ref().is_err_and(is_resumable) {
@@ -137,7 +137,9 @@ impl Synchronizer {
         epochs.check_no_access()?;
         epochs.check_group(targets)?;
         // A target that gets frames holds them back itself, which saves the message of its post.
-        let is_framed = |target: usize| self.peers[target].route == Route::Framed;
+        // It cannot hold back loads and stores.
+        let is_framed =
+            |target: usize| self.peers[target].route == Route::Framed && !self.traits.shared;
         let control = self.control();
         for &target in targets.iter().filter(|&&target| check && !is_framed(target)) {
             let seen = epochs.standings[target].posts_seen;

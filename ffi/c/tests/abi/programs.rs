@@ -50,7 +50,9 @@ fn the_c_tests_pass() {
     let program = c_tests("tests");
     let alone = harness::job(1).launcher(Launcher::None).only(&[Setup::AUTO]);
     expect(alone, &program, "C tests passed on 1 ranks\n");
-    expect(harness::job(3), &program, "C tests passed on 3 ranks\n");
+    for ranks in [2, 3] {
+        expect(harness::job(ranks), &program, &format!("C tests passed on {ranks} ranks\n"));
+    }
 }
 
 #[test]

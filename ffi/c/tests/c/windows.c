@@ -73,6 +73,31 @@ static void shared(onesided_hints hints, size_t step) {
     OK(onesided_window_free(window));
 }
 
+// On every route, also where operations travel as messages and loads do not.
+static void epochs_order_the_loads_of_a_shared_window(void) {
+    onesided_window *window;
+    void *theirs, *mine;
+    OK(onesided_window_allocate_shared(world, sizeof(int), NULL, &window));
+    OK(onesided_window_segment_of(window, next, NULL, NULL, &theirs));
+    OK(onesided_window_base(window, &mine));
+    for (int round = 1; round <= 50; round++) {
+        OK(onesided_fence(window, 0));
+        OK(onesided_put(window, &round, sizeof round, next, 0, NULL));
+        OK(onesided_fence(window, 0));
+        CHECK(*(int *)theirs == round);
+    }
+    OK(onesided_fence(window, ONESIDED_ASSERT_NO_SUCCEED));
+    for (int round = -1; round >= -50; round--) {
+        *(int *)mine = round;
+        OK(onesided_post(window, &previous, 1, 0));
+        OK(onesided_start(window, &next, 1, 0));
+        CHECK(*(int *)theirs == round);
+        OK(onesided_complete(window));
+        OK(onesided_wait(window));
+    }
+    OK(onesided_window_free(window));
+}
+
 static void an_exclusive_lock_guards_a_counter(void) {
     int64_t *words, value;
     onesided_window *window = allocate_words(1, &words);
@@ -118,10 +143,9 @@ void test_windows(void) {
     over_own_memory();
     over_the_runtimes_memory();
     dynamic();
-    if (expected_route() == ONESIDED_ROUTE_MAPPED) {
-        shared(0, 12);
-        shared(ONESIDED_HINT_PADDED_SEGMENTS, 0);
-    }
+    shared(0, 12);
+    shared(ONESIDED_HINT_PADDED_SEGMENTS, 0);
+    epochs_order_the_loads_of_a_shared_window();
     an_exclusive_lock_guards_a_counter();
     post_start_complete_wait();
 }
