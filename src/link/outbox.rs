@@ -33,6 +33,8 @@ pub(crate) struct Outbox {
     spare: Vec<Vec<u8>>,
     /// Ranks that could not be reached, until the engine collects them.
     pub unreachable: Vec<(usize, Error)>,
+    /// Set when a message leaves, for whoever wants to know and clears it.
+    pub moved: bool,
     pub stats: Stats,
 }
 
@@ -72,6 +74,7 @@ impl Outbox {
             sending: 0,
             spare: Vec::new(),
             unreachable: Vec::new(),
+            moved: false,
             stats: Stats::default(),
         }
     }
@@ -157,6 +160,7 @@ impl Outbox {
             }
             self.links[rank] = Some(link);
         }
+        self.moved |= moved;
         moved
     }
 

@@ -15,7 +15,7 @@ pub(crate) use engine::Engine;
 pub(crate) use mailbox::Mailbox;
 pub(crate) use runtime::{IdleHook, Runtime};
 pub use wait::Wait;
-pub(crate) use wait::{Awaited, Members};
+pub(crate) use wait::{Awaited, MEMBER_GRACE, Members};
 pub(crate) use windows::{OpenWindow, RdmaSetup};
 
 /// A lock for the hot paths, which nobody holds across a wait. Releasing it is a plain store, where

@@ -106,7 +106,7 @@ impl Runtime {
         let outcome = work(&mut engine);
         engine.network.outbox.pump();
         let active = engine.is_active();
-        drop(engine);
+        self.hand_back(engine);
         if active {
             self.issued.store(true, Relaxed);
             self.wake();
@@ -120,7 +120,16 @@ impl Runtime {
         let mut engine = self.engine.lock();
         let outcome = work(&mut engine);
         engine.network.outbox.pump();
+        self.hand_back(engine);
         outcome
+    }
+
+    /// A message that left outside a round of progress may have been all that a future awaited.
+    #[inline(always)]
+    fn hand_back(&self, mut engine: QuickGuard<Engine>) {
+        if !engine.wakers.is_empty() && std::mem::take(&mut engine.network.outbox.moved) {
+            self.announce(engine);
+        }
     }
 
     /// Drives one round for the program, unless another thread is at it. True if anything happened.

@@ -18,7 +18,7 @@ const HOOK_PERIOD: Duration = Duration::from_micros(20);
 const FAILURE_PERIOD: Duration = Duration::from_millis(10);
 const PING_PERIOD: Duration = Duration::from_millis(250);
 /// A wait may depend on any member, such as a lock's holder. After this long, a dead one ends it.
-const MEMBER_GRACE: Duration = Duration::from_secs(1);
+pub(crate) const MEMBER_GRACE: Duration = Duration::from_secs(1);
 
 /// How to wait in one call. What is not set comes from the settings.
 #[derive(Clone, Copy, Debug, Default)]
@@ -70,7 +70,7 @@ impl Members {
         }
     }
 
-    fn contains(&self, rank: usize) -> bool {
+    pub fn contains(&self, rank: usize) -> bool {
         (0..self.len()).any(|index| self.get(index) == rank)
     }
 }

@@ -89,6 +89,11 @@ impl OpenWindow {
         }
     }
 
+    /// Ids come round again, so the holder of an old one must ask this too.
+    pub fn has_peers(&self, peers: &Arc<[Peer]>) -> bool {
+        Arc::ptr_eq(&self.peers, peers)
+    }
+
     pub fn address_of(&self, target: usize) -> Address {
         let peer = &self.peers[target];
         Address { rank: peer.rank, window: peer.window, source: self.rank as u32 }

@@ -1,10 +1,11 @@
 //! The local completion of one operation.
 
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use super::Window;
 use crate::error::Result;
-use crate::progress::{Engine, Wait};
+use crate::progress::{Engine, MEMBER_GRACE, Wait};
 use crate::protocol::{Action, Ticket};
 use crate::sync::is_resumable;
 
@@ -17,6 +18,8 @@ struct Pending {
     ticket: Ticket,
     rank: u32,
     action: Action,
+    /// When a poll first found the request unfinished, and some rank of its window dead.
+    in_doubt_since: Option<Instant>,
 }
 
 impl Pending {
@@ -24,7 +27,7 @@ impl Pending {
     fn outcome(&self, engine: &mut Engine) -> Option<Result<()>> {
         let id = self.window.channel(self.rank as usize);
         // Freeing a window completes its operations.
-        if engine.windows.get(id.window).is_none() {
+        if !engine.windows.get(id.window).is_some_and(|open| open.has_peers(&self.window.peers)) {
             return Some(Ok(()));
         }
         engine
@@ -32,6 +35,15 @@ impl Pending {
                 channel.pursue_request(self.ticket, network).transpose()
             })
             .transpose()
+    }
+
+    /// The operation may be stuck behind a lock that a dead rank held. Like a wait, a series of
+    /// polls gives up on it after a while.
+    #[cold]
+    fn doubt(&mut self, death: &crate::Error) {
+        if self.in_doubt_since.get_or_insert_with(Instant::now).elapsed() >= MEMBER_GRACE {
+            self.window.give_up(self.rank as usize, death);
+        }
     }
 }
 
@@ -51,6 +63,7 @@ impl Request {
             ticket,
             rank: rank as u32,
             action,
+            in_doubt_since: None,
         }))
     }
 
@@ -100,8 +113,10 @@ impl Request {
                 engine.wakers.push(waker.clone());
             }
         });
-        // Without a progress thread, the executor's polling has to do.
-        if outcome.is_none() && !runtime.has_thread() {
+        // Without a progress thread, or with a deadline to watch, the executor's polling has to do.
+        let is_unattended =
+            |pending: &Pending| pending.in_doubt_since.is_some() || !runtime.has_thread();
+        if self.0.as_ref().is_some_and(is_unattended) {
             waker.wake_by_ref();
         }
         outcome.map_or(Poll::Pending, Poll::Ready)
@@ -130,14 +145,19 @@ impl Request {
 
     /// `Some` if the request has finished. Otherwise runs `still_pending`, before that can change.
     fn check(&mut self, still_pending: impl FnOnce(&mut Engine)) -> Option<Result<()>> {
-        let Some(pending) = &self.0 else { return Some(Ok(())) };
+        let Some(pending) = &mut self.0 else { return Some(Ok(())) };
+        let mut death = None;
         let outcome = pending.window.runtime.with_engine(|engine| {
             let outcome = pending.outcome(engine);
             if outcome.is_none() {
                 still_pending(engine);
+                death = pending.window.dead_member(engine);
             }
             outcome
         });
+        if let Some(death) = death {
+            pending.doubt(&death);
+        }
         outcome.map(|outcome| self.finish(outcome))
     }
 

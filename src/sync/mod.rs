@@ -15,7 +15,7 @@ use self::epochs::Epochs;
 pub(crate) use self::group::{Group, join, split};
 use crate::error::{Error, Result, error};
 use crate::memory::ControlBlock;
-use crate::progress::{Awaited, Members, QuickMutex, Runtime};
+use crate::progress::{Awaited, Engine, Members, QuickMutex, Runtime};
 use crate::protocol::{Control, Ticket};
 use crate::route::{ChannelId, Peer};
 
@@ -100,6 +100,11 @@ impl Synchronizer {
         self.runtime
             .with_engine(|engine| engine.failures.of(peer.rank).cloned())
             .expect("a failed peer is on record")
+    }
+
+    /// The earliest death among the window's ranks.
+    pub(crate) fn dead_member(&self, engine: &Engine) -> Option<Error> {
+        engine.failures.first(|rank| self.members.contains(rank)).cloned()
     }
 
     /// A wait for `rank` of this window, or for whichever rank acts first.

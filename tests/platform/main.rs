@@ -8,6 +8,7 @@ mod exits;
 mod launching;
 mod limits;
 mod manners;
+mod races;
 mod scale;
 mod soak;
 mod stalls;
