@@ -76,8 +76,12 @@ impl Runtime {
             } else if self.crowded || last_work.elapsed() > LINGER {
                 self.sleep(LONGEST_SLEEP, last_work.elapsed(), stopping);
                 self.watch(Instant::now());
-                // The program may have polled long ago, and not be there to answer.
-                if !self.issued.load(Relaxed) && self.serve() {
+                if self.issued.swap(false, Relaxed) {
+                    // The program has only begun to gather operations, and may yet flush them.
+                    std::thread::sleep(NAP);
+                } else if self.serve() {
+                    // The work was left to this thread, so the program's last poll is history.
+                    self.polled.store(false, Relaxed);
                     last_work = Instant::now();
                 }
             }
