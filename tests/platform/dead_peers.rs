@@ -156,7 +156,7 @@ fn assert_nothing_left(output: &Output) {
     assert_eq!(files.find(|file| Path::new(file).exists()), None, "{output}");
 }
 
-fn kill(job: &Job, seed: u64) {
+pub fn kill(job: &Job, seed: u64) {
     let kill = Kill::from_seed(seed);
     let job = job.clone().keep_alive().limit(Duration::from_secs(40));
     for output in job.try_run(|| kill.rank()) {

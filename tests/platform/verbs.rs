@@ -5,7 +5,7 @@ use std::ptr;
 use harness::{Network, Setup, job, process};
 use onesided::{ErrorKind, Route};
 
-use crate::{cluster, workload};
+use crate::{cluster, dead_peers, workload};
 
 const VERBS: &[Setup] = &[Setup::VERBS, Setup::VERBS_ATOMIC];
 
@@ -84,4 +84,10 @@ fn a_failed_registration_is_an_error_on_every_rank() {
             workload::everything(world, 1)
         })
     });
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_death_ends_the_job_with_a_message() {
+    (0..4).for_each(|seed| dead_peers::kill(&job(4).only(&[Setup::VERBS]), seed));
 }
