@@ -1,5 +1,6 @@
 //! How ranks learn their number and exchange addresses, before they can talk to each other.
 
+mod exit_guard;
 mod pmi1;
 mod pmix;
 mod supplied;

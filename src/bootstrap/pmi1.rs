@@ -9,7 +9,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
 use std::str::FromStr;
 
-use super::Bootstrap;
+use super::{Bootstrap, exit_guard};
 use crate::error::{ensure, error};
 use crate::{Error, Result};
 
@@ -41,6 +41,7 @@ impl Pmi1 {
         let mut client = Self { socket, rank, size, store: String::new(), round: 0 };
         client.ask("init pmi_version=1 pmi_subversion=1")?;
         client.store = client.ask("get_my_kvsname")?.field("kvsname")?.to_owned();
+        exit_guard::arm();
         Ok(client)
     }
 
@@ -112,6 +113,7 @@ impl Bootstrap for Pmi1 {
         let released = self.receive(idle);
         self.socket.get_ref().set_nonblocking(false).map_err(lost)?;
         released?;
+        exit_guard::disarm();
         self.ask("finalize").map(drop)
     }
 

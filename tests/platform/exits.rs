@@ -1,10 +1,11 @@
 //! One rank leaves while the others wait for it. The job must end, and not look like a success.
 
 use std::process;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use harness::{Launcher, Output, Setup, job};
-use onesided::{Result, World};
+use onesided::{Config, Result, World};
 
 fn with_rank_1_leaving(leave: fn(&World) -> Result<()>) -> Vec<Output> {
     let job = job(3).only(&[Setup::AUTO, Setup::RDMA_TCP]).limit(Duration::from_secs(20));
@@ -34,7 +35,22 @@ fn a_panic_ends_the_job() {
 
 #[test]
 fn an_early_exit_with_status_zero_fails_the_job() {
-    with_rank_1_leaving(|_| process::exit(0));
+    for output in with_rank_1_leaving(|_| process::exit(0)) {
+        assert!(output.stderr.contains("exit"), "{output}");
+    }
+}
+
+#[test]
+fn finalizing_in_an_exit_handler_is_no_early_exit() {
+    static WORLD: Mutex<Option<World>> = Mutex::new(None);
+    extern "C" fn finalize() {
+        WORLD.lock().unwrap().take().unwrap().finalize().unwrap();
+    }
+    job(2).only(&[Setup::AUTO]).launcher(Launcher::Mpich).run(|| {
+        // SAFETY: the handler lives as long as the process.
+        unsafe { libc::atexit(finalize) };
+        World::init(&Config::new()).map(|world| *WORLD.lock().unwrap() = Some(world))
+    });
 }
 
 #[test]
