@@ -186,8 +186,12 @@ impl Engine {
                 if failure.is_some() && !finished.concerns_target() {
                     return;
                 }
-                if let Some(channel) = window.channel(target as usize) {
-                    channel.complete(finished);
+                // A worker flush may end after its channel went idle, and must have it scheduled.
+                if window.channel(target as usize).is_some() {
+                    let _ = self.with_channel(finished.channel, |channel, _| {
+                        channel.complete(finished);
+                        Ok(())
+                    });
                 }
                 if let Some(cause) = failure {
                     self.declare_dead(rank, cause);

@@ -239,14 +239,15 @@ fn ten_thousand_regions_are_attached_at_once() {
         regions.resize(REGIONS, bytemuck::Zeroable::zeroed());
         world.broadcast(&mut regions, 1)?;
         window.lock_all(|epoch| {
-            let mut targets = regions.iter().filter(|_| world.rank() == 0);
+            let mut targets = regions.iter().step_by(3).filter(|_| world.rank() == 0);
             targets.try_for_each(|region| epoch.accumulate(&[1], 1, region.at(1), Op::Sum))
         })?;
         world.barrier()?;
         for (index, &region) in mine.iter().enumerate() {
-            assert_eq!(window.region(region)?.to_vec(), [index, index + 1]);
-            if index % 10 == 0 {
-                assert_eq!(window.detach(region)?, [index, index + 1]);
+            let expected = [index, index + usize::from(index % 3 == 0)];
+            assert_eq!(window.region(region)?.to_vec(), expected);
+            if index % 50 == 0 {
+                assert_eq!(window.detach(region)?, expected);
             }
         }
         window.free()

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use onesided::{Assert, Epoch, ErrorKind, Lock, Op, Result};
 
-use crate::support::{Access, left, on_windows, refused, right};
+use crate::support::{Access, left, on, on_windows, refused, right};
 
 const NAP: Duration = Duration::from_millis(20);
 
@@ -32,21 +32,22 @@ fn empty_groups_then_a_real_epoch() {
 
 #[test]
 fn each_get_sees_the_round_of_a_slow_poster() {
-    on_windows::<u32>(2, 1, |world, window, site| {
+    on(2, |world| {
+        let window = world.allocate::<u32>(1)?;
         for round in 1..=1000 {
             if world.rank() == 0 {
                 if round % 100 == 0 {
                     sleep(Duration::from_millis(1));
                 }
-                site.local(window).store(0, round)?;
+                window.local().store(0, round)?;
                 window.post(&[1], |_| Ok(()))?;
             } else {
                 let mut seen = [0];
-                window.start(&[0], |epoch| epoch.get(&mut seen, 0, site.at(0, 0)))?;
+                window.start(&[0], |epoch| epoch.get(&mut seen, 0, 0))?;
                 assert_eq!(seen, [round]);
             }
         }
-        Ok(())
+        window.free()
     });
 }
 

@@ -7,7 +7,7 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 
 use harness::{Setup, job, process};
-use onesided::{ErrorKind, Op, Request, Result, Wait, WaitMode};
+use onesided::{ErrorKind, Lock, Op, Request, Result, Wait, WaitMode};
 
 use crate::support::{OVER_TCP, Stopped, assert_all, on, on_windows, refused, right, within};
 
@@ -174,6 +174,34 @@ fn a_stopped_rank_delays_no_request_to_another() {
             })?;
         }
         window.free().map(drop)
+    });
+}
+
+/// The worker flush that the first request starts also waits for the later get from rank 2.
+#[test]
+fn a_worker_flush_that_ends_late_does_not_hang_free() {
+    within(job(3).only(&[Setup::RDMA_TCP]).limit(Duration::from_secs(30)), |world| {
+        let window = world.allocate::<u64>(1)?;
+        if world.rank() != 0 {
+            Stopped::by_rank_0(world, &[1, 2])?;
+            return window.free();
+        }
+        window.lock(Lock::Shared, 2, |second| {
+            let stopped = window.lock(Lock::Shared, 1, |first| {
+                first.flush(1).and(second.flush(2))?;
+                let mut stopped = Stopped::by_rank_0(world, &[1, 2])?.unwrap();
+                let request = first.rget(vec![1], 1, 0)?;
+                second.get(second.local(), 2, 0)?;
+                stopped.resume_one();
+                assert_eq!(request.wait()?, [0]);
+                Ok(stopped)
+            })?;
+            // Time for the answer to the unlock, after which nothing is due from rank 1.
+            thread::sleep(Duration::from_millis(100));
+            drop(stopped);
+            Ok(())
+        })?;
+        window.free()
     });
 }
 

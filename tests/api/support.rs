@@ -220,6 +220,11 @@ impl Stopped {
         pids.iter().copied().for_each(harness::process::stop);
         Ok(Some(Self(pids)))
     }
+
+    /// Resumes the first rank that is still stopped.
+    pub fn resume_one(&mut self) {
+        harness::process::resume(self.0.remove(0));
+    }
 }
 
 impl Drop for Stopped {
