@@ -1,0 +1,6 @@
+# `make test-packages` uses each of the four packages from outside the checkout.
+
+.PHONY: test-packages
+
+test-packages: packages wheel
+	CARGO='$(CARGO)' MPIRUN='$(MPIRUN)' PYTHON='$(PYTHON)' TARGET_DIR=$(TARGET_DIR) make/test-packages
