@@ -40,7 +40,10 @@ def has_right_energies(output: str) -> bool:
 
 def seconds(who: Contender) -> float:
     """The wall time of one run; infinite if it crashes, runs out of time or is wrong."""
-    places = {"NWCHEM_BASIS_LIBRARY": "/usr/share/nwchem/libraries/", "LD_LIBRARY_PATH": who.mpi.lib}
+    places = {
+        "NWCHEM_BASIS_LIBRARY": "/usr/share/nwchem/libraries/",
+        "LD_LIBRARY_PATH": who.mpi.lib,
+    }
     who = replace(who, env={**who.env, **places})
     with tempfile.TemporaryDirectory() as scratch:
         start = time.monotonic()
@@ -56,9 +59,13 @@ def compare(everyone: list[Contender], rounds: int) -> bool:
         for who in everyone:
             if math.inf not in times[who.name]:
                 times[who.name].append(seconds(who))
-    medians = {name: statistics.median(each) for name, each in times.items() if math.inf not in each}
+    medians = {
+        name: statistics.median(each) for name, each in times.items() if math.inf not in each
+    }
     for name in times:
-        print(f"  {name:12}", f"{medians[name]:6.1f} s" if name in medians else "failed", flush=True)
+        print(
+            f"  {name:12}", f"{medians[name]:6.1f} s" if name in medians else "failed", flush=True
+        )
     ours = medians.pop(OURS, None)
     if ours and medians:
         print(f"  best/ours    {min(medians.values()) / ours:6.2f}")
