@@ -101,7 +101,17 @@ pub(super) unsafe fn create(
     unit: usize,
     hints: Hints,
 ) -> Result<Synchronizer> {
-    let runtime = world.runtime();
+    let (runtime, context) = (world.runtime(), world.group.context);
+    // Two at once could each get the other's keys, and then write out of bounds.
+    let mut creating = world.job.creating.lock();
+    ensure!(
+        !creating.contains(&context),
+        Argument,
+        "another thread is creating a window on this group; give each its own subgroup and tag"
+    );
+    creating.push(context);
+    drop(creating);
+
     let (id, number) = runtime.with_engine(|engine| engine.windows.reserve());
     let creation = Creation {
         world,
@@ -110,7 +120,9 @@ pub(super) unsafe fn create(
         base: std::ptr::null_mut(),
         control: ControlBlock::ABSENT,
     };
-    creation.run(backing, unit, hints, number).map_err(|error| {
+    let created = creation.run(backing, unit, hints, number);
+    world.job.creating.lock().retain(|&other| other != context);
+    created.map_err(|error| {
         // After a wait that failed, other ranks may believe in the window, and write to its memory.
         let agreed = !is_resumable(&error) && error.kind() != ErrorKind::PeerFailed;
         runtime.with_engine(|engine| {

@@ -44,6 +44,8 @@ pub(super) struct Job {
     launcher_name: &'static str,
     launcher: Mutex<Option<Box<dyn Bootstrap + Send>>>,
     finalized: AtomicBool,
+    /// The contexts of the groups on which a window is being created.
+    pub creating: Mutex<Vec<u64>>,
     /// Operations by kind (put, get, atomic), and the bytes that they covered, by route.
     operations: [AtomicU64; 3],
     bytes: [AtomicU64; 3],
@@ -98,6 +100,7 @@ impl World {
             launcher_name: bootstrap.name(),
             launcher: Mutex::new(None),
             finalized: AtomicBool::new(false),
+            creating: Mutex::default(),
             operations: Default::default(),
             bytes: Default::default(),
         };

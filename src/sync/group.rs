@@ -14,7 +14,7 @@ pub(crate) struct Group {
     /// This rank's place among `members`.
     pub rank: usize,
     /// Keeps this group's letters apart from those of others.
-    context: u64,
+    pub context: u64,
     /// How many sends and receives of the current barrier are done, for when it is resumed.
     barrier_steps: AtomicUsize,
     /// Set when another collective stopped half-way, leaving its letters behind.

@@ -2,9 +2,11 @@
 
 use std::thread;
 
-use onesided::{Lock, Op, Result};
+use onesided::{ErrorKind, Lock, Op, Result};
 
-use crate::support::{Access, assert_all, each_window, on, on_windows, right};
+use crate::support::{
+    Access, assert_all, each_window, on, on_windows, refused, right, sleep_until,
+};
 
 const THREADS: usize = 4;
 
@@ -96,6 +98,25 @@ fn threads_make_windows_on_a_subgroup_each() {
                 })?;
             }
             Ok(())
+        })
+    });
+}
+
+#[test]
+fn two_threads_cannot_make_windows_on_one_group_at_once() {
+    on(2, |world| {
+        let mark = harness::scratch().join("refused");
+        if world.rank() == 1 {
+            sleep_until(|| Ok(mark.exists()))?;
+            return world.allocate::<u8>(1)?.free();
+        }
+        in_parallel(2, |_| match world.allocate::<u8>(1) {
+            Ok(window) => window.free(),
+            second => {
+                refused(second, ErrorKind::Argument, &["another thread"]);
+                std::fs::write(&mark, "").unwrap();
+                Ok(())
+            }
         })
     });
 }
