@@ -1,6 +1,6 @@
 //! The one error type of the crate.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 /// A result whose error is, unless stated, this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -46,12 +46,12 @@ pub enum ErrorKind {
 }
 
 /// What went wrong. Its text names the operation, the rank and the numbers involved.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[error("{}", .0.message)]
 pub struct Error(Box<Detail>);
 
 // Boxed, so that a `Result<()>` on the hot path is one register.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 struct Detail {
     kind: ErrorKind,
     message: String,
@@ -92,6 +92,13 @@ impl Error {
     pub(crate) fn noting(mut self, detail: impl Display) -> Self {
         self.0.message = format!("{} ({detail})", self.0.message);
         self
+    }
+}
+
+/// What a `main` that returns the error prints, so it reads as a sentence.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({:?})", self.0.message, self.0.kind)
     }
 }
 

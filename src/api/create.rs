@@ -113,11 +113,11 @@ impl World {
     ///
     /// ```
     /// # onesided::run(|world| {
-    /// let mut cells = [0_u32; 16];
-    /// // SAFETY: `cells` is left alone until the window is freed, or the job is ended.
-    /// let window = unsafe { world.expose_borrowed(&raw mut cells[..]) }?;
-    /// window.free().or_else(|error| world.abort(1, &error.to_string()))
-    /// # .map_err(|never: onesided::Error| never) }).unwrap();
+    /// static mut CELLS: [u32; 16] = [0; 16];
+    ///
+    /// // SAFETY: the array lasts as long as the process, and nothing else touches it.
+    /// let window: onesided::Window<u32> = unsafe { world.expose_borrowed(&raw mut CELLS) }?;
+    /// # window.free() }).unwrap();
     /// ```
     pub unsafe fn expose_borrowed<T: Pod>(&self, memory: *mut [T]) -> Result<Window<T>> {
         // SAFETY: the caller's promise.

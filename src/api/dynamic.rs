@@ -42,7 +42,8 @@ impl<T> Region<T> {
     /// The offset that names element `index` in an operation on the region's owner.
     ///
     /// Only the owner knows what is attached, so a bad offset is reported when the operation
-    /// completes: by its request, a flush, or the end of the epoch.
+    /// completes: by its request if it fetches, or else once, by the next flush or end of a scope
+    /// that finds the refusal.
     #[inline]
     pub fn at(self, index: usize) -> usize {
         self.address.saturating_add(index.saturating_mul(size_of::<T>()))

@@ -7,7 +7,7 @@ use std::ptr;
 
 use bytemuck::Pod;
 
-use super::scope::conclude;
+use super::closing::conclude;
 use super::{Place, Segment};
 use crate::error::error;
 use crate::raw::{self, Shape, Wait};

@@ -10,6 +10,7 @@
 
 mod atomic;
 mod batch;
+mod closing;
 mod create;
 mod dynamic;
 mod element;

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::sync::is_resumable;
 use crate::{Error, ErrorKind, raw};
 
 /// How long operations to healthy ranks get to finish once a scope has failed.
@@ -17,11 +18,6 @@ pub(super) fn is_unsettled(error: &Error) -> bool {
             error.kind(),
             ErrorKind::PeerFailed | ErrorKind::Transport | ErrorKind::Protocol
         )
-}
-
-/// Whether repeating a call that failed this way resumes it.
-pub(super) fn is_resumable(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Interrupted)
 }
 
 /// Called when the wait that ends a scope has failed. Returns only if the runtime has let go of

@@ -1,17 +1,17 @@
-//! Epochs as closures: opening one, and closing it whatever the closure does.
+//! Epochs as closures.
 
 use std::cell::Cell;
+use std::fmt;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use bytemuck::Pod;
-use parking_lot::Mutex;
 
-use super::release::{is_resumable, is_unsettled, require_release};
+use super::closing::Close;
 use super::{Epoch, Window};
+use crate::Result;
 use crate::error::ensure;
 use crate::raw::{self, Assert, Lock};
-use crate::{Error, Result};
 
 /// # Epochs
 ///
@@ -105,6 +105,7 @@ impl<T: Pod, B> Window<T, B> {
     /// reaches a target before it has posted.
     ///
     /// On return the buffers are released. The data is visible at a target once its `post` returns.
+    /// [`post`](Self::post) has an example.
     #[inline]
     pub fn start<'env, R>(
         &'env self,
@@ -210,127 +211,8 @@ impl Exposure<'_> {
     }
 }
 
-/// The call that ends an epoch.
-#[derive(Clone, Copy)]
-enum Close {
-    Unlock(usize),
-    UnlockAll,
-    Complete,
-    Fence,
-    Wait,
-}
-
-impl Close {
-    /// Whether the call waits for other ranks to end epochs that reach this one.
-    fn ends_exposure(self) -> bool {
-        matches!(self, Self::Fence | Self::Wait)
+impl fmt::Debug for Exposure<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Exposure").field("ended", &self.ended.get()).finish_non_exhaustive()
     }
-
-    #[inline]
-    fn call(self, window: &raw::Window) -> Result<()> {
-        match self {
-            Self::Unlock(rank) => window.unlock(rank),
-            Self::UnlockAll => window.unlock_all(),
-            Self::Complete => window.complete(),
-            Self::Fence => window.fence(Assert::NO_SUCCEED),
-            Self::Wait => window.wait(),
-        }
-    }
-}
-
-/// What one epoch of a window leaves for the next.
-#[derive(Default)]
-pub(super) struct Scopes {
-    assumed: Assert,
-    /// Peers may have been let in, with no close on its way to show that they have left.
-    exposed: AtomicBool,
-    /// Closes that timed out, or that a panic skipped.
-    owed: Mutex<Vec<Close>>,
-    /// Whether `owed` has any, so that opening an epoch takes no mutex.
-    in_debt: AtomicBool,
-}
-
-impl Scopes {
-    /// Runs the body of an open epoch, and closes the epoch.
-    #[inline]
-    fn run<R>(
-        &self,
-        window: &raw::Window,
-        close: Close,
-        body: impl FnOnce() -> Result<R>,
-    ) -> Result<R> {
-        self.close(window, close, panic::catch_unwind(AssertUnwindSafe(body)))
-    }
-
-    #[inline]
-    fn close<R>(
-        &self,
-        window: &raw::Window,
-        close: Close,
-        outcome: std::thread::Result<Result<R>>,
-    ) -> Result<R> {
-        let closed = if outcome.is_err() && close.ends_exposure() {
-            // The panic is on its way to end the job, and must not wait for the other ranks.
-            self.owe(close);
-            window.drain(None)
-        } else {
-            close.call(window).inspect_err(|cause| self.note_failure(close, cause))
-        };
-        conclude(window, outcome, closed)
-    }
-
-    /// Makes the closes that earlier epochs still owe.
-    #[inline]
-    pub(super) fn settle(&self, window: &raw::Window) -> Result<()> {
-        if self.in_debt.load(Ordering::Relaxed) { self.repay(window) } else { Ok(()) }
-    }
-
-    #[cold]
-    fn repay(&self, window: &raw::Window) -> Result<()> {
-        while let Some(close) = self.oldest_owed() {
-            close.call(window).inspect_err(|cause| self.note_failure(close, cause))?;
-        }
-        Ok(())
-    }
-
-    fn oldest_owed(&self) -> Option<Close> {
-        let mut owed = self.owed.lock();
-        self.in_debt.store(owed.len() > 1, Ordering::Relaxed);
-        (!owed.is_empty()).then(|| owed.remove(0))
-    }
-
-    #[cold]
-    fn owe(&self, close: Close) {
-        let mut owed = self.owed.lock();
-        owed.push(close);
-        self.in_debt.store(true, Ordering::Relaxed);
-    }
-
-    #[cold]
-    fn note_failure(&self, close: Close, cause: &Error) {
-        if is_resumable(cause) {
-            self.owe(close);
-        } else if close.ends_exposure() {
-            self.note_exposure(cause);
-        }
-    }
-
-    #[cold]
-    fn note_exposure(&self, cause: &Error) {
-        self.exposed.fetch_or(is_unsettled(cause), Ordering::Relaxed);
-    }
-}
-
-/// Ends a scope, given what its body did and how the wait for its buffers went.
-#[inline]
-pub(super) fn conclude<R>(
-    window: &raw::Window,
-    outcome: std::thread::Result<Result<R>>,
-    drained: Result<()>,
-) -> Result<R> {
-    if let Err(cause) = &drained {
-        require_release(window, cause);
-    }
-    let value = outcome.unwrap_or_else(|panic| panic::resume_unwind(panic))?;
-    drained.map(|()| value)
 }

@@ -5,8 +5,8 @@ use std::mem::ManuallyDrop;
 
 use bytemuck::Pod;
 
+use super::closing::Scopes;
 use super::dynamic::Regions;
-use super::scope::Scopes;
 use super::{Segment, release};
 use crate::raw::{self, Wait};
 use crate::{Result, Route};

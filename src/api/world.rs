@@ -146,7 +146,7 @@ impl World {
         Ok(Self { raw: self.raw.subgroup(ranks, tag)?, hints: self.hints, joined: false })
     }
 
-    /// The same group, whose windows are made with `hints`. Every rank gives the same hints.
+    /// The same group, whose windows are made with `hints`. One counts if every rank gives it.
     ///
     /// ```
     /// # onesided::run(|world| {
@@ -257,7 +257,7 @@ impl Drop for World {
     fn drop(&mut self) {
         // The other ranks would wait for this one for ever.
         if self.joined && std::thread::panicking() {
-            self.abort(PANIC_STATUS, &format!("rank {} panicked", self.rank()));
+            self.abort(PANIC_STATUS, "panicked, which ends the job");
         }
     }
 }

@@ -58,7 +58,12 @@ impl Synchronizer {
     }
 
     /// A local flush that is allowed in any epoch, or none.
+    #[inline]
     pub fn drain(&self, rank: Option<usize>) -> Result<()> {
+        if let Some(peer) = rank.and_then(|rank| self.peers.get(rank)).filter(|peer| peer.direct) {
+            self.tick();
+            return self.check_alive(peer);
+        }
         rank.map(|rank| self.peer(rank)).transpose()?;
         self.complete_some("flush_local", rank, Depth::Local, Wait::new())
             .map_err(|error| self.blame("flush_local", error))

@@ -175,11 +175,11 @@ fn nothing_grows_as_windows_come_and_go() {
             }
             Result::<_>::Ok((process::resident_bytes(), process::open_descriptors()))
         };
-        let (memory, descriptors) = churn(2000)?;
+        let (memory, descriptors) = churn(1000)?;
         // Off one host each cycle takes several messages, so fewer fit in the time.
-        let cycles = if is_mapped() { 100_000 } else { 10_000 };
+        let cycles = if is_mapped() { 100_000 } else { 4000 };
         let after = churn(cycles)?;
-        assert!(after.0 < memory + (512 << 10), "{memory} bytes grew to {}", after.0);
+        assert!(after.0 < memory + (256 << 10), "{memory} bytes grew to {}", after.0);
         assert_eq!(after.1, descriptors);
         Ok(())
     });

@@ -185,6 +185,6 @@ fn a_panic_inside_an_epoch_ends_the_job() {
     });
     for output in outputs {
         assert!(!output.status.success(), "{output}");
-        assert!(output.stderr.contains("rank 1 panicked"), "{output}");
+        assert!(output.stderr.contains("rank 1: panicked"), "{output}");
     }
 }

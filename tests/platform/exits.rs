@@ -29,7 +29,7 @@ fn with_rank_1_leaving(leave: fn(&World) -> Result<()>) -> Vec<Output> {
 fn a_panic_ends_the_job() {
     for output in with_rank_1_leaving(|_| panic!("planted")) {
         assert!(output.stderr.contains("planted"), "{output}");
-        assert!(output.stderr.contains("rank 1 panicked"), "{output}");
+        assert!(output.stderr.contains("rank 1: panicked"), "{output}");
     }
 }
 
