@@ -12,7 +12,7 @@ use crate::epoch::peer;
 use crate::failure::{Result, append, ensure, status};
 use crate::host::sys::*;
 
-/// A rank's memory, as far as this process can load and store it.
+/// A rank's memory, as far as this process can load and store it. An empty one is null.
 struct Segment {
     len: usize,
     unit: usize,
@@ -29,7 +29,8 @@ impl Window {
             Some(&mut unit),
             Some(&mut base),
         ))?;
-        Ok(Segment { len: if base.is_null() { 0 } else { len }, unit, base })
+        let (len, base) = if len == 0 || base.is_null() { (0, null_mut()) } else { (len, base) };
+        Ok(Segment { len, unit, base })
     }
 
     /// `MPI_PROC_NULL` asks for the first segment that is not empty.

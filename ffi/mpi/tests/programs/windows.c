@@ -67,6 +67,8 @@ static void flavors(void) {
     MPI_Free_mem(cells);
 
     MPI_Win_allocate_shared(4 * rank, 4, MPI_INFO_NULL, MPI_COMM_WORLD, &cells, &win);
+    MPI_Win_shared_query(win, 0, &size, &unit, &first);
+    CHECK(size == 0 && first == NULL);
     MPI_Win_shared_query(win, MPI_PROC_NULL, &size, &unit, &first);
     CHECK(size == 4 && unit == 4);
     MPI_Win_shared_query(win, 2, &size, &unit, &second);
