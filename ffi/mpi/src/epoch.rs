@@ -41,33 +41,16 @@ pub fn peer(rank: c_int) -> Result<Option<usize>> {
     }
 }
 
-/// A call that a program may repeat while it waits for a peer, who may be waiting for the host.
-#[inline(always)]
-fn repeatable(
-    win: MPI_Win,
-    call: impl FnOnce(Option<&onesided_window>) -> onesided_status,
-) -> Result {
-    let window = window(win)?;
-    window.now_and_then_poll_host();
-    status(call(window.raw()))
-}
-
-/// [`repeatable`], towards one rank.
+/// A call towards one rank, which may be `MPI_PROC_NULL`.
 #[inline(always)]
 fn towards(
     rank: c_int,
     win: MPI_Win,
     call: impl FnOnce(Option<&onesided_window>, usize) -> onesided_status,
 ) -> Result {
-    let rank = peer(rank)?;
-    repeatable(
-        win,
-        #[inline(always)]
-        |window| match rank {
-            Some(rank) => call(window, rank),
-            None => ONESIDED_OK,
-        },
-    )
+    let window = window(win)?.raw();
+    let Some(rank) = peer(rank)? else { return Ok(()) };
+    status(call(window, rank))
 }
 
 /// The signature of `onesided_post` and `onesided_start`.
@@ -118,7 +101,7 @@ entry! {
 
     #[blame(Window(win))]
     fn MPI_Win_unlock_all(win: MPI_Win) {
-        repeatable(win, |window| onesided_unlock_all(window))
+        status(onesided_unlock_all(window(win)?.raw()))
     }
 
     #[blame(Window(win))]
@@ -133,23 +116,23 @@ entry! {
 
     #[blame(Window(win))]
     fn MPI_Win_flush_all(win: MPI_Win) {
-        repeatable(win, #[inline(always)] |window| onesided_flush_all(window))
+        status(onesided_flush_all(window(win)?.raw()))
     }
 
     #[blame(Window(win))]
     fn MPI_Win_flush_local_all(win: MPI_Win) {
-        repeatable(win, #[inline(always)] |window| onesided_flush_local_all(window))
+        status(onesided_flush_local_all(window(win)?.raw()))
     }
 
     #[blame(Window(win))]
     fn MPI_Win_sync(win: MPI_Win) {
-        repeatable(win, #[inline(always)] |window| onesided_sync(window))
+        status(onesided_sync(window(win)?.raw()))
     }
 
     #[blame(Window(win))]
     fn MPI_Win_fence(modes: c_int, win: MPI_Win) {
         let asserts = asserts(modes, FENCE_MODES)?;
-        repeatable(win, |window| onesided_fence(window, asserts))
+        status(onesided_fence(window(win)?.raw(), asserts))
     }
 
     #[blame(Window(win))]
@@ -166,18 +149,18 @@ entry! {
 
     #[blame(Window(win))]
     fn MPI_Win_complete(win: MPI_Win) {
-        repeatable(win, |window| onesided_complete(window))
+        status(onesided_complete(window(win)?.raw()))
     }
 
     #[blame(Window(win))]
     fn MPI_Win_wait(win: MPI_Win) {
-        repeatable(win, |window| onesided_wait(window))
+        status(onesided_wait(window(win)?.raw()))
     }
 
     #[blame(Window(win))]
     fn MPI_Win_test(win: MPI_Win, flag: *mut c_int) {
         let (flag, mut done) = (at!(flag), false);
-        repeatable(win, |window| onesided_test(window, Some(&mut done)))?;
+        status(onesided_test(window(win)?.raw(), Some(&mut done)))?;
         *flag = done.into();
         Ok(())
     }

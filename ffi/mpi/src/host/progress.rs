@@ -18,8 +18,6 @@ static OPEN_REQUEST: Mutex<Option<usize>> = Mutex::new(None);
 static HOOKED: AtomicBool = AtomicBool::new(false);
 
 /// Lets the host's pending messages move. Only for threads that are inside an MPI call.
-#[cold]
-#[inline(never)]
 pub fn poll() {
     // Whoever holds the lock is polling already.
     if let Some(Some(bits)) = OPEN_REQUEST.try_lock().as_deref() {

@@ -7,9 +7,9 @@ use std::ffi::c_int;
 use super::Request;
 use crate::entry::export;
 use crate::failure::{Blame, Failure, Result, ensure};
+use crate::host::displaced;
 use crate::host::handles::{REQUEST_NULL, STATUS_IGNORE, WIN_NULL};
 use crate::host::sys::*;
-use crate::host::{displaced, progress};
 
 /// An array that holds at least one request of the shim.
 struct Mixed {
@@ -171,7 +171,6 @@ impl Mixed {
             *flag = 0;
             for (_, request) in self.ours() {
                 if !request.test()? {
-                    progress::poll();
                     return Ok(MPI_SUCCESS);
                 }
             }
@@ -232,18 +231,12 @@ impl Mixed {
         }
     }
 
-    /// The code of a test that is not repeated here. Its caller may be in a loop, in which the
-    /// host must not starve.
+    /// The code of a test that is not repeated here.
     fn once(&self, flag: Option<&mut c_int>, outcome: Result<Option<c_int>>) -> c_int {
         if let Some(flag) = flag {
             *flag = matches!(outcome, Ok(Some(_))).into();
         }
-        self.finish(outcome.map(|code| {
-            code.unwrap_or_else(|| {
-                progress::poll();
-                MPI_SUCCESS
-            })
-        }))
+        self.finish(outcome.map(|code| code.unwrap_or(MPI_SUCCESS)))
     }
 }
 

@@ -5,9 +5,9 @@ use std::ffi::c_int;
 use super::Request;
 use crate::entry::export;
 use crate::failure::{Blame, failure};
+use crate::host::displaced;
 use crate::host::handles::{REQUEST_NULL, STATUS_IGNORE};
 use crate::host::sys::*;
-use crate::host::{displaced, progress};
 
 /// # Safety
 /// The pointer is null, which the host reports, or points at a handle.
@@ -45,8 +45,6 @@ unsafe fn test(
         match ended {
             Err(failure) => failure.raise(call, Blame::Window(request.win())),
             Ok(false) => {
-                // The caller may be in a loop, in which the host must not starve.
-                progress::poll();
                 *flag = 0;
                 MPI_SUCCESS
             }

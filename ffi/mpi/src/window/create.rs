@@ -113,7 +113,6 @@ unsafe fn create(
     };
     let window = Window {
         raw: NonNull::from(Box::leak(raw)),
-        calls: Default::default(),
         team,
         posted: Default::default(),
         started: Default::default(),

@@ -10,20 +10,17 @@ pub mod table;
 use std::ffi::{c_int, c_void};
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use onesided_c::onesided_window;
 use parking_lot::Mutex;
 
 use crate::group::Translations;
-use crate::host::progress;
 use crate::host::sys::MPI_Aint;
 use crate::memory::Allocation;
 use crate::team::Team;
 
 pub struct Window {
     raw: NonNull<onesided_window>,
-    calls: Calls,
     pub team: Arc<Team>,
     pub posted: Mutex<Translations>,
     pub started: Mutex<Translations>,
@@ -36,11 +33,6 @@ pub struct Window {
     /// In the order in which they were set.
     attributes: Mutex<Vec<attribute::Attribute>>,
 }
-
-/// On a cache line of its own, so that threads which only issue operations never see it change.
-#[derive(Default)]
-#[repr(align(64))]
-struct Calls(AtomicU8);
 
 /// The predefined attributes, to which the program gets pointers.
 struct Facts {
@@ -57,16 +49,5 @@ impl Window {
     pub fn raw(&self) -> Option<&onesided_window> {
         // SAFETY: the handle is freed only as the window leaves the table.
         Some(unsafe { self.raw.as_ref() })
-    }
-
-    /// Drives the host on every 256th call. A loop of flushes that never wait would otherwise
-    /// starve a message that the awaited peer is blocked on. Threads may lose counts at no harm.
-    #[inline(always)]
-    pub fn now_and_then_poll_host(&self) {
-        let calls = self.calls.0.load(Relaxed).wrapping_add(1);
-        self.calls.0.store(calls, Relaxed);
-        if calls == 0 {
-            progress::poll();
-        }
     }
 }
