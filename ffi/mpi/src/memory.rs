@@ -1,7 +1,7 @@
 //! `MPI_Alloc_mem` and `MPI_Free_mem`. Other ranks of the host can map this memory, so a window
 //! created over it is as fast as an allocated one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
@@ -19,8 +19,15 @@ pub const ALIGNMENT: usize = 64;
 
 static ALLOCATED: Mutex<BTreeMap<usize, Allocation>> = Mutex::new(BTreeMap::new());
 
+/// Lately freed allocations, the newest first. The runtime commits every page of new memory, which
+/// is slow for a program that takes a large buffer for each step and touches little of it.
+static SPARE: Mutex<VecDeque<Allocation>> = Mutex::new(VecDeque::new());
+const SPARE_COUNT: usize = 8;
+const SPARE_BYTES: usize = 256 << 20;
+
 pub struct Allocation {
     address: usize,
+    len: usize,
     _memory: Box<onesided_memory>,
 }
 
@@ -30,7 +37,30 @@ impl Allocation {
         let (padded, mut base) = (len.max(1).saturating_add(alignment - ALIGNMENT), null_mut());
         let memory =
             made(|out| onesided_memory_allocate(Some(&team.world), padded, Some(&mut base), out))?;
-        Ok(Self { address: (base as usize).next_multiple_of(alignment), _memory: memory })
+        Ok(Self { address: (base as usize).next_multiple_of(alignment), len, _memory: memory })
+    }
+
+    /// A spare allocation that is large enough, and at most twice that.
+    fn reuse(len: usize, alignment: usize) -> Option<Self> {
+        let suits = |spare: &Self| {
+            (spare.len / 2..=spare.len).contains(&len) && spare.address.is_multiple_of(alignment)
+        };
+        let mut spare = SPARE.lock();
+        let index = spare.iter().position(suits)?;
+        spare.remove(index)
+    }
+
+    fn keep_as_spare(self) {
+        if self.len > SPARE_BYTES {
+            return;
+        }
+        let mut spare = SPARE.lock();
+        spare.push_front(self);
+        while spare.len() > SPARE_COUNT
+            || spare.iter().map(|each| each.len).sum::<usize>() > SPARE_BYTES
+        {
+            spare.pop_back();
+        }
     }
 
     pub fn base(&self) -> *mut c_void {
@@ -57,7 +87,8 @@ entry! {
         let (baseptr, alignment) = (baseptr.cast::<*mut c_void>(), alignment(info)?);
         let output = at!(baseptr);
         // Without a job's runtime, or shared memory to spare, the host's heap serves windows too.
-        match team::job().and_then(|job| Allocation::new(&job, size as usize, alignment).ok()) {
+        let new = || Allocation::new(&*team::job()?, size as usize, alignment).ok();
+        match Allocation::reuse(size as usize, alignment).or_else(new) {
             Some(allocation) => {
                 *output = allocation.base();
                 ALLOCATED.lock().insert(allocation.address, allocation);
@@ -70,6 +101,8 @@ entry! {
     #[blame(Nobody)]
     fn MPI_Free_mem(base: *mut c_void) {
         let ours = ALLOCATED.lock().remove(&(base as usize));
-        if ours.is_some() { Ok(()) } else { check(displaced!(PMPI_Free_mem(base))) }
+        let Some(allocation) = ours else { return check(displaced!(PMPI_Free_mem(base))) };
+        allocation.keep_as_spare();
+        Ok(())
     }
 }
