@@ -25,6 +25,10 @@ HANDLE(MPI_Win, WIN_NULL);
 HANDLE(MPI_Session, SESSION_NULL);
 #endif
 
+#ifdef MPIX_STREAM_NULL
+const MPIX_Stream onesided_STREAM_NULL = MPIX_STREAM_NULL;
+#endif
+
 #ifndef MPI_ERRORS_ABORT
 #define MPI_ERRORS_ABORT MPI_ERRORS_ARE_FATAL
 #endif

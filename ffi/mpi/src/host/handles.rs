@@ -39,6 +39,11 @@ constants! {
     SESSION_NULL: MPI_Session,
 }
 
+#[cfg(async_hook)]
+constants! {
+    STREAM_NULL: MPIX_Stream,
+}
+
 /// What a predefined datatype holds, whatever its size.
 #[derive(Clone, Copy)]
 #[repr(C)]

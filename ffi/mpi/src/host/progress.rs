@@ -104,6 +104,7 @@ mod hook {
 #[cfg(async_hook)]
 mod hook {
     use super::*;
+    use crate::host::handles::STREAM_NULL;
 
     unsafe extern "C" fn drive(_: MPIX_Async_thing) -> c_int {
         if !HOOKED.load(Relaxed) {
@@ -114,7 +115,6 @@ mod hook {
     }
 
     pub fn install() {
-        const STREAM_NULL: MPIX_Stream = 0;
         // SAFETY: `drive` needs no state.
         unsafe { PMPIX_Async_start(Some(drive), std::ptr::null_mut(), STREAM_NULL) };
     }
