@@ -49,7 +49,8 @@ pub fn patterns() -> impl Strategy<Value = Pattern> {
     prop_oneof![
         200 => nested,
         60 => contiguous(1..2),
-        20 => contiguous(9..2000),
+        15 => contiguous(9..1000),
+        8 => contiguous(2000..10_000),
         1 => contiguous(30_000..70_000),
         1 => repeated(contiguous(2000..12_000), 2..5),
         1 => repeated(contiguous(1..4), 3000..12_000),
