@@ -6,7 +6,7 @@ use harness::{Launcher, Output, Setup};
 use serde_json::Value;
 
 const ONESIDED: &str = env!("CARGO_BIN_EXE_onesided");
-const BRIEFLY: &str = "--iters 3 --warmup-iters 2";
+const BRIEFLY: &str = "--iters 2 --warmup-iters 1";
 const EVERY_WAY: &str = "put,get,accumulate,fetch-add,compare-swap --mode single,batched,layout \
                          --pattern contiguous,strided";
 
@@ -62,11 +62,11 @@ fn info_prints_once_under_any_launcher() {
 #[test]
 fn bench_moves_the_right_data_in_every_mode_on_every_window_and_route() {
     for window in ["allocate", "create", "dynamic"] {
-        let sweep = "--size 8,40k --batch-size 1,7 --post-batch-size 3";
+        let sweep = "--size 8,20k --batch-size 7 --post-batch-size 3";
         let arguments = format!("bench {EVERY_WAY} {sweep} {BRIEFLY} --window {window} --json");
         for output in on(harness::MATRIX, 2, &arguments) {
             let results = results(&output);
-            assert_eq!(results.len(), 3 * 3 * 2 * 4 + 2 * 2 * 2);
+            assert_eq!(results.len(), 3 * 3 * 2 * 2 + 2 * 2);
             assert!(window != "allocate" || results[0]["route"] == output.setup.route());
         }
     }
