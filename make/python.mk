@@ -5,7 +5,8 @@ PYTHON ?= python3
 VENV := $(TARGET_DIR)/venv
 WHEELS := $(TARGET_DIR)/wheels
 PYTHON_CRATE := --manifest-path ffi/python/Cargo.toml
-PYTHON_ENV := CARGO_TARGET_DIR=$(TARGET_DIR) PYO3_PYTHON=$(VENV)/bin/python
+PYTHON_ENV := CARGO_TARGET_DIR=$(TARGET_DIR) PYO3_PYTHON=$(VENV)/bin/python \
+    PYO3_BUILD_EXTENSION_MODULE=1
 
 PACKAGES += python3-venv
 CHECKS += check-ruff check-python-crate check-mypy test-python

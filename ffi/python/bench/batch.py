@@ -67,6 +67,7 @@ def rank_of_onesided() -> None:
 
 
 def rank_of_mpi4py() -> None:
+    os.environ["MPI4PY_RC_THREAD_LEVEL"] = "single"  # osc/pt2pt refuses the default.
     from mpi4py import MPI  # Importing it starts MPI.
 
     window = MPI.Win.Allocate(8 * TABLE, 8, comm=MPI.COMM_WORLD)
