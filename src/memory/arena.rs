@@ -38,6 +38,8 @@ impl Place {
 
 pub(crate) struct Arena {
     file: File,
+    /// A forked child shares the file, and must not give back what its parent uses.
+    owner: u32,
     state: Mutex<State>,
 }
 
@@ -62,7 +64,7 @@ impl Arena {
         let mut options = OpenOptions::new();
         options.read(true).write(true).mode(0o600).custom_flags(libc::O_TMPFILE);
         let file = options.open("/dev/shm").or_else(|_| memory_file())?;
-        Ok(Arc::new(Self { file, state: Mutex::default() }))
+        Ok(Arc::new(Self { file, owner: std::process::id(), state: Mutex::default() }))
     }
 
     pub(super) fn file(&self) -> &File {
@@ -197,6 +199,9 @@ impl Drop for Block {
             return state.spare[class_of(self.len)].push((self.place, self.view.clone()));
         }
         drop(state);
+        if std::process::id() != self.arena.owner {
+            return;
+        }
         let release = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
         let Place { segment, segment_len, .. } = self.place;
         // SAFETY: plain numbers and our own descriptor; the segment is this block's alone.
@@ -231,6 +236,22 @@ mod tests {
             assert!(arena.allocate(len).is_err());
         }
         assert!(arena.allocate(1 << 20).is_ok());
+    }
+
+    #[test]
+    fn a_forked_child_frees_nothing_of_its_parent() {
+        let block = Arena::new().unwrap().allocate(1 << 20).unwrap();
+        // SAFETY: the block has room. The child only drops it, and exits.
+        unsafe {
+            block.base().write(7);
+            let child = libc::fork();
+            if child == 0 {
+                drop(block);
+                libc::_exit(0);
+            }
+            libc::waitpid(child, std::ptr::null_mut(), 0);
+            assert_eq!(block.base().read_volatile(), 7);
+        }
     }
 
     #[test]

@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::progress::{Awaited, Wait};
 use crate::protocol::{Action, Ticket};
 use crate::route::{Block, Buffer, Gate, Operation, Peer, mapped};
+use crate::sync::is_resumable;
 use crate::target::{apply_block, apply_word};
 
 /// The largest element.
@@ -284,12 +285,17 @@ impl Window {
     #[inline(never)]
     unsafe fn apply_mapped(&self, operation: &Operation, rank: usize, peer: &Peer) -> Result<()> {
         let Operation { action, origin, result, offset, .. } = *operation;
-        let await_lock = |begun: bool| {
-            // An operation that has begun must not be left half applied for a timeout.
-            let wait = if begun { Wait::new().timeout(Duration::MAX) } else { Wait::new() };
+        let await_lock = |begun: bool| loop {
             let awaited = Awaited { silent: true, ..self.awaited(action.name(), Some(rank)) };
-            self.runtime
+            // An operation that has begun must not be left half applied, unless by a death.
+            let wait = if begun { Wait::new().timeout(Duration::MAX) } else { Wait::new() };
+            match self
+                .runtime
                 .wait(awaited, wait, || peer.control.contend_for_accumulates().then_some(()))
+            {
+                Err(error) if begun && is_resumable(&error) => {}
+                outcome => return outcome,
+            }
         };
         // SAFETY: the operation has passed its checks, and the caller keeps its buffers valid.
         unsafe {

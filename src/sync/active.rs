@@ -209,8 +209,9 @@ impl Synchronizer {
     /// As [`Self::wait`] if that would not wait. Otherwise false.
     pub fn test(&self) -> Result<bool> {
         let due = self.completions_due().map_err(|error| self.blame("test", error))?;
-        self.runtime.poll();
-        let done = self.control().word(ControlBlock::COMPLETED).load(Acquire) >= due;
+        let done =
+            self.poll_word(ControlBlock::COMPLETED).map_err(|error| self.blame("test", error))?
+                >= due;
         if done {
             self.epochs.lock().exposed = false;
         }

@@ -2,13 +2,14 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::fence;
+use std::time::Instant;
 
 use super::Synchronizer;
 use super::epochs::{Access, Claim};
 use crate::config::Route;
 use crate::error::{ErrorKind, Result, ensure};
 use crate::memory::ControlBlock;
-use crate::progress::{Awaited, Wait};
+use crate::progress::{Awaited, MEMBER_GRACE, Wait};
 use crate::protocol::ledger::Depth;
 use crate::protocol::{Control, Ticket};
 use crate::route::{Channel, Gate, Network};
@@ -90,8 +91,23 @@ impl Synchronizer {
     /// How many notifications this rank's `counter` has had. Their data is there.
     pub fn notifications(&self, counter: usize) -> Result<u64> {
         let word = self.counter_word(counter)?;
+        self.poll_word(word).map_err(|error| self.blame("notifications", error))
+    }
+
+    /// Reads a counter for a program that polls it. Like a wait, a series of polls fails once the
+    /// counter has stood still for a while with a rank of the window dead.
+    pub(super) fn poll_word(&self, word: usize) -> Result<u64> {
         self.runtime.poll();
-        Ok(self.control().word(word).load(Acquire))
+        let count = self.control().word(word).load(Acquire);
+        let Some(death) = self.runtime.with_engine(|engine| self.dead_member(engine)) else {
+            return Ok(count);
+        };
+        let mut epochs = self.epochs.lock();
+        let (seen, since) = epochs.standstills.entry(word).or_insert((count, Instant::now()));
+        if std::mem::replace(seen, count) != count {
+            *since = Instant::now();
+        }
+        if since.elapsed() < MEMBER_GRACE { Ok(count) } else { Err(death) }
     }
 
     /// Waits until [`Self::notifications`] is at least `count`, and returns it.

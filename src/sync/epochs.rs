@@ -1,6 +1,8 @@
 //! Which epochs are open on a window, and which calls that allows.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use super::Synchronizer;
 use crate::config::Route;
@@ -78,6 +80,8 @@ pub(super) struct Epochs {
     pub fence_rounds: u32,
     /// How many calls that closed an epoch stopped waiting early, and may be repeated.
     pub unfinished_closes: usize,
+    /// For each counter that was polled after a death, its value and when that was first seen.
+    pub standstills: BTreeMap<usize, (u64, Instant)>,
 }
 
 impl Epochs {
@@ -92,6 +96,7 @@ impl Epochs {
             fences: 0,
             fence_rounds: 0,
             unfinished_closes: 0,
+            standstills: BTreeMap::new(),
         }
     }
 

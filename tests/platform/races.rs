@@ -103,3 +103,31 @@ fn polled_requests_behind_a_dead_lock_holder_fail() {
         assert_eq!(output.stdout.matches("noticed").count(), 2, "{output}");
     }
 }
+
+#[test]
+fn polling_for_a_dead_origin_fails() {
+    let setups = [Setup::AUTO, Setup::AUTO_TCP];
+    let outputs = job(2).only(&setups).keep_alive().try_run(|| -> Result<()> {
+        let world = World::init(&Config::new())?;
+        let window = world.allocate::<u8>(1)?;
+        _ = world.barrier();
+        if world.rank() == 1 {
+            process::signal(std::process::id(), libc::SIGKILL);
+        }
+        let notified = std::iter::repeat_with(|| window.notifications(0)).find_map(Result::err);
+        let posted = window.post(&[1], |exposure| -> Result<()> {
+            loop {
+                exposure.test()?;
+            }
+        });
+        for error in [notified, posted.err()].map(Option::unwrap) {
+            assert_eq!((error.kind(), error.rank()), (ErrorKind::PeerFailed, Some(1)));
+        }
+        println!("noticed");
+        // SAFETY: ends the process, which cannot finalize with a rank missing.
+        unsafe { libc::_exit(0) }
+    });
+    for output in outputs {
+        assert!(output.stdout.contains("noticed"), "{output}");
+    }
+}
