@@ -247,6 +247,15 @@ impl Engine {
         }
     }
 
+    /// Pings the nearest live rank below this one, so that every rank has a watcher.
+    pub fn heartbeat(&mut self) {
+        let mut below = (1..self.size).map(|step| (self.host.rank + self.size - step) % self.size);
+        let watched = below.find(|&rank| self.failures.of(rank).is_none());
+        if let Some(rank) = watched.filter(|_| !self.ending) {
+            self.ping(rank);
+        }
+    }
+
     /// Starts to close all endpoints. Every later use of a window fails.
     pub fn close(&mut self) {
         self.windows.disconnect();

@@ -65,6 +65,8 @@ pub(crate) struct Runtime {
     handover: Handover,
     bell: Bell,
     network_events: RawFd,
+    /// A dead rank's TCP connections are reset, but an RDMA network tells only those who send to it.
+    needs_heartbeat: bool,
     watch_turns: Turns,
     pub(super) hook_turns: Turns,
     _lobby: Block,
@@ -89,6 +91,7 @@ impl Runtime {
             thread: ProgressThread::default(),
             polled: AtomicBool::new(false),
             issued: AtomicBool::new(false),
+            needs_heartbeat: engine.worker().has_native_rma(),
             network_events: engine.worker().event_fd(),
             engine: QuickMutex::new(engine),
             handover: Handover::default(),
@@ -168,10 +171,13 @@ impl Runtime {
         }
     }
 
-    /// Looks for neighbours that have died, unless that was done lately.
+    /// Looks for ranks that have died, unless that was done lately.
     pub(super) fn watch(&self, now: Instant) {
         if !self.watch_turns.take(now) {
             return;
+        }
+        if self.needs_heartbeat {
+            self.inspect(Engine::heartbeat);
         }
         for (rank, _) in self
             .host

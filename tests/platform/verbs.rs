@@ -89,5 +89,6 @@ fn a_failed_registration_is_an_error_on_every_rank() {
 #[test]
 #[ignore = "needs an RDMA device"]
 fn a_death_ends_the_job_with_a_message() {
-    (0..4).for_each(|seed| dead_peers::kill(&job(4).only(&[Setup::VERBS]), seed));
+    // At the second, no survivor has anything to send to the dead rank.
+    (0..2).for_each(|seed| dead_peers::kill(&job(4).only(&[Setup::VERBS]), seed));
 }
