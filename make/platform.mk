@@ -4,6 +4,8 @@
 PACKAGES += iproute2 util-linux
 GUEST_PACKAGES := qemu-system-x86 busybox-static ibverbs-providers kmod cpio
 
+# Those of tests/api that move data. The rest is too long for an emulator, or calls cargo.
+VERBS_TESTS ?= transfers:: accumulate:: atomicity:: requests:: epochs:: dynamic:: batches:: layouts:: model::
 KILLS ?= 200
 SOAK_SECONDS ?= 600
 PLATFORM_TESTS = $(CARGO) test --test platform
@@ -17,7 +19,7 @@ test-cluster: packages
 test-verbs: packages
 	@make/install-packages $(GUEST_PACKAGES)
 	$(IN_GUEST) --test platform -- --ignored verbs::
-	$(IN_GUEST) --test api -- $(FILTER)
+	$(IN_GUEST) --test api -- $(VERBS_TESTS)
 
 IN_GUEST = $(CARGO) test --profile optimized --config "target.'cfg(unix)'.runner = '$(CURDIR)/make/with-soft-roce \
     env HARNESS_SETUPS=verbs,verbs-atomic HARNESS_SLOWDOWN=10 RUST_TEST_THREADS=1'"

@@ -54,6 +54,8 @@ fn soak(world: &World) -> Result<()> {
 }
 
 fn run(job: Job) {
+    // So that a hang says what it waits for.
+    let job = job.env("ONESIDED_TIMEOUT", "60s");
     for output in job.limit(duration() + Duration::from_secs(120)).run(|| onesided::run(soak)) {
         print!("{output}");
     }

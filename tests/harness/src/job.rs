@@ -118,6 +118,8 @@ impl Job {
         let mut words = vec![assignment(rank::JOB, ordinal.to_string()), binary.into()];
         let selection = [&test_name(), "--exact", "--include-ignored", "--nocapture", "--quiet"];
         words.extend(selection.map(OsString::from));
+        // Otherwise the runner remarks on a long test, in the rank's output.
+        words.push("--test-threads=1".into());
         let launch = |setup| {
             let (output, scratch) = self.launch(setup, &words);
             // A selection that matched no test would succeed too.
