@@ -1,6 +1,7 @@
 //! Making and freeing windows of each kind.
 
 use std::ptr;
+use std::time::Duration;
 
 use harness::{Setup, job, process};
 use onesided::{Config, ErrorKind, Hints, Lock, Op, Result, Route, World};
@@ -164,7 +165,8 @@ fn ten_thousand_windows_live_at_once() {
 
 #[test]
 fn nothing_grows_as_windows_come_and_go() {
-    on(2, |world| {
+    // Each cycle waits for the other rank three times, which is slow on a busy machine.
+    within(job(2).limit(Duration::from_secs(600)), |world| {
         let churn = |cycles: usize| {
             for cycle in 0..cycles {
                 let window = world.allocate::<u64>(1 + cycle % 500)?;
@@ -175,6 +177,10 @@ fn nothing_grows_as_windows_come_and_go() {
             }
             Result::<_>::Ok((process::resident_bytes(), process::open_descriptors()))
         };
+        // A ring, also that of a rank to itself, becomes resident as messages first pass through.
+        let heap = world.expose(vec![0_u8; 256])?;
+        heap.lock_all(|epoch| (0..16_384).try_for_each(|turn| epoch.put(&[1; 256], turn % 2, 0)))?;
+        heap.free()?;
         let (memory, descriptors) = churn(1000)?;
         // Off one host each cycle takes several messages, so fewer fit in the time.
         let cycles = if is_mapped() { 100_000 } else { 4000 };
