@@ -17,7 +17,9 @@ macro_rules! entry {
             fn $name($($argument: $type),*) -> std::ffi::c_int {
                 match $crate::entry::attempt(#[inline(always)] || $body) {
                     Ok(()) => $crate::host::sys::MPI_SUCCESS,
-                    Err(failure) => failure.raise(stringify!($name), $crate::failure::Blame::$($blame)+),
+                    Err(failure) => {
+                        failure.raise(stringify!($name), $crate::failure::Blame::$($blame)+)
+                    }
                 }
             }
         }

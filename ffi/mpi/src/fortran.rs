@@ -21,7 +21,10 @@ macro_rules! subroutine {
         subroutine!(@named "pmpi_", "_f08_", ($($blame)+) $name $arguments $body);
         subroutine!(@named "pmpir_", "_f08_", ($($blame)+) $name $arguments $body);
     )*};
-    (@named $prefix:literal, $suffix:literal, ($($blame:tt)+) $name:ident($($argument:ident: $type:ty),*) $body:block) => {
+    (
+        @named $prefix:literal, $suffix:literal,
+        ($($blame:tt)+) $name:ident($($argument:ident: $type:ty),* $(,)?) $body:block
+    ) => {
         const _: () = {
             #[unsafe(export_name = concat!($prefix, stringify!($name), $suffix))]
             extern "C" fn $name($($argument: $type,)* ierror: Option<&mut MPI_Fint>) {
@@ -39,7 +42,9 @@ macro_rules! subroutine {
 
 subroutine! {
     #[blame(Nobody)]
-    fn win_create_keyval(_copy: *const c_void, delete: FortranDelete, keyval: &mut MPI_Fint, state: &MPI_Aint) {
+    fn win_create_keyval(
+        _copy: *const c_void, delete: FortranDelete, keyval: &mut MPI_Fint, state: &MPI_Aint,
+    ) {
         *keyval = create_key(Delete::Fortran(delete), *state)?;
         Ok(())
     }
@@ -58,7 +63,9 @@ subroutine! {
     }
 
     #[blame(Nobody)]
-    fn win_create_errhandler(function: unsafe extern "C" fn(*mut MPI_Fint, *mut MPI_Fint), handle: &mut MPI_Fint) {
+    fn win_create_errhandler(
+        function: unsafe extern "C" fn(*mut MPI_Fint, *mut MPI_Fint), handle: &mut MPI_Fint,
+    ) {
         *handle = handler_to_fortran(handler::create(Callback::Fortran(function))?);
         Ok(())
     }

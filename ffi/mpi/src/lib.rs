@@ -5,7 +5,7 @@
 //! |---|---|
 //! | `operation`, `epoch`, `request` | the calls that have to be fast |
 //! | `window`, `memory`, `fortran` | the other calls |
-//! | `lifetime`, `runtime`, `team` | runtimes, and the groups in them that communicators stand for |
+//! | `lifetime`, `runtime`, `team` | runtimes, and their groups that stand for communicators |
 //! | `datatype`, `op`, `group` | the host's objects, translated and cached |
 //! | `entry`, `failure`, `host` | the boundaries with the program and with the host |
 

@@ -82,7 +82,9 @@ entry! {
     }
 
     #[blame(Nobody)]
-    fn MPI_Init_thread(argc: *mut c_int, argv: *mut *mut *mut c_char, required: c_int, provided: *mut c_int) {
+    fn MPI_Init_thread(
+        argc: *mut c_int, argv: *mut *mut *mut c_char, required: c_int, provided: *mut c_int,
+    ) {
         enter_world(|| displaced!(PMPI_Init_thread(argc, argv, required, provided)))
     }
 

@@ -38,7 +38,8 @@ pub struct Datatype {
 pub enum Content {
     Nothing,
     Elements(onesided_element),
-    /// A type without arithmetic here, such as `REAL*16`. It is replaced and read as these elements.
+    /// A type without arithmetic here, such as `REAL*16`. It is replaced and read as these
+    /// elements.
     Opaque(onesided_element),
     Mixed,
 }

@@ -110,7 +110,8 @@ impl Recipe {
             )
         })?;
 
-        // In every constructor the addresses follow the integers, and the large counts are adjacent.
+        // In every constructor the addresses follow the integers, and the large counts are
+        // adjacent.
         let integers_first = match combiner as _ {
             MPI_COMBINER_SUBARRAY => 1,
             MPI_COMBINER_DARRAY => 3,

@@ -110,7 +110,8 @@ macro_rules! displaced {
     ($name:ident($($argument:expr),*)) => {{
         static HOST: $crate::host::Displaced =
             $crate::host::Displaced::new(concat!(stringify!($name), "\0"));
-        let declared: unsafe extern "C" fn($(displaced!(@infer $argument)),*) -> _ = $crate::host::sys::$name;
+        let declared: unsafe extern "C" fn($(displaced!(@infer $argument)),*) -> _ =
+            $crate::host::sys::$name;
         $crate::host::typed_like(declared, HOST.address())($($argument),*)
     }};
 }

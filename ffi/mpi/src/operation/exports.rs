@@ -36,7 +36,8 @@ macro_rules! operation {
             ) {
                 tracked(win, request, #[inline(always)] |started| super::$function(
                     win, $($buffer, Items($count as isize, $datatype),)+
-                    Place(rank, displacement), Items(count as isize, datatype), $($op,)? Some(started),
+                    Place(rank, displacement), Items(count as isize, datatype),
+                    $($op,)? Some(started),
                 ))
             }
         }
@@ -45,7 +46,10 @@ macro_rules! operation {
 
 /// Exports an operation with `int` counts and, where the host has them, with large ones.
 macro_rules! operations {
-    ($($call:ident, $request_call:ident, $large:ident, $large_request:ident => $function:ident $arguments:tt;)*) => {$(
+    ($(
+        $call:ident, $request_call:ident, $large:ident, $large_request:ident =>
+            $function:ident $arguments:tt;
+    )*) => {$(
         operation!($call, $request_call, c_int => $function $arguments);
         #[cfg(large_counts)]
         operation!($large, $large_request, MPI_Count => $function $arguments);

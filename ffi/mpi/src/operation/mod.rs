@@ -1,7 +1,8 @@
 //! The ten one-sided operations.
 //!
 //! Where every side has the same count of one dense predefined type, the call goes straight to the
-//! runtime, which is inlined here. All else, bad arguments included, takes the way through `shaped`.
+//! runtime, which is inlined here. All else, bad arguments included, takes the way through
+//! `shaped`.
 
 mod exports;
 mod shaped;

@@ -65,6 +65,15 @@ impl Side<'_> {
         Ok(())
     }
 
+    /// The shapes of this side and of as much of the receiver, or None if nothing moves.
+    fn sent_to<'a>(
+        &'a self,
+        receiver: &'a Self,
+    ) -> Result<Option<(onesided_shape<'a>, onesided_shape<'a>)>> {
+        self.check_fits(receiver)?;
+        Ok((self.bytes > 0).then(|| (self.first(self.bytes), receiver.first(self.bytes))))
+    }
+
     /// The element that this side, a target, shares with the others.
     fn element(&self, others: &[&Self], op: onesided_op) -> Result<onesided_element> {
         for other in others.iter().filter(|other| other.bytes > 0) {
@@ -104,11 +113,7 @@ pub unsafe fn put(
     let Some((rank, displacement)) = place.checked()? else { return Ok(()) };
     let (origin, target) = (Side::copied("origin", origin)?, Side::copied("target", target)?);
     origin.check_buffer(base)?;
-    origin.check_fits(&target)?;
-    if origin.bytes == 0 {
-        return nothing(window, rank, request);
-    }
-    let (from, to) = (origin.first(origin.bytes), target.first(origin.bytes));
+    let Some((from, to)) = origin.sent_to(&target)? else { return nothing(window, rank, request) };
     // SAFETY: the program keeps its buffer valid until the operation completes.
     status(unsafe {
         onesided_put_shaped(window, base, Some(&from), rank, displacement, Some(&to), request)
@@ -127,11 +132,7 @@ pub unsafe fn get(
     let Some((rank, displacement)) = place.checked()? else { return Ok(()) };
     let (origin, target) = (Side::copied("origin", origin)?, Side::copied("target", target)?);
     origin.check_buffer(base)?;
-    target.check_fits(&origin)?;
-    if target.bytes == 0 {
-        return nothing(window, rank, request);
-    }
-    let (to, from) = (origin.first(target.bytes), target.first(target.bytes));
+    let Some((from, to)) = target.sent_to(&origin)? else { return nothing(window, rank, request) };
     // SAFETY: the program keeps its buffer valid until the operation completes.
     status(unsafe {
         onesided_get_shaped(window, base, Some(&to), rank, displacement, Some(&from), request)
@@ -151,12 +152,8 @@ pub unsafe fn accumulate(
     let Some((rank, displacement)) = place.checked()? else { return Ok(()) };
     let (origin, target) = (Side::reduced("origin", origin)?, Side::reduced("target", target)?);
     origin.check_buffer(base)?;
-    origin.check_fits(&target)?;
-    if origin.bytes == 0 {
-        return nothing(window, rank, request);
-    }
+    let Some((from, to)) = origin.sent_to(&target)? else { return nothing(window, rank, request) };
     let element = target.element(&[&origin], op)?;
-    let (from, to) = (origin.first(origin.bytes), target.first(origin.bytes));
     // SAFETY: the program keeps its buffer valid until the operation completes.
     status(unsafe {
         onesided_accumulate_shaped(

@@ -248,7 +248,9 @@ export! {
         }
     }
 
-    fn MPI_Waitany(count: c_int, handles: *mut MPI_Request, index: *mut c_int, status: *mut MPI_Status) -> c_int {
+    fn MPI_Waitany(
+        count: c_int, handles: *mut MPI_Request, index: *mut c_int, status: *mut MPI_Status,
+    ) -> c_int {
         let host = |handles| displaced!(PMPI_Testany(count, handles, index, &mut 0, status));
         match Mixed::new("MPI_Waitany", count, handles) {
             Some(mixed) => mixed.finish(mixed.repeat(|| mixed.test_any(index, status, host))),
@@ -257,11 +259,15 @@ export! {
     }
 
     fn MPI_Waitsome(
-        count: c_int, handles: *mut MPI_Request, ended: *mut c_int, indices: *mut c_int, statuses: *mut MPI_Status,
+        count: c_int, handles: *mut MPI_Request, ended: *mut c_int, indices: *mut c_int,
+        statuses: *mut MPI_Status,
     ) -> c_int {
         let host = |handles| displaced!(PMPI_Testsome(count, handles, ended, indices, statuses));
         match Mixed::new("MPI_Waitsome", count, handles) {
-            Some(mixed) => mixed.finish(mixed.repeat(|| mixed.test_some(ended, indices, Statuses(statuses), host))),
+            Some(mixed) => {
+                let test = || mixed.test_some(ended, indices, Statuses(statuses), host);
+                mixed.finish(mixed.repeat(test))
+            }
             None => displaced!(PMPI_Waitsome(count, handles, ended, indices, statuses)),
         }
     }
@@ -269,18 +275,30 @@ export! {
 
 /// Exports the three tests of an array. `$adapt` is applied to each [`Mixed`].
 macro_rules! tests {
-    ($all:ident = $host_all:ident, $any:ident = $host_any:ident, $some:ident = $host_some:ident, $Array:ty, $adapt:expr) => {
+    (
+        $all:ident = $host_all:ident, $any:ident = $host_any:ident, $some:ident = $host_some:ident,
+        $Array:ty, $adapt:expr
+    ) => {
         export! {
-            fn $all(count: c_int, handles: $Array, flag: *mut c_int, statuses: *mut MPI_Status) -> c_int {
-                let host = |handles: *mut MPI_Request| displaced!($host_all(count, handles, flag, statuses));
+            fn $all(
+                count: c_int, handles: $Array, flag: *mut c_int, statuses: *mut MPI_Status,
+            ) -> c_int {
+                let host = |handles: *mut MPI_Request| {
+                    displaced!($host_all(count, handles, flag, statuses))
+                };
                 match Mixed::new(stringify!($all), count, handles).map($adapt) {
                     Some(mixed) => mixed.finish(mixed.test_all(flag, Statuses(statuses), host)),
                     None => host(handles as _),
                 }
             }
 
-            fn $any(count: c_int, handles: $Array, index: *mut c_int, flag: *mut c_int, status: *mut MPI_Status) -> c_int {
-                let host = |handles: *mut MPI_Request| displaced!($host_any(count, handles, index, flag, status));
+            fn $any(
+                count: c_int, handles: $Array, index: *mut c_int, flag: *mut c_int,
+                status: *mut MPI_Status,
+            ) -> c_int {
+                let host = |handles: *mut MPI_Request| {
+                    displaced!($host_any(count, handles, index, flag, status))
+                };
                 match Mixed::new(stringify!($any), count, handles).map($adapt) {
                     Some(mixed) => {
                         let outcome = mixed.test_any(index, status, host);
@@ -291,11 +309,16 @@ macro_rules! tests {
             }
 
             fn $some(
-                count: c_int, handles: $Array, ended: *mut c_int, indices: *mut c_int, statuses: *mut MPI_Status,
+                count: c_int, handles: $Array, ended: *mut c_int, indices: *mut c_int,
+                statuses: *mut MPI_Status,
             ) -> c_int {
-                let host = |handles: *mut MPI_Request| displaced!($host_some(count, handles, ended, indices, statuses));
+                let host = |handles: *mut MPI_Request| {
+                    displaced!($host_some(count, handles, ended, indices, statuses))
+                };
                 match Mixed::new(stringify!($some), count, handles).map($adapt) {
-                    Some(mixed) => mixed.once(None, mixed.test_some(ended, indices, Statuses(statuses), host)),
+                    Some(mixed) => {
+                        mixed.once(None, mixed.test_some(ended, indices, Statuses(statuses), host))
+                    }
                     None => host(handles as _),
                 }
             }

@@ -76,7 +76,9 @@ export! {
         }
     }
 
-    fn MPI_Request_get_status(handle: MPI_Request, flag: *mut c_int, status: *mut MPI_Status) -> c_int {
+    fn MPI_Request_get_status(
+        handle: MPI_Request, flag: *mut c_int, status: *mut MPI_Status,
+    ) -> c_int {
         match Request::of(handle) {
             Some(request) => test("MPI_Request_get_status", request, None, flag, status),
             None => displaced!(PMPI_Request_get_status(handle, flag, status)),
@@ -106,6 +108,9 @@ export! {
 
     #[cfg(open_mpi)]
     fn MPI_Request_f2c(handle: MPI_Fint) -> MPI_Request {
-        if handle < -1 { Request((-2 - handle) as usize).handle() } else { displaced!(PMPI_Request_f2c(handle)) }
+        match handle {
+            ..-1 => Request((-2 - handle) as usize).handle(),
+            _ => displaced!(PMPI_Request_f2c(handle)),
+        }
     }
 }

@@ -144,17 +144,26 @@ macro_rules! creations {
     ($create:ident, $allocate:ident, $shared:ident, $Unit:ty) => {
         entry! {
             #[blame(Communicator(comm))]
-            fn $create(base: *mut c_void, size: MPI_Aint, unit: $Unit, info: MPI_Info, comm: MPI_Comm, win: *mut MPI_Win) {
+            fn $create(
+                base: *mut c_void, size: MPI_Aint, unit: $Unit, info: MPI_Info, comm: MPI_Comm,
+                win: *mut MPI_Win,
+            ) {
                 create(Flavor::Create(base), size, unit as MPI_Aint, info, comm, win)
             }
 
             #[blame(Communicator(comm))]
-            fn $allocate(size: MPI_Aint, unit: $Unit, info: MPI_Info, comm: MPI_Comm, base: *mut c_void, win: *mut MPI_Win) {
+            fn $allocate(
+                size: MPI_Aint, unit: $Unit, info: MPI_Info, comm: MPI_Comm, base: *mut c_void,
+                win: *mut MPI_Win,
+            ) {
                 create(Flavor::Allocate(base), size, unit as MPI_Aint, info, comm, win)
             }
 
             #[blame(Communicator(comm))]
-            fn $shared(size: MPI_Aint, unit: $Unit, info: MPI_Info, comm: MPI_Comm, base: *mut c_void, win: *mut MPI_Win) {
+            fn $shared(
+                size: MPI_Aint, unit: $Unit, info: MPI_Info, comm: MPI_Comm, base: *mut c_void,
+                win: *mut MPI_Win,
+            ) {
                 create(Flavor::Shared(base), size, unit as MPI_Aint, info, comm, win)
             }
         }

@@ -100,7 +100,9 @@ impl Window {
 
 entry! {
     #[blame(Nobody)]
-    fn MPI_Win_create_errhandler(function: MPI_Win_errhandler_function, handler: *mut MPI_Errhandler) {
+    fn MPI_Win_create_errhandler(
+        function: MPI_Win_errhandler_function, handler: *mut MPI_Errhandler,
+    ) {
         let handler = at!(handler);
         let function = function.ok_or_else(|| failure!(ARG, "the function is a null pointer"))?;
         *handler = create(Callback::C(function))?;

@@ -52,7 +52,9 @@ macro_rules! shared_query {
     ($name:ident, $Unit:ty) => {
         entry! {
             #[blame(Window(win))]
-            fn $name(win: MPI_Win, rank: c_int, size: *mut MPI_Aint, unit: *mut $Unit, base: *mut c_void) {
+            fn $name(
+                win: MPI_Win, rank: c_int, size: *mut MPI_Aint, unit: *mut $Unit, base: *mut c_void,
+            ) {
                 let segment = window(win)?.shared_segment(rank)?;
                 let base = base.cast::<*mut c_void>();
                 let outputs = (at!(size), at!(unit), at!(base));
