@@ -1,7 +1,7 @@
 //! The engine as threads share it.
 
 use std::os::fd::RawFd;
-use std::sync::atomic::{AtomicBool, Ordering::*, fence};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::*, fence};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -69,6 +69,8 @@ pub(crate) struct Runtime {
     needs_heartbeat: bool,
     watch_turns: Turns,
     pub(super) hook_turns: Turns,
+    /// Counts waits, loosely and modulo 256.
+    pub(super) waits: AtomicU8,
     _lobby: Block,
 }
 
@@ -98,6 +100,7 @@ impl Runtime {
             bell,
             watch_turns: Turns::new(WATCH_PERIOD),
             hook_turns: Turns::new(POLL_HOOK_PERIOD),
+            waits: AtomicU8::new(0),
             _lobby: lobby,
         }
     }

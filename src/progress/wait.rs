@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::runtime::{LONGEST_SLEEP, backoff};
@@ -11,6 +12,7 @@ use crate::error::{Result, error};
 
 /// Most waits end within this many rounds, and so never read the clock.
 const EAGER_ROUNDS: u32 = 64;
+const WAITS_PER_HOOK: u8 = 64;
 /// An adaptive wait spins for the first of these times, yields until the second, and then sleeps.
 const SPIN: Duration = Duration::from_micros(50);
 const YIELD: Duration = Duration::from_micros(300);
@@ -103,6 +105,12 @@ impl Runtime {
         wait: Wait,
         mut done: impl FnMut() -> Option<T>,
     ) -> Result<T> {
+        // A loop of waits that all end early must not starve the hook's library.
+        let waits = self.waits.load(Relaxed).wrapping_add(1);
+        self.waits.store(waits, Relaxed);
+        if waits.is_multiple_of(WAITS_PER_HOOK) {
+            self.offer_hook_a_turn(Instant::now());
+        }
         let mode = wait.mode.unwrap_or(self.settings.wait);
         let eager = mode == WaitMode::Spin || (mode == WaitMode::Adaptive && !self.crowded);
         for _ in 0..if eager { EAGER_ROUNDS } else { 1 } {
@@ -213,16 +221,21 @@ impl Runtime {
     /// For calls that a program may repeat in a loop instead of waiting: does now and then what a
     /// wait would do.
     pub fn poll(&self) {
-        if self.progress() {
+        let advanced = self.progress();
+        let now = Instant::now();
+        self.offer_hook_a_turn(now);
+        if advanced {
             return;
         }
-        let now = Instant::now();
         self.watch(now);
-        if let Some(hook) = self.idle_hook.get().filter(|_| self.hook_turns.take(now)) {
-            (hook.call)();
-        }
         if self.crowded {
             std::thread::yield_now();
+        }
+    }
+
+    fn offer_hook_a_turn(&self, now: Instant) {
+        if let Some(hook) = self.idle_hook.get().filter(|_| self.hook_turns.take(now)) {
+            (hook.call)();
         }
     }
 }

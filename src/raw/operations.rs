@@ -156,6 +156,10 @@ impl Window {
     #[inline(always)]
     pub unsafe fn issue_quickly(&self, call: Call, requested: bool) -> bool {
         let Call { action, origin, result, target } = call;
+        // A program may poll a word by such requests, with no flush between them.
+        if requested && action.fetches() {
+            self.tick();
+        }
         let (len, atomic) = (target.shape.size(), action.element().is_some());
         let Some(peer) = self.peers.get(target.rank) else { return false };
         let Some(offset) = peer.offset_of(target.displacement, len) else { return false };

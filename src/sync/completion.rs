@@ -140,7 +140,7 @@ impl Synchronizer {
 
     /// A program may loop on calls that never wait. Every 256th does what a wait would.
     #[inline(always)]
-    pub(super) fn tick(&self) {
+    pub(crate) fn tick(&self) {
         let ticks = self.ticks.load(Relaxed).wrapping_add(1);
         self.ticks.store(ticks, Relaxed);
         if ticks == 0 {

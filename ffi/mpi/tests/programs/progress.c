@@ -31,12 +31,28 @@ static void target_is_in_the_hosts_barrier(void) {
 
 static void fence(void) { MPI_Win_fence(MPI_MODE_NOSUCCEED, win); }
 
-static void poll_a_flag(void) {
+static long read_by_flush(void) { return fetch(0, 0, MPI_NO_OP); }
+
+static long read_by_request(void) {
+    long value;
+    MPI_Request request;
+    MPI_Rget_accumulate(NULL, 0, MPI_LONG, &value, 1, MPI_LONG, 0, 0, 1, MPI_LONG, MPI_NO_OP, win, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    return value;
+}
+
+/* None of these reads has to wait for long. */
+static void poll_a_counter(long (*read)(void)) {
+    static long awaited;
+    awaited++;
     MPI_Win_lock_all(0, win);
-    if (rank == 1) fetch(0, 0, MPI_REPLACE);
-    while (fetch(0, 0, MPI_NO_OP) == 0) {}
+    if (rank == 1) fetch(0, 0, MPI_SUM);
+    while (read() < awaited) {}
     MPI_Win_unlock_all(win);
 }
+
+static void poll_by_flush(void) { poll_a_counter(read_by_flush); }
+static void poll_by_request(void) { poll_a_counter(read_by_request); }
 
 /* Rank 1's send ends only if rank 0's host moves while rank 0 is in `meet`. */
 static void message_crosses(void (*meet)(void)) {
@@ -91,7 +107,8 @@ int main(void) {
     MPI_Win_create(cells, sizeof cells, sizeof *cells, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
     target_is_in_the_hosts_barrier();
     message_crosses(fence);
-    message_crosses(poll_a_flag);
+    message_crosses(poll_by_flush);
+    message_crosses(poll_by_request);
     threads();
     MPI_Win_free(&win);
     return MPI_Finalize();
