@@ -167,8 +167,8 @@ impl Job {
             launcher.try_wait().expect("our own child")
         });
         let elapsed = start.elapsed();
-        kill_ranks(scratch, ranks);
         let status = in_time.unwrap_or_else(|| end(&mut launcher));
+        kill_ranks(scratch, ranks);
         let output = Output::collect(setup, status, elapsed, scratch, ranks);
         assert!(in_time.is_some(), "the job passed its limit of {limit:?}: {output}");
         (output, folder)
@@ -238,6 +238,7 @@ fn within(limit: Duration, mut poll: impl FnMut() -> Option<ExitStatus>) -> Opti
 }
 
 fn end(launcher: &mut Child) -> ExitStatus {
+    process::signal(launcher.id(), libc::SIGTERM);
     within(Duration::from_secs(3), || launcher.try_wait().expect("our own child")).unwrap_or_else(
         || {
             let _ = launcher.kill();
