@@ -82,13 +82,31 @@ pub fn stop_all() {
     all.into_iter().for_each(stop);
 }
 
-/// Drives every runtime once, and tells whether any had work.
+/// Drives every runtime for the host's loop, and tells whether any had work.
+///
+/// One request is mostly followed by another, and a turn of the host's loop costs more than one of
+/// ours, so this stays a little longer after any work.
 #[cfg(any(open_mpi, async_hook))]
 pub fn progress_all() -> bool {
+    const IDLE_ROUNDS: usize = 32;
+    const MOST_ROUNDS: usize = 512;
     let Some(running) = RUNNING.try_read() else { return false };
-    running.iter().fold(false, |any, (_, root)| {
-        let mut progressed = false;
-        onesided_progress(Some(root), Some(&mut progressed));
-        any | progressed
-    })
+    let round = || {
+        running.iter().fold(false, |any, (_, root)| {
+            let mut progressed = false;
+            onesided_progress(Some(root), Some(&mut progressed));
+            any | progressed
+        })
+    };
+    if !round() {
+        return false;
+    }
+    let mut idle = 0;
+    for _ in 0..MOST_ROUNDS {
+        idle = if round() { 0 } else { idle + 1 };
+        if idle == IDLE_ROUNDS {
+            break;
+        }
+    }
+    true
 }
