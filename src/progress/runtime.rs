@@ -61,6 +61,7 @@ pub(crate) struct Runtime {
     /// Set when a thread of the program drives progress, and when one leaves work behind.
     pub(super) polled: AtomicBool,
     pub(super) issued: AtomicBool,
+    pub(super) yields_to_skip: AtomicU8,
     engine: QuickMutex<Engine>,
     handover: Handover,
     bell: Bell,
@@ -93,6 +94,7 @@ impl Runtime {
             thread: ProgressThread::default(),
             polled: AtomicBool::new(false),
             issued: AtomicBool::new(false),
+            yields_to_skip: AtomicU8::new(0),
             needs_heartbeat: engine.worker().has_native_rma(),
             network_events: engine.worker().event_fd(),
             engine: QuickMutex::new(engine),

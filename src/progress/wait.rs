@@ -16,6 +16,7 @@ const WAITS_PER_HOOK: u8 = 64;
 /// An adaptive wait spins for the first of these times, yields until the second, and then sleeps.
 const SPIN: Duration = Duration::from_micros(50);
 const YIELD: Duration = Duration::from_micros(300);
+const SLOW_YIELD: Duration = Duration::from_micros(700);
 const HOOK_PERIOD: Duration = Duration::from_micros(20);
 const FAILURE_PERIOD: Duration = Duration::from_millis(10);
 const PING_PERIOD: Duration = Duration::from_millis(250);
@@ -191,7 +192,7 @@ impl Runtime {
                 _ if advanced => {}
                 WaitMode::Spin => std::hint::spin_loop(),
                 WaitMode::Adaptive if idle < SPIN && !self.crowded => {}
-                WaitMode::Adaptive if idle < YIELD => std::thread::yield_now(),
+                WaitMode::Adaptive if idle < YIELD && self.try_yield(now) => {}
                 _ => {
                     let longest = if awaited.silent { backoff(idle) } else { LONGEST_SLEEP };
                     let limit = hook.map_or(longest, |hook| longest.min(hook.period)).min(left);
@@ -200,6 +201,20 @@ impl Runtime {
                 }
             }
         }
+    }
+
+    /// Yields, unless that lately cost a whole time slice. A thread that computes on this core
+    /// keeps it after a yield, whereas a sleeper is let in as soon as it is woken.
+    fn try_yield(&self, now: Instant) -> bool {
+        if let Some(left) = self.yields_to_skip.load(Relaxed).checked_sub(1) {
+            self.yields_to_skip.store(left, Relaxed);
+            return false;
+        }
+        std::thread::yield_now();
+        if now.elapsed() > SLOW_YIELD {
+            self.yields_to_skip.store(u8::MAX, Relaxed);
+        }
+        true
     }
 
     fn check_ranks(&self, awaited: &Awaited, waited: Duration, ping: bool) -> Result<()> {
