@@ -70,3 +70,8 @@ pub use raw::{Assert, Hints, Info, Lock, Op, Stats, Wait};
 #[cfg(doctest)]
 #[doc = include_str!("../docs/guide.md")]
 struct Guide;
+
+/// And that of the README.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
