@@ -127,6 +127,11 @@ impl Engine {
         advanced
     }
 
+    /// The half of a round that receives nothing.
+    pub fn send_gathered(&mut self) {
+        self.windows.step(&mut self.network, &mut self.news.garbled);
+    }
+
     /// A round that leaves nothing out, as one before a sleep must.
     pub fn progress_all(&mut self) -> bool {
         self.rounds = IDLE_NETWORK_PERIOD - 1;

@@ -30,14 +30,8 @@ impl Synchronizer {
         epochs.access = Access::None;
         drop(epochs);
 
-        // Signals follow operations in order. Only a third rank, or a load from a shared window,
-        // could overtake them, so that they must be confirmed first; so must those that the target
-        // may refuse, and those on this rank itself, which no signal follows.
-        let overtakable = self.peers.len() > 2 || self.traits.shared;
-        let confirm = !self.all_direct && (overtakable || self.traits.rdma || !self.me().direct);
-        let completed =
-            if confirm { self.complete_all("fence", Depth::Remote, Wait::new()) } else { Ok(()) };
-        if completed.as_ref().is_err_and(is_resumable) {
+        let completed = if self.all_direct { Ok(()) } else { self.confirm_before_fence() };
+if completed.as_ref().is_err_and(is_resumable) {
             return completed;
         }
         self.meet(
@@ -45,6 +39,30 @@ impl Synchronizer {
             if assert.contains(Assert::NO_SUCCEED) { Access::None } else { Access::Fence },
         )?;
         completed
+    }
+
+    /// Waits for the acknowledgements that a fence cannot do without.
+    fn confirm_before_fence(&self) -> Result<()> {
+        let confirm_all = || self.complete_all("fence", Depth::Remote, Wait::new());
+        // A signal follows the operations in order, so only a third rank, a load from a shared
+        // window or the network adapter could overtake them.
+        if self.peers.len() > 2 || self.traits.shared || self.traits.rdma {
+            return confirm_all();
+        }
+        // No signal follows those on this rank itself.
+        if !self.me().direct {
+            self.await_target("fence", self.rank, Depth::Remote, Wait::new())?;
+        }
+        if !self.traits.dynamic {
+            return Ok(());
+        }
+        // The target may refuse an access. The signal rides in the frame that asks.
+        let mut epochs = self.epochs.lock();
+        if self.peers.len() == 2 && std::mem::replace(&mut epochs.fence_rounds, 1) == 0 {
+            self.send(1 - self.rank, Control::Signal { word: ControlBlock::FENCE as u32, amount: 1 })?;
+        }
+        drop(epochs);
+        confirm_all()
     }
 
     /// A dissemination barrier on the control words. If it times out, calling it again resumes it.
@@ -63,6 +81,7 @@ impl Synchronizer {
                 if round >= signalled {
                     self.signal(wrap(self.rank + (1 << round)), word, 1)?;
                     reached = round + 1;
+                    self.send_gathered();
                 }
                 let awaited = self.awaited(name, Some(wrap(self.rank + size - (1 << round))));
                 self.runtime.wait(awaited, Wait::new(), || {
@@ -88,7 +107,7 @@ impl Synchronizer {
             peer.signal(word, amount);
             return Ok(());
         }
-        self.send_now(rank, Control::Signal { word: word as u32, amount })
+        self.send(rank, Control::Signal { word: word as u32, amount }).map(drop)
     }
 
     /// Exposes this rank's memory to `origins`, until [`Self::wait`].
@@ -123,6 +142,8 @@ impl Synchronizer {
                 if *made { bit } else { bit.wrapping_neg() },
             ));
         }
+        drop(epochs);
+        self.send_gathered();
         outcome
     }
 

@@ -128,15 +128,12 @@ impl Synchronizer {
         })
     }
 
-    /// As [`Self::send`], and lets the frame leave at once.
-    fn send_now(&self, target: usize, control: Control) -> Result<()> {
-        self.runtime.with_engine(|engine| {
-            engine.with_channel(self.channel(target), |channel, network| {
-                channel.control(control, network)?;
-                channel.step(network);
-                Ok(())
-            })
-        })
+    /// Lets the open frames leave at once.
+    #[inline]
+    fn send_gathered(&self) {
+        if !self.all_direct {
+            self.runtime.with_engine(Engine::send_gathered);
+        }
     }
 
     /// Names the call and the window in an error that does not yet.
