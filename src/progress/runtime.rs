@@ -144,7 +144,12 @@ impl Runtime {
     #[inline]
     pub fn progress(&self) -> bool {
         self.polled.store(true, Relaxed);
-        self.serve()
+        let Some(engine) = self.engine.try_lock() else {
+            // The holder may be the progress thread, which this thread has pushed off their core.
+            std::thread::yield_now();
+            return false;
+        };
+        self.round(engine)
     }
 
     #[inline]

@@ -31,7 +31,7 @@ impl Synchronizer {
         drop(epochs);
 
         let completed = if self.all_direct { Ok(()) } else { self.confirm_before_fence() };
-if completed.as_ref().is_err_and(is_resumable) {
+        if completed.as_ref().is_err_and(is_resumable) {
             return completed;
         }
         self.meet(
@@ -59,7 +59,10 @@ if completed.as_ref().is_err_and(is_resumable) {
         // The target may refuse an access. The signal rides in the frame that asks.
         let mut epochs = self.epochs.lock();
         if self.peers.len() == 2 && std::mem::replace(&mut epochs.fence_rounds, 1) == 0 {
-            self.send(1 - self.rank, Control::Signal { word: ControlBlock::FENCE as u32, amount: 1 })?;
+            self.send(
+                1 - self.rank,
+                Control::Signal { word: ControlBlock::FENCE as u32, amount: 1 },
+            )?;
         }
         drop(epochs);
         confirm_all()

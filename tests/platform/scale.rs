@@ -77,8 +77,7 @@ fn table_of_costs() {
 #[test]
 #[ignore = "takes a minute"]
 fn sixty_four_ranks_get_exact_totals() {
-    // Not on `rdma`, where this contention takes over two minutes on 2 cores; see docs/cluster.md.
-    job(64).only(&SETUPS[..2]).run(|| onesided::run(|world| workload::everything(world, 1)));
+    job(64).only(SETUPS).run(|| onesided::run(|world| workload::everything(world, 1)));
 }
 
 #[test]

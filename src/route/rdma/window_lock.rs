@@ -9,17 +9,20 @@ use crate::protocol::lock::{Lock, Outcome, WordOp};
 use crate::route::Network;
 use crate::target::Contender;
 
-/// Waits longer after each refusal in a row, so that contenders do not swamp the holder.
+/// Every attempt costs the target a message, so many contenders must not poll faster than it serves.
+const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+
+/// Pauses for half of the time that has gone by since the first refusal.
 #[derive(Default)]
 pub(super) struct Backoff {
-    refusals: u32,
+    since: Option<Instant>,
     until: Option<Instant>,
 }
 
 impl Backoff {
     pub fn note_refusal(&mut self) {
-        self.refusals = (self.refusals + 1).min(8);
-        self.until = Some(Instant::now() + Duration::from_micros(1 << self.refusals));
+        let now = Instant::now();
+        self.until = Some(now + LONGEST_PAUSE.min((now - *self.since.get_or_insert(now)) / 2));
     }
 
     pub fn is_over(&self) -> bool {
