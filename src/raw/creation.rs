@@ -8,11 +8,11 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use bytemuck::{Pod, Zeroable, bytes_of};
 
-use super::World;
 use super::agreement::{agree, read_card};
 use super::routing::Router;
+use super::{Backing, Hints, World};
 use crate::config::Route;
-use crate::error::{Error, ErrorKind, Result, ensure, error};
+use crate::error::{ErrorKind, Result, ensure, error};
 use crate::memory::{Block, ControlBlock, LINE, Mapping, Place, Regions, View};
 use crate::progress::{OpenWindow, RdmaSetup};
 use crate::route::{Atomics, Keys, Peer};
@@ -22,40 +22,6 @@ use crate::ucx::Registration;
 
 /// Below this, memory comes from the arena even if no other rank will map it.
 const WORTH_A_MAPPING: usize = 256 << 10;
-
-bitflags::bitflags! {
-    /// Promises about a window's use that save work. One counts if every rank gives it.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Hints: u32 {
-        /// Accumulates from one origin need not apply in order.
-        const UNORDERED_ACCUMULATES = 1;
-        /// Every atomic operation is on one aligned integer of 4 or 8 bytes, and is a sum, a
-        /// bitwise operation, a replace, a read or a compare-and-swap. They then take no lock, and
-        /// any other is refused.
-        const SINGLE_WORD_ATOMICS = 2;
-        /// The segments of a shared window each start on a cache line, rather than adjoin.
-        const PADDED_SEGMENTS = 4;
-    }
-}
-
-/// The memory that a rank brings to a window.
-pub enum Backing {
-    /// This many zeroed bytes from the runtime.
-    Allocate(usize),
-    /// The same, in one block that all ranks can load from and store to.
-    Shared(usize),
-    /// The program's own memory.
-    Borrowed {
-        /// Its first byte.
-        base: *mut u8,
-        /// Its size in bytes.
-        len: usize,
-    },
-    /// Whatever is attached later.
-    Dynamic,
-    /// This rank's arguments were bad, so creation fails on all.
-    Refuse(Error),
-}
 
 // The kinds of window, besides 0 for one over fixed memory.
 const SHARED: u32 = 1;

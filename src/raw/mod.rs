@@ -3,6 +3,7 @@
 //! It counts in bytes, follows MPI's rules, and is not covered by the promise of stability.
 
 mod agreement;
+mod backing;
 mod batch;
 mod call;
 mod creation;
@@ -13,9 +14,9 @@ mod startup;
 mod window;
 mod world;
 
+pub use backing::{Backing, Hints};
 pub use batch::Batch;
 pub use call::{Call, Target};
-pub use creation::{Backing, Hints};
 pub use request::Request;
 pub use window::Window;
 pub use world::{Allgather, Info, Memory, World};
