@@ -1,5 +1,6 @@
 //! Ordered messages between ranks: through a shared ring on one host, else as UCX active messages.
 
+mod bulk;
 mod host;
 mod inbox;
 mod outbox;
@@ -20,15 +21,17 @@ pub(crate) struct Limits {
     pub lend: usize,
     /// Large transfers move in pieces of this size.
     pub piece: usize,
+    /// Whether a message is so cheap that a lone request should not wait for company.
+    pub eager: bool,
 }
 
 impl Limits {
     /// Small, so that the receiver works on one message while the sender writes the next.
-    const RING: Self = Self { frame: 4 << 10, lend: 2 << 10, piece: 16 << 10 };
+    const RING: Self = Self { frame: 4 << 10, lend: 2 << 10, piece: 16 << 10, eager: true };
 
     /// Large, because every message costs system calls.
     fn network(max_message: usize) -> Self {
         let piece = max_message.clamp(32 << 10, crate::protocol::frame::LARGEST_RECORD) - (4 << 10);
-        Self { frame: piece.min(64 << 10), lend: 16 << 10, piece }
+        Self { frame: piece.min(64 << 10), lend: 16 << 10, piece, eager: false }
     }
 }

@@ -87,19 +87,32 @@ impl Outbox {
         }
     }
 
+    #[inline]
     pub fn packet(&mut self) -> Packet {
         Packet::new(self.spare.pop().unwrap_or_else(|| Vec::with_capacity(128)))
     }
 
-    /// Queues a message for the next [`Self::pump`], so it is safe inside a UCX callback.
+    /// Writes a message to a ring that has room, or else queues it for the next [`Self::pump`].
+    /// So it is safe inside a UCX callback.
+    #[inline]
     pub fn send(&mut self, rank: usize, header: Header, mut packet: Packet) -> Position {
         let link = self.links[rank].get_or_insert_default();
         let earlier = link.last_position();
         packet.address(Envelope { from: self.host.rank as u32, sequence: earlier as u32 }, header);
-        if link.waiting.is_empty() {
-            self.congested.push(rank);
+        if link.waiting.is_empty()
+            && let Carrier::Ring(ring, reader) = &mut link.carrier
+            && write(ring, &packet)
+        {
+            alert(reader);
+            link.released += 1;
+            self.moved = true;
+            self.recycle(packet);
+        } else {
+            if link.waiting.is_empty() {
+                self.congested.push(rank);
+            }
+            link.waiting.push_back(packet);
         }
-        link.waiting.push_back(packet);
         self.stats.messages += 1;
         self.stats.frames += u64::from(header.kind == Header::REQUEST);
         self.stats.replies += u64::from(header.kind == Header::REPLY);
@@ -173,15 +186,11 @@ impl Outbox {
         }
         match &mut link.carrier {
             Carrier::Ring(ring, reader) => {
-                // SAFETY: whoever lent the bytes keeps them readable until they are released.
-                let mut write =
-                    |next: &mut Packet| unsafe { ring.write(next.split().1, next.lent) };
-                while let Some(packet) = link.waiting.pop_front_if(&mut write) {
+                while let Some(packet) = link.waiting.pop_front_if(|next| write(ring, next)) {
                     link.released += 1;
                     self.recycle(packet);
                 }
-                fence(SeqCst);
-                reader.wake();
+                alert(reader);
             }
             Carrier::Network(endpoint) => {
                 while let Some(packet) = link.waiting.pop_front() {
@@ -280,9 +289,23 @@ impl Outbox {
         self.endpoints.drain().filter_map(|(_, endpoint)| Rc::into_inner(endpoint)).collect()
     }
 
+    #[inline]
     fn recycle(&mut self, packet: Packet) {
         if self.spare.len() < SPARE_BUFFERS {
             self.spare.push(packet.bytes);
         }
     }
+}
+
+#[inline(always)]
+fn write(ring: &mut ring::Writer, packet: &Packet) -> bool {
+    // SAFETY: whoever lent the bytes keeps them readable until they are released.
+    unsafe { ring.write(packet.split().1, packet.lent) }
+}
+
+/// Sees to it that the reader of a ring notices what was just written.
+#[inline(always)]
+fn alert(reader: &Neighbour) {
+    fence(SeqCst);
+    reader.wake();
 }

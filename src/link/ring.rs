@@ -5,6 +5,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::*};
 
+use super::bulk::Bulk;
 use crate::data::copy;
 use crate::memory::{Block, LINE, View};
 
@@ -76,19 +77,21 @@ pub(super) struct Writer {
     end: End,
     /// The reader's count, as last seen.
     consumed: u64,
+    bulk: Bulk,
     _memory: Block,
 }
 
 impl Writer {
     /// `memory` is `size` zeroed bytes.
     pub fn new(memory: Block, size: usize) -> Self {
-        Self { end: End::new(memory.base(), size), consumed: 0, _memory: memory }
+        Self { end: End::new(memory.base(), size), consumed: 0, bulk: Bulk::new(), _memory: memory }
     }
 
     /// Writes `front` and `back` as one message, of at most half the ring. False if it is full.
     ///
     /// # Safety
     /// `back` is a pointer to, and the length of, readable bytes.
+    #[inline]
     pub unsafe fn write(&mut self, front: &[u8], back: (*const u8, usize)) -> bool {
         let len = (front.len() + back.1) as u32;
         debug_assert!(2 * self.end.footprint(len) < self.end.capacity);
@@ -96,18 +99,19 @@ impl Writer {
             if !self.has_room(WRAP) {
                 return false;
             }
-            self.publish(WRAP);
+            self.publish(WRAP, |_, _| {});
         }
         if !self.has_room(len) {
             return false;
         }
         // SAFETY: the slot lies inside the ring, and the reader is done with it.
-        unsafe {
-            let body = self.end.slot().add(WORD);
-            copy(body.add(front.len()), back.0, back.1);
-            copy(body, front.as_ptr(), front.len());
-        }
-        self.publish(len);
+        self.publish(len, |body, bulk| unsafe {
+            // The reader polls the first line, and would take it back between two visits.
+            let (first, rest) = front.split_at(front.len().min(LINE - WORD));
+            bulk.copy(body.add(front.len()), back.0, back.1);
+            copy(body.add(first.len()), rest.as_ptr(), rest.len());
+            copy(body, first.as_ptr(), first.len());
+        });
         true
     }
 
@@ -121,7 +125,8 @@ impl Writer {
         self.consumed >= needed
     }
 
-    fn publish(&mut self, len: u32) {
+    #[inline(always)]
+    fn publish(&mut self, len: u32, fill: impl FnOnce(*mut u8, &mut Bulk)) {
         let (slot, word) = (self.end.slot(), u64::from(self.end.number) << 32 | u64::from(len));
         self.end.pass(len);
         // Old data where the reader looks next could pass for a message. Clearing it only then
@@ -129,6 +134,7 @@ impl Writer {
         if self.end.peek().is_some() {
             self.end.word().store(u64::from(!self.end.number) << 32, Relaxed);
         }
+        fill(slot.wrapping_add(WORD), &mut self.bulk);
         // SAFETY: as in `End::word`.
         unsafe { AtomicU64::from_ptr(slot.cast()) }.store(word, Release);
     }
@@ -155,7 +161,11 @@ impl Reader {
             );
             // SAFETY: the message lies inside the ring, and the writer leaves it alone until the
             // count of consumed bytes has passed it.
-            take(unsafe { std::slice::from_raw_parts(self.end.slot().add(WORD), len as usize) });
+            let message =
+                unsafe { std::slice::from_raw_parts(self.end.slot().add(WORD), len as usize) };
+            // The second line travels while the first is decoded.
+            std::hint::black_box(message.get(LINE - WORD).copied());
+            take(message);
         }
         self.end.pass(len);
         self.end.consumed().store(self.end.passed, Release);

@@ -46,8 +46,7 @@ impl Bell {
             events: libc::POLLIN,
             revents: 0,
         });
-        let limit =
-            libc::timespec { tv_sec: limit.as_secs() as _, tv_nsec: limit.subsec_nanos() as _ };
+        let limit = super::timespec(limit);
         // SAFETY: the array has two entries, and all arguments outlive the call.
         unsafe { libc::ppoll(watched.as_mut_ptr(), 2, &limit, std::ptr::null()) };
         if watched[0].revents != 0 {

@@ -5,6 +5,7 @@ mod engine;
 mod failures;
 pub(crate) mod handover;
 mod mailbox;
+mod nap;
 mod runtime;
 mod thread;
 mod wait;
@@ -23,3 +24,7 @@ pub(crate) use windows::{OpenWindow, RdmaSetup};
 pub(crate) type QuickMutex<T> = parking_lot::lock_api::Mutex<RawQuickMutex, T>;
 pub(crate) type QuickGuard<'a, T> = parking_lot::lock_api::MutexGuard<'a, RawQuickMutex, T>;
 type RawQuickMutex = spin::mutex::SpinMutex<(), spin::relax::Yield>;
+
+fn timespec(length: std::time::Duration) -> libc::timespec {
+    libc::timespec { tv_sec: length.as_secs() as _, tv_nsec: length.subsec_nanos() as _ }
+}

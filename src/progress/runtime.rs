@@ -58,8 +58,7 @@ pub(crate) struct Runtime {
     /// Whether this host has more ranks than processors, so that spinning only keeps others out.
     pub(super) crowded: bool,
     pub(super) thread: ProgressThread,
-    /// Set when a thread of the program drives progress, and when one leaves work behind.
-    pub(super) polled: AtomicBool,
+    /// Set when a thread of the program leaves work behind.
     pub(super) issued: AtomicBool,
     pub(super) yields_to_skip: AtomicU8,
     engine: QuickMutex<Engine>,
@@ -92,7 +91,6 @@ impl Runtime {
             host,
             idle_hook: OnceLock::new(),
             thread: ProgressThread::default(),
-            polled: AtomicBool::new(false),
             issued: AtomicBool::new(false),
             yields_to_skip: AtomicU8::new(0),
             needs_heartbeat: engine.worker().has_native_rma(),
@@ -143,13 +141,31 @@ impl Runtime {
     /// Drives one round for the program, unless another thread is at it. True if anything happened.
     #[inline]
     pub fn progress(&self) -> bool {
-        self.polled.store(true, Relaxed);
         let Some(engine) = self.engine.try_lock() else {
+            self.thread.stand_aside(false);
             // The holder may be the progress thread, which this thread has pushed off their core.
             std::thread::yield_now();
             return false;
         };
-        self.round(engine)
+        let advanced = self.round(engine);
+        self.thread.stand_aside(advanced);
+        advanced
+    }
+
+    /// [`Self::progress`] and then [`Self::inspect`], under one taking of the lock.
+    #[inline(always)]
+    pub(super) fn progress_and_inspect<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
+        let mut engine = self.engine.lock();
+        let advanced = engine.progress();
+        let outcome = work(&mut engine);
+        engine.network.outbox.pump();
+        if advanced {
+            self.announce(engine)
+        } else {
+            self.hand_back(engine)
+        }
+        self.thread.stand_aside(advanced);
+        outcome
     }
 
     #[inline]
@@ -167,11 +183,14 @@ impl Runtime {
     }
 
     /// Tells sleeping threads and futures that something has changed.
+    #[inline(always)]
     fn announce(&self, mut engine: QuickGuard<Engine>) {
-        let wakers = std::mem::take(&mut engine.wakers);
+        let wakers = (!engine.wakers.is_empty()).then(|| std::mem::take(&mut engine.wakers));
         drop(engine);
         self.wake();
-        wakers.into_iter().for_each(Waker::wake);
+        if let Some(wakers) = wakers {
+            wakers.into_iter().for_each(Waker::wake);
+        }
     }
 
     #[inline]

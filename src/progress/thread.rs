@@ -1,19 +1,25 @@
 //! The progress thread, which answers other ranks and finishes work while the program computes.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::*};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 
 use super::Runtime;
+use super::nap::Nap;
 use super::runtime::LONGEST_SLEEP;
 use crate::config::Progress;
 use crate::error::{Result, error};
 
 /// While the program drives progress, the thread looks in this often. It takes over within two.
 const NAP: Duration = Duration::from_micros(440);
+/// A program that prolonged a nap polls densely, so this much silence shows that it has stopped.
+const GLANCE: Duration = Duration::from_micros(100);
+/// A round that does something lasts as long as about this many idle ones.
+const WORK_WEIGHT: u8 = 16;
 /// After some work, more is likely, and is worth waiting for awake.
 const LINGER: Duration = Duration::from_micros(30);
 const SLICE: Duration = Duration::from_micros(100);
@@ -22,6 +28,32 @@ const SLICE: Duration = Duration::from_micros(100);
 pub(super) struct ProgressThread {
     handle: Mutex<Option<JoinHandle<()>>>,
     stopping: AtomicBool,
+    nap: OnceCell<Nap>,
+    /// Set when a thread of the program drives progress.
+    polled: AtomicBool,
+    /// Counts the program's rounds, loosely, so that only every so many read the clock.
+    rounds: AtomicU8,
+}
+
+impl ProgressThread {
+    /// Keeps the thread out of the way of a program that has just driven a round.
+    #[inline(always)]
+    pub fn stand_aside(&self, advanced: bool) {
+        self.polled.store(true, Relaxed);
+        let weight = if advanced { WORK_WEIGHT } else { 1 };
+        let (rounds, due) = self.rounds.load(Relaxed).overflowing_add(weight);
+        self.rounds.store(rounds, Relaxed);
+        if due {
+            self.prolong_nap();
+        }
+    }
+
+    #[cold]
+    fn prolong_nap(&self) {
+        if let Some(nap) = self.nap.get().filter(|_| !self.stopping.load(Relaxed)) {
+            nap.prolong();
+        }
+    }
 }
 
 impl Runtime {
@@ -38,8 +70,10 @@ impl Runtime {
                     .name("onesided".into())
                     .spawn(move || runtime.run_thread())
             };
+            let started =
+                self.thread.nap.get_or_try_init(Nap::new).and_then(|_| without_signals(spawn));
             *handle =
-                Some(without_signals(spawn).map_err(|cause| {
+                Some(started.map_err(|cause| {
                     error!(Resource, "cannot start the progress thread: {cause}")
                 })?);
         }
@@ -62,26 +96,34 @@ impl Runtime {
     fn run_thread(&self) {
         ask_for_short_slices();
         let stopping = || self.thread.stopping.load(SeqCst);
+        let (polled, timer) = (&self.thread.polled, self.thread.nap.wait());
+        let nap = || {
+            let mut length = NAP;
+            while timer.take(length) {
+                polled.store(false, Relaxed);
+                length = GLANCE;
+            }
+        };
         let mut last_work = Instant::now();
         while !stopping() {
-            if self.polled.swap(false, Relaxed) {
-                std::thread::sleep(NAP);
+            if polled.swap(false, Relaxed) {
+                nap();
                 continue;
             }
             if self.serve() {
                 last_work = Instant::now();
             } else if self.issued.swap(false, Relaxed) {
                 // Were it to sleep, each further operation would pay for waking it.
-                std::thread::sleep(NAP);
+                nap();
             } else if self.crowded || last_work.elapsed() > LINGER {
                 self.sleep(LONGEST_SLEEP, last_work.elapsed(), stopping);
                 self.watch(Instant::now());
                 if self.issued.swap(false, Relaxed) {
                     // The program has only begun to gather operations, and may yet flush them.
-                    std::thread::sleep(NAP);
+                    nap();
                 } else if self.serve() {
                     // The work was left to this thread, so the program's last poll is history.
-                    self.polled.store(false, Relaxed);
+                    polled.store(false, Relaxed);
                     last_work = Instant::now();
                 }
             }

@@ -106,27 +106,15 @@ impl Runtime {
         wait: Wait,
         mut done: impl FnMut() -> Option<T>,
     ) -> Result<T> {
-        // A loop of waits that all end early must not starve the hook's library.
-        let waits = self.waits.load(Relaxed).wrapping_add(1);
-        self.waits.store(waits, Relaxed);
-        if waits.is_multiple_of(WAITS_PER_HOOK) {
-            self.offer_hook_a_turn(Instant::now());
+        if let Some(value) = done() {
+            self.count_wait();
+            return Ok(value);
         }
-        let mode = wait.mode.unwrap_or(self.settings.wait);
-        let eager = mode == WaitMode::Spin || (mode == WaitMode::Adaptive && !self.crowded);
-        for _ in 0..if eager { EAGER_ROUNDS } else { 1 } {
-            if let Some(value) = done() {
-                return Ok(value);
-            }
+        let round = || {
             self.progress();
-        }
-        let mut value = None;
-        self.wait_long(&awaited, mode, wait.timeout.or(self.settings.timeout), &mut || {
-            value = value.take().or_else(&mut done);
-            value.is_some()
-        })
-        .map_err(|error| error.during(awaited))?;
-        Ok(value.expect("a wait ends with its value"))
+            done()
+        };
+        self.wait_eagerly(wait, round).map_or_else(|| self.wait_patiently(awaited, wait, done), Ok)
     }
 
     /// As [`Self::wait`], for a condition on the engine.
@@ -137,7 +125,54 @@ impl Runtime {
         wait: Wait,
         mut done: impl FnMut(&mut Engine) -> Option<T>,
     ) -> Result<T> {
-        self.wait(awaited, wait, || self.inspect(&mut done))
+        if let Some(value) = self.inspect(&mut done) {
+            self.count_wait();
+            return Ok(value);
+        }
+        self.wait_eagerly(wait, || self.progress_and_inspect(&mut done))
+            .map_or_else(|| self.wait_patiently(awaited, wait, || self.inspect(&mut done)), Ok)
+    }
+
+    /// A loop of waits that all end early must not starve the hook's library.
+    #[inline(always)]
+    fn count_wait(&self) {
+        let waits = self.waits.load(Relaxed).wrapping_add(1);
+        self.waits.store(waits, Relaxed);
+        if waits.is_multiple_of(WAITS_PER_HOOK) {
+            self.offer_hook_a_turn(Instant::now());
+        }
+    }
+
+    #[inline(always)]
+    fn wait_eagerly<T>(&self, wait: Wait, mut round: impl FnMut() -> Option<T>) -> Option<T> {
+        self.count_wait();
+        let mode = wait.mode.unwrap_or(self.settings.wait);
+        let eager = mode == WaitMode::Spin || (mode == WaitMode::Adaptive && !self.crowded);
+        for _ in 0..if eager { EAGER_ROUNDS } else { 1 } {
+            if let Some(value) = round() {
+                return Some(value);
+            }
+            // Polling without a pause slows the writer of the polled line.
+            std::hint::spin_loop();
+        }
+        None
+    }
+
+    #[inline(never)]
+    fn wait_patiently<T>(
+        &self,
+        awaited: Awaited,
+        wait: Wait,
+        mut done: impl FnMut() -> Option<T>,
+    ) -> Result<T> {
+        let mode = wait.mode.unwrap_or(self.settings.wait);
+        let mut value = None;
+        self.wait_long(&awaited, mode, wait.timeout.or(self.settings.timeout), &mut || {
+            value = value.take().or_else(&mut done);
+            value.is_some()
+        })
+        .map_err(|error| error.during(awaited))?;
+        Ok(value.expect("a wait ends with its value"))
     }
 
     fn wait_long(

@@ -133,17 +133,27 @@ pub(crate) fn write_access(frame: &mut Vec<u8>, action: Action, grid: &Grid) {
         len: grid.block as u32,
         offset: grid.offset as u64,
     };
-    frame.extend_from_slice(bytes_of(&head));
+    append(frame, head);
     for axis in &grid.axes[..axes] {
-        frame.extend_from_slice(bytes_of(&WireAxis {
-            count: axis.count as u64,
-            stride: axis.stride as i64,
-        }));
+        append(frame, WireAxis { count: axis.count as u64, stride: axis.stride as i64 });
     }
 }
 
+#[inline(always)]
 fn write_head(frame: &mut Vec<u8>, code: u8, len: usize, offset: u64) {
-    frame.extend_from_slice(bytes_of(&Head { code, len: len as u32, offset, ..Head::default() }));
+    append(frame, Head { code, len: len as u32, offset, ..Head::default() });
+}
+
+/// Stores the fields in place. Copying a value that was just built stalls on those stores, for a
+/// third of the time of a small put.
+#[inline(always)]
+fn append<T: Pod>(frame: &mut Vec<u8>, value: T) {
+    frame.reserve(size_of::<T>());
+    // SAFETY: the room was just reserved, and a `Pod` has no padding to leave uninitialised.
+    unsafe {
+        frame.as_mut_ptr().add(frame.len()).cast::<T>().write_unaligned(value);
+        frame.set_len(frame.len() + size_of::<T>());
+    }
 }
 
 pub(crate) fn write_control(frame: &mut Vec<u8>, control: Control) {
@@ -171,12 +181,14 @@ pub(crate) struct OpenData {
 }
 
 impl OpenData {
+    #[inline(always)]
     pub fn begin(frame: &mut Vec<u8>) -> Self {
         write_head(frame, DATA, 0, 0);
         Self { start: frame.len() }
     }
 
     /// Ends the record, which takes in `lent` bytes that travel behind the frame.
+    #[inline(always)]
     pub fn end(self, frame: &mut [u8], lent: usize) {
         let head =
             Head { code: DATA, len: (frame.len() - self.start + lent) as u32, ..Head::default() };

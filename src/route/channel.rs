@@ -148,6 +148,7 @@ impl Channel {
     }
 
     /// Does what it takes for the operations up to `ticket` to reach `depth`, and says if they have.
+    #[inline]
     pub fn pursue(&mut self, ticket: Ticket, depth: Depth, network: &mut Network) -> bool {
         if self.failure.is_some() {
             return !self.holds_buffers(network);

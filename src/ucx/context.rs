@@ -12,7 +12,7 @@ use crate::Result;
 use crate::error::ensure;
 
 /// The largest message that crosses TCP in one fragment, with our header.
-pub(super) const MAX_MESSAGE: usize = 256 * 1024 + 256;
+pub(super) const MAX_MESSAGE: usize = 512 * 1024 + 256;
 
 /// UCX's default of 8 KiB makes large transfers eight times slower. The rest is for its headers.
 const TCP_SEGMENT: usize = MAX_MESSAGE + 256;

@@ -103,8 +103,12 @@ pub fn progress_all() -> bool {
     }
     let mut idle = 0;
     for _ in 0..MOST_ROUNDS {
-        idle = if round() { 0 } else { idle + 1 };
-        if idle == IDLE_ROUNDS {
+        if round() {
+            idle = 0;
+        } else if idle < IDLE_ROUNDS {
+            idle += 1;
+            std::hint::spin_loop();
+        } else {
             break;
         }
     }

@@ -136,8 +136,13 @@ impl Frames {
             result: result.base,
         };
         let request = requested.then_some(self.issued + 1);
+        let is_alone = self.open.is_none() && self.reads.oldest().is_none();
         // SAFETY: as promised.
         if operation.is_plain() && unsafe { self.gather(&block, request, outbox) } {
+            // The answer then travels while the program goes on. Later requests gather as usual.
+            if requested && action.fetches() && is_alone && self.limits.eager {
+                self.seal(outbox);
+            }
             return action.fetches().then_some(self.issued);
         }
         // SAFETY: as promised.
@@ -244,28 +249,32 @@ impl Frames {
     }
 
     /// Does what it takes for the operations up to `ticket` to reach `depth`.
+    #[inline]
     pub fn hasten(&mut self, ticket: Ticket, depth: Depth, outbox: &mut Outbox) {
         if depth == Depth::Remote && !self.is_confirmed(ticket) {
             self.wanted = self.wanted.max(ticket);
         }
-        if !self.has_reached(ticket, depth, outbox) {
+        if (self.is_busy() || self.needs_confirmation()) && !self.has_reached(ticket, depth, outbox)
+        {
             self.step(outbox);
         }
     }
 
+    #[inline]
     pub fn has_reached(&self, ticket: Ticket, depth: Depth, outbox: &Outbox) -> bool {
-        self.released(outbox) >= ticket && (depth == Depth::Local || self.is_confirmed(ticket))
+        (depth == Depth::Local || self.is_confirmed(ticket)) && self.released(outbox) >= ticket
     }
 
     /// The last ticket up to which every operation is locally complete.
+    #[inline]
     pub fn released(&self, outbox: &Outbox) -> Ticket {
+        let answered = self.reads.oldest().map_or(self.encoded, |read| self.encoded.min(read - 1));
+        if self.holds.is_empty() {
+            return answered;
+        }
         let first_held =
             self.holds.partition_point(|&(_, position)| self.has_left(position, outbox));
-        let waiting = [self.holds.get(first_held).map(|&(ticket, _)| ticket), self.reads.oldest()];
-        waiting
-            .into_iter()
-            .flatten()
-            .fold(self.encoded, |released, ticket| released.min(ticket - 1))
+        self.holds.get(first_held).map_or(answered, |&(held, _)| answered.min(held - 1))
     }
 
     fn has_left(&self, position: Position, outbox: &Outbox) -> bool {

@@ -38,7 +38,7 @@ impl Reads {
         sink: Sink,
         len: usize,
     ) {
-        self.pending.push_back(Read { ticket, request, sink, missing: len });
+        self.pending.extend(std::iter::once(Read { ticket, request, sink, missing: len }));
     }
 
     pub(super) fn oldest(&self) -> Option<Ticket> {
