@@ -124,8 +124,12 @@ fn nested_unlocks_that_timed_out_are_both_resumed() {
             refused(closed, ErrorKind::Timeout, &["unlock", "rank 2"]);
         }
         meet(world.rank(), "resumed")?;
-        window.lock_all(|_| world.barrier())?;
-        assert_eq!(window.local().load(0)?, world.rank() as u64);
+        // A target that locked itself now could get in before the lock that is on its way.
+        if world.rank() == 0 {
+            window.lock_all(|_| Ok(()))?;
+        }
+        world.barrier()?;
+        assert_eq!(window.lock_all(|epoch| epoch.local().load(0))?, world.rank() as u64);
         window.free()
     });
 }
