@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Instant;
 
 use super::failures::Failures;
 use super::mailbox::Mailbox;
@@ -106,6 +107,11 @@ impl Engine {
     #[inline]
     pub fn is_active(&self) -> bool {
         self.windows.is_active() || self.network.outbox.is_sending()
+    }
+
+    /// When the engine next has work, if it is active only in pausing between attempts at locks.
+    pub fn pause_end(&mut self) -> Option<Instant> {
+        self.windows.pause_end().filter(|_| !self.network.outbox.is_sending())
     }
 
     /// True if anything happened.

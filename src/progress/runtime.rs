@@ -229,10 +229,13 @@ impl Runtime {
                 self.announce(engine);
                 return None;
             }
-            let active = engine.is_active();
+            let longest = match engine.pause_end() {
+                Some(end) if quiet => end.saturating_duration_since(Instant::now()),
+                _ if engine.is_active() || !quiet => backoff(idle),
+                _ => limit,
+            };
             drop(engine);
-            let limit = if active || !quiet { limit.min(backoff(idle)) } else { limit };
-            (!is_over()).then_some(limit)
+            (!is_over()).then_some(limit.min(longest))
         });
     }
 }

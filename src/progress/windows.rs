@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::time::Instant;
 
 use slab::Slab;
 
@@ -172,6 +173,16 @@ impl Windows {
 
     pub fn is_active(&self) -> bool {
         !self.busy.is_empty() || !self.blocked.is_empty()
+    }
+
+    /// When the first pause ends, if all that is active is channels that pause.
+    pub fn pause_end(&mut self) -> Option<Instant> {
+        let ends = self
+            .busy
+            .iter()
+            .map(|id| find(&mut self.slots, id.window)?.channel(id.target as usize)?.pause_end());
+        // `None` is the least of options, so one channel at work decides.
+        ends.min()?.filter(|_| self.blocked.is_empty())
     }
 
     /// Lends a channel to `work`, made if need be, and then schedules what it has left to do.

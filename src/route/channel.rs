@@ -1,5 +1,7 @@
 //! All the work in flight from this rank to one target in one window.
 
+use std::time::Instant;
+
 use super::framed::Frames;
 use super::rdma::{Posts, Rdma};
 use super::{Atomics, Block, Keys, Operation};
@@ -81,6 +83,11 @@ impl Channel {
     pub fn is_busy(&self) -> bool {
         self.failure.is_none()
             && (self.frames.is_busy() || self.rdma.as_ref().is_some_and(|rdma| rdma.is_busy()))
+    }
+
+    /// When [`Self::step`] next has work, if it is only pausing between attempts at a lock.
+    pub fn pause_end(&self) -> Option<Instant> {
+        self.rdma.as_ref().filter(|_| !self.frames.is_busy())?.pause_end()
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! Drives the accumulate chain: feeds it the queued jobs, and carries out its steps.
 
 use std::collections::VecDeque;
+use std::time::Instant;
 
 use super::completer::{Completer, Rider};
 use super::port::{Done, Port, Remote};
@@ -51,6 +52,10 @@ impl Accumulator {
 
     pub fn is_busy(&self) -> bool {
         !self.jobs.is_empty() || !self.chain.is_idle()
+    }
+
+    pub fn pause_end(&self) -> Option<Instant> {
+        self.backoff.end().filter(|_| self.lock_due)
     }
 
     pub fn on(&mut self, event: Event) {

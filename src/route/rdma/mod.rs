@@ -12,6 +12,7 @@ mod window_lock;
 
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Instant;
 
 use self::accumulator::Accumulator;
 use self::bitwise::Bitwise;
@@ -138,6 +139,14 @@ impl Rdma {
             || self.port.is_busy()
             || self.accumulator.is_busy()
             || self.completer.is_flying()
+    }
+
+    /// When the next attempt at a lock is due, if nothing is under way until then.
+    pub fn pause_end(&self) -> Option<Instant> {
+        if self.port.is_busy() || self.completer.is_flying() || !self.delegated.is_empty() {
+            return None;
+        }
+        self.lock.pause_end().into_iter().chain(self.accumulator.pause_end()).min()
     }
 
     /// # Safety

@@ -25,6 +25,10 @@ impl Backoff {
         self.until = Some(now + LONGEST_PAUSE.min((now - *self.since.get_or_insert(now)) / 2));
     }
 
+    pub fn end(&self) -> Option<Instant> {
+        self.until
+    }
+
     pub fn is_over(&self) -> bool {
         self.until.is_none_or(|until| Instant::now() >= until)
     }
@@ -60,6 +64,10 @@ impl WindowLock {
             port.control(ControlBlock::WINDOW_LOCK, op, Done::WindowLock, network)?;
         }
         Ok(false)
+    }
+
+    pub fn pause_end(&self) -> Option<Instant> {
+        self.backoff.end().filter(|_| self.state == State::Ready)
     }
 
     pub fn observe(&mut self, word: u64) {
