@@ -281,12 +281,16 @@ impl Outbox {
         }
     }
 
-    /// Gives up the endpoints, to be closed. Nothing is sent afterwards.
-    pub fn take_endpoints(&mut self) -> Vec<Endpoint> {
+    pub fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
+        self.endpoints.values().map(|endpoint| &**endpoint)
+    }
+
+    /// Nothing is sent afterwards.
+    pub fn close(&mut self) {
         for link in self.links.iter_mut().flatten() {
             link.carrier = Carrier::Severed;
         }
-        self.endpoints.drain().filter_map(|(_, endpoint)| Rc::into_inner(endpoint)).collect()
+        self.endpoints.clear();
     }
 
     #[inline]

@@ -18,8 +18,8 @@ use crate::ucx::{Event, Posted, Worker};
 
 /// While all traffic goes through rings, UCX is driven once in this many rounds.
 const IDLE_NETWORK_PERIOD: u32 = 256;
-/// The completion token of an endpoint's closing.
-const CLOSING: u64 = 1 << 62;
+/// The completion token of an endpoint's last flush.
+const DRAINING: u64 = 1 << 62;
 
 /// Everything that moves. One thread at a time has it, and never while it waits.
 pub(crate) struct Engine {
@@ -39,8 +39,8 @@ pub(crate) struct Engine {
     networked: bool,
     /// Set once the job is ending, when peers that vanish are no longer news for others.
     pub ending: bool,
-    /// The endpoints being closed, once that has begun.
-    closing: Option<usize>,
+    /// The endpoints whose last flush is under way.
+    draining: usize,
 }
 
 /// What a message handler found, to be acted on outside it.
@@ -78,7 +78,7 @@ impl Engine {
                 || settings.route == Some(crate::config::Route::Rdma),
             host,
             ending: false,
-            closing: None,
+            draining: 0,
         }
     }
 
@@ -184,9 +184,7 @@ impl Engine {
             Event::Completed { token, status } if Outbox::is_send(token) => {
                 self.network.outbox.complete(token, status)
             }
-            Event::Completed { token: CLOSING, .. } => {
-                self.closing = self.closing.map(|open| open - 1)
-            }
+            Event::Completed { token: DRAINING, .. } => self.draining -= 1,
             Event::Completed { token, status } => {
                 let Some(finished) = self.network.posts.finish(token) else { return };
                 let ChannelId { window, target } = finished.channel;
@@ -267,20 +265,20 @@ impl Engine {
         }
     }
 
-    /// Starts to close all endpoints. Every later use of a window fails.
+    /// Starts to flush every endpoint, which needs the peers to make progress.
+    pub fn drain(&mut self) {
+        let flushes = self.network.outbox.endpoints().map(|endpoint| endpoint.flush(DRAINING));
+        self.draining = flushes.filter(|posted| matches!(posted, Posted::Pending)).count();
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.draining == 0
+    }
+
+    /// Every later use of a window fails.
     pub fn close(&mut self) {
         self.windows.disconnect();
         self.failures.end(error!(Epoch, "the runtime has been finalized"));
-        let closings = self
-            .network
-            .outbox
-            .take_endpoints()
-            .into_iter()
-            .map(|endpoint| endpoint.close(CLOSING));
-        self.closing = Some(closings.filter(|posted| matches!(posted, Posted::Pending)).count());
-    }
-
-    pub fn is_closed(&self) -> bool {
-        self.closing == Some(0)
+        self.network.outbox.close();
     }
 }

@@ -17,8 +17,8 @@ use crate::protocol::Action;
 use crate::stats::Stats;
 use crate::sync::Group;
 
-/// Closing an endpoint involves its peer, which may have left already.
-const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
+/// Nothing confirms the last message of a job, so a rank does not wait for it for ever.
+const PARTING_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Gets this rank's part, and fills in those of all ranks, which are equally long.
 pub type Allgather<'a> = dyn FnMut(&[u8], &mut [u8]) -> Result<(), String> + 'a;
@@ -240,20 +240,29 @@ impl World {
         if self.settings().stats {
             self.print_stats();
         }
+        if met.is_ok() {
+            self.part();
+        }
         runtime.with_engine(|engine| engine.close());
         met?;
-        let closing = Awaited {
+        let launcher = self.job.launcher.lock().take();
+        launcher.map_or(Ok(()), |mut launcher| launcher.finalize(&mut || _ = runtime.progress()))
+    }
+
+    /// Empties the connections, and stays until the others have, because they need this rank's
+    /// answers for that. All work is done by now, so a failure costs nothing.
+    fn part(&self) {
+        let (runtime, wait) = (self.runtime(), Wait::new().timeout(PARTING_PATIENCE));
+        let awaited = Awaited {
             operation: "finalize",
             window: None,
             rank: None,
             members: Members::NONE,
             silent: true,
         };
-        let _ = runtime.wait_on_engine(closing, Wait::new().timeout(CLOSE_PATIENCE), |engine| {
-            engine.is_closed().then_some(())
-        });
-        let launcher = self.job.launcher.lock().take();
-        launcher.map_or(Ok(()), |mut launcher| launcher.finalize(&mut || _ = runtime.progress()))
+        runtime.with_engine(|engine| engine.drain());
+        let _ = runtime.wait_on_engine(awaited, wait, |engine| engine.is_drained().then_some(()));
+        let _ = self.job.everyone.barrier(wait);
     }
 
     fn print_stats(&self) {

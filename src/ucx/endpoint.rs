@@ -24,7 +24,7 @@ pub(crate) enum Atomic {
     CompareSwap = UCP_ATOMIC_OP_CSWAP,
 }
 
-/// Dropping one without [`close`](Self::close) leaves it to the worker's destruction.
+/// It is closed by the worker's destruction, since closing it alone needs an answer from the peer.
 pub(crate) struct Endpoint {
     worker: Arc<Shared>,
     handle: ucp_ep_h,
@@ -170,12 +170,6 @@ impl Endpoint {
     pub fn flush(&self, token: u64) -> Posted {
         // SAFETY: the endpoint is live.
         self.post(token, "flush", |ucp| unsafe { ucp.ucp_ep_flush_nbx(self.handle, &params(0)) })
-    }
-
-    /// Flushes and disconnects, which may need the peer to make progress.
-    pub fn close(self, token: u64) -> Posted {
-        // SAFETY: the endpoint is live, and consumed here.
-        self.post(token, "close", |ucp| unsafe { ucp.ucp_ep_close_nbx(self.handle, &params(0)) })
     }
 
     /// `call` makes one non-blocking call on this endpoint, with [`params`].

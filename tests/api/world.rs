@@ -59,6 +59,28 @@ fn a_job_starts_from_the_callers_allgather() {
 }
 
 #[test]
+fn ranks_part_cleanly_without_a_launchers_barrier() {
+    let outputs = job(3).only(&[Setup::AUTO_TCP]).run(|| {
+        onesided::run(|outer| {
+            (0..100).try_for_each(|_| {
+                let world = World::init_with(&Config::new(), outer.rank(), 3, |mine, all| {
+                    for (rank, part) in all.chunks_mut(mine.len()).enumerate() {
+                        part.copy_from_slice(mine);
+                        outer.broadcast(part, rank)?;
+                    }
+                    Ok(())
+                })?;
+                world.finalize()
+            })
+        })
+    });
+    // UCX reports a connection that is cut under it.
+    for output in outputs {
+        assert!(!output.stdout.contains("UCX") && !output.stderr.contains("UCX"), "{output}");
+    }
+}
+
+#[test]
 fn a_failing_allgather_is_reported() {
     let failure = World::init_with(&Config::new(), 0, 2, |_, _| Err("the cable is out".into()));
     refused(failure, ErrorKind::Bootstrap, &["the cable is out"]);
