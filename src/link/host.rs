@@ -42,9 +42,12 @@ impl Host {
         self.neighbour(rank).filter(|_| self.shm || rank == self.rank)
     }
 
+    pub fn all_neighbours(&self) -> impl Iterator<Item = (usize, &Neighbour)> {
+        self.neighbours.iter().map(|(rank, neighbour)| (*rank, &**neighbour))
+    }
+
     pub fn all_near(&self) -> impl Iterator<Item = (usize, &Neighbour)> {
-        let all = self.neighbours.iter().map(|(rank, neighbour)| (*rank, &**neighbour));
-        all.filter(|(rank, _)| self.shm || *rank == self.rank)
+        self.all_neighbours().filter(|(rank, _)| self.shm || *rank == self.rank)
     }
 
     pub fn population(&self) -> usize {

@@ -7,6 +7,7 @@ use std::task::Waker;
 use std::time::Instant;
 
 use super::failures::Failures;
+use super::jam::JamCheck;
 use super::mailbox::Mailbox;
 use super::windows::Windows;
 use crate::config::Settings;
@@ -18,6 +19,8 @@ use crate::ucx::{Event, Posted, Worker};
 
 /// While all traffic goes through rings, UCX is driven once in this many rounds.
 const IDLE_NETWORK_PERIOD: u32 = 256;
+/// More than a ring or one of UCX's queues holds, so only a live sender keeps them all busy.
+const EMPTYING_ROUNDS: usize = 8192;
 /// The completion token of an endpoint's last flush.
 const DRAINING: u64 = 1 << 62;
 
@@ -34,6 +37,7 @@ pub(crate) struct Engine {
     host: Arc<Host>,
     size: usize,
     news: News,
+    jam: JamCheck,
     rounds: u32,
     /// Whether some rank is known to reach this one over UCX.
     networked: bool,
@@ -73,6 +77,7 @@ impl Engine {
             worker,
             size,
             news: News::default(),
+            jam: JamCheck::default(),
             rounds: 0,
             networked: host.all_near().count() < size
                 || settings.route == Some(crate::config::Route::Rdma),
@@ -181,6 +186,7 @@ impl Engine {
     fn absorb(&mut self, event: Event) {
         match event {
             Event::Failed { peer, cause } => self.declare_dead(peer, cause),
+            Event::Echo => self.jam.count_echo(),
             Event::Completed { token, status } if Outbox::is_send(token) => {
                 self.network.outbox.complete(token, status)
             }
@@ -231,20 +237,31 @@ impl Engine {
         self.windows.fail(rank, &error, &mut self.network);
         if !self.ending {
             self.failures.spread(rank, self.host.rank, self.size, &mut self.network.outbox);
+            self.jam.start(rank, &self.worker);
+            self.networked |= self.jam.is_running();
         }
     }
 
     /// Records that a neighbour's process has ended, after reading what it sent before.
     pub fn bury(&mut self, rank: usize) {
         if self.failures.of(rank).is_none() {
-            // A ring holds a bounded number of messages.
-            for _ in 0..8192 {
+            for _ in 0..EMPTYING_ROUNDS {
                 if !self.receive() {
                     break;
                 }
             }
             self.declare_dead(rank, "its process has ended");
         }
+    }
+
+    pub fn may_be_jammed(&self) -> bool {
+        self.jam.is_running()
+    }
+
+    /// One look for the echoes of a [`JamCheck`]. Returns the rank to blame once they are overdue.
+    pub fn look_for_jam(&mut self) -> Option<usize> {
+        let stands_still = (0..EMPTYING_ROUNDS).any(|_| !(self.jam.resend() | self.receive()));
+        stands_still.then(|| self.jam.count_standstill())?
     }
 
     /// Sends a message that means nothing, so that the transport notices if the rank is dead.
@@ -266,12 +283,12 @@ impl Engine {
     }
 
     /// Starts to flush every endpoint, which needs the peers to make progress.
-    pub fn drain(&mut self) {
+    pub fn flush_endpoints(&mut self) {
         let flushes = self.network.outbox.endpoints().map(|endpoint| endpoint.flush(DRAINING));
         self.draining = flushes.filter(|posted| matches!(posted, Posted::Pending)).count();
     }
 
-    pub fn is_drained(&self) -> bool {
+    pub fn are_endpoints_flushed(&self) -> bool {
         self.draining == 0
     }
 

@@ -4,6 +4,7 @@ mod bell;
 mod engine;
 mod failures;
 pub(crate) mod handover;
+mod jam;
 mod mailbox;
 mod nap;
 mod runtime;

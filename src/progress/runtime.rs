@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::handover::{Alarm, Handover};
 use super::thread::ProgressThread;
-use super::{Bell, Engine, QuickGuard, QuickMutex};
+use super::{Bell, Engine, QuickGuard, QuickMutex, jam};
 use crate::config::Settings;
 use crate::link::Host;
 use crate::memory::Block;
@@ -67,6 +67,8 @@ pub(crate) struct Runtime {
     network_events: RawFd,
     /// A dead rank's TCP connections are reset, but an RDMA network tells only those who send to it.
     needs_heartbeat: bool,
+    /// Shared memory tells nobody of a death, be it ours or UCX's.
+    watches_neighbours: bool,
     watch_turns: Turns,
     pub(super) hook_turns: Turns,
     /// Counts waits, loosely and modulo 256.
@@ -86,6 +88,7 @@ impl Runtime {
         // SAFETY: a query without pointers.
         let processors = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
         Self {
+            watches_neighbours: settings.shm || engine.worker().shared_queues().next().is_some(),
             settings,
             crowded: host.population() > processors as usize,
             host,
@@ -200,7 +203,7 @@ impl Runtime {
         }
     }
 
-    /// Looks for ranks that have died, unless that was done lately.
+    /// Looks for ranks that have died, and for what they left jammed, unless that was done lately.
     pub(super) fn watch(&self, now: Instant) {
         if !self.watch_turns.take(now) {
             return;
@@ -208,13 +211,19 @@ impl Runtime {
         if self.needs_heartbeat {
             self.inspect(Engine::heartbeat);
         }
-        for (rank, _) in self
-            .host
-            .all_near()
-            .filter(|(rank, neighbour)| *rank != self.host.rank && !neighbour.is_alive())
-        {
-            let mut engine = self.engine.lock();
-            engine.bury(rank);
+        if self.watches_neighbours {
+            let others = self.host.all_neighbours().filter(|(rank, _)| *rank != self.host.rank);
+            for (rank, _) in others.filter(|(_, neighbour)| !neighbour.is_alive()) {
+                let mut engine = self.engine.lock();
+                engine.bury(rank);
+                self.announce(engine);
+            }
+        }
+        let mut engine = self.engine.lock();
+        if engine.may_be_jammed() {
+            if let Some(culprit) = engine.look_for_jam() {
+                jam::leave(self.host.rank, culprit);
+            }
             self.announce(engine);
         }
     }

@@ -7,13 +7,13 @@ use bytemuck::{Pod, Zeroable, bytes_of};
 use super::agreement::{agree, read_card};
 use super::routing::Site;
 use crate::bootstrap::Bootstrap;
-use crate::config::{Config, Progress, Settings};
+use crate::config::{Config, Progress, Route, Settings};
 use crate::error::{Result, ensure, error};
 use crate::link::Host;
 use crate::memory::{Arena, Block, Identity, Neighbour};
 use crate::progress::{Bell, Engine, Runtime};
 use crate::protocol::WIRE_VERSION;
-use crate::ucx::Worker;
+use crate::ucx::{Transports, Worker};
 
 /// What a rank tells all others. Its worker's address follows.
 #[repr(C)]
@@ -39,7 +39,12 @@ struct Local {
 impl Local {
     fn new(config: &Config) -> Result<Self> {
         let settings = config.resolve()?;
-        let (worker, arena, bell) = (Worker::new()?, Arena::new()?, Bell::new()?);
+        // Neighbours have rings and mappings of their own, which only a forced `rdma` does not use.
+        let transports = match settings.route {
+            Some(Route::Rdma) if settings.shm => Transports::NetworkAndHost,
+            _ => Transports::Network,
+        };
+        let (worker, arena, bell) = (Worker::new(transports)?, Arena::new()?, Bell::new()?);
         let (identity, lobby) = Identity::create(&arena, bell.descriptor())?;
         let route = settings.route.map_or(0, |route| 1 + route as u16);
         let card = Card {

@@ -253,15 +253,9 @@ impl World {
     /// answers for that. All work is done by now, so a failure costs nothing.
     fn part(&self) {
         let (runtime, wait) = (self.runtime(), Wait::new().timeout(PARTING_PATIENCE));
-        let awaited = Awaited {
-            operation: "finalize",
-            window: None,
-            rank: None,
-            members: Members::NONE,
-            silent: true,
-        };
-        runtime.with_engine(|engine| engine.drain());
-        let _ = runtime.wait_on_engine(awaited, wait, |engine| engine.is_drained().then_some(()));
+        runtime.with_engine(|engine| engine.flush_endpoints());
+        let flushed = || Ok(runtime.with_engine(|engine| engine.are_endpoints_flushed()));
+        let _ = self.wait_until("finalize", wait, flushed);
         let _ = self.job.everyone.barrier(wait);
     }
 

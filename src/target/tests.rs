@@ -16,7 +16,7 @@ use crate::protocol::Control;
 use crate::protocol::frame::{self, Header, Reader};
 use crate::protocol::lock::Lock;
 use crate::protocol::tests::frames::any_bytes;
-use crate::ucx::Worker;
+use crate::ucx::{Transports, Worker};
 
 const RANKS: usize = 2;
 const GUARD: u8 = 0xa5;
@@ -46,7 +46,7 @@ impl Owner {
         let me = Arc::new(Neighbour::probe(identity).unwrap().unwrap());
         let memory = arena.allocate(SIZE).unwrap();
         let host = Arc::new(Host::new(0, arena, vec![(0, me)], true).unwrap());
-        let worker = Rc::new(Worker::new().unwrap());
+        let worker = Rc::new(Worker::new(Transports::Network).unwrap());
         Self { host, worker, memory, _lobby, changed: Cell::new(0), malformed: Cell::new(0) }
     }
 

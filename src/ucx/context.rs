@@ -20,6 +20,21 @@ const TCP_SEGMENT: usize = MAX_MESSAGE + 256;
 /// Transports whose adapter reads and writes remote memory by itself.
 const NATIVE_RMA: &[&str] = &["rc_verbs", "rc_mlx5", "dc_mlx5", "gga_mlx5", "ugni_rdma", "srd"];
 
+/// Transports whose senders all write to one queue in the receiver's shared memory.
+pub(super) const SHARED_QUEUES: &[&str] = &["posix", "sysv", "xpmem"];
+
+/// Which of UCX's transports to open.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Transports {
+    /// The user's choice, or else none over shared memory. There UCX notices no death, and a sender
+    /// that dies can jam its receiver.
+    Network,
+    /// The user's choice, or else all but SysV, whose segments UCX opens to the user's whole group.
+    NetworkAndHost,
+    /// This one, whatever the user chose.
+    Only(&'static str),
+}
+
 pub(super) struct Context {
     pub library: &'static Library,
     pub handle: ucp_context_h,
@@ -33,21 +48,21 @@ unsafe impl Send for Context {}
 unsafe impl Sync for Context {}
 
 impl Context {
-    pub fn new() -> Result<Self> {
-        let tuned = Self::open(true)?;
+    pub fn new(transports: Transports) -> Result<Self> {
+        let tuned = Self::open(transports, true)?;
         if tuned.has_transport(&["tcp"]) {
             return Ok(tuned);
         }
         // A worker warns about settings that none of its transports took.
         drop(tuned);
-        Self::open(false)
+        Self::open(transports, false)
     }
 
-    fn open(tune_tcp: bool) -> Result<Self> {
+    fn open(transports: Transports, tune_tcp: bool) -> Result<Self> {
         let library = library()?;
         let ucp = &library.ucp;
         let options = Options::from_environment(ucp)?;
-        options.avoid_sysv()?;
+        options.choose(transports)?;
         if tune_tcp {
             options.enlarge_tcp_segments();
         }
@@ -91,7 +106,7 @@ impl Context {
         self.has_transport(NATIVE_RMA)
     }
 
-    fn has_transport(&self, names: &[&str]) -> bool {
+    pub fn has_transport(&self, names: &[&str]) -> bool {
         self.transports.iter().filter_map(|t| t.split_once('/')).any(|(t, _)| names.contains(&t))
     }
 }
@@ -148,15 +163,23 @@ impl Options {
         unsafe { self.ucp.ucp_config_modify(self.handle, name.as_ptr(), value.as_ptr()) == UCS_OK }
     }
 
-    /// UCX opens its SysV segments to the user's whole group. Its `posix` transport does the same
-    /// job with private ones.
-    fn avoid_sysv(&self) -> Result<()> {
+    fn choose(&self, transports: Transports) -> Result<()> {
+        let default = match transports {
+            Transports::Network => c"^sm",
+            Transports::NetworkAndHost => c"^sysv",
+            Transports::Only(name) => {
+                self.set(c"TLS", &CString::new(name).expect("a name has no NUL"));
+                // UCX would warn that the user's devices are missing.
+                self.set(c"NET_DEVICES", c"all");
+                return Ok(());
+            }
+        };
         // SAFETY: the handle is live. The report also covers a choice made in a site's ucx.conf.
         let report = printed(|stream| unsafe {
             self.ucp.ucp_config_print(self.handle, stream, c"".as_ptr(), UCS_CONFIG_PRINT_CONFIG)
         })?;
         if !is_set("UCX_TLS") && report.lines().any(|line| line == "UCX_TLS=all") {
-            self.set(c"TLS", c"^sysv");
+            self.set(c"TLS", default);
         }
         Ok(())
     }

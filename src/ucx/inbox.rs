@@ -18,6 +18,8 @@ pub(crate) enum Event {
     Completed { token: u64, status: Result<()> },
     /// The connection to `peer` is lost.
     Failed { peer: usize, cause: Error },
+    /// A message without a header has arrived.
+    Echo,
 }
 
 /// How the posting of an operation ended.
@@ -188,6 +190,10 @@ pub(super) unsafe extern "C" fn on_message(
     let (inbox, header, payload) = unsafe {
         (&*inbox.cast::<Inbox>(), bytes(header, header_len), bytes(payload, payload_len))
     };
+    if header.is_empty() {
+        inbox.events.borrow_mut().push_back(Event::Echo);
+        return UCS_OK;
+    }
     // Taken out, because the receiver may send to this very worker.
     let receiver = inbox.receiver.take();
     match receiver.filter(|_| inbox.backlog.borrow().is_empty()) {

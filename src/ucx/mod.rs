@@ -11,7 +11,7 @@ mod library;
 mod tests;
 mod worker;
 
-pub(crate) use context::Registration;
+pub(crate) use context::{Registration, Transports};
 pub(crate) use endpoint::{Atomic, Endpoint, RemoteKey};
 pub(crate) use inbox::{Event, Posted};
 pub(crate) use worker::Worker;

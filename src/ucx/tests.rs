@@ -16,7 +16,7 @@ struct Pair {
 
 impl Pair {
     fn new() -> Self {
-        let (origin, target) = (Worker::new().unwrap(), Worker::new().unwrap());
+        let [origin, target] = [Transports::NetworkAndHost; 2].map(|all| Worker::new(all).unwrap());
         let endpoint = origin.connect(target.address(), 1).unwrap();
         Self { origin, target, endpoint, received: Vec::new() }
     }
@@ -60,7 +60,7 @@ fn messages_of_every_size_arrive_whole_and_in_order() {
 
 #[test]
 fn a_message_sent_from_the_handler_to_itself_is_not_nested() {
-    let worker = Worker::new().unwrap();
+    let worker = Worker::new(Transports::Network).unwrap();
     let endpoint = worker.connect(worker.address(), 0).unwrap();
     let send = |header: &'static [u8]| {
         // SAFETY: the header is static, and there is no payload.
@@ -115,8 +115,31 @@ fn rma_and_atomics_reach_registered_memory() {
 }
 
 #[test]
-fn sysv_is_used_only_on_request() {
-    let worker = Worker::new().unwrap();
-    let uses_sysv = worker.transports().iter().any(|transport| transport.starts_with("sysv/"));
-    assert!(!uses_sysv || std::env::var_os("UCX_TLS").is_some(), "{:?}", worker.transports());
+fn shared_queues_are_used_only_on_request() {
+    let queues = |transports| Worker::new(transports).unwrap().shared_queues().collect::<Vec<_>>();
+    assert_eq!(queues(Transports::Only("sysv")), ["sysv"]);
+    if std::env::var_os("UCX_TLS").is_none() {
+        assert_eq!(queues(Transports::Network), [""; 0]);
+        let on_host = queues(Transports::NetworkAndHost);
+        assert!(on_host.contains(&"posix") && !on_host.contains(&"sysv"), "{on_host:?}");
+    }
+}
+
+#[test]
+fn an_echo_gets_through_a_full_queue_behind_the_messages_in_it() {
+    let [origin, target] = ["posix"; 2].map(|name| Worker::new(Transports::Only(name)).unwrap());
+    let endpoint = origin.connect(target.address(), 1).unwrap();
+    // SAFETY: the header is static, and there is no payload.
+    let send = || unsafe { endpoint.send(b"ahead", ptr::null(), 0, 0) };
+    let ahead =
+        std::iter::repeat_with(send).take_while(|sent| matches!(sent, Posted::Done)).count();
+    let sender = target.send_echo("posix").unwrap();
+
+    let (mut received, start) = (0, Instant::now());
+    while !matches!(target.next_event(), Some(Event::Echo)) {
+        assert!(start.elapsed() < Duration::from_secs(30), "no echo");
+        sender.progress(&mut |_, _| panic!("the target sends nothing"));
+        target.progress(&mut |_, _| received += 1);
+    }
+    assert!(ahead > 0 && received == ahead, "{received} of {ahead}");
 }

@@ -9,7 +9,7 @@ use std::{ptr, slice};
 use parking_lot::Mutex;
 use ucx_sys::*;
 
-use super::context::{Context, MAX_MESSAGE, Registration};
+use super::context::{Context, MAX_MESSAGE, Registration, SHARED_QUEUES, Transports};
 use super::endpoint::Endpoint;
 use super::inbox::{Event, Inbox, Posted, Receiver, on_flushed, on_message};
 use super::library::{Library, check};
@@ -47,9 +47,9 @@ unsafe impl Sync for Shared {}
 
 impl Worker {
     /// Loads UCX if need be.
-    pub fn new() -> Result<Self> {
+    pub fn new(transports: Transports) -> Result<Self> {
         check_spare_descriptors()?;
-        let shared = Arc::new(Shared::new(Context::new()?)?);
+        let shared = Arc::new(Shared::new(Context::new(transports)?)?);
         let (ucp, handle) = (shared.ucp, shared.handle);
 
         let fields = UCP_AM_HANDLER_PARAM_FIELD_ID
@@ -98,6 +98,24 @@ impl Worker {
     /// Whether some network here serves puts and gets without the target's CPU.
     pub fn has_native_rma(&self) -> bool {
         self.shared.context.has_native_rma()
+    }
+
+    /// Its transports that receive through a queue in shared memory.
+    pub fn shared_queues(&self) -> impl Iterator<Item = &'static str> {
+        SHARED_QUEUES.iter().copied().filter(|name| self.shared.context.has_transport(&[name]))
+    }
+
+    /// Has an [`Event::Echo`] come through one of the [`shared_queues`](Self::shared_queues).
+    ///
+    /// A worker's messages to itself bypass those, so a second one sends it. That one is returned,
+    /// and needs progress if the queue is full.
+    pub fn send_echo(&self, queue: &'static str) -> Result<Self> {
+        let sender = Self::new(Transports::Only(queue))?;
+        // SAFETY: the message has neither header nor payload.
+        match unsafe { sender.connect(self.address(), 0)?.send(&[], ptr::null(), 0, 0) } {
+            Posted::Failed(cause) => Err(cause),
+            Posted::Done | Posted::Pending => Ok(sender),
+        }
     }
 
     /// The bytes of header and payload worth sending as one message. Longer ones work too.

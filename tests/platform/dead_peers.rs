@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
-use std::{env, thread};
+use std::{env, ptr, slice, thread};
 
 use harness::{Job, Output, Setup, job, process, scaled};
 use onesided::{Config, Error, ErrorKind, Lock, Op, Result, Window, World};
@@ -20,6 +20,8 @@ enum Point {
     HoldingWindowLock,
     Accumulating,
     InFence,
+    /// Halfway through a copy from its buffer, which may be into a survivor's receive queue.
+    InCopy,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -32,7 +34,7 @@ struct Kill {
 }
 
 impl Kill {
-    /// Four seeds in a row cover all points.
+    /// Four seeds in a row cover all the points that a timer hits.
     fn from_seed(seed: u64) -> Self {
         use Point::*;
         let mut random = fastrand::Rng::with_seed(seed);
@@ -48,8 +50,7 @@ impl Kill {
     fn schedule(self) {
         thread::spawn(move || {
             thread::sleep(self.delay);
-            fs::write(harness::scratch().join("death"), "").unwrap();
-            process::signal(std::process::id(), libc::SIGKILL);
+            die();
         });
     }
 
@@ -78,6 +79,13 @@ impl Kill {
             world.barrier()?;
             let lock = [Lock::Shared, Lock::Exclusive][world.rank() % 2];
             return window.lock(lock, owner, |epoch| epoch.get(&mut read[..], owner, 0));
+        }
+        if let Point::InCopy = point {
+            window.fence(|epoch| epoch.put(&data[..8], owner, 0))?;
+            if dies {
+                window.lock_all(|epoch| epoch.put(deadly_to_read(), owner, 0))?;
+            }
+            return world.barrier();
         }
         if dies {
             self.schedule();
@@ -127,6 +135,13 @@ impl Kill {
         Ok(())
     }
 
+    fn run(self, job: &Job) -> Vec<Output> {
+        let job = job.clone().keep_alive().limit(Duration::from_secs(40));
+        let outputs = job.try_run(|| self.rank());
+        outputs.iter().for_each(assert_nothing_left);
+        outputs
+    }
+
     #[track_caller]
     fn assert_named(self, error: &Error) {
         assert_eq!(
@@ -135,6 +150,26 @@ impl Kill {
             "{error}"
         );
         assert!(error.to_string().contains(&format!("rank {}", self.victim)), "{error}");
+    }
+}
+
+fn die() {
+    fs::write(harness::scratch().join("death"), "").unwrap();
+    process::signal(std::process::id(), libc::SIGKILL);
+}
+
+/// Memory that kills the process which reads it.
+fn deadly_to_read() -> &'static [u64] {
+    extern "C" fn on_fault(_: i32) {
+        die();
+    }
+    let (len, flags) = (LEN / 2, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: the mapping is never released, and no read of it returns.
+    unsafe {
+        libc::signal(libc::SIGSEGV, on_fault as *const () as libc::sighandler_t);
+        let start = libc::mmap(ptr::null_mut(), 8 * len, libc::PROT_NONE, flags, -1, 0);
+        assert_ne!(start, libc::MAP_FAILED);
+        slice::from_raw_parts(start.cast(), len)
     }
 }
 
@@ -156,11 +191,19 @@ fn assert_nothing_left(output: &Output) {
     assert_eq!(files.find(|file| Path::new(file).exists()), None, "{output}");
 }
 
+fn survivors(output: &Output) -> Vec<&str> {
+    output.stdout.lines().filter(|line| line.starts_with("survived")).collect()
+}
+
+#[track_caller]
+fn assert_all_others_survived(output: &Output) {
+    assert_eq!(survivors(output).len(), RANKS - 1, "{output}");
+}
+
 pub fn kill(job: &Job, seed: u64) {
     let kill = Kill::from_seed(seed);
-    let job = job.clone().keep_alive().limit(Duration::from_secs(40));
-    for output in job.try_run(|| kill.rank()) {
-        let told: Vec<_> = output.stdout.lines().filter(|l| l.starts_with("survived")).collect();
+    for output in kill.run(job) {
+        let told = survivors(&output);
         println!("seed {seed}, {}, {:?}: {told:?}", output.setup.name, kill.point);
         if output.setup.route() == "rdma" {
             // UCX may abort a survivor, so all that is promised is an end, with a message.
@@ -170,7 +213,6 @@ pub fn kill(job: &Job, seed: u64) {
         } else {
             assert_eq!(told.len(), RANKS - 1, "seed {seed}, {kill:?}: {output}");
         }
-        assert_nothing_left(&output);
     }
 }
 
@@ -184,6 +226,58 @@ fn survivors_are_told_and_go_on() {
 fn on_rdma_the_job_ends_with_a_message() {
     kill(&job(RANKS).only(&[Setup::RDMA_TCP]), 6);
     kill(&job(RANKS).only(&[Setup::RDMA_SHM]), 7);
+}
+
+const IN_COPY: Kill = Kill { point: Point::InCopy, victim: 0, owner: 1, delay: Duration::ZERO };
+
+/// Unlike [`Setup::AUTO_TCP`], this leaves the choice of transports to the runtime.
+fn as_if_remote() -> Job {
+    job(RANKS).only(&[Setup::AUTO]).env("ONESIDED_SHM", "off")
+}
+
+#[test]
+fn a_death_in_mid_copy_jams_nobody() {
+    for job in [job(RANKS).only(&[Setup::AUTO, Setup::FRAMED_SHM]), as_if_remote()] {
+        IN_COPY.run(&job).iter().for_each(assert_all_others_survived);
+    }
+}
+
+fn over_shared_memory_of_ucx() -> [Job; 2] {
+    [job(RANKS).only(&[Setup::RDMA_SHM]), as_if_remote()]
+        .map(|job| job.env("UCX_TLS", "posix,self"))
+}
+
+#[test]
+fn a_rank_whose_queue_in_ucx_is_jammed_says_so_and_leaves() {
+    for output in over_shared_memory_of_ucx().iter().flat_map(|job| IN_COPY.run(job)) {
+        let verdicts: Vec<_> =
+            output.stderr.lines().filter(|l| l.contains("cannot go on")).collect();
+        let expected = "onesided: rank 1: cannot go on, because rank 0 died while writing";
+        assert!(matches!(verdicts[..], [only] if only.starts_with(expected)), "{output}");
+        assert!(output.stderr.contains("rank 1 has failed"), "{output}");
+    }
+}
+
+#[test]
+fn a_death_that_leaves_the_queues_of_ucx_whole_ends_nobody_else() {
+    let body = || -> Result<()> {
+        let world = World::init(&Config::new())?;
+        let mut window = world.allocate::<u64>(1)?;
+        window.fence(|epoch| epoch.put(&[1][..], 1, 0))?;
+        if world.rank() == 0 {
+            die();
+        }
+        IN_COPY.assert_named(&world.barrier().unwrap_err());
+        // Longer than a rank takes to conclude that it is jammed.
+        thread::sleep(Duration::from_secs(4));
+        workload::everything(&world.subgroup(&[1, 2, 3], 0)?, 1)?;
+        IN_COPY.assert_named(&world.finalize().unwrap_err());
+        println!("survived");
+        Ok(())
+    };
+    for job in over_shared_memory_of_ucx() {
+        job.keep_alive().try_run(body).iter().for_each(assert_all_others_survived);
+    }
 }
 
 #[test]
