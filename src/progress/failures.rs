@@ -1,5 +1,7 @@
 //! The ranks known to be dead.
 
+use std::fmt::Display;
+
 use crate::error::{Error, error};
 use crate::link::Outbox;
 use crate::protocol::frame::Header;
@@ -35,11 +37,11 @@ impl Failures {
     }
 
     /// Returns the error that names the rank, if its death is news.
-    pub(super) fn record(&mut self, rank: usize, cause: impl std::fmt::Display) -> Option<Error> {
+    pub(super) fn record(&mut self, rank: usize, cause: impl Display) -> Option<Error> {
         if self.of(rank).is_some() {
             return None;
         }
-        let error = error!(PeerFailed, "rank {rank} has failed ({cause})").about(rank);
+        let error = death_of(rank, cause);
         self.dead.push((rank, error.clone()));
         Some(error)
     }
@@ -59,4 +61,8 @@ impl Failures {
             }
         }
     }
+}
+
+pub(super) fn death_of(rank: usize, cause: impl Display) -> Error {
+    error!(PeerFailed, "rank {rank} has failed ({cause})").about(rank)
 }

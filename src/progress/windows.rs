@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use slab::Slab;
 
-use super::failures::Failures;
+use super::failures::{Failures, death_of};
 use crate::error::{Error, Result, error};
 use crate::link::Address;
 use crate::protocol::Ticket;
@@ -132,7 +132,12 @@ impl OpenWindow {
         }
         let id = ChannelId { window: self.id, target: target as u32 };
         let channel = match &self.rdma {
-            Some(setup) => Channel::rdma(id, to, &setup.keys[target], setup.atomics, network)?,
+            Some(setup) => Channel::rdma(id, to, &setup.keys[target], setup.atomics, network)
+                .map_err(|cause| {
+                    let error = death_of(to.rank, &cause);
+                    network.outbox.unreachable.push((to.rank, cause));
+                    error
+                })?,
             None => Channel::framed(to, network),
         };
         self.lines.resize_with(self.peers.len(), || None);

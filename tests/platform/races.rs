@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
 
 use harness::{Setup, job, process};
-use onesided::{Config, ErrorKind, Lock, Result, World};
+use onesided::{Config, ErrorKind, Lock, Progress, Result, World};
 
 /// Polls only when woken, and runs `meanwhile` in between. A lost wake-up hangs it.
 fn block_on<F: Future + Unpin>(mut future: F, meanwhile: impl Fn()) -> F::Output {
@@ -122,6 +122,35 @@ fn polling_for_a_dead_origin_fails() {
         });
         for error in [notified, posted.err()].map(Option::unwrap) {
             assert_eq!((error.kind(), error.rank()), (ErrorKind::PeerFailed, Some(1)));
+        }
+        println!("noticed");
+        // SAFETY: ends the process, which cannot finalize with a rank missing.
+        unsafe { libc::_exit(0) }
+    });
+    for output in outputs {
+        assert!(output.stdout.contains("noticed"), "{output}");
+    }
+}
+
+/// UCX refuses the endpoint before anything has looked at the peer's process.
+#[test]
+fn first_contact_with_a_rank_whose_death_is_unnoticed_fails_as_any_other() {
+    let outputs = job(2).only(&[Setup::RDMA_SHM]).keep_alive().try_run(|| -> Result<()> {
+        let world = World::init(&Config::new().progress(Progress::Manual))?;
+        let window = world.allocate::<u8>(1)?;
+        let victim = world.allgather(std::process::id())?[1];
+        if world.rank() == 1 {
+            loop {
+                thread::park();
+            }
+        }
+        process::signal(victim, libc::SIGKILL);
+        while process::signal(victim, 0) {
+            thread::yield_now();
+        }
+        let put = window.lock_all(|epoch| epoch.put(&[1], 1, 0));
+        for error in [put, world.barrier()].map(Result::unwrap_err) {
+            assert_eq!((error.kind(), error.rank()), (ErrorKind::PeerFailed, Some(1)), "{error}");
         }
         println!("noticed");
         // SAFETY: ends the process, which cannot finalize with a rank missing.
