@@ -24,8 +24,8 @@ pub(crate) trait Bootstrap {
     /// Returns every rank's bytes, whose lengths may differ. It blocks, and drives nothing.
     fn allgather(&mut self, mine: &[u8]) -> Result<Vec<Vec<u8>>>;
 
-    /// Meets all ranks in the launcher's barrier, calling `idle` meanwhile, then signs off.
-    fn finalize(&mut self, _idle: &mut dyn FnMut()) -> Result<()> {
+    /// Signs off. It waits for no other rank, since a launcher's barrier may wait for a dead one.
+    fn finalize(&mut self) -> Result<()> {
         Ok(())
     }
 

@@ -47,24 +47,16 @@ impl Pmi1 {
 
     fn ask(&mut self, command: impl Display) -> Result<Reply> {
         self.send(command)?;
-        self.receive(&mut || ())
+        let mut line = Vec::new();
+        self.socket.read_until(b'\n', &mut line).map_err(lost)?;
+        if !line.ends_with(b"\n") {
+            return Err(lost(ErrorKind::UnexpectedEof.into()));
+        }
+        Reply::new(&line)
     }
 
     fn send(&mut self, command: impl Display) -> Result<()> {
         self.socket.get_mut().write_all(format!("cmd={command}\n").as_bytes()).map_err(lost)
-    }
-
-    /// Calls `idle` whenever a non-blocking socket has nothing to read.
-    fn receive(&mut self, idle: &mut dyn FnMut()) -> Result<Reply> {
-        let mut line = Vec::new();
-        loop {
-            match self.socket.read_until(b'\n', &mut line) {
-                Ok(_) if line.ends_with(b"\n") => return Reply::new(&line),
-                Ok(_) => return Err(lost(ErrorKind::UnexpectedEof.into())),
-                Err(cause) if cause.kind() == ErrorKind::WouldBlock => idle(),
-                Err(cause) => return Err(lost(cause)),
-            }
-        }
     }
 
     fn fetch(&mut self, rank: usize) -> Result<Vec<u8>> {
@@ -107,12 +99,7 @@ impl Bootstrap for Pmi1 {
         (0..self.size).map(|rank| self.fetch(rank)).collect()
     }
 
-    fn finalize(&mut self, idle: &mut dyn FnMut()) -> Result<()> {
-        self.send("barrier_in")?;
-        self.socket.get_ref().set_nonblocking(true).map_err(lost)?;
-        let released = self.receive(idle);
-        self.socket.get_ref().set_nonblocking(false).map_err(lost)?;
-        released?;
+    fn finalize(&mut self) -> Result<()> {
         exit_guard::disarm();
         self.ask("finalize").map(drop)
     }

@@ -1,7 +1,6 @@
 //! PMIx, which Open MPI's `mpirun` and Slurm serve, through `libpmix` loaded at run time.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::sync::{Arc, OnceLock};
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::{mem, ptr, slice};
 
 use libloading::os::unix::{Library, RTLD_LAZY};
@@ -57,8 +56,6 @@ struct Info {
 
 const _: () = assert!(size_of::<Process>() == 260 && size_of::<Info>() == 552);
 
-type Done = unsafe extern "C" fn(Status, *const c_void);
-
 macro_rules! functions {
     ($($name:ident = $symbol:literal($($argument:ty),*) -> $result:ty;)*) => {
         struct Functions {
@@ -85,7 +82,6 @@ functions! {
     put = "PMIx_Put"(u8, *const c_char, *const Value) -> Status;
     commit = "PMIx_Commit"() -> Status;
     fence = "PMIx_Fence"(*const Process, usize, *const Info, usize) -> Status;
-    fence_nb = "PMIx_Fence_nb"(*const Process, usize, *const Info, usize, Done, *const c_void) -> Status;
     get = "PMIx_Get"(*const Process, *const c_char, *const Info, usize, *mut *mut Value) -> Status;
     error_string = "PMIx_Error_string"(Status) -> *const c_char;
 }
@@ -183,25 +179,7 @@ impl Bootstrap for Pmix {
         (0..self.size as u32).map(|rank| self.get_bytes(rank, &key)).collect()
     }
 
-    fn finalize(&mut self, idle: &mut dyn FnMut()) -> Result<()> {
-        unsafe extern "C" fn done(status: Status, outcome: *const c_void) {
-            // SAFETY: this is the reference that `finalize` gave away, and PMIx calls back once.
-            let _ = unsafe { Arc::from_raw(outcome.cast::<OnceLock<Status>>()) }.set(status);
-        }
-
-        let outcome = Arc::new(OnceLock::<Status>::new());
-        let given = Arc::into_raw(outcome.clone());
-        // SAFETY: `given` stays valid until `done` takes it back.
-        let status =
-            unsafe { (self.call.fence_nb)(ptr::null(), 0, ptr::null(), 0, done, given.cast()) };
-        if status != SUCCESS {
-            // SAFETY: PMIx calls back only after `SUCCESS`.
-            unsafe { done(status, given.cast()) };
-        }
-        while outcome.get().is_none() {
-            idle();
-        }
-        self.check(*outcome.wait(), "meet the other ranks")?;
+    fn finalize(&mut self) -> Result<()> {
         // SAFETY: it pairs with the `init` of `join`.
         self.check(unsafe { (self.call.finalize)(ptr::null(), 0) }, "sign off")
     }

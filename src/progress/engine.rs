@@ -41,7 +41,7 @@ pub(crate) struct Engine {
     rounds: u32,
     /// Whether some rank is known to reach this one over UCX.
     networked: bool,
-    /// Set once the job is ending, when peers that vanish are no longer news for others.
+    /// Set once ranks may be leaving, when peers that vanish are no longer news for others.
     pub ending: bool,
     /// The endpoints whose last flush is under way.
     draining: usize,

@@ -7,6 +7,7 @@ mod backing;
 mod batch;
 mod call;
 mod creation;
+mod ending;
 mod operations;
 mod request;
 mod routing;

@@ -17,9 +17,6 @@ use crate::protocol::Action;
 use crate::stats::Stats;
 use crate::sync::Group;
 
-/// Nothing confirms the last message of a job, so a rank does not wait for it for ever.
-const PARTING_PATIENCE: Duration = Duration::from_secs(2);
-
 /// Gets this rank's part, and fills in those of all ranks, which are equally long.
 pub type Allgather<'a> = dyn FnMut(&[u8], &mut [u8]) -> Result<(), String> + 'a;
 
@@ -39,11 +36,11 @@ pub struct Info {
 
 /// What all groups of a runtime share, beyond the runtime.
 pub(super) struct Job {
-    everyone: Arc<Group>,
+    pub everyone: Arc<Group>,
     pub sites: Vec<Site>,
     launcher_name: &'static str,
-    launcher: Mutex<Option<Box<dyn Bootstrap + Send>>>,
-    finalized: AtomicBool,
+    pub launcher: Mutex<Option<Box<dyn Bootstrap + Send>>>,
+    pub finalized: AtomicBool,
     /// The contexts of the groups on which a window is being created.
     pub creating: Mutex<Vec<u64>>,
     /// Operations by kind (put, get, atomic), and the bytes that they covered, by route.
@@ -227,39 +224,7 @@ impl World {
         Ok(self.router(false).route(self.runtime().host.rank, self.group.members.get(rank), true))
     }
 
-    /// Ends the runtime, together with all ranks of the job. Calling it again does nothing.
-    pub fn finalize(&self) -> Result<()> {
-        let runtime = self.runtime();
-        if self.job.finalized.swap(true, SeqCst) {
-            return Ok(());
-        }
-        runtime.with_engine(|engine| engine.ending = true);
-        // The setting limits waits for work, but ranks may finish theirs at any time.
-        let met = self.job.everyone.barrier(Wait::new().timeout(Duration::MAX));
-        runtime.stop_thread();
-        if self.settings().stats {
-            self.print_stats();
-        }
-        if met.is_ok() {
-            self.part();
-        }
-        runtime.with_engine(|engine| engine.close());
-        met?;
-        let launcher = self.job.launcher.lock().take();
-        launcher.map_or(Ok(()), |mut launcher| launcher.finalize(&mut || _ = runtime.progress()))
-    }
-
-    /// Empties the connections, and stays until the others have, because they need this rank's
-    /// answers for that. All work is done by now, so a failure costs nothing.
-    fn part(&self) {
-        let (runtime, wait) = (self.runtime(), Wait::new().timeout(PARTING_PATIENCE));
-        runtime.with_engine(|engine| engine.flush_endpoints());
-        let flushed = || Ok(runtime.with_engine(|engine| engine.are_endpoints_flushed()));
-        let _ = self.wait_until("finalize", wait, flushed);
-        let _ = self.job.everyone.barrier(wait);
-    }
-
-    fn print_stats(&self) {
+    pub(super) fn print_stats(&self) {
         let rank = self.runtime().host.rank;
         let routes = [Route::Mapped, Route::Rdma, Route::Framed]
             .map(|route| format!("{route}={}", self.job.bytes[route as usize].load(Relaxed)));

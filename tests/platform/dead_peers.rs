@@ -1,13 +1,13 @@
 //! A rank is killed at a seeded point, under a launcher that keeps the job alive.
 
-use std::fs;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
-use std::{env, ptr, slice, thread};
+use std::time::Duration;
+use std::{env, fs};
 
-use harness::{Job, Output, Setup, job, process, scaled};
-use onesided::{Config, Error, ErrorKind, Lock, Op, Result, Window, World};
+use harness::{Job, Output, Setup, job, scaled};
+use onesided::{Config, Lock, Op, Result, Window, World};
 
+use crate::deaths::{assert_named, deadly_to_read, die_after, since_death, survivors};
 use crate::{cluster, workload};
 
 const RANKS: usize = 4;
@@ -25,7 +25,7 @@ enum Point {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Kill {
+pub struct Kill {
     point: Point,
     victim: usize,
     /// The survivor whose locks everybody wants.
@@ -34,6 +34,10 @@ struct Kill {
 }
 
 impl Kill {
+    /// Rank 0 dies while it copies to rank 1.
+    pub const IN_COPY: Self =
+        Self { point: Point::InCopy, victim: 0, owner: 1, delay: Duration::ZERO };
+
     /// Four seeds in a row cover all the points that a timer hits.
     fn from_seed(seed: u64) -> Self {
         use Point::*;
@@ -47,18 +51,6 @@ impl Kill {
         }
     }
 
-    fn schedule(self) {
-        thread::spawn(move || {
-            thread::sleep(self.delay);
-            die();
-        });
-    }
-
-    fn since_death() -> Option<Duration> {
-        let death = fs::metadata(harness::scratch().join("death")).ok()?.modified().unwrap();
-        Some(SystemTime::now().duration_since(death).unwrap_or_default())
-    }
-
     /// Works on a window of all ranks until that fails.
     fn work(self, world: &World, window: &mut Window<u64>) -> Result<()> {
         let Self { point, victim, owner, .. } = self;
@@ -70,7 +62,7 @@ impl Kill {
                     // A lock may be taken lazily, but not later than this.
                     epoch.fetch_add(1, owner, 0)?;
                     world.barrier()?;
-                    self.schedule();
+                    die_after(self.delay);
                     loop {
                         epoch.rput(data.clone(), owner, 0)?.wait()?;
                     }
@@ -83,12 +75,12 @@ impl Kill {
         if let Point::InCopy = point {
             window.fence(|epoch| epoch.put(&data[..8], owner, 0))?;
             if dies {
-                window.lock_all(|epoch| epoch.put(deadly_to_read(), owner, 0))?;
+                window.lock_all(|epoch| epoch.put(deadly_to_read(LEN / 2), owner, 0))?;
             }
             return world.barrier();
         }
         if dies {
-            self.schedule();
+            die_after(self.delay);
         }
         loop {
             let peer = if dies { owner } else { victim };
@@ -99,7 +91,7 @@ impl Kill {
                 })?,
                 Point::InFence => window.fence(|epoch| epoch.put(&data[..8], owner, 0))?,
                 // If the victim died without the lock, these never depend on it.
-                _ if Self::since_death().is_some_and(|time| time > NOTICE / 20) => {
+                _ if since_death().is_some_and(|time| time > NOTICE / 20) => {
                     return world.barrier();
                 }
                 _ => window.lock_all(|epoch| epoch.accumulate(&data[..], owner, 0, Op::Sum))?,
@@ -120,56 +112,26 @@ impl Kill {
         let outcome = world.barrier().and_then(|()| self.work(&world, &mut doomed));
         let error = outcome.expect_err("the death went unnoticed");
         eprintln!("{self:?}: {error}");
-        let delay = Self::since_death().expect("an error came before the death");
-        self.assert_named(&error);
+        let delay = since_death().expect("an error came before the death");
+        assert_named(&error, self.victim);
         assert!(delay < scaled(NOTICE), "noticed only after {delay:?}");
-        self.assert_named(&world.barrier().unwrap_err());
+        assert_named(&world.barrier().unwrap_err(), self.victim);
 
         let (mut window, group) = spared.expect("the victim is dead");
         workload::contend(&group, &window, 2)?;
         workload::check_totals(&group, &mut window, 2)?;
         window.free()?;
         workload::everything(&group, 1)?;
-        self.assert_named(&world.finalize().unwrap_err());
+        assert_named(&world.finalize().unwrap_err(), self.victim);
         println!("survived, told after {} ms", delay.as_millis());
         Ok(())
     }
 
-    fn run(self, job: &Job) -> Vec<Output> {
+    pub fn run(self, job: &Job) -> Vec<Output> {
         let job = job.clone().keep_alive().limit(Duration::from_secs(40));
         let outputs = job.try_run(|| self.rank());
         outputs.iter().for_each(assert_nothing_left);
         outputs
-    }
-
-    #[track_caller]
-    fn assert_named(self, error: &Error) {
-        assert_eq!(
-            (error.kind(), error.rank()),
-            (ErrorKind::PeerFailed, Some(self.victim)),
-            "{error}"
-        );
-        assert!(error.to_string().contains(&format!("rank {}", self.victim)), "{error}");
-    }
-}
-
-fn die() {
-    fs::write(harness::scratch().join("death"), "").unwrap();
-    process::signal(std::process::id(), libc::SIGKILL);
-}
-
-/// Memory that kills the process which reads it.
-fn deadly_to_read() -> &'static [u64] {
-    extern "C" fn on_fault(_: i32) {
-        die();
-    }
-    let (len, flags) = (LEN / 2, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-    // SAFETY: the mapping is never released, and no read of it returns.
-    unsafe {
-        libc::signal(libc::SIGSEGV, on_fault as *const () as libc::sighandler_t);
-        let start = libc::mmap(ptr::null_mut(), 8 * len, libc::PROT_NONE, flags, -1, 0);
-        assert_ne!(start, libc::MAP_FAILED);
-        slice::from_raw_parts(start.cast(), len)
     }
 }
 
@@ -189,15 +151,6 @@ fn assert_nothing_left(output: &Output) {
     assert!(!creators.any(ours), "a SysV segment is left: {segments}{output}");
     let mut files = output.stdout.lines().filter_map(|line| line.strip_prefix("file "));
     assert_eq!(files.find(|file| Path::new(file).exists()), None, "{output}");
-}
-
-fn survivors(output: &Output) -> Vec<&str> {
-    output.stdout.lines().filter(|line| line.starts_with("survived")).collect()
-}
-
-#[track_caller]
-fn assert_all_others_survived(output: &Output) {
-    assert_eq!(survivors(output).len(), RANKS - 1, "{output}");
 }
 
 pub fn kill(job: &Job, seed: u64) {
@@ -226,58 +179,6 @@ fn survivors_are_told_and_go_on() {
 fn on_rdma_the_job_ends_with_a_message() {
     kill(&job(RANKS).only(&[Setup::RDMA_TCP]), 6);
     kill(&job(RANKS).only(&[Setup::RDMA_SHM]), 7);
-}
-
-const IN_COPY: Kill = Kill { point: Point::InCopy, victim: 0, owner: 1, delay: Duration::ZERO };
-
-/// Unlike [`Setup::AUTO_TCP`], this leaves the choice of transports to the runtime.
-fn as_if_remote() -> Job {
-    job(RANKS).only(&[Setup::AUTO]).env("ONESIDED_SHM", "off")
-}
-
-#[test]
-fn a_death_in_mid_copy_jams_nobody() {
-    for job in [job(RANKS).only(&[Setup::AUTO, Setup::FRAMED_SHM]), as_if_remote()] {
-        IN_COPY.run(&job).iter().for_each(assert_all_others_survived);
-    }
-}
-
-fn over_shared_memory_of_ucx() -> [Job; 2] {
-    [job(RANKS).only(&[Setup::RDMA_SHM]), as_if_remote()]
-        .map(|job| job.env("UCX_TLS", "posix,self"))
-}
-
-#[test]
-fn a_rank_whose_queue_in_ucx_is_jammed_says_so_and_leaves() {
-    for output in over_shared_memory_of_ucx().iter().flat_map(|job| IN_COPY.run(job)) {
-        let verdicts: Vec<_> =
-            output.stderr.lines().filter(|l| l.contains("cannot go on")).collect();
-        let expected = "onesided: rank 1: cannot go on, because rank 0 died while writing";
-        assert!(matches!(verdicts[..], [only] if only.starts_with(expected)), "{output}");
-        assert!(output.stderr.contains("rank 1 has failed"), "{output}");
-    }
-}
-
-#[test]
-fn a_death_that_leaves_the_queues_of_ucx_whole_ends_nobody_else() {
-    let body = || -> Result<()> {
-        let world = World::init(&Config::new())?;
-        let mut window = world.allocate::<u64>(1)?;
-        window.fence(|epoch| epoch.put(&[1][..], 1, 0))?;
-        if world.rank() == 0 {
-            die();
-        }
-        IN_COPY.assert_named(&world.barrier().unwrap_err());
-        // Longer than a rank takes to conclude that it is jammed.
-        thread::sleep(Duration::from_secs(4));
-        workload::everything(&world.subgroup(&[1, 2, 3], 0)?, 1)?;
-        IN_COPY.assert_named(&world.finalize().unwrap_err());
-        println!("survived");
-        Ok(())
-    };
-    for job in over_shared_memory_of_ucx() {
-        job.keep_alive().try_run(body).iter().for_each(assert_all_others_survived);
-    }
 }
 
 #[test]

@@ -4,7 +4,10 @@
 
 mod cluster;
 mod dead_peers;
+mod deaths;
+mod endings;
 mod exits;
+mod jams;
 mod launching;
 mod limits;
 mod manners;

@@ -1,0 +1,57 @@
+//! A sender that dies in mid-copy jams a queue in UCX's shared memory, but none of the runtime's.
+
+use std::thread;
+use std::time::Duration;
+
+use harness::{Job, Setup, job};
+use onesided::{Config, Progress, Result, World};
+
+use crate::dead_peers::Kill;
+use crate::deaths::{assert_named, assert_survivors, meet_and_kill};
+use crate::workload;
+
+/// Unlike [`Setup::AUTO_TCP`], this leaves the choice of transports to the runtime.
+fn as_if_remote() -> Job {
+    job(4).only(&[Setup::AUTO]).env("ONESIDED_SHM", "off")
+}
+
+fn over_shared_memory_of_ucx() -> [Job; 2] {
+    [job(4).only(&[Setup::RDMA_SHM]), as_if_remote().env("UCX_TLS", "posix,self")]
+}
+
+#[test]
+fn by_default_a_death_in_mid_copy_jams_nobody() {
+    for job in [job(4).only(&[Setup::AUTO, Setup::FRAMED_SHM]), as_if_remote()] {
+        assert_survivors(&Kill::IN_COPY.run(&job), 3);
+    }
+}
+
+#[test]
+fn a_jammed_rank_says_so_and_leaves() {
+    for output in over_shared_memory_of_ucx().iter().flat_map(|job| Kill::IN_COPY.run(job)) {
+        let verdicts: Vec<_> =
+            output.stderr.lines().filter(|l| l.contains("cannot go on")).collect();
+        let expected = "onesided: rank 1: cannot go on, because rank 0 died while writing";
+        assert!(matches!(verdicts[..], [only] if only.starts_with(expected)), "{output}");
+        assert!(output.stderr.contains("rank 1 has failed"), "{output}");
+    }
+}
+
+#[test]
+fn a_death_that_leaves_the_queues_whole_ends_nobody_else() {
+    let body = || -> Result<()> {
+        // The progress thread looks for a jam while this one sleeps.
+        let world = World::init(&Config::new().progress(Progress::Thread))?;
+        meet_and_kill(&world, 0);
+        assert_named(&world.barrier().unwrap_err(), 0);
+        // Longer than a rank takes to conclude that it is jammed.
+        thread::sleep(Duration::from_secs(4));
+        workload::everything(&world.subgroup(&[1, 2, 3], 0)?, 1)?;
+        assert_named(&world.finalize().unwrap_err(), 0);
+        println!("survived");
+        Ok(())
+    };
+    for job in over_shared_memory_of_ucx() {
+        assert_survivors(&job.keep_alive().try_run(body), 3);
+    }
+}
