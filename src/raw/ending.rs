@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use super::World;
 use crate::error::Result;
-use crate::progress::Wait;
-use crate::sync::is_resumable;
+use crate::progress::{Members, Wait};
+use crate::sync::{Group, is_resumable};
 
 /// The timeout setting limits waits for work, but ranks may finish theirs at any time.
 const UNLIMITED: Wait = Wait::new().timeout(Duration::MAX);
 /// For answers that a rank can do without.
 const BRIEFLY: Wait = Wait::new().timeout(Duration::from_secs(2));
-const PARTING_TAG: u64 = u64::MAX;
+/// Not the world's own, where the program may have left a collective call unfinished.
+const CONTEXT: u64 = 1;
 
 impl World {
     /// Ends the runtime, together with all ranks of the job. Calling it again does nothing.
@@ -21,16 +22,18 @@ impl World {
         if self.job.finalized.swap(true, SeqCst) {
             return Ok(());
         }
-        let met = self.job.everyone.barrier(UNLIMITED);
+        let members = Members::All(self.job.sites.len());
+        let everyone = Group::new(runtime.clone(), members, runtime.host.rank, CONTEXT);
+        let met = everyone.barrier(UNLIMITED);
         runtime.stop_thread();
         if self.settings().stats {
             self.print_stats();
         }
         if met.is_ok() {
-            self.settle();
+            self.settle(&everyone);
         }
         if !met.as_ref().is_err_and(is_resumable) {
-            self.part();
+            self.part(&everyone);
         }
         runtime.with_engine(|engine| engine.close());
         met?;
@@ -40,23 +43,22 @@ impl World {
 
     /// Empties the connections, and stays until the others have, because they need this rank's
     /// answers for that. All work is done by now, so a failure costs nothing.
-    fn settle(&self) {
+    fn settle(&self, everyone: &Group) {
         let runtime = self.runtime();
         runtime.with_engine(|engine| engine.flush_endpoints());
         let flushed = || Ok(runtime.with_engine(|engine| engine.are_endpoints_flushed()));
         let _ = self.wait_until("finalize", BRIEFLY, flushed);
-        let _ = self.job.everyone.barrier(UNLIMITED);
+        let _ = everyone.barrier(UNLIMITED);
     }
 
     /// Meets the ranks that are alive, so that none mistakes another's leaving for a death. It is
     /// brief, because nothing confirms a job's last message, and a survivor may be waiting for this
     /// rank in some other call.
-    fn part(&self) {
-        let everyone = &self.job.everyone;
+    fn part(&self, everyone: &Group) {
         let alive: Vec<_> = self.runtime().with_engine(|engine| {
             engine.ending = true;
             (0..everyone.size()).filter(|&rank| engine.failures.of(rank).is_none()).collect()
         });
-        let _ = everyone.subgroup(&alive, PARTING_TAG).and_then(|alive| alive.barrier(BRIEFLY));
+        let _ = everyone.subgroup(&alive, 0).and_then(|alive| alive.barrier(BRIEFLY));
     }
 }

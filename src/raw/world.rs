@@ -36,7 +36,6 @@ pub struct Info {
 
 /// What all groups of a runtime share, beyond the runtime.
 pub(super) struct Job {
-    pub everyone: Arc<Group>,
     pub sites: Vec<Site>,
     launcher_name: &'static str,
     pub launcher: Mutex<Option<Box<dyn Bootstrap + Send>>>,
@@ -92,7 +91,6 @@ impl World {
             .barrier(Wait::new().timeout(Duration::MAX))
             .inspect_err(|_| group.runtime.stop_thread())?;
         let job = Job {
-            everyone: group.clone(),
             sites,
             launcher_name: bootstrap.name(),
             launcher: Mutex::new(None),

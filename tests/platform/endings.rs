@@ -1,10 +1,10 @@
-//! `finalize` among ranks that are dead, dying or stopped.
+//! `finalize` among ranks that are dead, dying, stopped or out of step.
 
 use std::thread;
 use std::time::Duration;
 
 use harness::{Hosts, Network, Setup, job, process};
-use onesided::{Config, Result, World};
+use onesided::{Config, ErrorKind, Result, World};
 
 use crate::deaths::{assert_named, assert_survivors, die_after, meet_and_kill, since_death};
 
@@ -44,7 +44,9 @@ fn a_death_inside_finalize_holds_nobody_up() {
         if let Err(error) = world.finalize() {
             assert_named(&error, 0);
         }
-        println!("survived");
+        if harness::rank() == 1 {
+            println!("survived");
+        }
         Ok(())
     };
     let job = job(2).only(&[Setup::AUTO]).keep_alive();
@@ -70,6 +72,17 @@ fn a_rank_that_stalls_inside_finalize_fails_nobody() {
                 thread::sleep(Duration::from_secs(7));
                 process::resume(staller);
             });
+        }
+        world.finalize()
+    });
+}
+
+#[test]
+fn a_collective_that_was_given_up_does_not_disturb_finalize() {
+    job(2).only(&[Setup::AUTO]).run(|| {
+        let world = World::init(&Config::new().timeout(MOMENT))?;
+        if world.rank() == 0 {
+            assert_eq!(world.allgather(0u8).unwrap_err().kind(), ErrorKind::Timeout);
         }
         world.finalize()
     });
