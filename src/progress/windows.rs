@@ -132,12 +132,14 @@ impl OpenWindow {
         }
         let id = ChannelId { window: self.id, target: target as u32 };
         let channel = match &self.rdma {
-            Some(setup) => Channel::rdma(id, to, &setup.keys[target], setup.atomics, network)
-                .map_err(|cause| {
+            Some(setup) => {
+                let endpoint = network.outbox.endpoint(to.rank).map_err(|cause| {
                     let error = death_of(to.rank, &cause);
                     network.outbox.unreachable.push((to.rank, cause));
                     error
-                })?,
+                })?;
+                Channel::rdma(id, to, endpoint, &setup.keys[target], setup.atomics, network)?
+            }
             None => Channel::framed(to, network),
         };
         self.lines.resize_with(self.peers.len(), || None);

@@ -1,5 +1,6 @@
 //! All the work in flight from this rank to one target in one window.
 
+use std::rc::Rc;
 use std::time::Instant;
 
 use super::framed::Frames;
@@ -11,6 +12,7 @@ use crate::link::{Address, Outbox};
 use crate::protocol::frame::{Header, Malformed, Reader};
 use crate::protocol::ledger::Depth;
 use crate::protocol::{Control, Ticket};
+use crate::ucx::Endpoint;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct ChannelId {
@@ -59,11 +61,12 @@ impl Channel {
     pub fn rdma(
         id: ChannelId,
         to: Address,
+        endpoint: Rc<Endpoint>,
         keys: &Keys,
         atomics: Atomics,
-        network: &mut Network,
+        network: &Network,
     ) -> Result<Self> {
-        let rdma = Rdma::connect(id, network.outbox.endpoint(to.rank)?, keys, atomics)?;
+        let rdma = Rdma::connect(id, endpoint, keys, atomics)?;
         Ok(Self { rdma: Some(Box::new(rdma)), ..Self::framed(to, network) })
     }
 
