@@ -77,7 +77,7 @@ impl Engine {
             worker,
             size,
             news: News::default(),
-            jam: JamCheck::default(),
+            jam: JamCheck::new(host.rank),
             rounds: 0,
             networked: host.all_near().count() < size
                 || settings.route == Some(crate::config::Route::Rdma),
@@ -258,10 +258,11 @@ impl Engine {
         self.jam.is_running()
     }
 
-    /// One look for the echoes of a [`JamCheck`]. Returns the rank to blame once they are overdue.
-    pub fn look_for_jam(&mut self) -> Option<usize> {
-        let stands_still = (0..EMPTYING_ROUNDS).any(|_| !(self.jam.resend() | self.receive()));
-        stands_still.then(|| self.jam.count_standstill())?
+    /// One look for the echoes of the [`JamCheck`].
+    pub fn look_for_jam(&mut self) {
+        if (0..EMPTYING_ROUNDS).any(|_| !(self.jam.resend() | self.receive())) {
+            self.jam.count_standstill();
+        }
     }
 
     /// Sends a message that means nothing, so that the transport notices if the rank is dead.

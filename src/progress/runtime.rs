@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::handover::{Alarm, Handover};
 use super::thread::ProgressThread;
-use super::{Bell, Engine, QuickGuard, QuickMutex, jam};
+use super::{Bell, Engine, QuickGuard, QuickMutex};
 use crate::config::Settings;
 use crate::link::Host;
 use crate::memory::Block;
@@ -221,9 +221,7 @@ impl Runtime {
         }
         let mut engine = self.engine.lock();
         if engine.may_be_jammed() {
-            if let Some(culprit) = engine.look_for_jam() {
-                jam::leave(self.host.rank, culprit);
-            }
+            engine.look_for_jam();
             self.announce(engine);
         }
     }

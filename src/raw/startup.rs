@@ -39,7 +39,7 @@ struct Local {
 impl Local {
     fn new(config: &Config) -> Result<Self> {
         let settings = config.resolve()?;
-        // Neighbours have rings and mappings of their own, which only a forced `rdma` does not use.
+        // Neighbours need UCX only on `rdma`, which `auto` picks only if there is an adapter for it.
         let transports = match settings.route {
             Some(Route::Rdma) if settings.shm => Transports::NetworkAndHost,
             _ => Transports::Network,

@@ -31,7 +31,7 @@ pub(crate) enum Transports {
     Network,
     /// The user's choice, or else all but SysV, whose segments UCX opens to the user's whole group.
     NetworkAndHost,
-    /// This one, whatever the user chose.
+    /// This one of the [`SHARED_QUEUES`], whatever the user chose.
     Only(&'static str),
 }
 
@@ -49,6 +49,9 @@ unsafe impl Sync for Context {}
 
 impl Context {
     pub fn new(transports: Transports) -> Result<Self> {
+        if let Transports::Only(_) = transports {
+            return Self::open(transports, false);
+        }
         let tuned = Self::open(transports, true)?;
         if tuned.has_transport(&["tcp"]) {
             return Ok(tuned);

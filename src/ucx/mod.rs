@@ -4,6 +4,7 @@
 //! call on them. Everything here may be *dropped* on any thread, in any order, without that lock.
 
 mod context;
+mod echo;
 mod endpoint;
 mod inbox;
 mod library;
@@ -12,6 +13,7 @@ mod tests;
 mod worker;
 
 pub(crate) use context::{Registration, Transports};
+pub(crate) use echo::EchoSender;
 pub(crate) use endpoint::{Atomic, Endpoint, RemoteKey};
 pub(crate) use inbox::{Event, Posted};
 pub(crate) use worker::Worker;

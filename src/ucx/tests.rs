@@ -133,12 +133,13 @@ fn an_echo_gets_through_a_full_queue_behind_the_messages_in_it() {
     let send = || unsafe { endpoint.send(b"ahead", ptr::null(), 0, 0) };
     let ahead =
         std::iter::repeat_with(send).take_while(|sent| matches!(sent, Posted::Done)).count();
-    let sender = target.send_echo("posix").unwrap();
+    let sender = EchoSender::new(&target, "posix", 1).unwrap();
+    sender.send().unwrap();
 
     let (mut received, start) = (0, Instant::now());
     while !matches!(target.next_event(), Some(Event::Echo)) {
         assert!(start.elapsed() < Duration::from_secs(30), "no echo");
-        sender.progress(&mut |_, _| panic!("the target sends nothing"));
+        sender.progress();
         target.progress(&mut |_, _| received += 1);
     }
     assert!(ahead > 0 && received == ahead, "{received} of {ahead}");

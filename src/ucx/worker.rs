@@ -105,19 +105,6 @@ impl Worker {
         SHARED_QUEUES.iter().copied().filter(|name| self.shared.context.has_transport(&[name]))
     }
 
-    /// Has an [`Event::Echo`] come through one of the [`shared_queues`](Self::shared_queues).
-    ///
-    /// A worker's messages to itself bypass those, so a second one sends it. That one is returned,
-    /// and needs progress if the queue is full.
-    pub fn send_echo(&self, queue: &'static str) -> Result<Self> {
-        let sender = Self::new(Transports::Only(queue))?;
-        // SAFETY: the message has neither header nor payload.
-        match unsafe { sender.connect(self.address(), 0)?.send(&[], ptr::null(), 0, 0) } {
-            Posted::Failed(cause) => Err(cause),
-            Posted::Done | Posted::Pending => Ok(sender),
-        }
-    }
-
     /// The bytes of header and payload worth sending as one message. Longer ones work too.
     pub fn max_message(&self) -> usize {
         MAX_MESSAGE

@@ -15,8 +15,9 @@ fn as_if_remote() -> Job {
     job(4).only(&[Setup::AUTO]).env("ONESIDED_SHM", "off")
 }
 
+/// Without cross-memory attach, by which newer versions put past the queue.
 fn over_shared_memory_of_ucx() -> [Job; 2] {
-    [job(4).only(&[Setup::RDMA_SHM]), as_if_remote().env("UCX_TLS", "posix,self")]
+    [job(4).only(&[Setup::RDMA_SHM]), as_if_remote()].map(|job| job.env("UCX_TLS", "posix,self"))
 }
 
 #[test]
@@ -53,5 +54,14 @@ fn a_death_that_leaves_the_queues_whole_ends_nobody_else() {
     };
     for job in over_shared_memory_of_ucx() {
         assert_survivors(&job.keep_alive().try_run(body), 3);
+    }
+}
+
+/// In that mode, a second worker cannot read the first one's address.
+#[test]
+fn a_rank_that_cannot_check_its_queue_leaves_rather_than_hang() {
+    let [job, _] = over_shared_memory_of_ucx();
+    for output in Kill::IN_COPY.run(&job.env("UCX_UNIFIED_MODE", "y")) {
+        assert!(output.stderr.contains("cannot go on, because rank 0 may have jammed"), "{output}");
     }
 }
