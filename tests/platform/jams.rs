@@ -4,10 +4,11 @@ use std::thread;
 use std::time::Duration;
 
 use harness::{Job, Setup, job};
-use onesided::{Config, Progress, Result, World};
+use onesided::{Config, ErrorKind, Progress, Result, World};
 
 use crate::dead_peers::Kill;
 use crate::deaths::{assert_named, assert_survivors, meet_and_kill};
+use crate::limits::leave_descriptors;
 use crate::workload;
 
 /// Unlike [`Setup::AUTO_TCP`], this leaves the choice of transports to the runtime.
@@ -57,11 +58,25 @@ fn a_death_that_leaves_the_queues_whole_ends_nobody_else() {
     }
 }
 
-/// In that mode, a second worker cannot read the first one's address.
 #[test]
-fn a_rank_that_cannot_check_its_queue_leaves_rather_than_hang() {
-    let [job, _] = over_shared_memory_of_ucx();
-    for output in Kill::IN_COPY.run(&job.env("UCX_UNIFIED_MODE", "y")) {
-        assert!(output.stderr.contains("cannot go on, because rank 0 may have jammed"), "{output}");
+fn a_rank_that_cannot_check_its_queue_leaves_rather_than_risk_a_hang() {
+    let body = || -> Result<()> {
+        let world = World::init(&Config::new())?;
+        let _hoard = (world.rank() == 1).then(|| leave_descriptors(16));
+        meet_and_kill(&world, 0);
+        // Either of the two deaths may be noticed first.
+        assert_eq!(world.barrier().unwrap_err().kind(), ErrorKind::PeerFailed);
+        assert_eq!(world.finalize().unwrap_err().kind(), ErrorKind::PeerFailed);
+        println!("survived");
+        Ok(())
+    };
+    for job in over_shared_memory_of_ucx() {
+        let outputs = job.keep_alive().try_run(body);
+        assert_survivors(&outputs, 2);
+        for output in outputs {
+            let verdict = "rank 1: cannot go on, because rank 0 may have jammed";
+            let line = output.stderr.lines().find(|line| line.contains(verdict));
+            assert!(line.is_some_and(|line| line.contains("descriptors")), "{output}");
+        }
     }
 }

@@ -17,7 +17,7 @@ fn resize_dev_shm(size: &str) {
 }
 
 /// Lets this process open only `more` further descriptors, until the result is dropped.
-fn leave_descriptors(more: usize) -> Vec<File> {
+pub fn leave_descriptors(more: usize) -> Vec<File> {
     let limit = libc::rlimit { rlim_cur: 256, rlim_max: 256 };
     // SAFETY: the pointer is valid for the call.
     assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
