@@ -22,7 +22,7 @@ const IDLE_NETWORK_PERIOD: u32 = 256;
 /// More than a ring or one of UCX's queues holds, so only a live sender keeps them all busy.
 const EMPTYING_ROUNDS: usize = 8192;
 /// The completion token of an endpoint's last flush.
-const DRAINING: u64 = 1 << 62;
+const LAST_FLUSH: u64 = 1 << 62;
 
 /// Everything that moves. One thread at a time has it, and never while it waits.
 pub(crate) struct Engine {
@@ -44,7 +44,7 @@ pub(crate) struct Engine {
     /// Set once ranks may be leaving, when peers that vanish are no longer news for others.
     pub ending: bool,
     /// The endpoints whose last flush is under way.
-    draining: usize,
+    last_flushes: usize,
 }
 
 /// What a message handler found, to be acted on outside it.
@@ -83,7 +83,7 @@ impl Engine {
                 || settings.route == Some(crate::config::Route::Rdma),
             host,
             ending: false,
-            draining: 0,
+            last_flushes: 0,
         }
     }
 
@@ -190,7 +190,7 @@ impl Engine {
             Event::Completed { token, status } if Outbox::is_send(token) => {
                 self.network.outbox.complete(token, status)
             }
-            Event::Completed { token: DRAINING, .. } => self.draining -= 1,
+            Event::Completed { token: LAST_FLUSH, .. } => self.last_flushes -= 1,
             Event::Completed { token, status } => {
                 let Some(finished) = self.network.posts.finish(token) else { return };
                 let ChannelId { window, target } = finished.channel;
@@ -285,12 +285,12 @@ impl Engine {
 
     /// Starts to flush every endpoint, which needs the peers to make progress.
     pub fn flush_endpoints(&mut self) {
-        let flushes = self.network.outbox.endpoints().map(|endpoint| endpoint.flush(DRAINING));
-        self.draining = flushes.filter(|posted| matches!(posted, Posted::Pending)).count();
+        let flushes = self.network.outbox.endpoints().map(|endpoint| endpoint.flush(LAST_FLUSH));
+        self.last_flushes = flushes.filter(|posted| matches!(posted, Posted::Pending)).count();
     }
 
     pub fn are_endpoints_flushed(&self) -> bool {
-        self.draining == 0
+        self.last_flushes == 0
     }
 
     /// Every later use of a window fails.

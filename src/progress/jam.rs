@@ -35,7 +35,7 @@ impl JamCheck {
 
     /// Does nothing if `worker` has no queue in shared memory.
     pub fn start(&mut self, dead: usize, worker: &Worker) {
-        if worker.shared_queues().next().is_some()
+        if worker.has_shared_queue()
             && let Err(cause) = self.send_echoes(dead, worker)
         {
             self.leave(format_args!(

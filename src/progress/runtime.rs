@@ -88,7 +88,7 @@ impl Runtime {
         // SAFETY: a query without pointers.
         let processors = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
         Self {
-            watches_neighbours: settings.shm || engine.worker().shared_queues().next().is_some(),
+            watches_neighbours: settings.shm || engine.worker().has_shared_queue(),
             settings,
             crowded: host.population() > processors as usize,
             host,

@@ -31,6 +31,9 @@ pub struct Wait {
 }
 
 impl Wait {
+    /// Never times out, whatever the settings say.
+    pub(crate) const UNLIMITED: Self = Self::new().timeout(Duration::MAX);
+
     /// As the settings say.
     pub const fn new() -> Self {
         Self { mode: None, timeout: None }

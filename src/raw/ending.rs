@@ -8,8 +8,6 @@ use crate::error::Result;
 use crate::progress::{Members, Wait};
 use crate::sync::{Group, is_resumable};
 
-/// The timeout setting limits waits for work, but ranks may finish theirs at any time.
-const UNLIMITED: Wait = Wait::new().timeout(Duration::MAX);
 /// For answers that a rank can do without.
 const BRIEFLY: Wait = Wait::new().timeout(Duration::from_secs(2));
 /// Not the world's own, where the program may have left a collective call unfinished.
@@ -24,7 +22,8 @@ impl World {
         }
         let members = Members::All(self.job.sites.len());
         let everyone = Group::new(runtime.clone(), members, runtime.host.rank, CONTEXT);
-        let met = everyone.barrier(UNLIMITED);
+        // The timeout setting limits waits for work, but ranks may finish theirs at any time.
+        let met = everyone.barrier(Wait::UNLIMITED);
         runtime.stop_thread();
         if self.settings().stats {
             self.print_stats();
@@ -48,7 +47,7 @@ impl World {
         runtime.with_engine(|engine| engine.flush_endpoints());
         let flushed = || Ok(runtime.with_engine(|engine| engine.are_endpoints_flushed()));
         let _ = self.wait_until("finalize", BRIEFLY, flushed);
-        let _ = everyone.barrier(UNLIMITED);
+        let _ = everyone.barrier(Wait::UNLIMITED);
     }
 
     /// Meets the ranks that are alive, so that none mistakes another's leaving for a death. It is

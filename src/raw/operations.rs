@@ -2,8 +2,6 @@
 //!
 //! In every function here, the buffers must stay valid until the operation is locally complete.
 
-use std::time::Duration;
-
 use super::{Call, Request, Target, Window};
 use crate::config::Route;
 use crate::data::{Element, Op, Shape, copy};
@@ -292,7 +290,7 @@ impl Window {
         let await_lock = |begun: bool| loop {
             let awaited = Awaited { silent: true, ..self.awaited(action.name(), Some(rank)) };
             // An operation that has begun must not be left half applied, unless by a death.
-            let wait = if begun { Wait::new().timeout(Duration::MAX) } else { Wait::new() };
+            let wait = if begun { Wait::UNLIMITED } else { Wait::new() };
             match self
                 .runtime
                 .wait(awaited, wait, || peer.control.contend_for_accumulates().then_some(()))

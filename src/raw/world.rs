@@ -87,9 +87,7 @@ impl World {
         let group =
             Arc::new(Group::new(runtime, Members::All(bootstrap.size()), bootstrap.rank(), 0));
         // The links that this makes are the ones over which a death is noticed and passed on.
-        group
-            .barrier(Wait::new().timeout(Duration::MAX))
-            .inspect_err(|_| group.runtime.stop_thread())?;
+        group.barrier(Wait::UNLIMITED).inspect_err(|_| group.runtime.stop_thread())?;
         let job = Job {
             sites,
             launcher_name: bootstrap.name(),

@@ -100,6 +100,10 @@ impl Worker {
         self.shared.context.has_native_rma()
     }
 
+    pub fn has_shared_queue(&self) -> bool {
+        self.shared.context.has_transport(SHARED_QUEUES)
+    }
+
     /// Its transports that receive through a queue in shared memory.
     pub fn shared_queues(&self) -> impl Iterator<Item = &'static str> {
         SHARED_QUEUES.iter().copied().filter(|name| self.shared.context.has_transport(&[name]))

@@ -7,7 +7,9 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
 
 use harness::{Setup, job, process};
-use onesided::{Config, ErrorKind, Lock, Progress, Result, World};
+use onesided::{Config, Lock, Progress, Result, World};
+
+use crate::deaths::assert_named;
 
 /// Polls only when woken, and runs `meanwhile` in between. A lost wake-up hangs it.
 fn block_on<F: Future + Unpin>(mut future: F, meanwhile: impl Fn()) -> F::Output {
@@ -90,7 +92,7 @@ fn polled_requests_behind_a_dead_lock_holder_fail() {
                     _ => std::iter::repeat_with(|| request.test()).find_map(Result::err),
                 };
                 let error = error.expect("the get cannot have got past the lock");
-                assert_eq!((error.kind(), error.rank()), (ErrorKind::PeerFailed, Some(3)));
+                assert_named(&error, 3);
                 println!("noticed");
                 Ok(())
             });
@@ -121,7 +123,7 @@ fn polling_for_a_dead_origin_fails() {
             }
         });
         for error in [notified, posted.err()].map(Option::unwrap) {
-            assert_eq!((error.kind(), error.rank()), (ErrorKind::PeerFailed, Some(1)));
+            assert_named(&error, 1);
         }
         println!("noticed");
         // SAFETY: ends the process, which cannot finalize with a rank missing.
@@ -150,7 +152,7 @@ fn first_contact_with_a_rank_whose_death_is_unnoticed_fails_as_any_other() {
         }
         let put = window.lock_all(|epoch| epoch.put(&[1], 1, 0));
         for error in [put, world.barrier()].map(Result::unwrap_err) {
-            assert_eq!((error.kind(), error.rank()), (ErrorKind::PeerFailed, Some(1)), "{error}");
+            assert_named(&error, 1);
         }
         println!("noticed");
         // SAFETY: ends the process, which cannot finalize with a rank missing.
