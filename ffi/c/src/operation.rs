@@ -38,13 +38,13 @@ unsafe fn operate<'a>(
     let (call, tracked) = (call(), request.is_some());
     // The quick way cannot panic, so it stays outside the boundary, which would not be inlined.
     if let (Some(window), Ok(call)) = (window, &call)
-        // SAFETY: as promised.
+        // SAFETY: the call's buffers stay valid until it is complete.
         && unsafe { window.0.issue_quickly(*call, tracked) }
     {
         store(request, Request::DONE);
         return ONESIDED_OK;
     }
-    // SAFETY: as promised.
+    // SAFETY: the same buffers, which the quick way has left alone.
     issue(window, request, move |window| unsafe { window.issue_generally(call?, tracked) })
 }
 
