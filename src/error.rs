@@ -41,7 +41,8 @@ pub enum ErrorKind {
     Timeout,
     /// A wait was interrupted at the program's request. It cancelled nothing.
     Interrupted,
-    /// A peer speaks another wire version, or sent a malformed message.
+    /// The ranks are out of step in their collective calls, or a peer speaks another wire version or
+    /// sent a malformed message.
     Protocol,
 }
 

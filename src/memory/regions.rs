@@ -1,7 +1,7 @@
 //! The address ranges attached to a dynamic window.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::ops::Range;
 
 use crate::error::{Result, ensure, error};
@@ -10,13 +10,15 @@ use crate::error::{Result, ensure, error};
 pub(crate) struct Regions<T> {
     /// The end and the value, by start.
     regions: BTreeMap<usize, (usize, T)>,
+    /// Empty regions overlap nothing, so any number may lie anywhere. They are kept to be detached.
+    empty: BTreeMap<usize, Vec<T>>,
     /// Consecutive operations mostly fall into one region.
     recent: Cell<(usize, usize)>,
 }
 
 impl<T> Default for Regions<T> {
     fn default() -> Self {
-        Self { regions: BTreeMap::new(), recent: Cell::default() }
+        Self { regions: BTreeMap::new(), empty: BTreeMap::new(), recent: Cell::default() }
     }
 }
 
@@ -25,12 +27,13 @@ impl<T> Regions<T> {
         let end = start.checked_add(len).filter(|&end| end <= isize::MAX as usize);
         let end = end
             .ok_or_else(|| error!(Range, "{len} bytes at {start:#x} overflow the address space"))?;
-        // An empty region still claims its address, which is what names it.
-        if let Some((&other, &(other_end, _))) =
-            self.regions.range(..end.max(start + 1)).next_back()
-        {
+        if len == 0 {
+            self.empty.entry(start).or_default().push(value);
+            return Ok(());
+        }
+        if let Some((&other, &(other_end, _))) = self.regions.range(..end).next_back() {
             ensure!(
-                other < start && other_end <= start,
+                other_end <= start,
                 Attach,
                 "{start:#x}..{end:#x} overlaps {other:#x}..{other_end:#x}, which is attached already"
             );
@@ -39,7 +42,15 @@ impl<T> Regions<T> {
         Ok(())
     }
 
+    /// Of several regions at `start`, an empty one goes first, since another may still be in use.
     pub fn remove(&mut self, start: usize) -> Result<T> {
+        if let Entry::Occupied(mut empty) = self.empty.entry(start) {
+            let value = empty.get_mut().pop().expect("no list is left empty");
+            if empty.get().is_empty() {
+                empty.remove();
+            }
+            return Ok(value);
+        }
         self.recent.take();
         let (_, value) = self
             .regions

@@ -7,6 +7,7 @@ use std::task::Waker;
 use std::time::Instant;
 
 use super::failures::Failures;
+use super::inquiry::Inquiries;
 use super::jam::JamCheck;
 use super::mailbox::Mailbox;
 use super::windows::Windows;
@@ -30,6 +31,7 @@ pub(crate) struct Engine {
     pub network: Network,
     pub mailbox: Mailbox,
     pub failures: Failures,
+    pub inquiries: Inquiries,
     /// Futures to be polled after the next round that does anything.
     pub wakers: Vec<Waker>,
     inbox: Inbox,
@@ -72,6 +74,7 @@ impl Engine {
             network: Network::new(Outbox::new(host.clone(), worker.clone(), addresses), settings),
             mailbox: Mailbox::default(),
             failures: Failures::default(),
+            inquiries: Inquiries::default(),
             wakers: Vec::new(),
             inbox: Inbox::new(host.clone(), size),
             worker,
@@ -164,6 +167,8 @@ impl Engine {
                     Header::MAIL => self.mailbox.receive(from, header, frame),
                     Header::OBITUARY => self.news.obituaries.push(header.source as usize),
                     Header::PING => {}
+                    Header::QUESTION => self.inquiries.answer(from, &mut self.network.outbox),
+                    Header::ANSWER => self.inquiries.receive(from, frame),
                     _ => return Err(Malformed),
                 }
                 Ok(())

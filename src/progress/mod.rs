@@ -4,6 +4,7 @@ mod bell;
 mod engine;
 mod failures;
 pub(crate) mod handover;
+mod inquiry;
 mod jam;
 mod mailbox;
 mod nap;
@@ -14,6 +15,7 @@ mod windows;
 
 pub(crate) use bell::Bell;
 pub(crate) use engine::Engine;
+pub(crate) use inquiry::FINALIZE;
 pub(crate) use mailbox::Mailbox;
 pub(crate) use runtime::{IdleHook, Runtime};
 pub use wait::Wait;

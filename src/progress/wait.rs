@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::runtime::{LONGEST_SLEEP, backoff};
-use super::{Engine, Runtime};
+use super::{Engine, FINALIZE, Runtime};
 use crate::config::WaitMode;
 use crate::error::{Result, error};
 
@@ -91,6 +91,26 @@ pub(crate) struct Awaited<'a> {
     pub members: &'a Members,
     /// Whether the awaited change rings no bell, so that sleeps must be short.
     pub silent: bool,
+    /// Whether `rank` has to make a matching call.
+    pub collective: bool,
+}
+
+impl<'a> Awaited<'a> {
+    /// A wait in `operation`, for no rank in particular.
+    #[inline(always)]
+    pub fn call(operation: &'a str) -> Self {
+        let members = Members::NONE;
+        Self { operation, window: None, rank: None, members, silent: false, collective: false }
+    }
+}
+
+/// What a long wait in a collective call has found out about the rank that it waits for.
+#[derive(Default)]
+struct Inquiry {
+    /// This wait's entry among those that other ranks are told of.
+    entry: Option<usize>,
+    their_call: String,
+    due: Duration,
 }
 
 impl fmt::Display for Awaited<'_> {
@@ -170,11 +190,17 @@ impl Runtime {
     ) -> Result<T> {
         let mode = wait.mode.unwrap_or(self.settings.wait);
         let mut value = None;
-        self.wait_long(&awaited, mode, wait.timeout.or(self.settings.timeout), &mut || {
+        let timeout = wait.timeout.or(self.settings.timeout);
+        let period = timeout.map_or(PING_PERIOD, |timeout| PING_PERIOD.min(timeout / 4));
+        let mut inquiry = Inquiry { due: period, ..Inquiry::default() };
+        let outcome = self.wait_long(&awaited, mode, timeout, (&mut inquiry, period), &mut || {
             value = value.take().or_else(&mut done);
             value.is_some()
-        })
-        .map_err(|error| error.during(awaited))?;
+        });
+        if let Some(entry) = inquiry.entry {
+            self.inspect(|engine| engine.inquiries.waiting_in.remove(entry));
+        }
+        outcome.map_err(|error| error.during(awaited))?;
         Ok(value.expect("a wait ends with its value"))
     }
 
@@ -183,6 +209,7 @@ impl Runtime {
         awaited: &Awaited,
         mode: WaitMode,
         timeout: Option<Duration>,
+        (inquiry, inquiry_period): (&mut Inquiry, Duration),
         done: &mut dyn FnMut() -> bool,
     ) -> Result<()> {
         let start = Instant::now();
@@ -220,9 +247,19 @@ impl Runtime {
                     return if done() { Ok(()) } else { Err(failure) };
                 }
             }
+            if let Some(rank) = awaited.rank.filter(|_| awaited.collective && waited >= inquiry.due)
+            {
+                inquiry.due = waited + inquiry_period;
+                // The answer came after all that the rank had sent, a whole period ago.
+                if inquiry.their_call == FINALIZE && awaited.operation != FINALIZE && !done() {
+                    let error = error!(Protocol, "rank {rank} has called finalize instead");
+                    return Err(error.about(rank));
+                }
+                self.inquire(awaited, rank, inquiry);
+            }
             let left = timeout.map_or(LONGEST_SLEEP, |timeout| timeout.saturating_sub(waited));
             if left.is_zero() && !done() {
-                return Err(timed_out(awaited, waited));
+                return Err(timed_out(awaited, waited, &inquiry.their_call));
             }
 
             let idle = now - last_work;
@@ -234,6 +271,7 @@ impl Runtime {
                 _ => {
                     let longest = if awaited.silent { backoff(idle) } else { LONGEST_SLEEP };
                     let limit = hook.map_or(longest, |hook| longest.min(hook.period)).min(left);
+                    let limit = if awaited.collective { limit.min(inquiry_period) } else { limit };
                     self.inspect(|engine| engine.network.outbox.stats.sleeps += 1);
                     self.sleep(limit, idle, &mut *done);
                 }
@@ -253,6 +291,20 @@ impl Runtime {
             self.yields_to_skip.store(u8::MAX, Relaxed);
         }
         true
+    }
+
+    fn inquire(&self, awaited: &Awaited, rank: usize, inquiry: &mut Inquiry) {
+        self.with_engine(|engine| {
+            let inquiries = &mut engine.inquiries;
+            // An answer that is there before the first question belongs to an earlier wait.
+            if let Some(call) = inquiries.take_answer(rank).filter(|_| inquiry.entry.is_some()) {
+                inquiry.their_call = call;
+            }
+            inquiry.entry.get_or_insert_with(|| inquiries.waiting_in.insert(awaited.to_string()));
+            if awaited.operation != FINALIZE {
+                inquiries.ask(rank, &mut engine.network.outbox);
+            }
+        });
     }
 
     fn check_ranks(&self, awaited: &Awaited, waited: Duration, ping: bool) -> Result<()> {
@@ -293,11 +345,13 @@ impl Runtime {
     }
 }
 
-fn timed_out(awaited: &Awaited, waited: Duration) -> crate::Error {
+fn timed_out(awaited: &Awaited, waited: Duration, their_call: &str) -> crate::Error {
+    let busy =
+        if their_call.is_empty() { String::new() } else { format!(", which is in {their_call}") };
     let whom = awaited.rank.map_or_else(|| "other ranks".into(), |rank| format!("rank {rank}"));
     let error = error!(
         Timeout,
-        "timed out after {waited:.1?} waiting for {whom}; nothing was cancelled, so the call may be repeated"
+        "timed out after {waited:.1?} waiting for {whom}{busy}; nothing was cancelled, so the call may be repeated"
     );
     awaited.rank.into_iter().fold(error, crate::Error::about)
 }

@@ -1,6 +1,7 @@
 //! The engine's table of windows, and of their parts that have work to do.
 
 use std::any::Any;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,6 +13,7 @@ use crate::link::Address;
 use crate::protocol::Ticket;
 use crate::protocol::frame::{Header, Malformed, Reader};
 use crate::protocol::ledger::Depth;
+use crate::route::mapped::Backlog;
 use crate::route::{Atomics, Block, Channel, ChannelId, Keys, Network, Peer};
 use crate::target::Exposure;
 
@@ -113,15 +115,33 @@ impl OpenWindow {
         let mut due = Vec::new();
         self.unflushed.retain(|&target| {
             let Some(line) = &mut self.lines[target] else { return false };
-            let failed = line.channel.check().is_err();
-            if failed || !line.channel.is_settled(depth, network) {
+            let live = line.channel.check().is_ok();
+            if live && !line.channel.is_settled(depth, network) {
                 due.push((target, line.channel.last()));
             }
-            // A failure is reported once, so that it does not spoil flushes of other targets.
-            line.unflushed = !failed && !line.channel.is_settled(Depth::Remote, network);
+            line.unflushed = !line.channel.losses().is_empty()
+                || (live && !line.channel.is_settled(Depth::Remote, network));
             line.unflushed
         });
         due
+    }
+
+    pub fn has_unflushed(&self) -> bool {
+        !self.unflushed.is_empty()
+    }
+
+    pub fn unflushed_targets(&self) -> Vec<usize> {
+        self.unflushed.clone()
+    }
+
+    /// The requests that were lost and have not been told, by target and ticket.
+    pub fn into_refused_requests(self) -> HashMap<(usize, Ticket), Error> {
+        let lines = self.lines.into_iter().enumerate();
+        let of_line = |(target, mut line): (usize, Box<Line>)| {
+            let lost = line.channel.losses().take_requests().into_iter();
+            lost.map(move |(ticket, error)| ((target, ticket), error))
+        };
+        lines.filter_map(|(target, line)| Some((target, line?))).flat_map(of_line).collect()
     }
 
     #[cold]
@@ -139,6 +159,9 @@ impl OpenWindow {
                     error
                 })?;
                 Channel::rdma(id, to, endpoint, &setup.keys[target], setup.atomics, network)?
+            }
+            None if self.peers[target].direct => {
+                Channel::mapped(to, Backlog::new(self.peers.clone(), target), network)
             }
             None => Channel::framed(to, network),
         };

@@ -39,6 +39,9 @@ impl Header {
     pub const OBITUARY: u16 = 3;
     /// Carries nothing, but makes the transport notice a dead receiver.
     pub const PING: u16 = 4;
+    /// Asks which collective call the receiver is waiting in.
+    pub const QUESTION: u16 = 5;
+    pub const ANSWER: u16 = 6;
 }
 
 #[repr(C)]

@@ -1,5 +1,6 @@
 //! The protocols, as state machines and codecs without I/O.
 
+pub(crate) mod barrier;
 pub(crate) mod chain;
 pub(crate) mod flush;
 pub(crate) mod frame;
@@ -11,7 +12,7 @@ pub(crate) mod tests;
 use crate::data::{Element, Op};
 
 /// Ranks whose versions differ refuse each other at start-up.
-pub(crate) const WIRE_VERSION: u32 = 1;
+pub(crate) const WIRE_VERSION: u32 = 2;
 
 /// Numbers the operations from one origin to one target in one window, from 1.
 pub(crate) type Ticket = u64;

@@ -17,6 +17,26 @@ bitflags::bitflags! {
     }
 }
 
+/// How a window is made, besides its memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Options<'a> {
+    /// The bytes that a displacement into this rank counts.
+    pub unit: usize,
+    /// This rank's promises.
+    pub hints: Hints,
+    /// A power of two to which memory from the runtime is aligned. The segments of a shared window
+    /// each get the largest that any rank asks for, if they are padded, and else the first does.
+    pub alignment: usize,
+    /// The name of the type of element. All ranks that give one must give the same.
+    pub element: Option<&'a str>,
+}
+
+impl Default for Options<'_> {
+    fn default() -> Self {
+        Self { unit: 1, hints: Hints::empty(), alignment: 1, element: None }
+    }
+}
+
 /// The memory that a rank brings to a window.
 pub enum Backing {
     /// This many zeroed bytes from the runtime.

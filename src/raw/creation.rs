@@ -10,13 +10,13 @@ use bytemuck::{Pod, Zeroable, bytes_of};
 
 use super::agreement::{agree, read_card};
 use super::routing::Router;
-use super::{Backing, Hints, World};
+use super::{Backing, Hints, Options, World};
 use crate::config::Route;
 use crate::error::{ErrorKind, Result, ensure, error};
 use crate::memory::{Block, ControlBlock, LINE, Mapping, Place, Regions, View};
-use crate::progress::{OpenWindow, RdmaSetup};
+use crate::progress::{OpenWindow, RdmaSetup, Wait};
 use crate::route::{Atomics, Keys, Peer};
-use crate::sync::{Synchronizer, Traits, is_resumable, join, split};
+use crate::sync::{Collective, Synchronizer, Traits, append, entries, is_resumable};
 use crate::target::{Exposure, Extent};
 use crate::ucx::Registration;
 
@@ -38,6 +38,7 @@ struct Offer {
     alignment: u16,
     len: u64,
     unit: u64,
+    wanted_alignment: u64,
     data: Place,
     control: Place,
 }
@@ -64,20 +65,9 @@ struct Creation<'a> {
 pub(super) unsafe fn create(
     world: &World,
     backing: Backing,
-    unit: usize,
-    hints: Hints,
+    options: Options,
 ) -> Result<Synchronizer> {
-    let (runtime, context) = (world.runtime(), world.group.context);
-    // Two at once could each get the other's keys, and then write out of bounds.
-    let mut creating = world.job.creating.lock();
-    ensure!(
-        !creating.contains(&context),
-        Argument,
-        "another thread is creating a window on this group; give each its own subgroup and tag"
-    );
-    creating.push(context);
-    drop(creating);
-
+    let (runtime, mut call) = (world.runtime(), world.group.begin("window creation")?);
     let (id, number) = runtime.with_engine(|engine| engine.windows.reserve());
     let creation = Creation {
         world,
@@ -86,13 +76,14 @@ pub(super) unsafe fn create(
         base: std::ptr::null_mut(),
         control: ControlBlock::ABSENT,
     };
-    let created = creation.run(backing, unit, hints, number);
-    world.job.creating.lock().retain(|&other| other != context);
-    created.map_err(|error| {
-        // After a wait that failed, other ranks may believe in the window, and write to its memory.
-        let agreed = !is_resumable(&error) && error.kind() != ErrorKind::PeerFailed;
+    creation.run(&mut call, backing, options, number).map_err(|error| {
+        // After a wait that failed, other ranks may believe in the window, and go on using it.
+        let agreed = !is_resumable(&error)
+            && !matches!(error.kind(), ErrorKind::PeerFailed | ErrorKind::Protocol);
         runtime.with_engine(|engine| {
-            engine.windows.close(id).filter(|_| !agreed).map(std::mem::forget)
+            if agreed || engine.windows.get(id).is_none() {
+                engine.windows.close(id);
+            }
         });
         error.during("cannot create a window")
     })
@@ -101,15 +92,21 @@ pub(super) unsafe fn create(
 impl Creation<'_> {
     fn run(
         mut self,
+        call: &mut Collective,
         backing: Backing,
-        unit: usize,
-        hints: Hints,
+        options: Options,
         number: u32,
     ) -> Result<Synchronizer> {
         let world = self.world;
-        let exchange = |mine| agree(mine, |mine| world.group.allgather("window creation", mine));
-        let offers =
-            exchange(self.offer(backing, unit, hints).map(|offer| bytes_of(&offer).to_vec()))?;
+        // Only the first exchange may time out. Some ranks could finish a later one without this one.
+        let mut wait = Wait::new();
+        let mut exchange = |mine| {
+            agree(mine, |mine| call.allgather(mine, std::mem::replace(&mut wait, Wait::UNLIMITED)))
+        };
+        let element = options.element.unwrap_or_default().as_bytes();
+        let offer = self.offer(backing, options);
+        let offers = exchange(offer.map(|offer| [bytes_of(&offer), element].concat()))?;
+        check_elements(&offers)?;
         let read = |(rank, card): (usize, &Vec<u8>)| {
             read_card::<Offer>(rank, card).map(|(offer, _)| offer)
         };
@@ -125,8 +122,10 @@ impl Creation<'_> {
 
         let mut segments = Vec::new();
         if kind == SHARED {
-            let (offsets, total) = lay_out(&offers, hints)?;
-            let places = exchange(self.allocate_shared(total))?;
+            let alignment = offers.iter().map(|offer| offer.wanted_alignment as usize).max();
+            let alignment = alignment.unwrap_or(1);
+            let (offsets, total) = lay_out(&offers, hints, alignment)?;
+            let places = exchange(self.allocate_shared(total, alignment))?;
             segments = offsets;
             offers[0].data = read_card(0, &places[0])?.0;
         }
@@ -154,12 +153,14 @@ impl Creation<'_> {
         Ok(Synchronizer::new(&world.group, number, opened?.0, traits))
     }
 
-    fn offer(&mut self, backing: Backing, unit: usize, hints: Hints) -> Result<Offer> {
+    fn offer(&mut self, backing: Backing, options: Options) -> Result<Offer> {
+        let Options { unit, hints, alignment, .. } = options;
         let mut offer = Offer {
             hints: hints.bits(),
             window: self.id,
             shareable: 1,
             unit: unit as u64,
+            wanted_alignment: alignment as u64,
             ..Offer::zeroed()
         };
         let len = match backing {
@@ -168,14 +169,17 @@ impl Creation<'_> {
             Backing::Dynamic => 0,
         };
         ensure!(unit > 0, Argument, "the displacement unit is 0");
+        ensure!(alignment.is_power_of_two(), Argument, "{alignment} is no alignment");
         ensure!(len <= isize::MAX as usize, Resource, "{len} bytes are more than any memory holds");
         let place = match backing {
             Backing::Allocate(_) if len > WORTH_A_MAPPING && !self.will_be_mapped() => {
-                self.base = self.resources.private.insert(Mapping::private(len)?).base();
+                let mapping = Mapping::private(len + padding(alignment))?;
+                let base = self.resources.private.insert(mapping).base();
+                self.base = base.wrapping_add(base.align_offset(alignment));
                 None
             }
             Backing::Allocate(_) => {
-                let (base, place) = self.allocate(len)?;
+                let (base, place) = self.allocate(len, alignment)?;
                 self.base = base;
                 Some(place)
             }
@@ -193,7 +197,7 @@ impl Creation<'_> {
                 Some(Place::zeroed())
             }
         };
-        let (control, control_place) = self.allocate(self.control_len())?;
+        let (control, control_place) = self.allocate(self.control_len(), 1)?;
         // SAFETY: the block is aligned and large enough, and is kept until the window is freed.
         self.control = unsafe { ControlBlock::new(control) };
         let (shareable, data) = (place.is_some().into(), place.unwrap_or(Place::zeroed()));
@@ -217,15 +221,17 @@ impl Creation<'_> {
         origins.any(|origin| origin != me && router.route(origin, me, true).0 == Route::Mapped)
     }
 
-    fn allocate(&mut self, len: usize) -> Result<(*mut u8, Place)> {
-        let block = self.world.runtime().host.arena.allocate(len)?;
-        let allocated = (block.base(), block.place());
+    fn allocate(&mut self, len: usize, alignment: usize) -> Result<(*mut u8, Place)> {
+        let arena = &self.world.runtime().host.arena;
+        let block = arena.allocate(len.saturating_add(padding(alignment)))?;
+        let skip = block.base().align_offset(alignment);
+        let allocated = (block.base().wrapping_add(skip), block.place().advanced(skip));
         self.resources.blocks.push(block);
         Ok(allocated)
     }
 
     /// The first rank allocates for all.
-    fn allocate_shared(&mut self, total: usize) -> Result<Vec<u8>> {
+    fn allocate_shared(&mut self, total: usize, alignment: usize) -> Result<Vec<u8>> {
         let first = self.world.group.members.get(0);
         ensure!(
             self.world.runtime().host.neighbour(first).is_some(),
@@ -235,7 +241,7 @@ impl Creation<'_> {
         if self.world.rank() != 0 {
             return Ok(Vec::new());
         }
-        let (base, place) = self.allocate(total)?;
+        let (base, place) = self.allocate(total, alignment)?;
         self.base = base;
         Ok(bytes_of(&place).to_vec())
     }
@@ -312,10 +318,10 @@ impl Creation<'_> {
             (segment.unwrap_or(std::ptr::null_mut()), ControlBlock::ABSENT);
         if rank == host.rank {
             (base, control) = (self.base, self.control);
-        } else if route == Route::Mapped {
+        } else if host.neighbour(rank).is_some() {
             // SAFETY: the owner made the block for this window, and the mapping is kept as long.
             control = unsafe { ControlBlock::new(self.map(index, offer.control)?) };
-            if segment.is_none() && offer.len > 0 {
+            if route == Route::Mapped && segment.is_none() && offer.len > 0 {
                 base = self.map(index, offer.data)?;
             }
         }
@@ -323,6 +329,7 @@ impl Creation<'_> {
         Ok(Peer {
             gate: AtomicU8::new(0),
             failed: AtomicBool::new(false),
+            backlog: AtomicBool::new(false),
             route,
             direct: route == Route::Mapped && !router.rdma,
             awaits_post: route_here == Route::Framed && segment.is_none(),
@@ -333,35 +340,47 @@ impl Creation<'_> {
             unit: offer.unit as usize,
             alignment: segment.map_or(offer.alignment as u8, |base| base.addr() as u8),
             control,
-            neighbour: host.neighbour(rank).filter(|_| route == Route::Mapped).cloned(),
+            neighbour: host.neighbour(rank).cloned(),
         })
     }
 
     /// Returns each range's address, followed by its key.
     fn register(&mut self, ranges: [(*mut u8, usize); 2]) -> Result<Vec<u8>> {
-        let mut parts = Vec::new();
+        let mut keys = Vec::new();
         for (base, len) in ranges {
             // SAFETY: the memory outlives the registration, which is dropped before it.
             let registration = self
                 .world
                 .runtime()
                 .with_engine(|engine| unsafe { engine.worker().register(base, len) })?;
-            parts.push(
-                [&(base.expose_provenance() as u64).to_ne_bytes(), registration.key()].concat(),
-            );
+            append(&mut keys, base.expose_provenance(), registration.key());
             self.resources.registrations.push(registration);
         }
-        Ok(join(&parts))
+        Ok(keys)
     }
 }
 
 fn read_keys((rank, card): (usize, &Vec<u8>)) -> Result<Keys> {
-    let mut parts = split(card);
-    let mut next = || {
-        read_card::<u64>(rank, &parts.next().unwrap_or_default())
-            .map(|(address, key)| (address, key.into()))
-    };
+    let mut keys = entries(card).map(|(address, key)| (address as u64, key.into()));
+    let mut next = || keys.next().ok_or_else(|| error!(Protocol, "rank {rank} sent no remote key"));
     Ok(Keys { control: next()?, data: next()? })
+}
+
+/// Fails if two ranks name different types of element.
+fn check_elements(offers: &[Vec<u8>]) -> Result<()> {
+    let name = |offer: &Vec<u8>| {
+        String::from_utf8_lossy(offer.get(size_of::<Offer>()..).unwrap_or_default()).into_owned()
+    };
+    let mut named = offers.iter().map(name).enumerate().filter(|(_, name)| !name.is_empty());
+    let Some((first, its)) = named.next() else { return Ok(()) };
+    named.find(|(_, theirs)| *theirs != its).map_or(Ok(()), |(other, theirs)| {
+        Err(error!(Type, "rank {first} has elements of {its}, but rank {other} of {theirs}"))
+    })
+}
+
+/// The bytes to add to a block, so that an aligned one fits in it.
+fn padding(alignment: usize) -> usize {
+    alignment.saturating_sub(LINE)
 }
 
 fn atomics(hints: Hints) -> Atomics {
@@ -374,8 +393,8 @@ fn atomics(hints: Hints) -> Atomics {
 }
 
 /// The offset of each segment of a shared window, and their total size.
-fn lay_out(offers: &[Offer], hints: Hints) -> Result<(Vec<usize>, usize)> {
-    let alignment = if hints.contains(Hints::PADDED_SEGMENTS) { LINE } else { 1 };
+fn lay_out(offers: &[Offer], hints: Hints, alignment: usize) -> Result<(Vec<usize>, usize)> {
+    let alignment = if hints.contains(Hints::PADDED_SEGMENTS) { alignment.max(LINE) } else { 1 };
     let (mut offsets, mut end) = (Vec::new(), 0usize);
     for offer in offers {
         offsets.push(end);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::World;
 use crate::error::Result;
-use crate::progress::{Members, Wait};
+use crate::progress::{FINALIZE, Members, Wait};
 use crate::sync::{Group, is_resumable};
 
 /// For answers that a rank can do without.
@@ -23,7 +23,7 @@ impl World {
         let members = Members::All(self.job.sites.len());
         let everyone = Group::new(runtime.clone(), members, runtime.host.rank, CONTEXT);
         // The timeout setting limits waits for work, but ranks may finish theirs at any time.
-        let met = everyone.barrier(Wait::UNLIMITED);
+        let met = everyone.barrier(FINALIZE, Wait::UNLIMITED);
         runtime.stop_thread();
         if self.settings().stats {
             self.print_stats();
@@ -47,7 +47,7 @@ impl World {
         runtime.with_engine(|engine| engine.flush_endpoints());
         let flushed = || Ok(runtime.with_engine(|engine| engine.are_endpoints_flushed()));
         let _ = self.wait_until("finalize", BRIEFLY, flushed);
-        let _ = everyone.barrier(Wait::UNLIMITED);
+        let _ = everyone.barrier("leaving", Wait::UNLIMITED);
     }
 
     /// Meets the ranks that are alive, so that none mistakes another's leaving for a death. It is
@@ -58,6 +58,6 @@ impl World {
             engine.ending = true;
             (0..everyone.size()).filter(|&rank| engine.failures.of(rank).is_none()).collect()
         });
-        let _ = everyone.subgroup(&alive, 0).and_then(|alive| alive.barrier(BRIEFLY));
+        let _ = everyone.subgroup(&alive, 0).and_then(|alive| alive.barrier("leaving", BRIEFLY));
     }
 }

@@ -15,7 +15,7 @@ mod startup;
 mod window;
 mod world;
 
-pub use backing::{Backing, Hints};
+pub use backing::{Backing, Hints, Options};
 pub use batch::Batch;
 pub use call::{Call, Target};
 pub use request::Request;
@@ -26,9 +26,9 @@ pub use crate::config::{Completion, Config, Progress, Route, Settings, WaitMode}
 pub use crate::data::{Element, Layout, Op, Shape};
 pub use crate::progress::Wait;
 pub use crate::protocol::lock::Lock;
-pub use crate::route::Buffer;
+pub use crate::route::{Buffer, Mark};
 pub use crate::stats::Stats;
-pub use crate::sync::{Assert, Synchronizer};
+pub use crate::sync::{Assert, OpenEpochs, Synchronizer};
 
 /// How many notification counters each rank has in each window.
 pub const NOTIFY_COUNTERS: usize = crate::memory::ControlBlock::NOTIFY_COUNTERS;

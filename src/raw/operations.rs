@@ -2,14 +2,15 @@
 //!
 //! In every function here, the buffers must stay valid until the operation is locally complete.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::{Call, Request, Target, Window};
 use crate::config::Route;
 use crate::data::{Element, Op, Shape, copy};
 use crate::error::Result;
-use crate::progress::{Awaited, Wait};
+use crate::progress::Wait;
 use crate::protocol::{Action, Ticket};
-use crate::route::{Block, Buffer, Gate, Operation, Peer, mapped};
-use crate::sync::is_resumable;
+use crate::route::{Block, Buffer, Gate, Operation, Peer, Transfer, mapped};
 use crate::target::{apply_block, apply_word};
 
 /// The largest element.
@@ -168,9 +169,13 @@ impl Window {
         if !peer.allows(if atomic { Gate::UPDATE } else { Gate::COPY }) {
             let block = Block { action, offset, len, origin: origin.base, result: result.base };
             // SAFETY: the range lies in the peer's memory, and the buffers match it.
-            return peer.allows(Gate::GATHER)
+            let gathered = peer.allows(Gate::GATHER)
                 && !(requested && action.fetches())
                 && unsafe { self.gather(target.rank, &block) };
+            if gathered {
+                self.count(action, Route::Framed, len);
+            }
+            return gathered;
         }
         if atomic && !(len <= mapped::BYTES_PER_HOLD && peer.control.try_lock_accumulates()) {
             return false;
@@ -182,7 +187,15 @@ impl Window {
         if atomic {
             peer.control.unlock_accumulates();
         }
+        self.count(action, Route::Mapped, len);
         true
+    }
+
+    #[inline(always)]
+    fn count(&self, action: Action, route: Route, len: usize) {
+        if self.counts {
+            self.world().job.count(action, route, len);
+        }
     }
 
     #[inline(never)]
@@ -246,16 +259,14 @@ impl Window {
         } else {
             peer.route
         };
-        if self.runtime.settings.stats {
-            self.world().job.count(action, route, len);
-        }
+        self.count(action, route, len);
         if len == 0 || !(action.writes() || action.fetches()) {
             return Ok(None);
         }
         // SAFETY: the operation has passed its checks, and the caller keeps its buffers valid.
         unsafe {
             if route == Route::Mapped {
-                return self.apply_mapped(operation, rank, peer).map(|()| None);
+                return self.apply_mapped(operation, rank, peer);
             }
             loop {
                 let issued = self.runtime.with_engine(|engine| {
@@ -285,38 +296,47 @@ impl Window {
     }
 
     #[inline(never)]
-    unsafe fn apply_mapped(&self, operation: &Operation, rank: usize, peer: &Peer) -> Result<()> {
+    unsafe fn apply_mapped(
+        &self,
+        operation: &Operation,
+        rank: usize,
+        peer: &Peer,
+    ) -> Result<Option<Ticket>> {
         let Operation { action, origin, result, offset, .. } = *operation;
-        let await_lock = |begun: bool| loop {
-            let awaited = Awaited { silent: true, ..self.awaited(action.name(), Some(rank)) };
-            // An operation that has begun must not be left half applied, unless by a death.
-            let wait = if begun { Wait::UNLIMITED } else { Wait::new() };
-            match self
-                .runtime
-                .wait(awaited, wait, || peer.control.contend_for_accumulates().then_some(()))
-            {
-                Err(error) if begun && is_resumable(&error) => {}
-                outcome => return outcome,
-            }
-        };
         // SAFETY: the operation has passed its checks, and the caller keeps its buffers valid.
-        unsafe {
+        let rest = unsafe {
             match action.element() {
-                None => mapped::copy(peer, operation),
+                _ if peer.has_backlog() => {
+                    self.await_room(action, rank)?;
+                    Transfer::queued(operation)
+                }
+                None => {
+                    mapped::copy(peer, operation);
+                    return Ok(None);
+                }
                 Some(_) if self.traits.single_word_atomics => {
                     let first =
                         |buffer: Buffer| buffer.base.wrapping_offset(buffer.shape.span().start);
-                    apply_word(
-                        action,
-                        peer.base.offset(offset),
-                        operation.len(),
-                        first(origin),
-                        first(result),
-                    );
+                    let word = peer.base.offset(offset);
+                    apply_word(action, word, operation.len(), first(origin), first(result));
+                    return Ok(None);
                 }
-                Some(_) => mapped::update(peer, operation, await_lock)?,
+                Some(_) => {
+                    let mut transfer = Transfer::new(operation);
+                    if mapped::advance(peer, &mut transfer) {
+                        return Ok(None);
+                    }
+                    let begun = transfer.remaining() < operation.len();
+                    if begun { Box::new(transfer) } else { Transfer::queued(operation) }
+                }
             }
-        }
-        Ok(())
+        };
+        let borrows = rest.borrows();
+        self.runtime.with_engine(|engine| {
+            self.backlogged.store(true, Relaxed);
+            let ticket =
+                engine.with_channel(self.channel(rank), |channel, _| channel.defer(rest))?;
+            Ok(borrows.then_some(ticket))
+        })
     }
 }

@@ -28,7 +28,8 @@ impl Pending {
         let id = self.window.channel(self.rank as usize);
         // Freeing a window completes its operations.
         if !engine.windows.get(id.window).is_some_and(|open| open.has_peers(&self.window.peers)) {
-            return Some(Ok(()));
+            let key = (self.rank as usize, self.ticket);
+            return Some(self.window.refused_requests.lock().remove(&key).map_or(Ok(()), Err));
         }
         engine
             .with_channel(id, |channel, network| {
@@ -78,6 +79,13 @@ impl Request {
     pub fn test(&mut self) -> Result<bool> {
         let Some(pending) = &self.0 else { return Ok(true) };
         pending.window.runtime.poll();
+        self.is_finished()
+    }
+
+    /// As [`Self::test`], but drives no progress: one [`World::poll`](super::World::poll) serves
+    /// any number of requests.
+    #[inline]
+    pub fn is_finished(&mut self) -> Result<bool> {
         self.check(|_| {}).transpose().map(|done| done.is_some())
     }
 

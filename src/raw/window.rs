@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::{Backing, Hints, World, creation};
+use super::{Backing, Hints, Options, World, creation};
 use crate::config::Route;
 use crate::error::{Result, ensure, error};
 use crate::memory::{ControlBlock, Regions};
@@ -38,11 +38,18 @@ impl Window {
         unit: usize,
         hints: Hints,
     ) -> Result<Self> {
-        // SAFETY: as promised.
-        Ok(Self(Arc::new((
-            unsafe { creation::create(world, backing, unit, hints) }?,
-            world.clone(),
-        ))))
+        // SAFETY: the caller keeps borrowed memory valid.
+        unsafe { Self::create_with(world, backing, Options { unit, hints, ..Options::default() }) }
+    }
+
+    /// As [`Self::create`], with more to say.
+    ///
+    /// # Safety
+    /// As there.
+    pub unsafe fn create_with(world: &World, backing: Backing, options: Options) -> Result<Self> {
+        // SAFETY: the caller keeps borrowed memory valid.
+        let synchronizer = unsafe { creation::create(world, backing, options) }?;
+        Ok(Self(Arc::new((synchronizer, world.clone()))))
     }
 
     /// Collectively frees the window. No other thread may be using it.

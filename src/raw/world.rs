@@ -40,14 +40,13 @@ pub(super) struct Job {
     launcher_name: &'static str,
     pub launcher: Mutex<Option<Box<dyn Bootstrap + Send>>>,
     pub finalized: AtomicBool,
-    /// The contexts of the groups on which a window is being created.
-    pub creating: Mutex<Vec<u64>>,
     /// Operations by kind (put, get, atomic), and the bytes that they covered, by route.
     operations: [AtomicU64; 3],
     bytes: [AtomicU64; 3],
 }
 
 impl Job {
+    #[cold]
     pub fn count(&self, action: Action, route: Route, bytes: usize) {
         let kind =
             [Action::Put, Action::Get].iter().position(|&plain| plain == action).unwrap_or(2);
@@ -87,13 +86,12 @@ impl World {
         let group =
             Arc::new(Group::new(runtime, Members::All(bootstrap.size()), bootstrap.rank(), 0));
         // The links that this makes are the ones over which a death is noticed and passed on.
-        group.barrier(Wait::UNLIMITED).inspect_err(|_| group.runtime.stop_thread())?;
+        group.barrier("start-up", Wait::UNLIMITED).inspect_err(|_| group.runtime.stop_thread())?;
         let job = Job {
             sites,
             launcher_name: bootstrap.name(),
             launcher: Mutex::new(None),
             finalized: AtomicBool::new(false),
-            creating: Mutex::default(),
             operations: Default::default(),
             bytes: Default::default(),
         };
@@ -127,7 +125,7 @@ impl World {
 
     /// Waits for all ranks of the group.
     pub fn barrier(&self) -> Result<()> {
-        self.group.barrier(Wait::new())
+        self.group.barrier("barrier", Wait::new())
     }
 
     /// Copies the `data` of `root` to all ranks.
@@ -137,13 +135,19 @@ impl World {
 
     /// Returns every rank's part, in rank order. They may differ in length.
     pub fn allgather(&self, mine: &[u8]) -> Result<Vec<Vec<u8>>> {
-        self.group.allgather("allgather", mine)
+        self.group.begin("allgather")?.allgather(mine, Wait::new())
     }
 
     /// Drives all windows once, without blocking. True if anything happened.
     #[inline]
     pub fn progress(&self) -> bool {
         self.runtime().progress()
+    }
+
+    /// For a program that polls in a loop: drives progress once, and now and then does what a wait
+    /// would do, such as looking for deaths.
+    pub fn poll(&self) {
+        self.runtime().poll();
     }
 
     /// Drives progress until `done`, which is asked at least every millisecond.
@@ -153,13 +157,7 @@ impl World {
         wait: Wait,
         mut done: impl FnMut() -> Result<bool>,
     ) -> Result<()> {
-        let awaited = Awaited {
-            operation: what,
-            window: None,
-            rank: None,
-            members: Members::NONE,
-            silent: true,
-        };
+        let awaited = Awaited { silent: true, ..Awaited::call(what) };
         self.runtime().wait(awaited, wait, || done().map(|done| done.then_some(())).transpose())?
     }
 

@@ -4,8 +4,9 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use super::framed::Frames;
+use super::mapped::Backlog;
 use super::rdma::{Posts, Rdma};
-use super::{Atomics, Block, Keys, Operation};
+use super::{Atomics, Block, Keys, Losses, Operation, Transfer};
 use crate::config::{Completion, Settings};
 use crate::error::{Error, Result};
 use crate::link::{Address, Outbox};
@@ -45,6 +46,8 @@ pub(crate) struct Channel {
     frames: Frames,
     /// In a window that uses `rdma`. It then issues the tickets, and leaves some work to `frames`.
     rdma: Option<Box<Rdma>>,
+    /// For a mapped peer. It then takes all work, and `frames` none.
+    backlog: Option<Box<Backlog>>,
     /// Why no more work is taken, and the last ticket that was locally complete by then.
     failure: Option<(Error, Ticket)>,
 }
@@ -54,6 +57,7 @@ impl Channel {
         Self {
             frames: Frames::new(to, network.outbox.limits(to.rank), network.budget),
             rdma: None,
+            backlog: None,
             failure: None,
         }
     }
@@ -70,7 +74,24 @@ impl Channel {
         Ok(Self { rdma: Some(Box::new(rdma)), ..Self::framed(to, network) })
     }
 
+    pub fn mapped(to: Address, backlog: Backlog, network: &Network) -> Self {
+        Self { backlog: Some(Box::new(backlog)), ..Self::framed(to, network) }
+    }
+
+    /// Queues what is left of an operation on a mapped peer.
+    pub fn defer(&mut self, transfer: Box<Transfer>) -> Result<Ticket> {
+        self.check()?;
+        Ok(self.backlog.as_mut().expect("the peer is mapped").push_transfer(transfer))
+    }
+
+    pub fn losses(&mut self) -> &mut Losses {
+        &mut self.frames.reads.losses
+    }
+
     pub fn last(&self) -> Ticket {
+        if let Some(backlog) = &self.backlog {
+            return backlog.last();
+        }
         self.rdma.as_ref().map_or(self.frames.last(), |rdma| rdma.last())
     }
 
@@ -78,14 +99,23 @@ impl Channel {
     #[inline]
     pub fn has_room(&self) -> bool {
         self.failure.is_some()
-            || (self.frames.has_room() && self.rdma.as_ref().is_none_or(|rdma| rdma.has_room()))
+            || (self.backlog.as_ref().is_none_or(|backlog| backlog.has_room())
+                && self.frames.has_room()
+                && self.rdma.as_ref().is_none_or(|rdma| rdma.has_room()))
     }
 
     /// Whether [`Self::step`] has work.
     #[inline]
     pub fn is_busy(&self) -> bool {
         self.failure.is_none()
-            && (self.frames.is_busy() || self.rdma.as_ref().is_some_and(|rdma| rdma.is_busy()))
+            && (self.frames.is_busy()
+                || self.has_backlog()
+                || self.rdma.as_ref().is_some_and(|rdma| rdma.is_busy()))
+    }
+
+    #[inline]
+    fn has_backlog(&self) -> bool {
+        self.backlog.as_ref().is_some_and(|backlog| backlog.applied() < backlog.last())
     }
 
     /// When [`Self::step`] next has work, if it is only pausing between attempts at a lock.
@@ -133,6 +163,9 @@ impl Channel {
 
     pub fn control(&mut self, control: Control, network: &mut Network) -> Result<Ticket> {
         self.check()?;
+        if let Some(backlog) = &mut self.backlog {
+            return Ok(backlog.push_control(control));
+        }
         let Some(rdma) = &mut self.rdma else {
             return Ok(self.frames.control(control, &mut network.outbox));
         };
@@ -145,6 +178,9 @@ impl Channel {
     pub fn step(&mut self, network: &mut Network) -> bool {
         if self.failure.is_some() {
             return false;
+        }
+        if let Some(backlog) = &mut self.backlog {
+            return backlog.step();
         }
         let outcome =
             self.rdma.as_mut().map_or(Ok(false), |rdma| rdma.step(&mut self.frames, network));
@@ -162,6 +198,10 @@ impl Channel {
     pub fn pursue(&mut self, ticket: Ticket, depth: Depth, network: &mut Network) -> bool {
         if self.failure.is_some() {
             return !self.holds_buffers(network);
+        }
+        if let Some(backlog) = &mut self.backlog {
+            backlog.step();
+            return backlog.applied() >= ticket;
         }
         let mut framed = ticket;
         if let Some(rdma) = &mut self.rdma {
@@ -185,19 +225,19 @@ impl Channel {
         };
         released.then(|| match &self.failure {
             Some((error, sound_until)) if ticket > *sound_until => Err(error.clone()),
-            _ => self.frames.reads.take_refusal_of(ticket),
+            _ => self.frames.reads.losses.tell_request(ticket),
         })
     }
 
     /// The outcome of the operations that a flush has waited for.
     pub fn verdict(&mut self) -> Result<()> {
-        self.check()?;
-        self.frames.reads.take_refusal()
+        let told = self.losses().tell();
+        self.check().and(told)
     }
 
-    /// Whether a flush to `depth` would have nothing to wait for, and no refusal to report.
+    /// Whether a flush to `depth` would have nothing to wait for.
     pub fn is_settled(&self, depth: Depth, network: &Network) -> bool {
-        !self.frames.reads.has_refusal()
+        !self.has_backlog()
             && self.frames.has_reached(self.frames.last(), depth, &network.outbox)
             && self.rdma.as_ref().is_none_or(|rdma| rdma.reached(depth) == rdma.last())
     }
@@ -208,7 +248,8 @@ impl Channel {
             Some(_) => rdma.has_posts() && !network.outbox.is_severed(self.frames.rank()),
             None => rdma.reached(Depth::Local) < rdma.last(),
         };
-        self.frames.released(&network.outbox) < self.frames.last()
+        self.has_backlog()
+            || self.frames.released(&network.outbox) < self.frames.last()
             || self.rdma.as_deref().is_some_and(rdma_holds)
     }
 
@@ -228,9 +269,13 @@ impl Channel {
         if self.failure.is_some() {
             return;
         }
-        let sound_until = match &mut self.rdma {
-            Some(rdma) => rdma.abandon(network),
-            None => self.frames.released(&network.outbox),
+        if !self.is_settled(Depth::Remote, network) {
+            self.losses().record(error.clone(), None);
+        }
+        let sound_until = match (&mut self.rdma, &mut self.backlog) {
+            (Some(rdma), _) => rdma.abandon(network),
+            (_, Some(backlog)) => backlog.abandon(),
+            _ => self.frames.released(&network.outbox),
         };
         self.frames.abandon(&network.outbox);
         self.failure = Some((error, sound_until));

@@ -29,6 +29,8 @@ pub(crate) struct Peer {
     pub gate: AtomicU8,
     /// Set for good once the peer is known to be dead.
     pub failed: AtomicBool,
+    /// Set while operations on a mapped peer wait in its channel, which later ones must not overtake.
+    pub backlog: AtomicBool,
     pub route: Route,
     /// Whether this rank's CPU does the peer's locks and atomics, so that no channel is needed.
     pub direct: bool,
@@ -45,9 +47,9 @@ pub(crate) struct Peer {
     pub unit: usize,
     /// The low bits of its memory's address in its own process.
     pub alignment: u8,
-    /// Present if the route is `mapped`, and for this rank itself.
+    /// Present for a rank on this host.
     pub control: ControlBlock,
-    /// Present if the route is `mapped`.
+    /// Likewise.
     pub neighbour: Option<Arc<Neighbour>>,
 }
 
@@ -59,7 +61,19 @@ unsafe impl Sync for Peer {}
 impl Peer {
     #[inline(always)]
     pub fn allows(&self, gate: Gate) -> bool {
-        self.gate.load(Acquire) & gate.bits() == gate.bits()
+        let overtakes = gate.intersects(Gate::COPY | Gate::UPDATE | Gate::FENCE_FLUSH);
+        self.gate.load(Acquire) & gate.bits() == gate.bits() && !(overtakes && self.has_backlog())
+    }
+
+    #[inline(always)]
+    pub fn has_backlog(&self) -> bool {
+        self.backlog.load(Acquire)
+    }
+
+    /// Whether every operation on the peer was complete when its call returned.
+    #[inline(always)]
+    pub fn is_direct(&self) -> bool {
+        self.direct && !self.has_backlog()
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-//! Active-target epochs: fence, and post, start, complete and wait. Freeing, which is a fence too.
+//! Active-target epochs among chosen ranks: post, start, complete and wait.
 
 use std::sync::atomic::Ordering::Acquire;
 
@@ -13,100 +13,11 @@ use crate::protocol::Control;
 use crate::protocol::ledger::Depth;
 
 impl Synchronizer {
-    /// Collectively ends the operations since the last fence, and begins an epoch on every rank.
-    pub fn fence(&self, assert: Assert) -> Result<()> {
-        self.try_fence(assert).map_err(|error| self.blame("fence", error))
-    }
-
-    fn try_fence(&self, assert: Assert) -> Result<()> {
-        let mut epochs = self.epochs.lock();
-        epochs.check_not_exposed()?;
-        if epochs.access != Access::Fence || assert.contains(Assert::NO_PRECEDE) {
-            epochs.check_no_access()?;
-        }
-        while let Some(rank) = epochs.touched.pop() {
-            epochs.disclaim(rank, &self.peers[rank]);
-        }
-        epochs.access = Access::None;
-        drop(epochs);
-
-        let completed = if self.all_direct { Ok(()) } else { self.confirm_before_fence() };
-        if completed.as_ref().is_err_and(is_resumable) {
-            return completed;
-        }
-        self.meet(
-            "fence",
-            if assert.contains(Assert::NO_SUCCEED) { Access::None } else { Access::Fence },
-        )?;
-        completed
-    }
-
-    /// Waits for the acknowledgements that a fence cannot do without.
-    fn confirm_before_fence(&self) -> Result<()> {
-        let confirm_all = || self.complete_all("fence", Depth::Remote, Wait::new());
-        // A signal follows the operations in order, so only a third rank, a load from a shared
-        // window or the network adapter could overtake them.
-        if self.peers.len() > 2 || self.traits.shared || self.traits.rdma {
-            return confirm_all();
-        }
-        // No signal follows those on this rank itself.
-        if !self.me().direct {
-            self.await_target("fence", self.rank, Depth::Remote, Wait::new())?;
-        }
-        if !self.traits.dynamic {
-            return Ok(());
-        }
-        // The target may refuse an access. The signal rides in the frame that asks.
-        let mut epochs = self.epochs.lock();
-        if self.peers.len() == 2 && std::mem::replace(&mut epochs.fence_rounds, 1) == 0 {
-            self.send(
-                1 - self.rank,
-                Control::Signal { word: ControlBlock::FENCE as u32, amount: 1 },
-            )?;
-        }
-        drop(epochs);
-        confirm_all()
-    }
-
-    /// A dissemination barrier on the control words. If it times out, calling it again resumes it.
-    fn meet(&self, name: &str, next: Access) -> Result<()> {
-        let (size, control) = (self.peers.len(), self.control());
-        let (fence, signalled) = {
-            let epochs = self.epochs.lock();
-            (epochs.fences + 1, epochs.fence_rounds)
-        };
-        let rounds = size.next_power_of_two().ilog2();
-        let mut reached = signalled;
-        let mut meet = || {
-            for round in 0..rounds {
-                let word = ControlBlock::FENCE + round as usize;
-                let wrap = |rank: usize| if rank >= size { rank - size } else { rank };
-                if round >= signalled {
-                    self.signal(wrap(self.rank + (1 << round)), word, 1)?;
-                    reached = round + 1;
-                    self.send_gathered();
-                }
-                let awaited = self.awaited(name, Some(wrap(self.rank + size - (1 << round))));
-                self.runtime.wait(awaited, Wait::new(), || {
-                    (control.word(word).load(Acquire) >= fence).then_some(())
-                })?;
-            }
-            self.complete_all(name, Depth::Local, Wait::new())
-        };
-        let outcome = meet();
-        let mut epochs = self.epochs.lock();
-        match outcome {
-            Ok(()) => (epochs.fences, epochs.fence_rounds, epochs.access) = (fence, 0, next),
-            Err(_) => epochs.fence_rounds = reached,
-        }
-        outcome
-    }
-
     /// Adds to a control word of `rank`, after this rank's operations on it.
     #[inline]
-    fn signal(&self, rank: usize, word: usize, amount: u64) -> Result<()> {
+    pub(super) fn signal(&self, rank: usize, word: usize, amount: u64) -> Result<()> {
         let peer = &self.peers[rank];
-        if peer.route == Route::Mapped {
+        if peer.route == Route::Mapped && !peer.has_backlog() {
             peer.signal(word, amount);
             return Ok(());
         }
@@ -121,12 +32,12 @@ impl Synchronizer {
     fn try_post(&self, origins: &[usize], assert: Assert) -> Result<()> {
         let mut epochs = self.epochs.lock();
         epochs.check_not_exposed()?;
-        if epochs.access == Access::Fence {
+        if matches!(epochs.access, Access::Fence | Access::Fencing) {
             epochs.check_no_access()?;
             epochs.access = Access::None;
         }
         epochs.check_group(origins)?;
-        epochs.exposed = true;
+        (epochs.exposed, epochs.posts) = (true, epochs.posts + 1);
         origins.clone_into(&mut epochs.origins);
         epochs.completions_due += origins.len() as u64;
         let mut outcome = Ok(());
@@ -165,15 +76,16 @@ impl Synchronizer {
         let is_framed =
             |target: usize| self.peers[target].route == Route::Framed && !self.traits.shared;
         let control = self.control();
+        // Other threads are kept out from here on, so that one post admits one start.
+        let before = std::mem::replace(&mut epochs.access, Access::Starting);
         for &target in targets.iter().filter(|&&target| check && !is_framed(target)) {
             let seen = epochs.standings[target].posts_seen;
             let word = control.word(ControlBlock::POSTED + target / 64);
             let posted = || ((word.load(Acquire) >> (target % 64) & 1 == 1) != seen).then_some(());
-            QuickGuard::unlocked(&mut epochs, || {
-                self.runtime.wait(self.awaited("start", Some(target)), Wait::new(), posted)
-            })?;
+            let awaited = Awaited { collective: true, ..self.awaited("start", Some(target)) };
+            QuickGuard::unlocked(&mut epochs, || self.runtime.wait(awaited, Wait::new(), posted))
+                .inspect_err(|_| epochs.access = before)?;
         }
-        epochs.check_no_access()?;
         epochs.access = Access::Start;
         for &target in targets {
             epochs.touched.push(target);
@@ -214,30 +126,29 @@ impl Synchronizer {
         }
         drop(epochs);
         let depth = if self.traits.dynamic { Depth::Remote } else { Depth::Local };
-        outcome.and(self.finish_close(self.complete_all("complete", depth, Wait::new())))
+        outcome.and(self.finish_close(None, self.complete_all("complete", depth, Wait::new())))
     }
 
     /// Waits until every origin named in [`Self::post`] has completed, and ends the exposure.
     pub fn wait(&self) -> Result<()> {
-        let due = self.completions_due().map_err(|error| self.blame("wait", error))?;
+        let (post, due) = self.open_post().map_err(|error| self.blame("wait", error))?;
         let completed = self.control();
         let done = || (completed.word(ControlBlock::COMPLETED).load(Acquire) >= due).then_some(());
         self.runtime.wait(self.awaited("wait", None), Wait::new(), done).map_err(|error| {
             let missing = due - completed.word(ControlBlock::COMPLETED).load(Acquire).min(due);
             self.name_origins(error, missing)
         })?;
-        self.epochs.lock().exposed = false;
-        Ok(())
+        self.end_post(post).map_err(|error| self.blame("wait", error))
     }
 
     /// As [`Self::wait`] if that would not wait. Otherwise false.
     pub fn test(&self) -> Result<bool> {
-        let due = self.completions_due().map_err(|error| self.blame("test", error))?;
+        let (post, due) = self.open_post().map_err(|error| self.blame("test", error))?;
         let done =
             self.poll_word(ControlBlock::COMPLETED).map_err(|error| self.blame("test", error))?
                 >= due;
         if done {
-            self.epochs.lock().exposed = false;
+            self.end_post(post).map_err(|error| self.blame("test", error))?;
         }
         Ok(done)
     }
@@ -254,36 +165,17 @@ impl Synchronizer {
         }
     }
 
-    fn completions_due(&self) -> Result<u64> {
+    /// The number of the open post, and the count of completions that ends it.
+    fn open_post(&self) -> Result<(u64, u64)> {
         let epochs = self.epochs.lock();
         ensure!(epochs.exposed, Epoch, "no post epoch is open");
-        Ok(epochs.completions_due)
+        Ok((epochs.posts, epochs.completions_due))
     }
 
-    /// Collectively makes sure that nothing reaches the window any more, and shuts it.
-    pub(crate) fn retire(&self) -> Result<()> {
-        self.check_alive(self.me())?;
-        let epochs = self.epochs.lock();
-        epochs.check_not_exposed()?;
-        epochs.check_no_access()?;
-        drop(epochs);
-        let completed = self.complete_all("free", Depth::Remote, Wait::new());
-        if completed.as_ref().is_err_and(is_resumable) {
-            return completed;
-        }
-        // Unlocks are posted without waiting, and must not land in freed memory.
-        if self.traits.rdma {
-            let awaited = Awaited { silent: true, ..self.awaited("free", None) };
-            self.runtime.wait_on_engine(awaited, Wait::new(), |engine| {
-                engine
-                    .windows
-                    .get(self.id())
-                    .is_none_or(|window| window.channels().all(|channel| !channel.is_busy()))
-                    .then_some(())
-            })?;
-        }
-        self.meet("free", Access::Freed)?;
-        self.runtime.with_engine(|engine| drop(engine.windows.close(self.id())));
+    fn end_post(&self, post: u64) -> Result<()> {
+        let mut epochs = self.epochs.lock();
+        ensure!(epochs.exposed && epochs.posts == post, Epoch, "another thread has ended the post");
+        epochs.exposed = false;
         Ok(())
     }
 }

@@ -9,10 +9,10 @@ use super::epochs::{Access, Claim};
 use crate::config::Route;
 use crate::error::{ErrorKind, Result, ensure};
 use crate::memory::ControlBlock;
-use crate::progress::{Awaited, MEMBER_GRACE, Wait};
+use crate::progress::{Awaited, Engine, MEMBER_GRACE, Wait};
 use crate::protocol::ledger::Depth;
 use crate::protocol::{Control, Ticket};
-use crate::route::{Channel, Gate, Network};
+use crate::route::{Channel, Gate, Losses, Mark, Network};
 
 impl Synchronizer {
     /// Waits until this rank's operations on `rank` are visible there.
@@ -61,13 +61,73 @@ impl Synchronizer {
     /// A local flush that is allowed in any epoch, or none.
     #[inline]
     pub fn drain(&self, rank: Option<usize>) -> Result<()> {
-        if let Some(peer) = rank.and_then(|rank| self.peers.get(rank)).filter(|peer| peer.direct) {
+        if let Some(peer) =
+            rank.and_then(|rank| self.peers.get(rank)).filter(|peer| peer.is_direct())
+        {
             self.tick();
             return self.check_alive(peer);
         }
         rank.map(|rank| self.peer(rank)).transpose()?;
         self.complete_some("flush_local", rank, Depth::Local, Wait::new())
             .map_err(|error| self.blame("flush_local", error))
+    }
+
+    /// The present moment, for [`Self::drain_since`].
+    #[inline(always)]
+    pub fn mark(&self) -> Mark {
+        Mark::now()
+    }
+
+    /// As [`Self::drain`] for a scope that began at `mark`. It fails if an operation has been lost
+    /// since, whoever else was told so.
+    #[inline]
+    pub fn drain_since(&self, rank: Option<usize>, mark: Mark) -> Result<()> {
+        self.drain(rank)?;
+        if Mark::now() == mark { Ok(()) } else { self.check_losses_since(rank, mark) }
+    }
+
+    #[cold]
+    fn check_losses_since(&self, rank: Option<usize>, mark: Mark) -> Result<()> {
+        let check =
+            |engine: &mut Engine| self.for_losses(engine, rank, |losses| losses.check_since(mark));
+        self.runtime.with_engine(check).map_err(|error| self.blame("flush_local", error))
+    }
+
+    /// Visits the losses of one target, or of all that a flush has yet to settle.
+    fn for_losses(
+        &self,
+        engine: &mut Engine,
+        rank: Option<usize>,
+        mut visit: impl FnMut(&mut Losses) -> Result<()>,
+    ) -> Result<()> {
+        let Some(window) = engine.windows.get(self.id()) else { return Ok(()) };
+        let ranks = rank.map_or_else(|| window.unflushed_targets(), |rank| vec![rank]);
+        let mut visit = |rank| window.channel(rank).map_or(Ok(()), |each| visit(each.losses()));
+        ranks.into_iter().map(&mut visit).reduce(Result::and).unwrap_or(Ok(()))
+    }
+
+    /// At the end of an epoch, which has reported them.
+    #[inline]
+    pub(super) fn forget_losses(&self, rank: Option<usize>) {
+        if Mark::now() != Mark::NO_LOSS {
+            let forget = |losses: &mut Losses| {
+                losses.forget();
+                Ok(())
+            };
+            let _ = self.runtime.with_engine(|engine| self.for_losses(engine, rank, forget));
+        }
+    }
+
+    /// Waits for the operations of epochs whose closing calls stopped early. Unlike a repeated
+    /// close, it never ends an epoch that another thread has opened since.
+    pub fn finish_closes(&self) -> Result<()> {
+        let owed = self.epochs.lock().unfinished_closes;
+        let completed = self.complete_all("unlock", Depth::Remote, Wait::new());
+        if !completed.as_ref().is_err_and(is_resumable) {
+            let mut epochs = self.epochs.lock();
+            epochs.unfinished_closes = epochs.unfinished_closes.saturating_sub(owed);
+        }
+        completed
     }
 
     /// Orders this thread's loads and stores on the window against other ranks' accesses.
@@ -120,7 +180,7 @@ impl Synchronizer {
     /// Adds one to a counter of `rank`, after this rank's puts to it.
     pub(crate) fn notify(&self, rank: usize, word: usize) -> Result<()> {
         let peer = &self.peers[rank];
-        if peer.route == Route::Mapped {
+        if peer.route == Route::Mapped && !peer.has_backlog() {
             peer.signal(word, 1);
             return Ok(());
         }
@@ -167,7 +227,7 @@ impl Synchronizer {
     }
 
     #[inline]
-    fn complete_some(
+    pub(super) fn complete_some(
         &self,
         name: &str,
         rank: Option<usize>,
@@ -192,7 +252,7 @@ impl Synchronizer {
         if peer.route == Route::Mapped {
             fence(SeqCst);
         }
-        if peer.direct {
+        if peer.is_direct() {
             self.tick();
             return self.check_alive(peer);
         }
@@ -216,12 +276,13 @@ impl Synchronizer {
             fence(SeqCst);
         }
         self.tick();
-        if self.all_direct {
+        if self.is_all_direct() {
             return Ok(());
         }
         let due = self.runtime.with_engine(|engine| {
-            let window = engine.windows.get(self.id());
-            let due = window.map_or(Vec::new(), |window| window.unflushed(depth, &engine.network));
+            let Some(window) = engine.windows.get(self.id()) else { return Vec::new() };
+            let due = window.unflushed(depth, &engine.network);
+            self.backlogged.store(window.has_unflushed(), Relaxed);
             // All targets work at once, while they are awaited one by one.
             for &(rank, ticket) in due.iter().skip(1) {
                 let _ = engine.with_channel(self.channel(rank), |channel, network| {
@@ -240,14 +301,10 @@ impl Synchronizer {
             }
         }
         // A refusal tells the caller that all waiting is over, so it comes last.
-        if outcome.is_ok() && self.traits.dynamic {
-            self.runtime.with_engine(|engine| {
-                for (rank, _) in due {
-                    let verdict =
-                        engine.with_channel(self.channel(rank), |channel, _| channel.verdict());
-                    outcome = outcome.clone().and(verdict);
-                }
-            });
+        if Mark::now() != Mark::NO_LOSS {
+            let told =
+                self.runtime.with_engine(|engine| self.for_losses(engine, None, Losses::tell));
+            outcome = outcome.and(told);
         }
         outcome
     }
@@ -300,10 +357,12 @@ impl Synchronizer {
     }
 
     /// Lets the call that closed an epoch be repeated, if it stopped waiting early.
-    pub(super) fn finish_close(&self, outcome: Result<()>) -> Result<()> {
-        outcome.inspect_err(|error| {
-            self.epochs.lock().unfinished_closes += usize::from(is_resumable(error));
-        })
+    pub(super) fn finish_close(&self, rank: Option<usize>, outcome: Result<()>) -> Result<()> {
+        match &outcome {
+            Err(error) if is_resumable(error) => self.epochs.lock().unfinished_closes += 1,
+            _ => self.forget_losses(rank),
+        }
+        outcome
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Instant;
 use super::Synchronizer;
 use crate::config::Route;
 use crate::error::{Result, ensure, error};
+use crate::protocol::barrier::Barrier;
 use crate::protocol::lock::Lock;
 use crate::route::{Gate, Peer};
 
@@ -34,13 +35,36 @@ pub(super) enum Access {
     None,
     /// Until an operation is issued, the last fence may have been a closing one.
     Fence,
+    /// A thread is inside a fence.
+    Fencing,
+    /// A thread waits for its targets to post.
+    Starting,
     Start,
     /// This many targets are locked one by one.
     Locks(usize),
     LockAll {
         check: bool,
     },
+    /// A free has begun. If no thread is running it, it has stopped early and may be repeated.
+    Freeing {
+        running: bool,
+    },
     Freed,
+}
+
+/// The epochs that are open on a window.
+#[derive(Clone, Debug, Default)]
+pub struct OpenEpochs {
+    /// The ranks that are locked one by one.
+    pub locked: Vec<usize>,
+    /// Whether all ranks are locked.
+    pub lock_all: bool,
+    /// Whether a start awaits its complete.
+    pub start: bool,
+    /// Whether a post awaits its wait.
+    pub post: bool,
+    /// Whether operations have followed the last fence.
+    pub fence_with_operations: bool,
 }
 
 /// This rank's claim on one target.
@@ -52,7 +76,10 @@ pub(super) enum Claim {
     Taking,
     /// In the epoch, with no lock to give back.
     Unchecked,
+    /// Locked through the target's channel.
     Locked(Lock),
+    /// Locked by this rank's CPU, through a mapping of the lock's word.
+    Held(Lock),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -75,9 +102,10 @@ pub(super) struct Epochs {
     pub origins: Vec<usize>,
     /// What the count of completed origins reaches when the latest exposure ends.
     pub completions_due: u64,
-    pub fences: u64,
-    /// The rounds of the current fence that have been signalled, for when it is resumed.
-    pub fence_rounds: u32,
+    pub posts: u64,
+    pub barrier: Barrier,
+    /// How many claims are [`Claim::Taking`].
+    pub taking: usize,
     /// How many calls that closed an epoch stopped waiting early, and may be repeated.
     pub unfinished_closes: usize,
     /// For each counter that was polled after a death, its value and when that was first seen.
@@ -93,8 +121,9 @@ impl Epochs {
             exposed: false,
             origins: Vec::new(),
             completions_due: 0,
-            fences: 0,
-            fence_rounds: 0,
+            posts: 0,
+            barrier: Barrier::default(),
+            taking: 0,
             unfinished_closes: 0,
             standstills: BTreeMap::new(),
         }
@@ -107,6 +136,10 @@ impl Epochs {
             Access::None => return Ok(()),
             Access::Fence if self.touched.is_empty() => return Ok(()),
             Access::Fence => "a fence epoch has operations; end it with a fence first",
+            Access::Fencing => "another thread is in a fence",
+            Access::Starting => "another thread is starting an epoch",
+            Access::Freeing { running: true } => "another thread is in free",
+            Access::Freeing { running: false } => "an earlier free did not finish",
             Access::Start => "a start epoch is open; complete it first",
             Access::Locks(_) => "a rank is locked; unlock it first",
             Access::LockAll { .. } => "a lock_all epoch is open; unlock_all first",
@@ -116,7 +149,9 @@ impl Epochs {
     }
 
     pub fn check_not_exposed(&self) -> Result<()> {
-        ensure!(self.access != Access::Freed, Epoch, "the window has been freed");
+        if matches!(self.access, Access::Freeing { .. } | Access::Freed) {
+            return self.check_no_access();
+        }
         ensure!(!self.exposed, Epoch, "a post epoch is open; wait for it first");
         Ok(())
     }
@@ -165,12 +200,9 @@ impl Synchronizer {
         let mut gate = Gate::OPEN;
         gate.set(Gate::PASSIVE, epochs.is_passive());
         gate.set(Gate::FENCE_FLUSH, peer.direct && epochs.is_passive());
-        // The fast paths count nothing.
-        if !self.runtime.settings.stats {
-            gate.set(Gate::GATHER, peer.route == Route::Framed && !self.traits.single_word_atomics);
-            gate.set(Gate::COPY, peer.route == Route::Mapped);
-            gate.set(Gate::UPDATE, peer.direct && !self.traits.single_word_atomics);
-        }
+        gate.set(Gate::GATHER, peer.route == Route::Framed && !self.traits.single_word_atomics);
+        gate.set(Gate::COPY, peer.route == Route::Mapped);
+        gate.set(Gate::UPDATE, peer.direct && !self.traits.single_word_atomics);
         peer.set_gate(if peer.failed.load(Relaxed) { Gate::empty() } else { gate });
     }
 
@@ -179,7 +211,7 @@ impl Synchronizer {
         self.check_alive(&self.peers[rank])?;
         let mut epochs = self.epochs.lock();
         match (epochs.standings[rank].claim, epochs.access) {
-            (Claim::Unchecked | Claim::Locked(_), _) => Ok(()),
+            (Claim::Unchecked | Claim::Locked(_) | Claim::Held(_), _) => Ok(()),
             (Claim::None, Access::Fence | Access::LockAll { check: false }) => {
                 epochs.touched.push(rank);
                 self.claim(&mut epochs, rank, Claim::Unchecked);
@@ -195,6 +227,22 @@ impl Synchronizer {
                 Epoch,
                 "no epoch is open; begin one with lock, lock_all, fence or start"
             )),
+        }
+    }
+
+    /// The epochs that this rank has open.
+    pub fn open_epochs(&self) -> OpenEpochs {
+        let epochs = self.epochs.lock();
+        let claimed = |&rank: &usize| epochs.standings[rank].claim != Claim::None;
+        OpenEpochs {
+            locked: match epochs.access {
+                Access::Locks(_) => (0..self.peers.len()).filter(claimed).collect(),
+                _ => Vec::new(),
+            },
+            lock_all: matches!(epochs.access, Access::LockAll { .. }),
+            start: epochs.access == Access::Start,
+            post: epochs.exposed,
+            fence_with_operations: epochs.access == Access::Fence && !epochs.touched.is_empty(),
         }
     }
 

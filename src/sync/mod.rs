@@ -3,16 +3,20 @@
 mod active;
 mod completion;
 mod epochs;
+mod exchange;
+mod fence;
 mod group;
 mod passive;
 
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
 pub(crate) use self::completion::is_resumable;
-pub use self::epochs::Assert;
 use self::epochs::Epochs;
-pub(crate) use self::group::{Group, join, split};
+pub use self::epochs::{Assert, OpenEpochs};
+pub(crate) use self::exchange::{append, entries};
+pub(crate) use self::group::{Collective, Group};
 use crate::error::{Error, Result, error};
 use crate::memory::ControlBlock;
 use crate::progress::{Awaited, Engine, Members, QuickMutex, Runtime};
@@ -38,8 +42,16 @@ pub struct Synchronizer {
     pub(crate) traits: Traits,
     /// This rank's place among `peers`.
     pub(crate) rank: usize,
+    /// Whether operations are counted, as the `stats` setting asks.
+    pub(crate) counts: bool,
     /// Whether no peer needs a channel.
     all_direct: bool,
+    /// Whether a mapped peer may have a backlog. It changes under the engine's lock.
+    pub(crate) backlogged: AtomicBool,
+    /// See [`Self::lock_neighbours_at_once`].
+    eager_locks: AtomicBool,
+    /// Once the window is freed, the requests that failed, by target and ticket.
+    pub(crate) refused_requests: QuickMutex<HashMap<(usize, Ticket), Error>>,
     /// The window's name in messages.
     number: u32,
     members: Members,
@@ -50,6 +62,10 @@ impl Synchronizer {
     pub(crate) fn new(group: &Group, number: u32, peers: Arc<[Peer]>, traits: Traits) -> Self {
         Self {
             all_direct: peers.iter().all(|peer| peer.direct),
+            counts: group.runtime.settings.stats,
+            backlogged: AtomicBool::new(false),
+            eager_locks: AtomicBool::new(false),
+            refused_requests: QuickMutex::default(),
             epochs: QuickMutex::new(Epochs::new(peers.len())),
             peers,
             ticks: AtomicU8::new(0),
@@ -64,6 +80,12 @@ impl Synchronizer {
     #[inline(always)]
     pub(crate) fn me(&self) -> &Peer {
         &self.peers[self.rank]
+    }
+
+    /// Whether every operation so far was complete when its call returned.
+    #[inline(always)]
+    fn is_all_direct(&self) -> bool {
+        self.all_direct && !self.backlogged.load(Relaxed)
     }
 
     /// This rank's control words. They are gone once the window is freed.
@@ -110,13 +132,8 @@ impl Synchronizer {
     /// A wait for `rank` of this window, or for whichever rank acts first.
     pub(crate) fn awaited<'a>(&'a self, operation: &'a str, rank: Option<usize>) -> Awaited<'a> {
         let rank = rank.map(|rank| self.peers[rank].rank);
-        Awaited {
-            operation,
-            window: Some(self.number),
-            rank,
-            members: &self.members,
-            silent: false,
-        }
+        let window = Some(self.number);
+        Awaited { window, rank, members: &self.members, ..Awaited::call(operation) }
     }
 
     /// Queues `control` behind this rank's operations on `target`.
@@ -131,7 +148,7 @@ impl Synchronizer {
     /// Lets the open frames leave at once.
     #[inline]
     fn send_gathered(&self) {
-        if !self.all_direct {
+        if !self.is_all_direct() {
             self.runtime.with_engine(Engine::send_gathered);
         }
     }

@@ -3,10 +3,11 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
+use super::completion::is_resumable;
 use super::epochs::{Access, Claim, Epochs};
 use super::{Assert, Synchronizer};
 use crate::config::Route;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
 use crate::memory::ControlBlock;
 use crate::progress::{Awaited, QuickGuard, Wait};
 use crate::protocol::Control;
@@ -15,6 +16,12 @@ use crate::protocol::lock::Lock;
 use crate::target::Contender;
 
 impl Synchronizer {
+    /// From now on, the lock of a rank on this host is held when `lock` or `lock_all` returns. It
+    /// then guards direct loads and files too, and excludes even if its epoch has no operations.
+    pub fn lock_neighbours_at_once(&self) {
+        self.eager_locks.store(true, Relaxed);
+    }
+
     /// Begins an epoch on one target. A lock on this rank or a mapped one is held on return; any
     /// other travels with the epoch's first operations.
     #[inline]
@@ -53,19 +60,43 @@ impl Synchronizer {
     fn try_unlock(&self, rank: usize) -> Result<()> {
         let peer = self.peer(rank)?;
         let mut epochs = self.epochs.lock();
-        let claimed = matches!(epochs.standings[rank].claim, Claim::Unchecked | Claim::Locked(_));
-        if claimed && matches!(epochs.access, Access::Locks(_)) {
+        let mut completed = Ok(());
+        if matches!(epochs.standings[rank].claim, Claim::Held(_)) && !peer.direct {
+            completed = self.complete_before_release(&mut epochs, "unlock", Some(rank))?;
+        }
+        let claim = epochs.standings[rank].claim;
+        if !matches!(claim, Claim::None | Claim::Taking)
+            && matches!(epochs.access, Access::Locks(_))
+        {
             count_down(&mut epochs);
             self.release(&mut epochs, rank)?;
         } else {
             ensure!(epochs.resume_close(), Epoch, "rank {rank} was not locked by a call to lock");
         }
         drop(epochs);
-        if peer.direct {
+        if peer.is_direct() {
             self.tick();
             return self.check_alive(peer);
         }
-        self.finish_close(self.complete_target("unlock", rank, Depth::Remote, Wait::new()))
+        if !matches!(claim, Claim::Held(_)) || peer.direct {
+            completed = self.complete_target("unlock", rank, Depth::Remote, Wait::new());
+        }
+        self.finish_close(Some(rank), completed)
+    }
+
+    /// A lock that this rank's CPU gives back would overtake frames, so they complete first. The
+    /// outer error leaves the epoch open; the inner one is the operations' outcome.
+    fn complete_before_release(
+        &self,
+        epochs: &mut QuickGuard<Epochs>,
+        name: &str,
+        rank: Option<usize>,
+    ) -> Result<Result<()>> {
+        let complete = || self.complete_some(name, rank, Depth::Remote, Wait::new());
+        match QuickGuard::unlocked(epochs, complete) {
+            Err(error) if is_resumable(&error) => Err(error),
+            outcome => Ok(outcome),
+        }
     }
 
     /// Begins a shared epoch on every rank. A rank is locked when it is first touched, unless the
@@ -75,13 +106,14 @@ impl Synchronizer {
         let mut epochs = self.epochs.lock();
         epochs.check_no_access().map_err(|error| self.blame("lock_all", error))?;
         epochs.access = Access::LockAll { check };
-        let mut visible =
-            if self.traits.shared { 0..self.peers.len() } else { self.rank..self.rank + 1 };
-        let outcome = if check {
-            visible.try_for_each(|rank| self.acquire_for_all(&mut epochs, rank))
-        } else {
-            Ok(())
-        };
+        let eager = self.traits.shared || self.eager_locks.load(Relaxed);
+        let ranks = if eager { 0..self.peers.len() } else { self.rank..self.rank + 1 };
+        let outcome =
+            ranks.filter(|&rank| check && self.locks_at_once(rank)).try_for_each(|rank| {
+                // While this thread waited, another may have touched the rank.
+                let untouched = epochs.standings[rank].claim == Claim::None;
+                if untouched { self.acquire_for_all(&mut epochs, rank) } else { Ok(()) }
+            });
         outcome.map_err(|error| {
             let _ = self.release_all(&mut epochs);
             self.blame("lock_all", error)
@@ -90,17 +122,34 @@ impl Synchronizer {
 
     /// Ends a `lock_all` epoch. Its operations are then visible at their targets.
     pub fn unlock_all(&self) -> Result<()> {
+        self.try_unlock_all().map_err(|error| self.blame("unlock_all", error))
+    }
+
+    fn try_unlock_all(&self) -> Result<()> {
         let mut epochs = self.epochs.lock();
-        let access = epochs.access;
-        let released = match access {
-            Access::LockAll { .. } => self.release_all(&mut epochs),
-            _ if epochs.resume_close() => Ok(()),
-            _ => return Err(self.blame("unlock_all", error!(Epoch, "no lock_all epoch is open"))),
+        let mut outcome = Ok(());
+        let overtakes = |&rank: &usize| {
+            matches!(epochs.standings[rank].claim, Claim::Held(_)) && !self.peers[rank].direct
         };
+        if self.eager_locks.load(Relaxed) && epochs.touched.iter().any(overtakes) {
+            outcome = self.complete_before_release(&mut epochs, "unlock_all", None)?;
+        }
+        if let Access::LockAll { .. } = epochs.access {
+            ensure!(epochs.taking == 0, Epoch, "another thread is still waiting for a lock");
+            outcome = outcome.and(self.release_all(&mut epochs));
+        } else {
+            ensure!(epochs.resume_close(), Epoch, "no lock_all epoch is open");
+        }
         drop(epochs);
-        let completed =
-            self.finish_close(self.complete_all("unlock_all", Depth::Remote, Wait::new()));
-        completed.and(released).map_err(|error| self.blame("unlock_all", error))
+        let completed = self.complete_all("unlock_all", Depth::Remote, Wait::new());
+        self.finish_close(None, completed).and(outcome)
+    }
+
+    /// Whether the program may reach the rank's memory in ways that cannot queue behind a lock.
+    fn locks_at_once(&self, rank: usize) -> bool {
+        rank == self.rank
+            || self.traits.shared
+            || (self.eager_locks.load(Relaxed) && self.peers[rank].neighbour.is_some())
     }
 
     /// Takes the shared lock that `lock_all` put off, or waits for the thread that is taking it.
@@ -126,7 +175,9 @@ impl Synchronizer {
     #[inline]
     fn acquire(&self, epochs: &mut QuickGuard<Epochs>, lock: Lock, rank: usize) -> Result<()> {
         let peer = &self.peers[rank];
-        if peer.direct {
+        let by_cpu = peer.direct
+            || (!self.traits.rdma && self.eager_locks.load(Relaxed) && peer.neighbour.is_some());
+        if by_cpu {
             let word = peer.control.word(ControlBlock::WINDOW_LOCK);
             let mut contender = Contender::new(lock, word.load(Relaxed));
             if !contender.try_take(word) {
@@ -139,15 +190,14 @@ impl Synchronizer {
             }
         } else {
             self.send(rank, Control::Lock(lock))?;
-            // Loads, stores and mapped copies cannot queue behind the lock.
-            if rank == self.rank || self.traits.shared || peer.route == Route::Mapped {
+            if self.locks_at_once(rank) || peer.route == Route::Mapped {
                 let granted = while_taking(epochs, rank, || {
                     self.await_target("lock", rank, Depth::Remote, Wait::new())
                 });
                 granted.inspect_err(|_| drop(self.send(rank, Control::Unlock(lock))))?;
             }
         }
-        self.claim(epochs, rank, Claim::Locked(lock));
+        self.claim(epochs, rank, if by_cpu { Claim::Held(lock) } else { Claim::Locked(lock) });
         Ok(())
     }
 
@@ -156,10 +206,10 @@ impl Synchronizer {
     fn release(&self, epochs: &mut Epochs, rank: usize) -> Result<()> {
         let peer = &self.peers[rank];
         match epochs.disclaim(rank, peer) {
-            Claim::Locked(lock) if peer.direct => {
+            Claim::Held(lock) if !peer.has_backlog() => {
                 peer.control.word(ControlBlock::WINDOW_LOCK).fetch_add(lock.release(), SeqCst);
             }
-            Claim::Locked(lock) => {
+            Claim::Locked(lock) | Claim::Held(lock) => {
                 fence(SeqCst);
                 self.send(rank, Control::Unlock(lock))?;
             }
@@ -185,7 +235,9 @@ fn while_taking(
     wait: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     epochs.standings[rank].claim = Claim::Taking;
+    epochs.taking += 1;
     let outcome = QuickGuard::unlocked(epochs, wait);
+    epochs.taking -= 1;
     epochs.standings[rank].claim = Claim::None;
     outcome
 }

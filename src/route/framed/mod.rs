@@ -300,7 +300,7 @@ impl Frames {
     /// Drops all work that has not been sent, and expects no more answers.
     pub fn abandon(&mut self, outbox: &Outbox) {
         self.backlog.clear();
-        self.reads = Reads::default();
+        self.reads.abandon();
         self.open = None;
         self.holds.retain(|&(_, position)| position != UNSENT);
         // Earlier pieces of a dropped transfer may be on their way.

@@ -1,11 +1,12 @@
 //! Where the target's answers go.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 
 use crate::data::copy;
-use crate::error::{Error, Result, error};
+use crate::error::{Result, error};
 use crate::protocol::Ticket;
 use crate::protocol::frame::{Malformed, Reader, Reply};
+use crate::route::Losses;
 use crate::route::transfer::Stream;
 
 /// A result buffer, which stays valid until its read is complete.
@@ -24,9 +25,7 @@ struct Read {
 #[derive(Default)]
 pub(crate) struct Reads {
     pending: VecDeque<Read>,
-    /// The first refusal that no call has returned, and the request that it belongs to.
-    unreported: Option<(Option<Ticket>, Error)>,
-    refused_requests: HashMap<Ticket, Error>,
+    pub losses: Losses,
 }
 
 impl Reads {
@@ -91,30 +90,10 @@ impl Reads {
             "rank {from} refused an access at {address:#x}: it has not attached all of that memory"
         );
         let request = self.pending.front().filter(|_| of_read).and_then(|read| read.request);
-        if let Some(request) = request {
-            self.refused_requests.entry(request).or_insert_with(|| error.clone());
-        }
-        // A refusal that a request will report must not hide one that only a flush can.
-        if self.unreported.as_ref().is_none_or(|(first, _)| first.is_some() && request.is_none()) {
-            self.unreported = Some((request, error));
-        }
+        self.losses.record(error, request);
     }
 
-    pub fn has_refusal(&self) -> bool {
-        self.unreported.is_some()
-    }
-
-    /// For a flush: fails if the target refused anything since the last one.
-    pub fn take_refusal(&mut self) -> Result<()> {
-        self.unreported.take().map_or(Ok(()), |(_, error)| Err(error))
-    }
-
-    /// For a finished request: fails if the target refused it.
-    pub fn take_refusal_of(&mut self, request: Ticket) -> Result<()> {
-        if self.refused_requests.is_empty() {
-            return Ok(());
-        }
-        self.unreported.take_if(|(first, _)| *first == Some(request));
-        self.refused_requests.remove(&request).map_or(Ok(()), Err)
+    pub(super) fn abandon(&mut self) {
+        self.pending.clear();
     }
 }
