@@ -11,6 +11,7 @@ use std::str::FromStr;
 
 use super::{Bootstrap, exit_guard};
 use crate::error::{ensure, error};
+use crate::memory::Uninherited;
 use crate::{Error, Result};
 
 /// Hydra 4 cuts values at 1,023 characters and reports success. Each byte takes two.
@@ -21,7 +22,7 @@ const MORE: char = '+';
 const LAST: char = '.';
 
 pub(super) struct Pmi1 {
-    socket: BufReader<UnixStream>,
+    socket: BufReader<Uninherited<UnixStream>>,
     rank: usize,
     size: usize,
     store: String,
@@ -37,7 +38,7 @@ impl Pmi1 {
             error!(Bootstrap, "PMI_FD={fd} is not the launcher's socket: {cause}")
         })?;
 
-        let socket = BufReader::new(socket);
+        let socket = BufReader::new(Uninherited::new(socket));
         let mut client = Self { socket, rank, size, store: String::new(), round: 0 };
         client.ask("init pmi_version=1 pmi_subversion=1")?;
         client.store = client.ask("get_my_kvsname")?.field("kvsname")?.to_owned();
@@ -56,7 +57,7 @@ impl Pmi1 {
     }
 
     fn send(&mut self, command: impl Display) -> Result<()> {
-        self.socket.get_mut().write_all(format!("cmd={command}\n").as_bytes()).map_err(lost)
+        (&**self.socket.get_ref()).write_all(format!("cmd={command}\n").as_bytes()).map_err(lost)
     }
 
     fn fetch(&mut self, rank: usize) -> Result<Vec<u8>> {
@@ -155,13 +156,16 @@ fn number<T: FromStr>(name: &str) -> Result<T> {
     value.parse().map_err(|_| error!(Bootstrap, "the launcher's {name}={value:?} is not a number"))
 }
 
-/// A duplicate, so that the descriptor itself stays open until the process ends.
+/// A duplicate, so that the descriptor itself stays open until the process ends or runs another
+/// program.
 fn inherited_socket(fd: RawFd) -> io::Result<UnixStream> {
-    // SAFETY: the borrow only serves one `dup`, which fails cleanly if `fd` is not open.
-    let file = File::from(unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned()?);
+    // SAFETY: the borrow only serves calls that fail cleanly if `fd` is not open.
+    let original = unsafe { BorrowedFd::borrow_raw(fd) };
+    let file = File::from(original.try_clone_to_owned()?);
     if !file.metadata()?.file_type().is_socket() {
         return Err(io::Error::from_raw_os_error(libc::ENOTSOCK));
     }
+    rustix::io::fcntl_setfd(original, rustix::io::FdFlags::CLOEXEC)?;
     Ok(OwnedFd::from(file).into())
 }
 

@@ -2,11 +2,19 @@
 
 use std::sync::Arc;
 
-use crate::memory::{Arena, Neighbour};
+use parking_lot::Mutex;
+
+use super::ring;
+use crate::error::Result;
+use crate::memory::{Arena, Doorbell, Neighbour, Place, View};
 
 pub(crate) struct Host {
     pub rank: usize,
     pub arena: Arc<Arena>,
+    pub doorbell: Arc<Doorbell>,
+    /// Untouched memory for a ring to each near rank, so that none can be refused later. It is
+    /// never freed, since that would erase a last message that the reader has yet to see.
+    pub(super) unused_rings: Mutex<Vec<(Place, View)>>,
     /// Sorted by rank. This rank is among them.
     neighbours: Vec<(usize, Arc<Neighbour>)>,
     me: Arc<Neighbour>,
@@ -15,15 +23,21 @@ pub(crate) struct Host {
 }
 
 impl Host {
-    /// `None` if `rank` itself is not among `neighbours`.
+    /// `others` are this rank's neighbours.
     pub fn new(
         rank: usize,
-        arena: Arc<Arena>,
-        neighbours: Vec<(usize, Arc<Neighbour>)>,
+        doorbell: Arc<Doorbell>,
+        others: Vec<(usize, Arc<Neighbour>)>,
         shm: bool,
-    ) -> Option<Self> {
-        let me = neighbours.iter().find(|(other, _)| *other == rank)?.1.clone();
-        Some(Self { rank, arena, neighbours, me, shm })
+    ) -> Result<Self> {
+        let (arena, me) = (doorbell.arena().clone(), Arc::new(doorbell.owner()?));
+        let mut neighbours = others;
+        neighbours.push((rank, me.clone()));
+        neighbours.sort_by_key(|(rank, _)| *rank);
+        let near = if shm { neighbours.len() } else { 1 };
+        let size = ring::size_for(near, arena.capacity());
+        let rings = (0..near).map(|_| arena.allocate_for_good(size)).collect::<Result<_>>()?;
+        Ok(Self { rank, arena, doorbell, unused_rings: Mutex::new(rings), neighbours, me, shm })
     }
 
     #[inline]

@@ -16,7 +16,7 @@ pub(crate) struct Inbox {
     host: Arc<Host>,
     rings: Vec<(usize, ring::Reader)>,
     announcements: usize,
-    /// Rings that could not be mapped yet, for want of descriptors or address space.
+    /// Rings that could not be mapped yet, for want of address space.
     unmapped: Vec<(usize, Place)>,
     /// By sender, the sequence number that is due over UCX.
     due: Vec<u32>,
@@ -38,7 +38,8 @@ impl Inbox {
     /// Hands over frames from this host, with their senders. True if there were any.
     #[inline]
     pub fn poll_rings(&mut self, deliver: &mut impl FnMut(usize, Reader)) -> bool {
-        if self.host.me().lobby().announcements() != self.announcements || !self.unmapped.is_empty()
+        if self.host.me().header().announcements() != self.announcements
+            || !self.unmapped.is_empty()
         {
             self.map_rings();
         }
@@ -65,12 +66,12 @@ impl Inbox {
     #[cold]
     fn map_rings(&mut self) {
         let host = &self.host;
-        self.announcements = host.me().lobby().announcements();
-        self.unmapped.extend(host.me().lobby().collect_rings());
+        self.announcements = host.me().header().announcements();
+        self.unmapped.extend(host.me().header().collect_rings());
         self.unmapped.retain(|&(from, place)| {
             let Some(sender) = host.neighbour(from) else { return false };
             let Ok(memory) = sender.map(place) else { return sender.is_alive() };
-            self.rings.push((from, ring::Reader::new(memory, ring::size_for(host.population()))));
+            self.rings.push((from, ring::Reader::new(memory, place.len())));
             false
         });
     }

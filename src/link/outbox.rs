@@ -8,7 +8,7 @@ use std::sync::atomic::{Ordering::SeqCst, fence};
 use super::packet::Envelope;
 use super::{Host, Limits, Packet, ring};
 use crate::error::{Error, Result};
-use crate::memory::Neighbour;
+use crate::memory::{Neighbour, Place};
 use crate::protocol::frame::Header;
 use crate::stats::Stats;
 use crate::ucx::{Endpoint, Posted, Worker};
@@ -179,8 +179,11 @@ impl Outbox {
 
     fn pump_link(&mut self, rank: usize, link: &mut Link) -> Result<()> {
         if let Carrier::Unchosen = link.carrier {
-            link.carrier = match self.open_ring(rank) {
-                Some(ring) => ring,
+            link.carrier = match self.host.near(rank) {
+                Some(reader) => match self.open_ring(reader) {
+                    Some(ring) => Carrier::Ring(ring, reader.clone()),
+                    None => return Ok(()),
+                },
                 None => Carrier::Network(self.endpoint(rank)?),
             };
         }
@@ -224,13 +227,12 @@ impl Outbox {
         Ok(())
     }
 
-    /// Where there is no room for a ring, UCX carries the messages.
-    fn open_ring(&self, rank: usize) -> Option<Carrier> {
-        let reader = self.host.near(rank)?;
-        let size = ring::size_for(self.host.population());
-        let memory = self.host.arena.allocate(size).ok()?;
-        let announced = reader.lobby().announce_ring(self.host.rank, memory.place());
-        announced.then(|| Carrier::Ring(ring::Writer::new(memory, size), reader.clone()))
+    /// `None` while the reader has too many new rings to take note of.
+    fn open_ring(&self, reader: &Neighbour) -> Option<ring::Writer> {
+        let mut unused = self.host.unused_rings.lock();
+        let announce =
+            |(place, _): &mut (Place, _)| reader.header().announce_ring(self.host.rank, *place);
+        unused.pop_if(announce).map(|(place, memory)| ring::Writer::new(memory, place.len()))
     }
 
     pub fn endpoint(&mut self, rank: usize) -> Result<Rc<Endpoint>> {
@@ -275,10 +277,7 @@ impl Outbox {
             self.sending -= 1;
             std::mem::forget(packet);
         }
-        if let Carrier::Ring(ring, _) = std::mem::replace(&mut link.carrier, Carrier::Severed) {
-            // Should the reader live after all, it must not find other data in its ring.
-            std::mem::forget(ring);
-        }
+        link.carrier = Carrier::Severed;
     }
 
     pub fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {

@@ -2,12 +2,15 @@
 //!
 //! Messages start on cache lines, each with a word that holds its number and its length. The
 //! reader polls that word, so a small message costs the transfer of one line.
+//!
+//! Pages exist only once they are touched. The writer goes back to the start after the first page,
+//! and goes further only when messages are large or pile up, so a quiet ring costs one page.
 
 use std::sync::atomic::{AtomicU64, Ordering::*};
 
 use super::bulk::Bulk;
 use crate::data::copy;
-use crate::memory::{Block, LINE, View};
+use crate::memory::{LINE, View};
 
 /// The first bytes hold the count of bytes that the reader has consumed.
 const PROLOGUE: usize = 2 * LINE;
@@ -15,9 +18,14 @@ const WORD: usize = size_of::<u64>();
 /// In place of a length: the next message is at the start of the ring.
 const WRAP: u32 = u32::MAX;
 
-/// The size of a ring on a host with `population` ranks, any two of which may need one.
-pub(super) fn size_for(population: usize) -> usize {
-    if population <= 16 { 256 << 10 } else { 64 << 10 }
+/// Of the first page, this leaves a line to say [`WRAP`] in.
+const FIRST_LAP: usize = 4096 - PROLOGUE - LINE;
+/// A lap is lengthened until it holds this many times what is unread at its end.
+const SLACK: usize = 4;
+
+/// The most that a ring may grow to, where a rank has `rings` of them in an arena of `capacity`.
+pub(super) fn size_for(rings: usize, capacity: usize) -> usize {
+    if rings <= 16 && capacity >= 16 << 20 { 256 << 10 } else { 64 << 10 }
 }
 
 /// One end's place in the ring.
@@ -77,14 +85,17 @@ pub(super) struct Writer {
     end: End,
     /// The reader's count, as last seen.
     consumed: u64,
+    /// How far the writer goes before it wraps.
+    lap: usize,
     bulk: Bulk,
-    _memory: Block,
+    _memory: View,
 }
 
 impl Writer {
     /// `memory` is `size` zeroed bytes.
-    pub fn new(memory: Block, size: usize) -> Self {
-        Self { end: End::new(memory.base(), size), consumed: 0, bulk: Bulk::new(), _memory: memory }
+    pub fn new(memory: View, size: usize) -> Self {
+        let end = End::new(memory.base(), size);
+        Self { end, consumed: 0, lap: FIRST_LAP, bulk: Bulk::new(), _memory: memory }
     }
 
     /// Writes `front` and `back` as one message, of at most half the ring. False if it is full.
@@ -95,7 +106,7 @@ impl Writer {
     pub unsafe fn write(&mut self, front: &[u8], back: (*const u8, usize)) -> bool {
         let len = (front.len() + back.1) as u32;
         debug_assert!(2 * self.end.footprint(len) < self.end.capacity);
-        if self.end.at + self.end.footprint(len) > self.end.capacity {
+        if self.end.at + self.end.footprint(len) > self.lap && !self.lengthen_lap(len) {
             if !self.has_room(WRAP) {
                 return false;
             }
@@ -113,6 +124,20 @@ impl Writer {
             copy(body, first.as_ptr(), first.len());
         });
         true
+    }
+
+    /// Goes by how much is unread. True if a message of `len` bytes now fits without a wrap.
+    #[cold]
+    fn lengthen_lap(&mut self, len: u32) -> bool {
+        let footprint = self.end.footprint(len);
+        if self.lap < self.end.capacity {
+            self.consumed = self.end.consumed().load(Acquire);
+            let wanted = SLACK * ((self.end.passed - self.consumed) as usize + footprint);
+            if wanted > self.lap {
+                self.lap = wanted.max(2 * self.lap).min(self.end.capacity);
+            }
+        }
+        self.end.at + footprint <= self.lap
     }
 
     /// The line after the message must be free too, for [`Self::publish`].
@@ -180,25 +205,47 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::memory::{Arena, Identity, Neighbour};
+    use crate::memory::{Arena, Doorbell};
+
+    fn ring(size: usize) -> (Writer, Reader) {
+        let doorbell = Doorbell::new(Arena::new().unwrap()).unwrap();
+        let (place, memory) = doorbell.arena().allocate_for_good(size).unwrap();
+        let view = doorbell.owner().unwrap().map(place).unwrap();
+        (Writer::new(memory, size), Reader::new(view, size))
+    }
+
+    fn write(writer: &mut Writer, message: &[u8]) -> bool {
+        // SAFETY: nothing is read from an empty `back`.
+        unsafe { writer.write(message, (std::ptr::null(), 0)) }
+    }
+
+    #[test]
+    fn stays_in_its_first_page_until_messages_pile_up() {
+        let (mut writer, mut reader) = ring(256 << 10);
+        for _ in 0..10_000 {
+            assert!(write(&mut writer, &[1; 100]));
+            assert!(PROLOGUE + writer.end.at + WORD <= 4096);
+            while reader.read(|_| {}) {}
+        }
+        let mut burst = || {
+            let written = (0..).take_while(|_| write(&mut writer, &[1; 1000])).count();
+            while reader.read(|_| {}) {}
+            written
+        };
+        assert!([(); 8].map(|()| burst())[7] > 250);
+    }
 
     proptest! {
         /// Every word of a message is the number of one to come, so stale data looks like a message.
         #[test]
-        fn delivers_in_order_through_wraps(steps in prop::collection::vec(prop::option::of(0..200usize), 0..400)) {
-            const SIZE: usize = 4096;
-            let arena = Arena::new().unwrap();
-            let (identity, _lobby) = Identity::create(&arena, -1).unwrap();
-            let block = arena.allocate(SIZE).unwrap();
-            let view = Neighbour::probe(identity).unwrap().unwrap().map(block.place()).unwrap();
-            let (mut writer, mut reader) = (Writer::new(block, SIZE), Reader::new(view, SIZE));
+        fn delivers_in_order_through_wraps(size in prop::sample::select(&[4096, 32768][..]), steps in prop::collection::vec(prop::option::of(0..200usize), 0..400)) {
+            let (mut writer, mut reader) = ring(size);
             let mut sent = VecDeque::new();
             for step in steps {
                 if let Some(words) = step {
                     let number = u64::from(writer.end.number);
                     let message: Vec<u8> = (0..words as u64).flat_map(|i| ((number + i % 9) << 32).to_ne_bytes()).collect();
-                    // SAFETY: nothing is read from an empty `back`.
-                    if unsafe { writer.write(&message, (std::ptr::null(), 0)) } {
+                    if write(&mut writer, &message) {
                         sent.push_back(message);
                     }
                 } else {

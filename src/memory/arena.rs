@@ -1,178 +1,178 @@
-//! This rank's shareable memory: one nameless file, which vanishes however the process ends.
+//! This process's shareable memory: one nameless file, which vanishes however the process ends.
+//!
+//! A page exists from its first touch, on the NUMA node of whoever touched it, until it is freed.
 
 use std::collections::BTreeMap;
-use std::fs::{File, OpenOptions};
-use std::os::fd::{AsFd, AsRawFd, FromRawFd};
-use std::os::unix::fs::OpenOptionsExt;
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use bytemuck::{Pod, Zeroable};
 use parking_lot::Mutex;
+use rustix::fs::{self, FallocateFlags, MemfdFlags, Mode};
+use rustix::param::page_size;
+use rustix::process::{Resource, getrlimit};
 
-use super::{LINE, Mapping, View, os_error};
-use crate::error::{Result, error};
+use super::LINE;
+use super::file::{LARGEST_SMALL, LONGEST_FILE, MappedFile, Place};
+use super::fork::{CopiedOnFork, Process, Uninherited};
+use super::free_space::FreeSpace;
+use super::header::ArenaHeader;
+use super::mapping::{Mapping, View};
+use crate::error::{Result, ensure, error};
 
-/// Small blocks share slabs, so that they cost no system call here or on a neighbour.
-const SLAB: usize = 16 << 20;
-const LARGEST_SMALL: usize = 256 << 10;
+/// Small blocks come in powers of two, so that one that is freed suits the next.
 const CLASSES: usize = LARGEST_SMALL.ilog2() as usize + 1;
-/// Segments start and pages are committed at multiples of this, which suits every page size.
-const GRAIN: usize = 64 << 10;
-
-/// Where a block lies in its owner's file.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub(crate) struct Place {
-    pub(super) segment: u64,
-    pub(super) segment_len: u64,
-    pub(super) offset: u64,
-    /// Non-zero if the segment is a slab, which is worth keeping mapped.
-    pub(super) in_slab: u64,
-}
-
-impl Place {
-    pub fn advanced(self, bytes: usize) -> Self {
-        Self { offset: self.offset + bytes as u64, ..self }
-    }
-}
 
 pub(crate) struct Arena {
-    file: File,
-    /// A forked child shares the file, and must not give back what its parent uses.
-    owner: u32,
+    /// A forked child must neither take nor give back what its parent uses.
+    owner: Process,
     state: Mutex<State>,
+    /// After `state`, which has it read when the process forks.
+    file: Uninherited<OwnedFd>,
 }
 
-#[derive(Default)]
 struct State {
-    /// File offsets are never reused, so a neighbour's stale mapping reaches nothing new.
-    file_end: u64,
-    slab: Option<Slab>,
+    mapped: MappedFile,
+    file_len: usize,
+    /// It reads as zeros, and its whole pages are holes.
+    free: FreeSpace,
+    /// See [`Place::releases`].
+    releases: u64,
+    /// A few freed blocks of each small size, which keep their pages.
     spare: [Vec<(Place, View)>; CLASSES],
-    /// Blocks handed to the program, by address, with their lengths.
-    published: BTreeMap<usize, (usize, Place)>,
-}
-
-struct Slab {
-    mapping: Arc<Mapping>,
-    next: Place,
-    committed: usize,
+    /// Blocks handed to the program, by address.
+    published: BTreeMap<usize, (Place, CopiedOnFork)>,
 }
 
 impl Arena {
     pub fn new() -> Result<Arc<Self>> {
-        let mut options = OpenOptions::new();
-        options.read(true).write(true).mode(0o600).custom_flags(libc::O_TMPFILE);
-        let file = options.open("/dev/shm").or_else(|_| memory_file())?;
-        Ok(Arc::new(Self { file, owner: std::process::id(), state: Mutex::default() }))
+        let file = fs::memfd_create(c"onesided", MemfdFlags::CLOEXEC)
+            .and_then(|file| fs::fchmod(&file, Mode::RUSR | Mode::WUSR).map(|()| file))
+            .map_err(|cause| error!(Resource, "cannot create shared memory: {cause}"))?;
+        let mut state = State {
+            mapped: MappedFile::new(file.as_fd())?,
+            file_len: 0,
+            free: FreeSpace::default(),
+            releases: 0,
+            spare: Default::default(),
+            published: BTreeMap::new(),
+        };
+        let header = Place::first(size_of::<ArenaHeader>());
+        let end = (header.offset as usize + header.len()).next_multiple_of(page_size());
+        state.lengthen(file.as_fd(), end)?;
+        state.free.give_back(end..LONGEST_FILE);
+        let (owner, file) = (Process::current(), Uninherited::new(file));
+        Ok(Arc::new(Self { owner, state: Mutex::new(state), file }))
     }
 
-    pub(super) fn file(&self) -> &File {
-        &self.file
+    pub(super) fn file(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
     }
 
-    /// Zeroed memory whose pages exist, so that touching it cannot raise SIGBUS.
+    /// The most that all blocks together can take, as far as is known.
+    pub fn capacity(&self) -> usize {
+        self.state.lock().file_len
+    }
+
+    /// Zeroed memory.
     pub fn allocate(self: &Arc<Self>, len: usize) -> Result<Block> {
-        let (place, view) = if len <= LARGEST_SMALL { self.small(len)? } else { self.large(len)? };
+        ensure!(self.owner.is_current(), Resource, "a forked child has no shared memory");
+        let spare = class_of(len).and_then(|class| self.state.lock().spare[class].pop());
+        let (place, view) = match spare {
+            Some((place, view)) => {
+                // SAFETY: a spare block of this class has room for `len` bytes, and no other user.
+                unsafe { view.base().write_bytes(0, len) };
+                (place, view)
+            }
+            None => self.allocate_for_good(len)?,
+        };
         Ok(Block { arena: self.clone(), place, view, len })
     }
 
     /// Finds the published block that holds the whole range.
     pub fn place_of(&self, base: *const u8, len: usize) -> Option<Place> {
         let state = self.state.lock();
-        let (&start, &(block_len, place)) = state.published.range(..=base.addr()).next_back()?;
-        let offset = base.addr() - start;
-        (offset.checked_add(len)? <= block_len).then(|| place.advanced(offset))
+        let (&start, &(block, _)) = state.published.range(..=base.addr()).next_back()?;
+        let within = base.addr() - start;
+        let place = Place { offset: block.offset + within as u64, len: len as u64, ..block };
+        (within.checked_add(len)? <= block.len()).then_some(place)
     }
 
-    fn small(&self, len: usize) -> Result<(Place, View)> {
-        let mut state = self.state.lock();
-        if let Some((place, view)) = state.spare[class_of(len)].pop() {
-            // SAFETY: a spare block of this class has room for `len` bytes, and no other user.
-            unsafe { view.base().write_bytes(0, len) };
-            return Ok((place, view));
-        }
-        let size = 1 << class_of(len);
-        let slab = match state.slab.take() {
-            Some(slab) if slab.next.offset as usize + size <= SLAB => slab,
-            _ => {
-                let next = Place { in_slab: 1, ..state.new_segment(SLAB) };
-                Slab { mapping: self.map(next)?, next, committed: 0 }
-            }
+    /// Zeroed and untouched memory that lasts until no process maps the arena.
+    pub fn allocate_for_good(&self, len: usize) -> Result<(Place, View)> {
+        let size = match class_of(len) {
+            Some(class) => 1 << class,
+            None => check_size(len).map(|()| len.next_multiple_of(page_size()))?,
         };
-        let slab = state.slab.insert(slab);
-        let place = slab.next;
-        let end = (place.offset as usize + size).next_multiple_of(GRAIN);
-        if end > slab.committed {
-            self.commit(place.segment + slab.committed as u64, end - slab.committed)?;
-            slab.committed = end;
-        }
-        slab.next = place.advanced(size);
-        Ok((place, View::new(slab.mapping.clone(), place.offset as usize)))
-    }
-
-    fn large(&self, len: usize) -> Result<(Place, View)> {
-        let len = len.checked_next_multiple_of(GRAIN).unwrap_or(len);
-        // Address space is tried first, so that an absurd size uses up no file offsets.
-        drop(Mapping::of_file(self.file.as_fd(), 0, len)?);
-        let place = self.state.lock().new_segment(len);
-        let mapping = self.map(place)?;
-        self.commit(place.segment, len)?;
-        Ok((place, View::new(mapping, 0)))
-    }
-
-    fn map(&self, place: Place) -> Result<Arc<Mapping>> {
-        Mapping::of_file(self.file.as_fd(), place.segment, place.segment_len as usize).map(Arc::new)
-    }
-
-    fn commit(&self, offset: u64, len: usize) -> Result<()> {
-        loop {
-            // SAFETY: plain numbers and our own descriptor.
-            if unsafe { libc::fallocate(self.file.as_raw_fd(), 0, offset as _, len as _) } == 0 {
-                return Ok(());
-            }
-            let cause = std::io::Error::last_os_error();
-            if cause.kind() != std::io::ErrorKind::Interrupted {
-                return Err(error!(
-                    Resource,
-                    "cannot reserve {len} bytes of shared memory: {cause}; make room in /dev/shm"
-                ));
-            }
-        }
+        let mut state = self.state.lock();
+        let range = (state.free.take(size, size.min(page_size())))
+            .ok_or_else(|| error!(Resource, "no address space is left for {len} bytes"))?;
+        let place =
+            Place { offset: range.start as u64, len: size as u64, releases: state.releases };
+        let view = state.lengthen(self.file(), range.end).and_then(|()| state.mapped.map(place));
+        Ok((place, view.inspect_err(|_| state.free.give_back(range))?))
     }
 }
 
 impl State {
-    fn new_segment(&mut self, len: usize) -> Place {
-        let segment = self.file_end;
-        self.file_end += len as u64;
-        Place { segment, segment_len: len as u64, offset: 0, in_slab: 0 }
+    /// Length costs nothing, so the file gets all that is allowed. One byte more raises SIGXFSZ.
+    fn lengthen(&mut self, file: BorrowedFd, needed: usize) -> Result<()> {
+        if needed <= self.file_len {
+            return Ok(());
+        }
+        let allowed = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
+        let len = allowed.min(LONGEST_FILE as u64) as usize / page_size() * page_size();
+        ensure!(
+            needed <= len,
+            Resource,
+            "shared memory would take {needed} bytes, and files may have {allowed}; raise `ulimit -f`"
+        );
+        fs::ftruncate(file, len as u64)
+            .map_err(|cause| error!(Resource, "cannot enlarge shared memory: {cause}"))?;
+        self.file_len = len;
+        Ok(())
+    }
+
+    /// Gives the system every page that `block` was the last to use, and zeroes the rest of it.
+    fn release(&mut self, file: BorrowedFd, block: &Block) {
+        let (start, page) = (block.place.offset as usize, page_size());
+        let range = start..start + block.place.len();
+        let gap = self.free.gap_around(range.clone());
+        let unused: Range<usize> = gap.start.next_multiple_of(page).max(start / page * page)
+            ..(gap.end / page * page).min(range.end.next_multiple_of(page));
+        if unused.is_empty() {
+            // SAFETY: the block is this long, and is being dropped.
+            unsafe { block.base().write_bytes(0, range.len()) };
+        } else {
+            // A block is whole pages or lies within one, so the hole covers it.
+            let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            if fs::fallocate(file, hole, unused.start as u64, unused.len() as u64).is_err() {
+                return;
+            }
+            self.releases += u64::from(range.len() <= LARGEST_SMALL);
+        }
+        self.free.give_back(range);
     }
 }
 
-fn class_of(len: usize) -> usize {
-    len.max(LINE).next_power_of_two().ilog2() as usize
+fn class_of(len: usize) -> Option<usize> {
+    (len <= LARGEST_SMALL).then(|| len.max(LINE).next_power_of_two().ilog2() as usize)
 }
 
-/// Stands in where there is no /dev/shm.
-fn memory_file() -> Result<File> {
-    // SAFETY: the name is a C string.
-    let file = unsafe { libc::memfd_create(c"onesided".as_ptr(), libc::MFD_CLOEXEC) };
-    if file < 0 {
-        return Err(os_error("create a shared memory file"));
-    }
-    // SAFETY: the descriptor is new, so nothing else owns it.
-    unsafe {
-        libc::fchmod(file, 0o600);
-        Ok(File::from_raw_fd(file))
-    }
+/// The kernel lets a file of any size be mapped, and finds out only when the pages are touched.
+fn check_size(len: usize) -> Result<()> {
+    let system = rustix::system::sysinfo();
+    let total = (system.totalram + system.totalswap) as usize * system.mem_unit as usize;
+    ensure!(len <= total, Resource, "cannot allocate {len} bytes on a host that has {total}");
+    Mapping::check_available(len)
 }
 
-/// A piece of the arena, given back on drop.
+/// A piece of the arena, given back on drop. No neighbour may write to it from then on.
 pub(crate) struct Block {
     arena: Arc<Arena>,
     place: Place,
     view: View,
+    /// As asked for. The place may be longer.
     len: usize,
 }
 
@@ -185,85 +185,31 @@ impl Block {
         self.place
     }
 
-    /// Lets [`Arena::place_of`] find this block.
+    /// Makes this the program's own memory: [`Arena::place_of`] finds it, and a forked child gets
+    /// a copy.
     pub fn publish(&self) {
-        self.arena.state.lock().published.insert(self.base().addr(), (self.len, self.place));
+        let View { mapping, offset } = &self.view;
+        let copied =
+            CopiedOnFork::new(mapping, self.arena.file(), self.place.offset - *offset as u64);
+        let place = Place { len: self.len as u64, ..self.place };
+        self.arena.state.lock().published.insert(self.base().addr(), (place, copied));
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        let mut state = self.arena.state.lock();
-        state.published.remove(&self.base().addr());
-        if self.place.in_slab != 0 {
-            return state.spare[class_of(self.len)].push((self.place, self.view.clone()));
-        }
-        drop(state);
-        if std::process::id() != self.arena.owner {
+        if !self.arena.owner.is_current() {
             return;
         }
-        let release = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
-        let Place { segment, segment_len, .. } = self.place;
-        // SAFETY: plain numbers and our own descriptor; the segment is this block's alone.
-        unsafe {
-            libc::fallocate(self.arena.file.as_raw_fd(), release, segment as _, segment_len as _)
-        };
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_reused_block_is_zero_again() {
-        let arena = Arena::new().unwrap();
-        let first = arena.allocate(100).unwrap();
-        let address = first.base();
-        // SAFETY: the block has 100 bytes.
-        unsafe { address.write_bytes(7, 100) };
-        drop(first);
-        let second = arena.allocate(100).unwrap();
-        assert_eq!(second.base(), address);
-        // SAFETY: as above.
-        assert_eq!(unsafe { std::slice::from_raw_parts(address, 100) }, [0; 100]);
-    }
-
-    #[test]
-    fn an_absurd_size_is_refused_and_harms_nothing() {
-        let arena = Arena::new().unwrap();
-        for len in [usize::MAX, 1 << 62, 1 << 45] {
-            assert!(arena.allocate(len).is_err());
-        }
-        assert!(arena.allocate(1 << 20).is_ok());
-    }
-
-    #[test]
-    fn a_forked_child_frees_nothing_of_its_parent() {
-        let block = Arena::new().unwrap().allocate(1 << 20).unwrap();
-        // SAFETY: the block has room. The child only drops it, and exits.
-        unsafe {
-            block.base().write(7);
-            let child = libc::fork();
-            if child == 0 {
-                drop(block);
-                libc::_exit(0);
+        let mut state = self.arena.state.lock();
+        state.published.remove(&self.base().addr());
+        // All classes together keep about 2 MiB.
+        let worth_keeping = (LARGEST_SMALL / self.place.len()).clamp(2, 32);
+        match class_of(self.len).map(|class| &mut state.spare[class]) {
+            Some(spare) if spare.len() < worth_keeping => {
+                spare.push((self.place, self.view.clone()))
             }
-            libc::waitpid(child, std::ptr::null_mut(), 0);
-            assert_eq!(block.base().read_volatile(), 7);
+            _ => state.release(self.arena.file(), self),
         }
-    }
-
-    #[test]
-    fn only_ranges_inside_a_published_block_have_a_place() {
-        let arena = Arena::new().unwrap();
-        let block = arena.allocate(1000).unwrap();
-        let inner = block.base().wrapping_add(8);
-        assert!(arena.place_of(inner, 8).is_none());
-        block.publish();
-        assert_eq!(arena.place_of(inner, 992).unwrap().offset, block.place().offset + 8);
-        assert!(arena.place_of(inner, 993).is_none());
-        drop(block);
-        assert!(arena.place_of(inner, 8).is_none());
     }
 }

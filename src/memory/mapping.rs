@@ -1,10 +1,19 @@
 //! Owned `mmap` ranges.
+//!
+//! These calls go through libc, since that is where UCX and MPI libraries listen for pages that
+//! leave their registration caches.
 
+use std::ffi::c_void;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
+use std::{io, mem, ptr};
 
-use super::os_error;
-use crate::error::Result;
+use rustix::io::Errno;
+use rustix::mm::{MremapFlags, mremap_fixed};
+use rustix::param::page_size;
+
+use crate::error::{Result, error};
 
 /// A readable and writable range of addresses, unmapped on drop.
 pub(crate) struct Mapping {
@@ -14,58 +23,111 @@ pub(crate) struct Mapping {
 
 // SAFETY: a mapping only hands out raw pointers, and any thread may unmap it.
 unsafe impl Send for Mapping {}
-// SAFETY: as above.
+// SAFETY: a shared reference gives out nothing but the address and the length.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    pub fn of_file(file: BorrowedFd, offset: u64, len: usize) -> Result<Self> {
-        Self::new(len, libc::MAP_SHARED, file.as_raw_fd(), offset)
-    }
-
     /// Zeroed memory that no other process can map.
     pub fn private(len: usize) -> Result<Self> {
-        let mapping = Self::new(len, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0)?;
+        let mapping = Self::new(len, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)?;
         // SAFETY: advice on a range that we own. Scattered access is what misses the TLB.
         unsafe { libc::madvise(mapping.base.cast(), len, libc::MADV_HUGEPAGE) };
         Ok(mapping)
     }
 
-    fn new(len: usize, flags: i32, file: i32, offset: u64) -> Result<Self> {
+    /// As [`Self::private`], for memory of which little may be touched.
+    pub(super) fn sparse(len: usize) -> Result<Self> {
+        Self::new(len, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE, -1)
+    }
+
+    /// Fails if the system would not promise this much memory to `malloc`.
+    pub(super) fn check_available(len: usize) -> Result<()> {
+        Self::new(len, libc::MAP_SHARED | libc::MAP_ANONYMOUS, -1).map(drop)
+    }
+
+    fn new(len: usize, flags: i32, file: i32) -> Result<Self> {
         let access = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: the kernel picks the address, so nothing is replaced.
-        let base =
-            unsafe { libc::mmap(std::ptr::null_mut(), len, access, flags, file, offset as _) };
-        if base == libc::MAP_FAILED {
-            return Err(os_error(format_args!("map {len} bytes")));
-        }
-        Ok(Self { base: base.cast(), len })
+        let base = unsafe { libc::mmap(ptr::null_mut(), len, access, flags, file, 0) };
+        Ok(Self { base: mapped(base, len)?, len })
     }
 
     pub fn base(&self) -> *mut u8 {
         self.base
     }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Moves these pages to `address` for good. It bypasses libc, since UCX's hook there loses the
+    /// address.
+    ///
+    /// # Safety
+    /// As many bytes are mapped there, and their users can do with these instead.
+    pub(super) unsafe fn move_to(self, address: *mut u8) -> Result<(), Errno> {
+        let (from, len) = (self.base.cast(), self.len);
+        // SAFETY: the old range is ours, and the caller gives up the new one.
+        unsafe { mremap_fixed(from, len, len, MremapFlags::MAYMOVE, address.cast()) }?;
+        mem::forget(self);
+        Ok(())
+    }
 }
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: the range came from `mmap`, and its users keep this value alive.
-        unsafe { libc::munmap(self.base.cast(), self.len) };
+        if self.len > 0 {
+            // SAFETY: the range came from `mmap`, and its users keep this value alive.
+            unsafe { libc::munmap(self.base.cast(), self.len) };
+        }
     }
 }
 
-/// An address inside a mapping, which it keeps alive.
+fn mapped(base: *mut c_void, len: usize) -> Result<*mut u8> {
+    if base == libc::MAP_FAILED {
+        return Err(error!(Resource, "cannot map {len} bytes: {}", io::Error::last_os_error()));
+    }
+    Ok(base.cast())
+}
+
+/// The first page of a shared file. It stands in for a descriptor, of which a process has few.
+pub(super) struct FirstPage(Mapping);
+
+impl FirstPage {
+    pub fn of(file: BorrowedFd) -> Result<Self> {
+        Mapping::new(page_size(), libc::MAP_SHARED, file.as_raw_fd()).map(Self)
+    }
+
+    /// Maps later pages of the file, by stretching this mapping over them and cutting them off.
+    pub fn map(&mut self, pages: Range<usize>) -> Result<Mapping> {
+        let first = &mut self.0;
+        assert!(first.len <= pages.start && pages.start < pages.end);
+        // SAFETY: nothing points into the first page, so it may move.
+        let moved =
+            unsafe { libc::mremap(first.base.cast(), first.len, pages.end, libc::MREMAP_MAYMOVE) };
+        first.base = mapped(moved, pages.len())?;
+        drop(Mapping { base: first.base.wrapping_add(first.len), len: pages.start - first.len });
+        Ok(Mapping { base: first.base.wrapping_add(pages.start), len: pages.len() })
+    }
+}
+
+/// An address inside a mapping of a shared file, which it keeps alive.
 #[derive(Clone)]
 pub(crate) struct View {
-    mapping: Arc<Mapping>,
-    offset: usize,
+    pub(super) mapping: Arc<Mapping>,
+    pub(super) offset: usize,
 }
 
 impl View {
-    pub(super) fn new(mapping: Arc<Mapping>, offset: usize) -> Self {
-        Self { mapping, offset }
-    }
-
     pub fn base(&self) -> *mut u8 {
         self.mapping.base.wrapping_add(self.offset)
+    }
+
+    /// Has registration caches forget the pages that they knew at the first `len` bytes.
+    pub(super) fn refresh(&self, len: usize) {
+        let lead = self.offset % page_size();
+        assert!(self.offset + len <= self.mapping.len);
+        // SAFETY: the range is inside the mapping, and a shared file keeps its contents.
+        unsafe { libc::madvise(self.base().sub(lead).cast(), lead + len, libc::MADV_DONTNEED) };
     }
 }

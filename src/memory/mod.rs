@@ -2,24 +2,27 @@
 
 mod arena;
 mod control;
-mod lobby;
+mod doorbell;
+mod file;
+mod fork;
+mod free_space;
+mod header;
+mod identity;
 mod mapping;
 mod neighbour;
 mod regions;
+#[cfg(test)]
+mod tests;
 
-pub(crate) use arena::{Arena, Block, Place};
+pub(crate) use arena::{Arena, Block};
 pub(crate) use control::ControlBlock;
+pub(crate) use doorbell::Doorbell;
+pub(crate) use file::Place;
+pub(crate) use fork::{Process, Uninherited, close_in_children, stop_closing_in_children};
+pub(crate) use identity::Identity;
 pub(crate) use mapping::{Mapping, View};
-pub(crate) use neighbour::{Identity, Neighbour};
+pub(crate) use neighbour::Neighbour;
 pub(crate) use regions::Regions;
-
-use crate::error::{Error, error};
 
 /// Every block starts on a cache line.
 pub(crate) const LINE: usize = 64;
-
-/// The last system call's failure, as an error about `what`.
-#[cold]
-fn os_error(what: impl std::fmt::Display) -> Error {
-    error!(Resource, "cannot {what}: {}", std::io::Error::last_os_error())
-}

@@ -1,56 +1,39 @@
-//! Sleeping until this rank is woken, or UCX has an event.
+//! Sleeping until a thread or a neighbour wakes this rank, or UCX has an event.
 
-use std::fs::File;
-use std::io::{Read, Write};
-use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use crate::error::{Result, error};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 
-/// A pipe, because that can be polled beside UCX's descriptor, and opened by a neighbour.
-pub(crate) struct Bell {
-    listener: File,
-    clapper: File,
-}
+use crate::error::{Result, error};
+use crate::memory::{Doorbell, Uninherited};
+
+/// What the threads of this process ring, which is cheaper than its [`Doorbell`].
+pub(crate) struct Bell(Uninherited<OwnedFd>);
 
 impl Bell {
     pub fn new() -> Result<Self> {
-        let mut ends = [0; 2];
-        // SAFETY: there is room for both descriptors, which are new if the call succeeds.
-        unsafe {
-            if libc::pipe2(ends.as_mut_ptr(), libc::O_CLOEXEC | libc::O_NONBLOCK) != 0 {
-                return Err(error!(
-                    Resource,
-                    "cannot create a pipe: {}",
-                    std::io::Error::last_os_error()
-                ));
-            }
-            Ok(Self { listener: File::from_raw_fd(ends[0]), clapper: File::from_raw_fd(ends[1]) })
-        }
-    }
-
-    pub fn descriptor(&self) -> RawFd {
-        self.clapper.as_raw_fd()
+        eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+            .map(|counter| Self(Uninherited::new(counter)))
+            .map_err(|cause| error!(Resource, "cannot create an event descriptor: {cause}"))
     }
 
     #[cold]
     pub fn ring(&self) {
-        // A full pipe has rung already.
-        let _ = (&self.clapper).write(&[0]);
+        // A full counter has rung already, and a forked child has no thread to wake.
+        let _ = self.0.get().map(|counter| rustix::io::write(counter, &1u64.to_ne_bytes()));
     }
 
-    /// Returns on a ring, an event on `other`, a signal, or after `limit`.
-    pub fn listen(&self, other: RawFd, limit: Duration) {
-        let mut watched = [self.listener.as_raw_fd(), other].map(|fd| libc::pollfd {
-            fd,
-            events: libc::POLLIN,
-            revents: 0,
-        });
-        let limit = super::timespec(limit);
-        // SAFETY: the array has two entries, and all arguments outlive the call.
-        unsafe { libc::ppoll(watched.as_mut_ptr(), 2, &limit, std::ptr::null()) };
-        if watched[0].revents != 0 {
-            let _ = (&self.listener).read(&mut [0; 64]);
+    /// Returns on a ring of either bell, an event on `other`, a signal, or after `limit`.
+    pub fn listen(&self, doorbell: &Doorbell, other: BorrowedFd, limit: Duration) {
+        let mut watched = [self.0.as_fd(), doorbell.as_fd(), other]
+            .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
+        let _ = poll(&mut watched, limit.try_into().ok().as_ref());
+        if !watched[0].revents().is_empty() {
+            let _ = rustix::io::read(&*self.0, &mut [0; 8]);
+        }
+        if !watched[1].revents().is_empty() {
+            doorbell.answer();
         }
     }
 }

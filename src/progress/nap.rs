@@ -9,12 +9,14 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::memory::Uninherited;
+
 /// A nap is prolonged once it has less than `MARGIN` left, to end `EXTENSION` from then.
 const MARGIN: Duration = Duration::from_micros(200);
 const EXTENSION: Duration = Duration::from_micros(750);
 
 pub(super) struct Nap {
-    timer: File,
+    timer: Uninherited<File>,
     /// `None` while the thread is not napping.
     current: Mutex<Option<Current>>,
 }
@@ -33,14 +35,14 @@ impl Nap {
                 descriptor => File::from_raw_fd(descriptor),
             }
         };
-        Ok(Self { timer, current: Mutex::new(None) })
+        Ok(Self { timer: Uninherited::new(timer), current: Mutex::new(None) })
     }
 
     /// Sleeps for `length`, which is not zero. True if that was prolonged.
     pub fn take(&self, length: Duration) -> bool {
         self.ring_in(length);
         *self.current.lock() = Some(Current { end: Instant::now() + length, prolonged: false });
-        let _ = (&self.timer).read(&mut [0; 8]);
+        let _ = (&*self.timer).read(&mut [0; 8]);
         self.current.lock().take().is_some_and(|nap| nap.prolonged)
     }
 

@@ -1,6 +1,6 @@
 //! The engine as threads share it.
 
-use std::os::fd::RawFd;
+use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::*, fence};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
@@ -13,7 +13,6 @@ use super::thread::ProgressThread;
 use super::{Bell, Engine, QuickGuard, QuickMutex};
 use crate::config::Settings;
 use crate::link::Host;
-use crate::memory::Block;
 
 /// How often the processes on this host are checked, by a rank that waits or polls.
 const WATCH_PERIOD: Duration = Duration::from_millis(200);
@@ -73,17 +72,10 @@ pub(crate) struct Runtime {
     pub(super) hook_turns: Turns,
     /// Counts waits, loosely and modulo 256.
     pub(super) waits: AtomicU8,
-    _lobby: Block,
 }
 
 impl Runtime {
-    pub fn new(
-        settings: Settings,
-        host: Arc<Host>,
-        engine: Engine,
-        bell: Bell,
-        lobby: Block,
-    ) -> Self {
+    pub fn new(settings: Settings, host: Arc<Host>, engine: Engine, bell: Bell) -> Self {
         // Launchers bind ranks to processors, so the affinity mask would undercount.
         // SAFETY: a query without pointers.
         let processors = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
@@ -104,7 +96,6 @@ impl Runtime {
             watch_turns: Turns::new(WATCH_PERIOD),
             hook_turns: Turns::new(POLL_HOOK_PERIOD),
             waits: AtomicU8::new(0),
-            _lobby: lobby,
         }
     }
 
@@ -259,6 +250,8 @@ impl Alarm for Runtime {
     }
 
     fn listen(&self, limit: Duration) {
-        self.bell.listen(self.network_events, limit);
+        // SAFETY: the descriptor belongs to the worker, which lives as long as the engine.
+        let network_events = unsafe { BorrowedFd::borrow_raw(self.network_events) };
+        self.bell.listen(&self.host.doorbell, network_events, limit);
     }
 }

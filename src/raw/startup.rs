@@ -1,5 +1,7 @@
-//! Start-up: the ranks exchange addresses, and find out which of them share a host.
+//! Start-up: the ranks find out which of them share a host, and then exchange the addresses of
+//! workers that open only what the job needs.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable, bytes_of};
@@ -8,14 +10,14 @@ use super::agreement::{agree, read_card};
 use super::routing::Site;
 use crate::bootstrap::Bootstrap;
 use crate::config::{Config, Progress, Route, Settings};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
 use crate::link::Host;
-use crate::memory::{Arena, Block, Identity, Neighbour};
+use crate::memory::{Arena, Doorbell, Identity};
 use crate::progress::{Bell, Engine, Runtime};
 use crate::protocol::WIRE_VERSION;
-use crate::ucx::{Transports, Worker};
+use crate::ucx::{Needs, Survey, Transports, Worker};
 
-/// What a rank tells all others. Its worker's address follows.
+/// What a rank tells all others first.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Card {
@@ -29,31 +31,65 @@ struct Card {
 /// What a rank sets up by itself.
 struct Local {
     settings: Settings,
-    worker: Worker,
-    arena: Arc<Arena>,
+    survey: Survey,
+    doorbell: Arc<Doorbell>,
     bell: Bell,
-    lobby: Block,
-    card: Card,
 }
 
 impl Local {
     fn new(config: &Config) -> Result<Self> {
         let settings = config.resolve()?;
-        // Neighbours need UCX only on `rdma`, which `auto` picks only if there is an adapter for it.
-        let transports = match settings.route {
-            Some(Route::Rdma) if settings.shm => Transports::NetworkAndHost,
-            _ => Transports::Network,
+        let survey = Survey::new(transports(&settings))?;
+        let doorbell = Arc::new(Doorbell::new(Arena::new()?)?);
+        Ok(Self { settings, survey, doorbell, bell: Bell::new()? })
+    }
+
+    fn card(&self) -> Card {
+        Card {
+            identity: self.doorbell.identity(),
+            route: self.settings.route.map_or(0, |route| 1 + route as u16),
+            shm: self.settings.shm.into(),
+            native: self.survey.has_native_rma().into(),
+        }
+    }
+
+    /// Reaches the neighbours, and makes a worker for the rest.
+    fn connect(&self, rank: usize, cards: &[Card]) -> Result<(Host, Worker)> {
+        let (settings, mine, mut neighbours) = (&self.settings, cards[rank], Vec::new());
+        // Each starts with the next rank, so that they do not all queue at one doorbell.
+        for other in (rank + 1..cards.len()).chain(0..rank) {
+            ensure!(
+                (cards[other].route, cards[other].shm) == (mine.route, mine.shm),
+                Setting,
+                "ranks {rank} and {other} differ in ONESIDED_ROUTE or ONESIDED_SHM, which must be the same on all"
+            );
+            let found = self.doorbell.reach(&cards[other].identity)?;
+            neighbours.extend(found.map(|neighbour| (other, Arc::new(neighbour))));
+        }
+        let host = Host::new(rank, self.doorbell.clone(), neighbours, settings.shm)?;
+
+        let forced = settings.route == Some(Route::Rdma);
+        let needs = if forced || host.all_near().count() < cards.len() {
+            // A rank without an adapter takes `rdma` too, in a window with ranks that have one.
+            let chosen = settings.route.is_none() && cards.iter().any(|card| card.native != 0);
+            Needs {
+                transports: transports(settings),
+                rma: forced || chosen,
+                peers: cards.len(),
+                processes_on_host: host.population(),
+            }
+        } else {
+            Needs::messages(Transports::Only("self"))
         };
-        let (worker, arena, bell) = (Worker::new(transports)?, Arena::new()?, Bell::new()?);
-        let (identity, lobby) = Identity::create(&arena, bell.descriptor())?;
-        let route = settings.route.map_or(0, |route| 1 + route as u16);
-        let card = Card {
-            identity,
-            route,
-            shm: settings.shm.into(),
-            native: worker.has_native_rma().into(),
-        };
-        Ok(Self { settings, worker, arena, bell, lobby, card })
+        Ok((host, Worker::new(&self.survey, needs)?))
+    }
+}
+
+/// Neighbours need UCX only on `rdma`, which `auto` picks only if there is an adapter for it.
+fn transports(settings: &Settings) -> Transports {
+    match settings.route {
+        Some(Route::Rdma) if settings.shm => Transports::NetworkAndHost,
+        _ => Transports::Network,
     }
 }
 
@@ -62,51 +98,48 @@ pub(super) fn start(
     config: &Config,
     bootstrap: &mut dyn Bootstrap,
 ) -> Result<(Arc<Runtime>, Vec<Site>)> {
+    match Local::new(config) {
+        Ok(local) => local
+            .doorbell
+            .clone()
+            .answer_during(|answering| start_with(answering.map(|()| local), bootstrap)),
+        failed => start_with(failed, bootstrap),
+    }
+}
+
+fn start_with(
+    local: Result<Local>,
+    bootstrap: &mut dyn Bootstrap,
+) -> Result<(Arc<Runtime>, Vec<Site>)> {
     let rank = bootstrap.rank();
-    let local = Local::new(config);
-    let mine = local.as_ref().map(|local| [bytes_of(&local.card), local.worker.address()].concat());
-    let exchanged = agree(mine.map_err(Clone::clone), |mine| {
+    let mine = local.as_ref().map(|local| bytes_of(&local.card()).to_vec());
+    let cards = agree(mine.map_err(Clone::clone), |mine| {
         same_version(WIRE_VERSION, mine, |mine| bootstrap.allgather(mine))
     })?;
-    let Local { settings, worker, arena, bell, lobby, card: mine } = local?;
+    let cards = cards.iter().enumerate().map(|(other, card)| Ok(read_card(other, card)?.0));
+    let (local, cards) = (local?, cards.collect::<Result<Vec<Card>>>()?);
 
-    let (mut cards, mut addresses) = (Vec::new(), Vec::new());
-    for (other, card) in exchanged.iter().enumerate() {
-        let (card, address) = read_card::<Card>(other, card)?;
-        let alike = (card.route, card.shm) == (mine.route, mine.shm);
-        ensure!(
-            alike,
-            Setting,
-            "ranks {rank} and {other} differ in ONESIDED_ROUTE or ONESIDED_SHM, which must be the same on all"
-        );
-        cards.push(card);
+    // A host is named by its lowest rank.
+    let connected = local.connect(rank, &cards);
+    let mine = connected.as_ref().map(|(host, worker)| {
+        let lowest = host.all_neighbours().next().map_or(rank, |(lowest, _)| lowest);
+        [bytes_of(&(lowest as u32)), worker.address()].concat()
+    });
+    let answers = agree(mine.map_err(Clone::clone), |mine| bootstrap.allgather(mine))?;
+    let (mut sites, mut addresses) = (Vec::new(), Vec::new());
+    for (other, answer) in answers.iter().enumerate() {
+        let (host, address) = read_card(other, answer)?;
+        sites.push(Site { host, native: cards[other].native != 0 });
         addresses.push(address.into());
     }
+    let (Local { settings, bell, .. }, (host, worker)) = (local, connected?);
+    if rank == 0 && settings.shm {
+        warn_of_a_divided_machine(&cards, &sites);
+    }
 
-    // A host is named by its lowest rank. Ranks are neighbours if each has read that rank's token.
-    let probed = probe(&mine.identity, &cards).and_then(|found| {
-        ensure!(
-            found.iter().any(|(other, _)| *other == rank),
-            Resource,
-            "cannot reach this rank's own shared memory; is /proc mounted?"
-        );
-        Ok(found)
-    });
-    let lowest = probed.as_ref().map(|found| (found[0].0 as u32).to_ne_bytes().to_vec());
-    let hosts = agree(lowest.map_err(Clone::clone), |mine| bootstrap.allgather(mine))?;
-    let site = |(other, host): (usize, &Vec<u8>)| {
-        Ok(Site { host: read_card(other, host)?.0, native: cards[other].native != 0 })
-    };
-    let sites = hosts.iter().enumerate().map(site).collect::<Result<Vec<_>>>()?;
-    let mut neighbours = probed?;
-    neighbours.retain(|(other, _)| sites[*other].host == sites[rank].host);
-
-    let host = Arc::new(
-        Host::new(rank, arena, neighbours, settings.shm)
-            .ok_or_else(|| error!(Bootstrap, "this rank is not on its own host"))?,
-    );
+    let host = Arc::new(host);
     let engine = Engine::new(host.clone(), worker, addresses, &settings);
-    let runtime = Arc::new(Runtime::new(settings, host, engine, bell, lobby));
+    let runtime = Arc::new(Runtime::new(settings, host, engine, bell));
     // A death on another host is noticed, and passed on, only by ranks that make progress.
     if runtime.settings.progress == Progress::Thread
         || runtime.host.all_near().count() < sites.len()
@@ -116,13 +149,19 @@ pub(super) fn start(
     Ok((runtime, sites))
 }
 
-fn probe(mine: &Identity, cards: &[Card]) -> Result<Vec<(usize, Arc<Neighbour>)>> {
-    let candidates =
-        cards.iter().enumerate().filter(|(_, card)| mine.may_neighbour(&card.identity));
-    let probe = |(rank, card): (usize, &Card)| {
-        Neighbour::probe(card.identity).map(|found| Some((rank, Arc::new(found?)))).transpose()
-    };
-    candidates.filter_map(probe).collect()
+fn warn_of_a_divided_machine(cards: &[Card], sites: &[Site]) {
+    let mut first_on = HashMap::new();
+    let divided = cards.iter().enumerate().find_map(|(rank, card)| {
+        let first = *first_on.entry(card.identity.machine()).or_insert(rank);
+        (sites[first].host != sites[rank].host).then_some((first, rank))
+    });
+    if let Some((one, other)) = divided {
+        let line = format!(
+            "onesided: warning: ranks {one} and {other} are on one host but cannot share memory, \
+             so they use the network; give their containers the same /dev/shm and network namespace\n"
+        );
+        eprint!("{line}");
+    }
 }
 
 /// The first exchange. In every release its messages begin with the wire version, as four

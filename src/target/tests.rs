@@ -11,12 +11,12 @@ use proptest::sample::Index;
 
 use super::{Exposure, Extent};
 use crate::link::{Address, Host, Outbox};
-use crate::memory::{Arena, Block, ControlBlock, Identity, Neighbour, Regions};
+use crate::memory::{Arena, Block, ControlBlock, Doorbell, Regions};
 use crate::protocol::Control;
 use crate::protocol::frame::{self, Header, Reader};
 use crate::protocol::lock::Lock;
 use crate::protocol::tests::frames::any_bytes;
-use crate::ucx::{Transports, Worker};
+use crate::ucx::{Needs, Survey, Transports, Worker};
 
 const RANKS: usize = 2;
 const GUARD: u8 = 0xa5;
@@ -33,7 +33,6 @@ struct Owner {
     host: Arc<Host>,
     worker: Rc<Worker>,
     memory: Block,
-    _lobby: Block,
     /// How many cases changed the window, and how many frames were malformed.
     changed: Cell<usize>,
     malformed: Cell<usize>,
@@ -41,13 +40,12 @@ struct Owner {
 
 impl Owner {
     fn new() -> Self {
-        let arena = Arena::new().unwrap();
-        let (identity, _lobby) = Identity::create(&arena, -1).unwrap();
-        let me = Arc::new(Neighbour::probe(identity).unwrap().unwrap());
-        let memory = arena.allocate(SIZE).unwrap();
-        let host = Arc::new(Host::new(0, arena, vec![(0, me)], true).unwrap());
-        let worker = Rc::new(Worker::new(Transports::Network).unwrap());
-        Self { host, worker, memory, _lobby, changed: Cell::new(0), malformed: Cell::new(0) }
+        let doorbell = Arc::new(Doorbell::new(Arena::new().unwrap()).unwrap());
+        let host = Arc::new(Host::new(0, doorbell, Vec::new(), true).unwrap());
+        let memory = host.arena.allocate(SIZE).unwrap();
+        let needs = Needs::messages(Transports::Only("self"));
+        let worker = Rc::new(Worker::new(&Survey::default(), needs).unwrap());
+        Self { host, worker, memory, changed: Cell::new(0), malformed: Cell::new(0) }
     }
 
     fn extent(&self, dynamic: bool) -> Extent {

@@ -9,13 +9,17 @@ use ucx_sys::*;
 use super::inbox::Ticket;
 use super::library::{Library, check, library};
 use crate::Result;
-use crate::error::ensure;
+use crate::error::{ensure, error};
+use crate::memory::Process;
 
 /// The largest message that crosses TCP in one fragment, with our header.
 pub(super) const MAX_MESSAGE: usize = 512 * 1024 + 256;
 
 /// UCX's default of 8 KiB makes large transfers eight times slower. The rest is for its headers.
 const TCP_SEGMENT: usize = MAX_MESSAGE + 256;
+
+/// What a context and a worker open on a plain machine, with some to spare.
+const DESCRIPTORS_NEEDED: usize = 32;
 
 /// Transports whose adapter reads and writes remote memory by itself.
 const NATIVE_RMA: &[&str] = &["rc_verbs", "rc_mlx5", "dc_mlx5", "gga_mlx5", "ugni_rdma", "srd"];
@@ -31,15 +35,57 @@ pub(crate) enum Transports {
     Network,
     /// The user's choice, or else all but SysV, whose segments UCX opens to the user's whole group.
     NetworkAndHost,
-    /// This one of the [`SHARED_QUEUES`], whatever the user chose.
+    /// This one, which needs no network device, whatever the user chose.
     Only(&'static str),
+}
+
+/// What a worker is for.
+#[derive(Clone, Copy)]
+pub(crate) struct Needs {
+    pub transports: Transports,
+    /// Puts, gets and atomics. Where UCX emulates them, it serves any address that a peer names.
+    pub rma: bool,
+    /// UCX picks transports that scale to this many.
+    pub peers: usize,
+    pub processes_on_host: usize,
+}
+
+impl Needs {
+    /// Messages to one peer.
+    pub fn messages(transports: Transports) -> Self {
+        Self { transports, rma: false, peers: 1, processes_on_host: 1 }
+    }
+}
+
+/// The transports that UCX finds here. Finding them opens no port.
+#[derive(Clone, Default)]
+pub(crate) struct Survey {
+    /// Each as transport and device: `tcp/lo`.
+    pub transports: Vec<String>,
+}
+
+impl Survey {
+    /// Loads UCX if need be.
+    pub fn new(transports: Transports) -> Result<Self> {
+        Ok(Context::new(&Self::default(), Needs::messages(transports))?.opened.clone())
+    }
+
+    /// Whether some network serves puts and gets without the target's CPU.
+    pub fn has_native_rma(&self) -> bool {
+        self.has(NATIVE_RMA)
+    }
+
+    pub(super) fn has(&self, names: &[&str]) -> bool {
+        self.transports.iter().filter_map(|t| t.split_once('/')).any(|(t, _)| names.contains(&t))
+    }
 }
 
 pub(super) struct Context {
     pub library: &'static Library,
     pub handle: ucp_context_h,
-    /// Each as transport and device: `tcp/lo`.
-    pub transports: Vec<String>,
+    pub opened: Survey,
+    /// A forked child leaves UCX alone, whose descriptors it lacks.
+    pub owner: Process,
 }
 
 // SAFETY: the context is made with `mt_workers_shared`, so UCX locks it.
@@ -48,25 +94,14 @@ unsafe impl Send for Context {}
 unsafe impl Sync for Context {}
 
 impl Context {
-    pub fn new(transports: Transports) -> Result<Self> {
-        if let Transports::Only(_) = transports {
-            return Self::open(transports, false);
-        }
-        let tuned = Self::open(transports, true)?;
-        if tuned.has_transport(&["tcp"]) {
-            return Ok(tuned);
-        }
-        // A worker warns about settings that none of its transports took.
-        drop(tuned);
-        Self::open(transports, false)
-    }
-
-    fn open(transports: Transports, tune_tcp: bool) -> Result<Self> {
+    pub fn new(survey: &Survey, needs: Needs) -> Result<Self> {
+        check_spare_descriptors()?;
         let library = library()?;
         let ucp = &library.ucp;
         let options = Options::from_environment(ucp)?;
-        options.choose(transports)?;
-        if tune_tcp {
+        options.choose(needs.transports)?;
+        // A worker warns about settings that none of its transports took.
+        if survey.has(&["tcp"]) && !matches!(needs.transports, Transports::Only(_)) {
             options.enlarge_tcp_segments();
         }
         if is_set("UCX_DIR") && !is_set("UCX_WARN_UNUSED_ENV_VARS") {
@@ -77,18 +112,19 @@ impl Context {
         let fields = UCP_PARAM_FIELD_FEATURES
             | UCP_PARAM_FIELD_REQUEST_SIZE
             | UCP_PARAM_FIELD_REQUEST_INIT
-            | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
-        let features = UCP_FEATURE_AM
-            | UCP_FEATURE_RMA
-            | UCP_FEATURE_AMO32
-            | UCP_FEATURE_AMO64
-            | UCP_FEATURE_WAKEUP;
+            | UCP_PARAM_FIELD_MT_WORKERS_SHARED
+            | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS
+            | UCP_PARAM_FIELD_ESTIMATED_NUM_PPN;
+        let rma = UCP_FEATURE_RMA | UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64;
+        let features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP | if needs.rma { rma } else { 0 };
         let params = ucp_params_t {
             field_mask: fields.into(),
             features: features.into(),
             request_size: size_of::<Ticket>(),
             request_init: Some(Ticket::init),
             mt_workers_shared: 1,
+            estimated_num_eps: needs.peers,
+            estimated_num_ppn: needs.processes_on_host,
             ..Default::default()
         };
         let (major, minor) = OLDEST_VERSION;
@@ -98,27 +134,30 @@ impl Context {
             unsafe { ucp.ucp_init_version(major, minor, &params, options.handle, &mut handle) };
         check(ucp, status, "start (check UCX_TLS, UCX_NET_DEVICES and `ulimit -n`)")?;
 
-        let mut context = Self { library, handle, transports: Vec::new() };
+        let mut context =
+            Self { library, handle, opened: Survey::default(), owner: Process::current() };
         // SAFETY: the context is live. UCX 1.13 names its transports only in this report.
         let report = printed(|stream| unsafe { ucp.ucp_context_print_info(handle, stream) })?;
-        context.transports = transports_in(&report);
+        context.opened.transports = transports_in(&report);
         Ok(context)
-    }
-
-    pub fn has_native_rma(&self) -> bool {
-        self.has_transport(NATIVE_RMA)
-    }
-
-    pub fn has_transport(&self, names: &[&str]) -> bool {
-        self.transports.iter().filter_map(|t| t.split_once('/')).any(|(t, _)| names.contains(&t))
     }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: the worker and every registration hold the context, so they are gone.
-        unsafe { self.library.ucp.ucp_cleanup(self.handle) };
+        if self.owner.is_current() {
+            // SAFETY: the worker and every registration hold the context, so they are gone.
+            unsafe { self.library.ucp.ucp_cleanup(self.handle) };
+        }
     }
+}
+
+/// UCX 1.13 aborts the process if it runs out at the wrong moment of its start-up.
+fn check_spare_descriptors() -> Result<()> {
+    let pipes = (0..DESCRIPTORS_NEEDED / 2).map(|_| std::io::pipe());
+    pipes.collect::<Result<Vec<_>, _>>().map(drop).map_err(|cause| {
+        error!(Resource, "UCX needs {DESCRIPTORS_NEEDED} descriptors: {cause}; raise `ulimit -n`")
+    })
 }
 
 /// What `print` writes to a C stream.
@@ -264,7 +303,7 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        if !self.handle.is_null() {
+        if !self.handle.is_null() && self.context.owner.is_current() {
             // SAFETY: the handle came from this context, and is unmapped once.
             unsafe { self.context.library.ucp.ucp_mem_unmap(self.context.handle, self.handle) };
         }

@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use super::{Endpoint, Posted, Transports, Worker};
+use super::{Endpoint, Needs, Posted, Survey, Transports, Worker};
 use crate::Result;
 
 /// A worker's messages to itself bypass its queues, so a second worker sends these.
@@ -14,7 +14,7 @@ pub(crate) struct EchoSender {
 impl EchoSender {
     /// `queue` is one of the target's [`Worker::shared_queues`]. Errors name the target as `rank`.
     pub fn new(target: &Worker, queue: &'static str, rank: usize) -> Result<Self> {
-        let worker = Worker::new(Transports::Only(queue))?;
+        let worker = Worker::new(&Survey::default(), Needs::messages(Transports::Only(queue)))?;
         Ok(Self { endpoint: worker.connect(target.address(), rank)?, worker })
     }
 

@@ -7,6 +7,7 @@ use once_cell::sync::OnceCell;
 pub(crate) use ucx_sys::Loaded as Library;
 use ucx_sys::{OLDEST_VERSION, UCS_ERR_NO_MEMORY, UCS_OK, Ucp, ucs_status_t};
 
+use super::descriptors;
 use crate::error::error;
 use crate::{Error, ErrorKind, Result};
 
@@ -22,6 +23,7 @@ pub(super) fn library() -> Result<&'static Library> {
                  Debian), or set UCX_DIR to its prefix"
             )
         })?;
+        descriptors::keep_from_children();
         let headers = env!("HEADERS_OF_UCX");
         log::debug!("UCX {} from {}, with bindings for {headers}", library.version, library.path);
         Ok(library)

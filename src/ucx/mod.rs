@@ -4,15 +4,17 @@
 //! call on them. Everything here may be *dropped* on any thread, in any order, without that lock.
 
 mod context;
+mod descriptors;
 mod echo;
 mod endpoint;
+mod imports;
 mod inbox;
 mod library;
 #[cfg(test)]
 mod tests;
 mod worker;
 
-pub(crate) use context::{Registration, Transports};
+pub(crate) use context::{Needs, Registration, Survey, Transports};
 pub(crate) use echo::EchoSender;
 pub(crate) use endpoint::{Atomic, Endpoint, RemoteKey};
 pub(crate) use inbox::{Event, Posted};

@@ -7,6 +7,11 @@ use super::*;
 
 type Message = (Vec<u8>, Vec<u8>);
 
+fn worker(transports: Transports) -> Worker {
+    let needs = Needs { rma: true, ..Needs::messages(transports) };
+    Worker::new(&Survey::new(transports).unwrap(), needs).unwrap()
+}
+
 struct Pair {
     origin: Worker,
     target: Worker,
@@ -16,7 +21,7 @@ struct Pair {
 
 impl Pair {
     fn new() -> Self {
-        let [origin, target] = [Transports::NetworkAndHost; 2].map(|all| Worker::new(all).unwrap());
+        let [origin, target] = [Transports::NetworkAndHost; 2].map(worker);
         let endpoint = origin.connect(target.address(), 1).unwrap();
         Self { origin, target, endpoint, received: Vec::new() }
     }
@@ -60,7 +65,7 @@ fn messages_of_every_size_arrive_whole_and_in_order() {
 
 #[test]
 fn a_message_sent_from_the_handler_to_itself_is_not_nested() {
-    let worker = Worker::new(Transports::Network).unwrap();
+    let worker = worker(Transports::Network);
     let endpoint = worker.connect(worker.address(), 0).unwrap();
     let send = |header: &'static [u8]| {
         // SAFETY: the header is static, and there is no payload.
@@ -116,7 +121,7 @@ fn rma_and_atomics_reach_registered_memory() {
 
 #[test]
 fn shared_queues_are_used_only_on_request() {
-    let queues = |transports| Worker::new(transports).unwrap().shared_queues().collect::<Vec<_>>();
+    let queues = |transports| worker(transports).shared_queues().collect::<Vec<_>>();
     assert_eq!(queues(Transports::Only("sysv")), ["sysv"]);
     if std::env::var_os("UCX_TLS").is_none() {
         assert_eq!(queues(Transports::Network), [""; 0]);
@@ -127,7 +132,7 @@ fn shared_queues_are_used_only_on_request() {
 
 #[test]
 fn an_echo_gets_through_a_full_queue_behind_the_messages_in_it() {
-    let [origin, target] = ["posix"; 2].map(|name| Worker::new(Transports::Only(name)).unwrap());
+    let [origin, target] = ["posix"; 2].map(|name| worker(Transports::Only(name)));
     let endpoint = origin.connect(target.address(), 1).unwrap();
     // SAFETY: the header is static, and there is no payload.
     let send = || unsafe { endpoint.send(b"ahead", ptr::null(), 0, 0) };

@@ -9,22 +9,19 @@ use std::{ptr, slice};
 use parking_lot::Mutex;
 use ucx_sys::*;
 
-use super::context::{Context, MAX_MESSAGE, Registration, SHARED_QUEUES, Transports};
+use super::context::{Context, MAX_MESSAGE, Needs, Registration, SHARED_QUEUES, Survey};
 use super::endpoint::Endpoint;
 use super::inbox::{Event, Inbox, Posted, Receiver, on_flushed, on_message};
 use super::library::{Library, check};
 use crate::Result;
-use crate::error::error;
 
 /// All messages go to one handler; our own header tells them apart.
 pub(super) const MESSAGE_ID: u32 = 0;
 
-/// What a context and a worker open on a plain machine, with some to spare.
-const DESCRIPTORS_NEEDED: usize = 32;
-
 /// One UCP worker, in a context of its own.
 pub(crate) struct Worker {
     shared: Arc<Shared>,
+    survey: Survey,
     address: Vec<u8>,
     event_fd: RawFd,
     not_sync: PhantomData<Cell<()>>,
@@ -46,10 +43,8 @@ unsafe impl Send for Shared {}
 unsafe impl Sync for Shared {}
 
 impl Worker {
-    /// Loads UCX if need be.
-    pub fn new(transports: Transports) -> Result<Self> {
-        check_spare_descriptors()?;
-        let shared = Arc::new(Shared::new(Context::new(transports)?)?);
+    pub fn new(survey: &Survey, needs: Needs) -> Result<Self> {
+        let shared = Arc::new(Shared::new(Context::new(survey, needs)?)?);
         let (ucp, handle) = (shared.ucp, shared.handle);
 
         let fields = UCP_AM_HANDLER_PARAM_FIELD_ID
@@ -78,7 +73,7 @@ impl Worker {
             ucp.ucp_worker_release_address(handle, packed);
             address
         };
-        Ok(Self { shared, address, event_fd, not_sync: PhantomData })
+        Ok(Self { shared, survey: survey.clone(), address, event_fd, not_sync: PhantomData })
     }
 
     /// What a peer passes to [`connect`](Self::connect).
@@ -90,23 +85,23 @@ impl Worker {
         self.shared.context.library
     }
 
-    /// Each as transport and device: `tcp/lo`.
+    /// Those that UCX found, in use or not, each as transport and device: `tcp/lo`.
     pub fn transports(&self) -> &[String] {
-        &self.shared.context.transports
+        &self.survey.transports
     }
 
     /// Whether some network here serves puts and gets without the target's CPU.
     pub fn has_native_rma(&self) -> bool {
-        self.shared.context.has_native_rma()
+        self.shared.context.opened.has_native_rma()
     }
 
     pub fn has_shared_queue(&self) -> bool {
-        self.shared.context.has_transport(SHARED_QUEUES)
+        self.shared.context.opened.has(SHARED_QUEUES)
     }
 
     /// Its transports that receive through a queue in shared memory.
     pub fn shared_queues(&self) -> impl Iterator<Item = &'static str> {
-        SHARED_QUEUES.iter().copied().filter(|name| self.shared.context.has_transport(&[name]))
+        SHARED_QUEUES.iter().copied().filter(|name| self.shared.context.opened.has(&[name]))
     }
 
     /// The bytes of header and payload worth sending as one message. Longer ones work too.
@@ -168,14 +163,6 @@ impl Worker {
     }
 }
 
-/// UCX 1.13 aborts the process if it runs out at the wrong moment of its start-up.
-fn check_spare_descriptors() -> Result<()> {
-    let pipes = (0..DESCRIPTORS_NEEDED / 2).map(|_| std::io::pipe());
-    pipes.collect::<Result<Vec<_>, _>>().map(drop).map_err(|cause| {
-        error!(Resource, "UCX needs {DESCRIPTORS_NEEDED} descriptors: {cause}; raise `ulimit -n`")
-    })
-}
-
 impl Shared {
     fn new(context: Context) -> Result<Self> {
         let ucp = &context.library.ucp;
@@ -204,6 +191,9 @@ impl Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
+        if !self.context.owner.is_current() {
+            return;
+        }
         self.destroy_retired_keys();
         // SAFETY: no endpoint or key is left to use it. The inbox and context are dropped after.
         unsafe { self.ucp.ucp_worker_destroy(self.handle) };

@@ -1,26 +1,16 @@
 //! Something runs out on one rank. Every rank gets an error, and none crashes or hangs.
 
 use std::fs::File;
-use std::io;
-use std::process::Command;
 use std::time::Duration;
 
 use harness::{Launcher, Output, Setup, job, rank};
-use onesided::{Config, ErrorKind, World};
+use onesided::{Config, ErrorKind, Result, World};
 
-use crate::{cluster, workload};
-
-/// Only for a rank on one of the harness's hosts, whose /dev/shm is its own.
-fn resize_dev_shm(size: &str) {
-    let options = format!("remount,size={size}");
-    assert!(Command::new("mount").args(["-o", &options, "/dev/shm"]).status().unwrap().success());
-}
+use crate::workload;
 
 /// Lets this process open only `more` further descriptors, until the result is dropped.
 pub fn leave_descriptors(more: usize) -> Vec<File> {
-    let limit = libc::rlimit { rlim_cur: 256, rlim_max: 256 };
-    // SAFETY: the pointer is valid for the call.
-    assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
+    set_limit(libc::RLIMIT_NOFILE, 256);
     let mut hoard: Vec<_> = std::iter::from_fn(|| File::open("/dev/null").ok()).collect();
     hoard.truncate(hoard.len() - more);
     hoard
@@ -35,36 +25,56 @@ fn refusals(output: &Output) -> Vec<&str> {
     output.stdout.lines().filter_map(|line| line.strip_prefix("refused: ")).collect()
 }
 
+fn set_limit(resource: libc::__rlimit_resource_t, most: usize) {
+    let limit = libc::rlimit { rlim_cur: most as _, rlim_max: most as _ };
+    // SAFETY: the pointer is valid for the call.
+    assert_eq!(unsafe { libc::setrlimit(resource, &limit) }, 0);
+}
+
+/// Checks that a window in which only rank 1 has `bytes` is refused on all, and harms nothing.
+fn assert_refused(world: &World, bytes: usize, words: &str) -> Result<()> {
+    let refusal = world.allocate::<u8>(if world.rank() == 1 { bytes } else { 8 }).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::Resource, "{refusal}");
+    assert!(refusal.to_string().contains(words), "{refusal}");
+    workload::everything(world, 1)
+}
+
 #[test]
-fn a_full_dev_shm_fails_the_window_on_every_rank() {
-    let Some(job) = cluster::two_by_two() else { return };
-    job.run(|| {
+fn memory_that_one_rank_is_refused_fails_the_window_on_every_rank() {
+    job(3).only(&[Setup::AUTO, Setup::AUTO_TCP]).run(|| {
         onesided::run(|world| {
-            if world.rank() == 3 {
-                resize_dev_shm("48m");
+            assert_refused(world, 1 << 45, "bytes")?;
+            // Where memory is mapped, it is a neighbour that finds no room for it.
+            let short = if harness::setup() == Setup::AUTO { 2 } else { 1 };
+            if world.rank() == short {
+                let statm = std::fs::read_to_string("/proc/self/statm").unwrap();
+                let pages: usize = statm.split(' ').next().unwrap().parse().unwrap();
+                set_limit(libc::RLIMIT_AS, pages * rustix::param::page_size() + (512 << 20));
             }
-            world.barrier()?;
-            let refusal = world.allocate::<u8>(32 << 20).unwrap_err();
-            assert_eq!(refusal.kind(), ErrorKind::Resource, "{refusal}");
-            assert!(refusal.to_string().contains("/dev/shm"), "{refusal}");
-            workload::everything(world, 1)
+            assert_refused(world, 1 << 30, "cannot map")
         })
     });
 }
 
 #[test]
-fn traffic_goes_on_when_dev_shm_fills_up() {
-    let Some(job) = cluster::two_by_two() else { return };
-    job.run(|| {
+fn a_file_size_limit_bounds_the_memory_in_use_and_raises_no_signal() {
+    job(3).only(&[Setup::AUTO]).run(|| {
+        set_limit(libc::RLIMIT_FSIZE, 12 << 20);
+        onesided::run(|world| {
+            (1..100).try_for_each(|step| world.allocate::<u8>(step * 100_000)?.free())?;
+            assert_refused(world, 12 << 20, "ulimit -f")
+        })
+    });
+}
+
+#[test]
+fn traffic_goes_on_when_shared_memory_is_used_up() {
+    job(4).only(&[Setup::AUTO]).run(|| {
+        set_limit(libc::RLIMIT_FSIZE, 4 << 20);
         onesided::run(|world| {
             let mut window = world.expose(vec![0; workload::LEN])?;
-            if world.rank() % 2 == 0 {
-                resize_dev_shm("48m");
-                let mut filler = File::create("/dev/shm/filler").unwrap();
-                let full = io::copy(&mut io::repeat(0), &mut filler).unwrap_err();
-                assert_eq!(full.kind(), io::ErrorKind::StorageFull);
-            }
-            world.barrier()?;
+            let hoard: Vec<_> = std::iter::from_fn(|| world.memory::<u8>(4096).ok()).collect();
+            assert!((1..1024).contains(&hoard.len()));
             workload::contend(world, &window, 3)?;
             workload::check_totals(world, &mut window, 3)?;
             window.free().map(drop)
@@ -73,18 +83,22 @@ fn traffic_goes_on_when_dev_shm_fills_up() {
 }
 
 #[test]
-fn a_full_dev_shm_at_start_up_is_an_error_on_every_rank() {
-    let Some(job) = cluster::two_by_two() else { return };
-    let body = || {
-        if rank() >= 2 {
-            resize_dev_shm("4k");
+fn a_file_size_limit_that_leaves_no_room_to_start_is_an_error_on_every_rank() {
+    // One is too small for the arena, and the other for its rings.
+    for bytes in [2048, 65536] {
+        let body = || {
+            // SAFETY: ignoring a signal is always sound. Hydra sends this one when a rank leaves.
+            unsafe { libc::signal(libc::SIGUSR1, libc::SIG_IGN) };
+            if rank() == 1 {
+                set_limit(libc::RLIMIT_FSIZE, bytes);
+            }
+            assert!(start().is_none());
+        };
+        let job = job(3).only(&[Setup::AUTO]).launcher(Launcher::Mpich).keep_alive();
+        for output in job.try_run(body) {
+            let named = refusals(&output).iter().filter(|text| text.contains("ulimit -f")).count();
+            assert_eq!(named, 3, "{output}");
         }
-        assert!(start().is_none());
-    };
-    for output in job.keep_alive().try_run(body) {
-        let refusals = refusals(&output);
-        assert_eq!(refusals.len(), 4, "{output}");
-        assert!(refusals.iter().all(|text| text.contains("/dev/shm")), "{output}");
     }
 }
 
@@ -113,15 +127,13 @@ fn too_few_descriptors_at_start_up_are_an_error_on_every_rank() {
 }
 
 #[test]
-fn running_out_of_descriptors_later_fails_the_window_on_every_rank() {
+fn a_window_on_one_host_needs_no_descriptor() {
     job(3).only(&[Setup::AUTO]).run(|| {
         onesided::run(|world| {
-            let hoard = (world.rank() == 1).then(|| leave_descriptors(0));
-            let refusal = world.allocate::<u8>(4 << 20).unwrap_err();
-            assert_eq!(refusal.kind(), ErrorKind::Resource, "{refusal}");
-            assert!(refusal.to_string().contains("open files"), "{refusal}");
-            drop(hoard);
-            workload::everything(world, 1)
+            let _hoard = leave_descriptors(0);
+            let mut window = world.allocate(workload::LEN)?;
+            workload::exchange(world, &mut window, 7)?;
+            window.free()
         })
     });
 }

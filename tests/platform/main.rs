@@ -2,7 +2,9 @@
 //!
 //! The tests marked `ignore` are slow or need a device; make/platform.mk has a target for each.
 
+mod children;
 mod cluster;
+mod containers;
 mod dead_peers;
 mod deaths;
 mod endings;
@@ -11,6 +13,7 @@ mod jams;
 mod launching;
 mod limits;
 mod manners;
+mod memory;
 mod races;
 mod scale;
 mod soak;

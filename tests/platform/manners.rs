@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::{env, fs, mem, ptr};
 
-use harness::{Launcher, Setup, job};
+use harness::{Launcher, Setup, job, process};
 use onesided::{Config, ErrorKind, Result, World};
 
 use crate::workload;
@@ -52,9 +52,10 @@ fn shared_segments_are_private_to_the_user() {
     job(2).only(&[Setup::AUTO, Setup::RDMA_SHM]).run(|| {
         onesided::run(|world| {
             let window = world.allocate::<u8>(1 << 20)?;
+            let is_shared = |file: &str| file.starts_with("/dev/shm") || file.starts_with("/memfd");
             let descriptors = fs::read_dir("/proc/self/fd").unwrap().map(|fd| fd.unwrap().path());
             let files: Vec<_> = descriptors
-                .filter(|fd| fs::read_link(fd).is_ok_and(|file| file.starts_with("/dev/shm")))
+                .filter(|fd| fs::read_link(fd).is_ok_and(|file| is_shared(&file.to_string_lossy())))
                 .collect();
             assert!(!files.is_empty());
             for file in files.iter().map(|fd| fs::metadata(fd).unwrap()) {
@@ -66,6 +67,29 @@ fn shared_segments_are_private_to_the_user() {
                 assert!(fields[4] != me || fields[2].ends_with("00"), "open to others: {line}");
             }
             window.free()
+        })
+    });
+}
+
+/// The TCP ports on which this process listens.
+fn listening_sockets() -> Vec<String> {
+    let tables = ["tcp", "tcp6"].map(|table| fs::read_to_string(format!("/proc/net/{table}")));
+    let (tables, mine) =
+        (tables.map(Result::unwrap_or_default).concat(), process::descriptors("self"));
+    let listeners = tables.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+    let is_mine = |inode| mine.values().any(|file| *file == format!("socket:[{inode}]"));
+    listeners.filter(|row| row[3] == "0A" && is_mine(row[9])).map(|row| row[1].into()).collect()
+}
+
+#[test]
+fn a_port_is_opened_only_if_some_rank_is_remote() {
+    job(2).only(&[Setup::AUTO, Setup::FRAMED_SHM, Setup::AUTO_TCP]).run(|| {
+        onesided::run(|world| {
+            workload::everything(world, 1)?;
+            let ports = listening_sockets();
+            assert_eq!(!ports.is_empty(), harness::setup().is_tcp(), "{ports:?}");
+            assert!(world.info().transports.contains(&"tcp/lo".into()));
+            Ok::<_, onesided::Error>(())
         })
     });
 }

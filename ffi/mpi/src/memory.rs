@@ -19,11 +19,11 @@ pub const ALIGNMENT: usize = 64;
 
 static ALLOCATED: Mutex<BTreeMap<usize, Allocation>> = Mutex::new(BTreeMap::new());
 
-/// Lately freed allocations, the newest first. The runtime commits every page of new memory, which
-/// is slow for a program that takes a large buffer for each step and touches little of it.
+/// Lately freed allocations, the newest first. Like `malloc`, this keeps a few pages for a program
+/// that takes a buffer for each step, which would otherwise fault them all in again.
 static SPARE: Mutex<VecDeque<Allocation>> = Mutex::new(VecDeque::new());
 const SPARE_COUNT: usize = 8;
-const SPARE_BYTES: usize = 256 << 20;
+const SPARE_BYTES: usize = 16 << 20;
 
 pub struct Allocation {
     address: usize,

@@ -25,6 +25,7 @@ pub fn job(ranks: usize) -> Job {
         launcher: Launcher::OpenMpi,
         keep_alive: false,
         network: None,
+        container: Vec::new(),
     }
 }
 
@@ -39,6 +40,7 @@ pub struct Job {
     launcher: Launcher,
     keep_alive: bool,
     network: Option<Network>,
+    container: Vec<OsString>,
 }
 
 impl Job {
@@ -71,6 +73,11 @@ impl Job {
     /// Spreads the ranks over two fresh [`Hosts`].
     pub fn across_hosts(self, network: Network) -> Self {
         Self { network: Some(network), ..self }
+    }
+
+    /// Starts each rank through a command, such as `unshare`, that takes the program as its rest.
+    pub fn inside(self, command: &[&str]) -> Self {
+        Self { container: command.iter().map(OsString::from).collect(), ..self }
     }
 
     /// Runs `body` in every rank, once for each setup, and panics unless all succeed.
@@ -151,7 +158,11 @@ impl Job {
         let device = hosts.and_then(Hosts::device).map(|device| ("UCX_NET_DEVICES", device));
         let variables = setup.environment().into_iter().chain(device);
         command.args(variables.map(|(name, value)| assignment(name, value)));
-        command.args(&self.environment).args(words);
+        command.args(&self.environment);
+        if !self.container.is_empty() {
+            command.args(&self.container).arg("env");
+        }
+        command.args(words);
         for chosen_by_setups in ["ONESIDED_ROUTE", "ONESIDED_SHM", "ONESIDED_COMPLETION"] {
             command.env_remove(chosen_by_setups);
         }

@@ -1,5 +1,7 @@
 //! Looking at processes, and stopping them.
 
+use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -31,6 +33,18 @@ pub fn signal(pid: u32, signal: i32) -> bool {
 pub fn open_descriptors() -> usize {
     // Less the one that reads the folder.
     fs::read_dir("/proc/self/fd").expect("/proc").count() - 1
+}
+
+/// What each descriptor of a process, or of `self`, stands for.
+pub fn descriptors(process: impl Display) -> BTreeMap<i32, String> {
+    let folder = fs::read_dir(format!("/proc/{process}/fd")).expect("a live process");
+    // The one that reads the folder is closed by the time the links are read.
+    let links: Vec<_> = folder.flatten().map(|entry| entry.path()).collect();
+    let describe = |link: &std::path::PathBuf| {
+        let number = link.file_name()?.to_str()?.parse().ok()?;
+        Some((number, fs::read_link(link).ok()?.to_string_lossy().into_owned()))
+    };
+    links.iter().filter_map(describe).collect()
 }
 
 /// This process's resident memory.

@@ -1,0 +1,57 @@
+/* MPI_Alloc_mem behaves as malloc does, and windows live within the limits of their process. */
+#include "check.h"
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static void a_child_has_its_own_copy(MPI_Aint bytes) {
+    volatile int *memory;
+    int turn[2], status;
+    MPI_Alloc_mem(bytes, MPI_INFO_NULL, (void *)&memory);
+    memory[0] = memory[1] = 1;
+    CHECK(pipe(turn) == 0);
+    pid_t child = fork();
+    if (child == 0) {
+        int unchanged = read(turn[0], &status, 1) == 1 && memory[0] == 1;
+        memory[1] = 3;
+        _exit(!unchanged);
+    }
+    memory[0] = 2;
+    CHECK(write(turn[1], "", 1) == 1);
+    CHECK(waitpid(child, &status, 0) == child && status == 0 && memory[1] == 1);
+    MPI_Free_mem((void *)memory);
+}
+
+static void pages_are_committed_when_touched(void) {
+    enum { PAGES = 16384 };
+    static unsigned char resident[PAGES];
+    long page = sysconf(_SC_PAGESIZE), count = 0;
+    char *memory;
+    MPI_Alloc_mem(PAGES * page, MPI_INFO_NULL, &memory);
+    memory[0] = 1;
+    CHECK(mincore(memory, PAGES * page, resident) == 0);
+    for (int i = 0; i < PAGES; i++) count += resident[i] & 1;
+    CHECK(0 < count && count < PAGES / 16);
+    MPI_Free_mem(memory);
+}
+
+static void windows_come_and_go_under_a_file_size_limit(void) {
+    CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1 << 26, 1 << 26}) == 0);
+    for (int i = 0; i < 20; i++) {
+        MPI_Win win;
+        allocate(8 << 20, 1, &win);
+        MPI_Win_free(&win);
+    }
+}
+
+int main(void) {
+    start();
+    a_child_has_its_own_copy(8);
+    a_child_has_its_own_copy(1 << 20);
+    pages_are_committed_when_touched();
+    windows_come_and_go_under_a_file_size_limit();
+    MPI_Finalize();
+    return 0;
+}

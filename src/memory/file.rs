@@ -1,0 +1,84 @@
+//! An arena's file, as its owner and its neighbours map it.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+use rustix::param::page_size;
+
+use super::mapping::{FirstPage, Mapping, View};
+use crate::error::{Result, ensure};
+
+/// Blocks up to this size are reached through chunks that stay mapped, and so cost no system call.
+pub(super) const LARGEST_SMALL: usize = 256 << 10;
+const CHUNK: usize = 4 << 20;
+/// No address space holds more.
+pub(super) const LONGEST_FILE: usize = 1 << 47;
+const RECENT: usize = 61;
+
+/// Where some bytes lie in their owner's file.
+#[repr(C)]
+#[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
+pub(crate) struct Place {
+    pub(super) offset: u64,
+    pub(super) len: u64,
+    /// How often the owner had given pages of small blocks back when it took these bytes.
+    pub(super) releases: u64,
+}
+
+impl Place {
+    /// The first bytes that an arena hands out.
+    pub(super) fn first(len: usize) -> Self {
+        Self { offset: page_size() as u64, len: len as u64, releases: 0 }
+    }
+
+    pub fn len(self) -> usize {
+        self.len as usize
+    }
+}
+
+pub(super) struct MappedFile {
+    first_page: FirstPage,
+    /// By offset. Each reaches into the next, so that it holds every small block that starts in it.
+    chunks: HashMap<usize, Arc<Mapping>>,
+    /// Small blocks whose pages are known not to have changed since they were last mapped.
+    recent: [Place; RECENT],
+}
+
+impl MappedFile {
+    /// The descriptor is not needed afterwards.
+    pub fn new(file: BorrowedFd) -> Result<Self> {
+        let first_page = FirstPage::of(file)?;
+        Ok(Self { first_page, chunks: HashMap::new(), recent: [Place::zeroed(); RECENT] })
+    }
+
+    pub fn map(&mut self, place: Place) -> Result<View> {
+        let (offset, len, page) = (place.offset as usize, place.len(), page_size());
+        ensure!(
+            offset >= page && offset.saturating_add(len) <= LONGEST_FILE,
+            Protocol,
+            "{len} bytes at {offset} are outside shared memory"
+        );
+        if len > LARGEST_SMALL {
+            let pages = offset - offset % page..(offset + len).next_multiple_of(page);
+            return Ok(View { mapping: self.first_page.map(pages)?.into(), offset: offset % page });
+        }
+        let start = offset - (offset - page) % CHUNK;
+        let chunk = match self.chunks.entry(start) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                new.insert(self.first_page.map(start..start + CHUNK + LARGEST_SMALL)?.into())
+            }
+        };
+        let view = View { mapping: chunk.clone(), offset: offset - start };
+        // An adapter would go on using the pages that an earlier block had at this address.
+        if place.releases > 0
+            && std::mem::replace(&mut self.recent[offset % RECENT], place) != place
+        {
+            view.refresh(len);
+        }
+        Ok(view)
+    }
+}

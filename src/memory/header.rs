@@ -1,0 +1,61 @@
+//! The first block of every arena, which all neighbours map: whether the owner sleeps, and who has
+//! begun to write to it.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
+
+use super::file::Place;
+
+/// As many as fit in a page.
+const SLOTS: usize = 126;
+
+// The states of a slot. Any other is `FILLED` plus the writer's number.
+const FREE: usize = 0;
+const CLAIMED: usize = 1;
+const FILLED: usize = 2;
+
+/// All zeros is the initial state.
+#[repr(C, align(64))]
+pub(crate) struct ArenaHeader {
+    /// Set while a thread of the owner sleeps and wants to be woken.
+    pub(super) asleep: AtomicBool,
+    announced: AtomicUsize,
+    slots: [Slot; SLOTS],
+}
+
+#[repr(C)]
+struct Slot {
+    state: AtomicUsize,
+    place: [AtomicU64; 3],
+}
+
+impl ArenaHeader {
+    /// Tells the owner about a ring that `writer` fills for it. False if the owner has to collect
+    /// earlier ones first.
+    pub fn announce_ring(&self, writer: usize, place: Place) -> bool {
+        let claim =
+            |slot: &&Slot| slot.state.compare_exchange(FREE, CLAIMED, Acquire, Relaxed).is_ok();
+        let Some(slot) = self.slots.iter().find(claim) else { return false };
+        for (word, value) in slot.place.iter().zip(bytemuck::cast::<_, [u64; 3]>(place)) {
+            word.store(value, Relaxed);
+        }
+        slot.state.store(FILLED + writer, Release);
+        self.announced.fetch_add(1, Release);
+        true
+    }
+
+    /// Changes whenever there is something new for [`Self::collect_rings`].
+    #[inline]
+    pub fn announcements(&self) -> usize {
+        self.announced.load(Acquire)
+    }
+
+    /// Yields each announced ring once. A writer that died half-way blocks no other.
+    pub fn collect_rings(&self) -> impl Iterator<Item = (usize, Place)> {
+        self.slots.iter().filter_map(|slot| {
+            let writer = slot.state.load(Acquire).checked_sub(FILLED)?;
+            let place = bytemuck::cast(slot.place.each_ref().map(|word| word.load(Relaxed)));
+            slot.state.store(FREE, Release);
+            Some((writer, place))
+        })
+    }
+}
