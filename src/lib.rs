@@ -35,8 +35,9 @@
 //! # Safety
 //!
 //! Safe code cannot free or touch a buffer in flight, or hold a reference to memory that a peer
-//! can write, whatever it drops or forgets. What needs the caller's word is `unsafe`. Peers and
-//! the network are trusted.
+//! can write, whatever it or its peers' safe code drops, forgets, times out on or calls in the
+//! wrong order. What needs the caller's word is `unsafe`. The network, and what peers do through
+//! `unsafe` code or other languages, are trusted.
 
 mod api;
 mod bootstrap;

@@ -85,7 +85,8 @@ impl<T: Element> Epoch<'_, T> {
         {
             return Err(cause.clone());
         }
-        // SAFETY: the slot came from a box, and the runtime is done with it.
+        // SAFETY: the slot came from a box. The operation was refused or has been drained, since
+        // any other failure, and a panic, leaks the slot.
         let slot = unsafe { Box::from_raw(slot) };
         let value = bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&*slot)[..size_of::<T>()]);
         let _ = SLOT.try_with(|cell| cell.set(Some(slot)));

@@ -1,5 +1,6 @@
 //! The ways to make a window.
 
+use std::any::type_name;
 use std::mem::ManuallyDrop;
 
 use bytemuck::Pod;
@@ -8,7 +9,7 @@ use super::release::is_unsettled;
 use super::{Owned, Window, World};
 use crate::Result;
 use crate::error::error;
-use crate::raw::{self, Backing};
+use crate::raw::{self, Backing, Options};
 
 /// The alignment of the memory that the runtime allocates.
 const ALIGNMENT: usize = 64;
@@ -22,6 +23,15 @@ pub(super) fn bytes_of<T>(len: usize) -> Result<usize> {
     })
 }
 
+/// The name on which ranks must agree. They may run different programs, so it has no paths, and
+/// gives `usize` and `isize` as the integers that they are.
+fn element_name<T>() -> String {
+    let pieces = type_name::<T>().split_inclusive(|letter| "<[(, :".contains(letter));
+    let name: String = pieces.filter(|piece| !piece.ends_with(':')).collect();
+    let name = name.replace("usize", "u64").replace("isize", "i64");
+    format!("{name} ({} bytes)", size_of::<T>())
+}
+
 fn borrowed<T>(memory: *mut [T]) -> Backing {
     Backing::Borrowed { base: memory.cast(), len: memory.len() * size_of::<T>() }
 }
@@ -29,7 +39,7 @@ fn borrowed<T>(memory: *mut [T]) -> Backing {
 /// # Making windows
 ///
 /// Each of these calls is collective, and fails on every rank or on none. Lengths count elements,
-/// may differ between ranks, and may be zero.
+/// may differ between ranks, and may be zero. The type of element is the same on every rank.
 impl World {
     /// A window of `len` zeroed elements that the runtime allocates.
     ///
@@ -60,20 +70,7 @@ impl World {
     pub fn allocate_shared<T: Pod>(&self, len: usize) -> Result<Window<T>> {
         let backing = bytes_of::<T>(len).map_or_else(Backing::Refuse, Backing::Shared);
         // SAFETY: the runtime owns the memory.
-        let raw = unsafe { self.create::<T>(backing) }?;
-        // A neighbour with elements of another size would leave this rank's segment misaligned.
-        let size = size_of::<T>();
-        for rank in 0..self.size() {
-            let (_, theirs) = raw.extent_of(rank)?;
-            if theirs != size {
-                raw.free()?;
-                return Err(error!(
-                    Type,
-                    "allocate_shared: rank {rank} has elements of {theirs} bytes, not {size}"
-                ));
-            }
-        }
-        Ok(Window::new(raw, ()))
+        unsafe { self.create::<T>(backing) }.map(|raw| Window::new(raw, ()))
     }
 
     /// A window over a `Vec<T>` or a [`Memory<T>`](super::Memory), which [`Window::free`] gives
@@ -120,7 +117,7 @@ impl World {
     /// # window.free() }).unwrap();
     /// ```
     pub unsafe fn expose_borrowed<T: Pod>(&self, memory: *mut [T]) -> Result<Window<T>> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `memory` stays valid, and the window's alone, until a `free` succeeds.
         unsafe { self.create::<T>(borrowed(memory)) }.map(|raw| Window::new(raw, ()))
     }
 
@@ -134,11 +131,15 @@ impl World {
 
     /// # Safety
     ///
-    /// As for [`raw::Window::create`].
+    /// Borrowed memory stays valid until the window has been freed.
     unsafe fn create<T>(&self, backing: Backing) -> Result<raw::Window> {
         const { assert!(size_of::<T>() > 0, "a window cannot hold zero-sized elements") };
         let unit = if matches!(backing, Backing::Dynamic) { 1 } else { size_of::<T>() };
-        // SAFETY: the caller's promise.
-        unsafe { raw::Window::create(&self.raw, backing, unit, self.hints) }
+        // Ranks that agree on the type also keep one another's segments of a shared window aligned.
+        let name = element_name::<T>();
+        let options =
+            Options { unit, hints: self.hints, element: Some(&name), ..Options::default() };
+        // SAFETY: borrowed memory outlives the window.
+        unsafe { raw::Window::create_with(&self.raw, backing, options) }
     }
 }

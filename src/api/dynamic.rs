@@ -80,6 +80,7 @@ impl<T: Pod, B> Window<T, B> {
     /// rank, so that no operation is under way on the buffer.
     pub fn detach(&mut self, region: Region<T>) -> Result<Vec<T>> {
         self.region(region)?;
+        // No peer is in an epoch on this rank, and later accesses to the address are refused.
         self.privately(|window| {
             window.raw.detach(ptr::without_provenance(region.address))?;
             window.regions.lock().remove(&region.address).ok_or_else(|| region.not_attached())
@@ -122,7 +123,7 @@ impl<T: Pod, B> Window<T, B> {
     /// # window.free() }).unwrap();
     /// ```
     pub unsafe fn attach_borrowed(&self, memory: *mut [T]) -> Result<Region<T>> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `memory` stays valid for as long as it is attached.
         unsafe { self.raw.attach(memory.cast(), memory.len() * size_of::<T>()) }?;
         Ok(Region { address: memory.addr(), elements: PhantomData })
     }

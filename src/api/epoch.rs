@@ -8,6 +8,7 @@ use std::ptr;
 use bytemuck::Pod;
 
 use super::closing::conclude;
+use super::release::await_release;
 use super::{Place, Segment};
 use crate::error::error;
 use crate::raw::{self, Shape, Wait};
@@ -75,9 +76,10 @@ impl<'env, T: Pod> Epoch<'env, T> {
         &'inner self,
         body: impl FnOnce(&Epoch<'inner, T>) -> Result<R>,
     ) -> Result<R> {
-        let inner = Epoch::new(self.window, self.only);
+        // From the mark on, a loss fails this scope even if another thread hears of it first.
+        let (inner, mark) = (Epoch::new(self.window, self.only), self.window.mark());
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| body(&inner)));
-        conclude(self.window, outcome, self.window.drain(self.only))
+        conclude(outcome, await_release(self.window, || self.window.drain_since(self.only, mark)))
     }
 
     /// Waits until the operations issued to `rank` are complete, and visible there.
@@ -186,8 +188,9 @@ impl<'env, T: Pod> Epoch<'env, T> {
     pub fn segment(&self, rank: usize) -> Result<Segment<'_, T>> {
         let base = self.window.enter_segment(self.reach(rank)?)?;
         let len = self.window.extent_of(rank)?.0 / size_of::<T>();
-        // SAFETY: the segments of a shared window are aligned for `T`, and the owner has no
-        // reference to its own for as long as this epoch reaches it.
+        // SAFETY: all ranks have elements of `T`, so the segments are aligned. The epoch holds the
+        // owner's lock, or the owner is in a fence or post that cannot end before this epoch does,
+        // so it has no reference to its segment. Its `free` needs this rank's too.
         Ok(unsafe { Segment::new(ptr::slice_from_raw_parts_mut(base.cast(), len)) })
     }
 

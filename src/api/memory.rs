@@ -50,7 +50,7 @@ impl<T> Deref for Memory<T> {
 
     fn deref(&self) -> &[T] {
         // SAFETY: the allocation is aligned and holds `len` `Pod` elements. Peers reach it only
-        // while a window owns `self`.
+        // through a window, which gives `self` back only once every rank has freed it.
         unsafe { slice::from_raw_parts(self.base(), self.len) }
     }
 }

@@ -1,12 +1,14 @@
 //! The safe, typed API over [`raw`](crate::raw).
 //!
-//! Three rules make it sound:
+//! These rules make it sound, whatever other threads and the safe code of other ranks do:
 //!
 //! 1. **Window memory holds [`Pod`](bytemuck::Pod) values**, because a peer may write any bytes.
 //! 2. **A reference to window memory exists only under the owner's exclusive lock**, with the
 //!    window borrowed mutably and not exposed. Every other access goes through a raw pointer.
 //! 3. **A buffer outlives its operation without help from a destructor that can be forgotten.**
 //!    A borrowed one outlives a closure whose caller drains it; an owned one is leaked or parked.
+//! 4. **Only success gives memory back.** After a timeout, a death or a call that the other ranks
+//!    did not match, memory that a peer may still write is leaked, or no longer lent.
 
 mod atomic;
 mod batch;

@@ -9,13 +9,30 @@ use crate::raw::{Buffer, Shape};
 
 pub(super) use sealed::Operand;
 
+/// Each public trait has a seal of its own. With `Operand` alone, a program could declare a shared
+/// reference to be a `Sink`, or a short borrow to be `Owned`.
 mod sealed {
-    use super::{Buffer, Result};
+    use super::{Buffer, Memory, Result, Segment, View};
 
     pub trait Operand<T> {
         /// The bytes that it stands for. Moving `self` does not move them.
         fn locate(&mut self) -> Result<Buffer<'_>>;
     }
+
+    pub trait Readable<'a> {}
+    impl<'a, S: ?Sized> Readable<'a> for &'a S {}
+    impl<'a, T> Readable<'a> for Segment<'a, T> {}
+    impl<'a, T, B: Readable<'a>> Readable<'a> for View<'_, T, B> {}
+
+    pub trait Writable<'a> {}
+    impl<'a, S: ?Sized> Writable<'a> for &'a mut S {}
+    impl<'a, T> Writable<'a> for Segment<'a, T> {}
+    impl<'a, T, B: Writable<'a>> Writable<'a> for View<'_, T, B> {}
+
+    pub trait Movable {}
+    impl<T: Send> Movable for Vec<T> {}
+    impl<T: Send> Movable for Memory<T> {}
+    impl<T, B: Movable> Movable for View<'_, T, B> {}
 }
 
 /// Elements that an operation may read for `'a`: a reference to a slice, array, `Vec` or
@@ -29,7 +46,7 @@ mod sealed {
 /// # window.free() }).unwrap();
 /// ```
 #[diagnostic::on_unimplemented(note = "pass a `&[{T}]`, or call the `r` form with a `Vec<{T}>`")]
-pub trait Source<'a, T>: Operand<T> {}
+pub trait Source<'a, T>: Operand<T> + sealed::Readable<'a> {}
 
 /// Elements that an operation may write for `'a`: a mutable reference to a slice, array, `Vec` or
 /// [`Memory`], a [`Segment`], or a [`View`] of any of these.
@@ -48,12 +65,12 @@ pub trait Source<'a, T>: Operand<T> {}
 #[diagnostic::on_unimplemented(
     note = "pass a `&mut [{T}]`, or call the `r` form with a `Vec<{T}>`"
 )]
-pub trait Sink<'a, T>: Operand<T> {}
+pub trait Sink<'a, T>: Operand<T> + sealed::Writable<'a> {}
 
 /// A buffer that is handed over and later given back: a `Vec`, a [`Memory`], or a [`View`] of
 /// either. [`Request`](super::Request) has an example.
 #[diagnostic::on_unimplemented(note = "pass a `Vec<{T}>`, by value")]
-pub trait Owned<T>: Operand<T> {
+pub trait Owned<T>: Operand<T> + sealed::Movable {
     /// What is given back: the whole `Vec` or `Memory`.
     type Buffer: Send + 'static;
 

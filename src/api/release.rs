@@ -1,11 +1,12 @@
 //! What becomes of buffers whose operations were not seen to finish.
 
+use std::panic::{self, AssertUnwindSafe};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use crate::sync::is_resumable;
-use crate::{Error, ErrorKind, raw};
+use crate::{Error, ErrorKind, Result, raw};
 
 /// How long operations to healthy ranks get to finish once a scope has failed.
 const GRACE: Duration = Duration::from_secs(1);
@@ -20,12 +21,26 @@ pub(super) fn is_unsettled(error: &Error) -> bool {
         )
 }
 
-/// Called when the wait that ends a scope has failed. Returns only if the runtime has let go of
-/// the scope's borrowed buffers, since the caller is then free to reuse them.
+/// Whether a wait reports that a target refused an access. It says so only once it is over.
+pub(super) fn is_refusal(error: &Error) -> bool {
+    error.kind() == ErrorKind::Range
+}
+
+/// Runs the wait that ends a scope. Returns only if the runtime has let go of the scope's borrowed
+/// buffers, since the caller is then free to reuse them.
+#[inline]
+pub(super) fn await_release(window: &raw::Window, wait: impl FnOnce() -> Result<()>) -> Result<()> {
+    let wait = || wait().inspect_err(|cause| require_release(window, cause));
+    // A wait runs the program's wakers and logger, which may panic.
+    panic::catch_unwind(AssertUnwindSafe(wait)).unwrap_or_else(|_| {
+        window.world().abort(1, "a panic cut short the wait for a scope's buffers")
+    })
+}
+
 #[cold]
-pub(super) fn require_release(window: &raw::Window, cause: &Error) {
+fn require_release(window: &raw::Window, cause: &Error) {
     let start = Instant::now();
-    while is_unsettled(cause) && window.holds_buffers() {
+    while !is_refusal(cause) && window.holds_buffers() {
         if start.elapsed() > GRACE {
             let message = format!("a scope cannot end while its buffers are in flight: {cause}");
             window.world().abort(1, &message);

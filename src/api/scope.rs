@@ -3,14 +3,12 @@
 use std::cell::Cell;
 use std::fmt;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::Ordering;
 
 use bytemuck::Pod;
 
-use super::closing::Close;
+use super::closing::{Close, conclude};
 use super::{Epoch, Window};
 use crate::Result;
-use crate::error::ensure;
 use crate::raw::{self, Assert, Lock};
 
 /// # Epochs
@@ -94,10 +92,7 @@ impl<T: Pod, B> Window<T, B> {
     ) -> Result<R> {
         // `&mut self` keeps fences in pairs, so that all ranks agree on which ones open an epoch.
         let Self { raw, scopes, .. } = &*self;
-        scopes.settle(raw)?;
-        let assumed = scopes.assumed & (Assert::NO_STORE | Assert::NO_PUT);
-        raw.fence(Assert::NO_PRECEDE | assumed).inspect_err(|cause| scopes.note_exposure(cause))?;
-        scopes.exposed.store(false, Ordering::Relaxed);
+        scopes.open_fence(raw)?;
         scopes.run(raw, Close::Fence, || body(&Epoch::new(raw, None)))
     }
 
@@ -105,6 +100,7 @@ impl<T: Pod, B> Window<T, B> {
     /// reaches a target before it has posted.
     ///
     /// On return the buffers are released. The data is visible at a target once its `post` returns.
+    /// One post admits one start: of threads that race, one enters and the others fail.
     /// [`post`](Self::post) has an example.
     #[inline]
     pub fn start<'env, R>(
@@ -112,8 +108,7 @@ impl<T: Pod, B> Window<T, B> {
         targets: &[usize],
         body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
     ) -> Result<R> {
-        self.scopes.settle(&self.raw)?;
-        self.raw.start(targets, self.scopes.assumed & Assert::NO_CHECK)?;
+        self.scopes.open_start(&self.raw, targets)?;
         self.scopes.run(&self.raw, Close::Complete, || body(&Epoch::new(&self.raw, None)))
     }
 
@@ -139,13 +134,10 @@ impl<T: Pod, B> Window<T, B> {
         let Self { raw, scopes, .. } = self;
         scopes.settle(raw)?;
         let assumed = scopes.assumed & (Assert::NO_CHECK | Assert::NO_STORE | Assert::NO_PUT);
-        raw.post(origins, assumed).inspect_err(|cause| scopes.note_exposure(cause))?;
+        raw.post(origins, assumed)?;
         let exposure = Exposure { window: raw, ended: Cell::new(false) };
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| body(&exposure)));
-        if exposure.ended.get() {
-            return outcome.unwrap_or_else(|panic| panic::resume_unwind(panic));
-        }
-        scopes.close(raw, Close::Wait, outcome)
+        if exposure.ended.get() { conclude(outcome, Ok(())) } else { scopes.end_post(raw, outcome) }
     }
 
     /// Makes MPI's assertions for every later epoch of this rank, until the next call. Each kind
@@ -170,14 +162,12 @@ impl<T: Pod, B> Window<T, B> {
     }
 
     /// Runs `body` while neither a peer nor another thread can reach this rank's memory.
+    ///
+    /// The unique borrow keeps out this rank's threads and segments. A peer gets in by a lock,
+    /// which the exclusive one here keeps out and only `assume` can skip, or else by a fence or
+    /// post of this rank's, and each of those has been seen to end.
     pub(super) fn privately<R>(&mut self, body: impl FnOnce(&Self) -> Result<R>) -> Result<R> {
-        self.scopes.settle(&self.raw)?;
-        ensure!(
-            !self.scopes.exposed.load(Ordering::Relaxed),
-            Epoch,
-            "peers may still reach this rank's memory through a fence or post that failed; \
-             repeat the fence, or copy the data through `local`"
-        );
+        self.scopes.check_unexposed(&self.raw)?;
         let rank = self.raw.world().rank();
         self.raw.lock(Lock::Exclusive, rank, Assert::empty())?;
         self.scopes.run(&self.raw, Close::Unlock(rank), || body(self))

@@ -54,7 +54,8 @@ impl<'window, T: Pod> Segment<'window, T> {
     #[inline]
     pub(super) fn local(window: &'window raw::Window) -> Self {
         let len = window.len() / size_of::<T>();
-        // SAFETY: freeing the window, or referring to its memory, takes a unique borrow of it.
+        // SAFETY: freeing the window, or referring to its memory, takes a unique borrow of it. No
+        // peer's `free` succeeds without this rank's, and `finalize` unmaps nothing.
         unsafe { Self::new(ptr::slice_from_raw_parts_mut(window.base().cast(), len)) }
     }
 

@@ -57,6 +57,8 @@ impl<T: Pod, B> Window<T, B> {
     /// over. Collective. After an error, the memory stays reserved as if the window were dropped.
     pub fn free(self) -> Result<B> {
         self.scopes.settle(&self.raw)?;
+        // Success means that every rank is in this very call, with its operations complete, and
+        // can open no further epoch. Any other way out leaks what peers may still write.
         self.raw.free()?;
         release::reap();
         drop(ManuallyDrop::into_inner(self.regions));
@@ -100,7 +102,8 @@ impl<T: Pod, B> Window<T, B> {
     /// ```
     pub fn with_local<R>(&mut self, body: impl FnOnce(&mut [T]) -> R) -> Result<R> {
         let memory = self.local().as_ptr();
-        // SAFETY: the memory is this rank's part of the window, which is kept private.
+        // SAFETY: the memory is this rank's part of the window, which `privately` keeps from every
+        // peer and thread. The reference cannot outlive `body`.
         self.privately(|_| Ok(body(unsafe { &mut *memory })))
     }
 

@@ -1,12 +1,13 @@
 //! What keeps safe code from a buffer in flight, or from a reference that a peer can write through.
 
-use std::thread::sleep;
+use std::sync::Barrier;
+use std::thread::{scope, sleep};
 use std::time::Duration;
 
-use harness::{Job, Setup, job};
+use harness::Setup;
 use onesided::{ErrorKind, Lock, Op, Result};
 
-use crate::support::{Access, OVER_TCP, Stopped, on, refused, sleep_until, within};
+use crate::support::{Access, OVER_TCP, Stopped, impatient, meet, on, refused, within};
 
 #[test]
 fn unsound_programs_do_not_compile() {
@@ -77,20 +78,6 @@ fn a_dropped_window_stays_reachable() {
     });
 }
 
-fn impatient(ranks: usize) -> Job {
-    let limit = harness::scaled(Duration::from_secs(1));
-    job(ranks).env("ONESIDED_TIMEOUT", format!("{}ms", limit.as_millis()))
-}
-
-/// The others wait here, where no timeout applies, until rank 0 arrives.
-fn meet(rank: usize, name: &str) -> Result<()> {
-    let mark = harness::scratch().join(name);
-    if rank == 0 {
-        std::fs::write(&mark, "").unwrap();
-    }
-    sleep_until(|| Ok(mark.exists()))
-}
-
 #[test]
 fn a_close_that_timed_out_is_resumed_before_memory_is_lent() {
     within(impatient(2).only(&[Setup::AUTO, Setup::AUTO_TCP]), |world| {
@@ -131,6 +118,62 @@ fn nested_unlocks_that_timed_out_are_both_resumed() {
         world.barrier()?;
         assert_eq!(window.lock_all(|epoch| epoch.local().load(0))?, world.rank() as u64);
         window.free()
+    });
+}
+
+#[test]
+fn resuming_an_unlock_leaves_another_threads_lock_alone() {
+    within(impatient(2).only(&[Setup::AUTO_TCP, Setup::FRAMED_SHM]), |world| {
+        let window = world.allocate::<u64>(2)?;
+        if let Some(target) = Stopped::by_rank_0(world, &[1])? {
+            let (issued, resumed) = (Barrier::new(2), Barrier::new(2));
+            scope(|threads| {
+                let successor = threads.spawn(|| {
+                    issued.wait();
+                    loop {
+                        let mut entered = false;
+                        let outcome = window.lock(Lock::Exclusive, 1, |epoch| {
+                            entered = true;
+                            resumed.wait();
+                            epoch.put(&[2], 1, 1)
+                        });
+                        if entered {
+                            return outcome;
+                        }
+                    }
+                });
+                let first = window.lock(Lock::Exclusive, 1, |epoch| {
+                    issued.wait();
+                    epoch.put(&[1], 1, 0)
+                });
+                refused(first, ErrorKind::Timeout, &["unlock"]);
+                drop(target);
+                let settled = window.lock(Lock::Shared, 0, |_| Ok(()));
+                resumed.wait();
+                settled.and(successor.join().unwrap())
+            })?;
+        }
+        meet(world.rank(), "unlocked")?;
+        assert_eq!(window.local().to_vec(), [[0, 0], [1, 2]][world.rank()]);
+        window.free()
+    });
+}
+
+#[test]
+fn a_post_that_timed_out_leaves_the_buffers_of_other_epochs_alone() {
+    within(impatient(2).only(&OVER_TCP[..2]), |world| {
+        let window = world.expose(vec![7_u64])?;
+        if let Some(target) = Stopped::by_rank_0(world, &[1])? {
+            let mut row = [0];
+            window.lock(Lock::Shared, 1, |epoch| {
+                epoch.get(&mut row, 1, 0)?;
+                refused(window.post(&[1], |_| Ok(())), ErrorKind::Timeout, &["rank 1"]);
+                drop(target);
+                Ok(())
+            })?;
+            assert_eq!(row, [7]);
+        }
+        meet(world.rank(), "timed out")
     });
 }
 

@@ -163,6 +163,11 @@ impl Access {
     }
 }
 
+/// The number in the variable `name`.
+pub fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().expect("a whole number"))
+}
+
 pub fn is_mapped() -> bool {
     harness::setup().route() == "mapped"
 }
@@ -198,6 +203,21 @@ pub fn sleep_until(mut done: impl FnMut() -> Result<bool>) -> Result<()> {
         thread::sleep(Duration::from_micros(200));
     }
     Ok(())
+}
+
+/// A job whose waits time out after a second.
+pub fn impatient(ranks: usize) -> Job {
+    let limit = harness::scaled(Duration::from_secs(1));
+    harness::job(ranks).env("ONESIDED_TIMEOUT", format!("{}ms", limit.as_millis()))
+}
+
+/// The others wait here, where no timeout applies, until rank 0 arrives.
+pub fn meet(rank: usize, name: &str) -> Result<()> {
+    let mark = harness::scratch().join(name);
+    if rank == 0 {
+        std::fs::write(&mark, "").unwrap();
+    }
+    sleep_until(|| Ok(mark.exists()))
 }
 
 /// Other ranks, stopped by SIGSTOP until this is dropped.

@@ -33,7 +33,7 @@ impl Issued for raw::Request {
     fn own(self, window: &Arc<Exposure>, rank: usize, arrays: &[&Array<'_>]) -> Request {
         let in_use = if self.is_done() { &[] } else { arrays };
         let arrays = in_use.iter().map(|&array| array.clone().unbind()).collect();
-        Request { raw: self, window: window.clone(), rank, arrays }
+        Request { raw: self, window: window.clone(), rank, arrays, failure: None }
     }
 }
 

@@ -18,13 +18,25 @@ pub(crate) struct Request {
     pub window: Arc<Exposure>,
     pub rank: usize,
     pub arrays: Vec<Py<PyUntypedArray>>,
+    /// Why the operation failed, kept so that no later call takes it for a success.
+    pub failure: Option<PyErr>,
 }
 
 impl Request {
     fn wait_with(&mut self, py: Python<'_>, wait: Wait) -> PyResult<()> {
-        blocking(py, || self.raw.wait(wait))?;
+        let waited = blocking(py, || self.raw.wait(wait));
+        self.observe(py, waited)?;
         self.arrays.clear();
         Ok(())
+    }
+
+    /// Passes on what a call on the raw request said, or the failure that an earlier one saw.
+    fn observe<T>(&mut self, py: Python<'_>, outcome: PyResult<T>) -> PyResult<T> {
+        if let Some(raised) = &self.failure {
+            return Err(raised.clone_ref(py));
+        }
+        outcome
+            .inspect_err(|raised| self.failure = self.raw.is_done().then(|| raised.clone_ref(py)))
     }
 }
 
@@ -32,7 +44,8 @@ impl Request {
 impl Request {
     /// Whether the operation is complete. It does not block.
     fn test(&mut self, py: Python<'_>) -> PyResult<bool> {
-        self.raw.test().or_raise(py)
+        let tested = self.raw.test().or_raise(py);
+        self.observe(py, tested)
     }
 
     /// Waits until the operation is complete. After a timeout or Ctrl-C it may be called again.
@@ -64,8 +77,12 @@ impl Request {
         timeout: Option<f64>,
     ) -> PyResult<Option<usize>> {
         let wait = wait::options(py, mode, timeout)?;
-        let mut requests: Vec<_> = requests.iter_mut().map(|request| &mut request.raw).collect();
-        blocking(py, || raw::Request::wait_any(&mut requests, wait))
+        let mut pending: Vec<_> = requests.iter_mut().map(|request| &mut request.raw).collect();
+        let waited = blocking(py, || raw::Request::wait_any(&mut pending, wait));
+        match requests.iter_mut().find(|request| request.raw.is_done()) {
+            Some(ended) => ended.observe(py, waited),
+            None => waited,
+        }
     }
 }
 

@@ -5,15 +5,14 @@ use std::sync::Arc;
 
 use numpy::PyUntypedArray;
 use numpy::prelude::*;
-use onesided::ErrorKind;
-use onesided::raw::{self, Backing, Hints};
+use onesided::raw::{self, Backing, Options};
+use onesided::{Error, ErrorKind};
 use pyo3::prelude::*;
 
 use crate::array::{Access, Array, Elements, dtype_name, element_of};
 use crate::batch::Batch;
 use crate::codes::Lock;
 use crate::epoch::{Epoch, Kind};
-use crate::error::failure;
 use crate::exposure::Exposure;
 use crate::wait::{self, blocking, is_clean_exit};
 
@@ -34,25 +33,39 @@ impl Window {
             let element = element_of(&array.dtype())?;
             Ok((Elements::contiguous(&array, element, Access::Write)?, element, array))
         });
-        let mine = match &checked {
-            Ok((_, element, _)) => format!("an array of {}", dtype_name(*element)),
-            Err(raised) => format!("no usable array ({raised})"),
-        };
-        let offers = blocking(py, || world.allgather(mine.as_bytes()))?;
-        let (memory, element, array) = checked?;
-        if let Some(rank) = offers.iter().position(|offer| offer != mine.as_bytes()) {
-            let theirs = String::from_utf8_lossy(&offers[rank]);
-            let message = format!("creating a window: rank {rank} has {theirs}, this rank {mine}");
-            return Err(failure(py, ErrorKind::Argument, message));
-        }
+        let (memory, element, array) = checked.inspect_err(|raised| {
+            let cause = Error::new(ErrorKind::Argument, format!("no usable array ({raised})"));
+            // SAFETY: a refusal brings no memory.
+            let refuse = || unsafe {
+                raw::Window::create_with(world, Backing::Refuse(cause), Options::default())
+            };
+            // It can only fail, and `raised` says why best.
+            let _ = blocking(py, refuse);
+        })?;
 
         // If this rank alone gives up waiting, the others have a window that includes its array.
-        let array = ManuallyDrop::new(array);
+        let (array, dtype) = (ManuallyDrop::new(array), dtype_name(element));
+        let mut is_refused = false;
         let raw = blocking(py, || {
             let backing = Backing::Borrowed { base: memory.base(), len: memory.bytes() };
-            // SAFETY: the array lives until the window is freed, or else for good.
-            unsafe { raw::Window::create(world, backing, element.size(), Hints::empty()) }
-        })?;
+            let options =
+                Options { unit: element.size(), element: Some(&dtype), ..Options::default() };
+            // SAFETY: the array lives until the window is freed or refused by all, or else for good.
+            unsafe { raw::Window::create_with(world, backing, options) }.map_err(|error| {
+                is_refused = matches!(error.kind(), ErrorKind::Type | ErrorKind::Argument);
+                // In Python, dtypes that differ are a bad argument.
+                if is_refused { Error::new(ErrorKind::Argument, error) } else { error }
+            })
+        });
+        let raw = match raw {
+            Ok(raw) => raw,
+            Err(raised) => {
+                if is_refused {
+                    drop(ManuallyDrop::into_inner(array));
+                }
+                return Err(raised);
+            }
+        };
         Ok(Self(Arc::new(Exposure::new(raw, element, &ManuallyDrop::into_inner(array)))))
     }
 }

@@ -61,3 +61,24 @@ def test_an_exception_on_one_rank_ends_the_job() -> None:
 def test_a_successful_exit_shuts_down_cleanly() -> None:
     job = launch(2, "-c", PROGRAM.format("sys.exit()"))
     assert (job.returncode, job.stdout) == (0, "")
+
+
+LOST_REQUEST = """
+import numpy as np, onesided, pytest
+world = onesided.init()
+window = world.expose(np.zeros(1))
+if world.rank == 1:
+    window.lock(onesided.Lock.EXCLUSIVE, 1).__enter__()
+world.barrier()
+if world.rank == 0:
+    request = window.lock_all().__enter__().rget(np.zeros(1), 1, 0)
+world.finalize()
+if world.rank == 0:
+    for call in lambda: onesided.Request.wait_any([request]), request.wait, request.test:
+        pytest.raises(onesided.Error, call)
+"""
+
+
+def test_a_lost_request_fails_every_call_on_it() -> None:
+    job = launch(2, "-c", LOST_REQUEST)
+    assert (job.returncode, job.stdout) == (0, "")

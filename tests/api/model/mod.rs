@@ -13,11 +13,7 @@ use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
 
 use program::{Program, RANKS, programs};
 
-use crate::support::on;
-
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().expect("a whole number"))
-}
+use crate::support::{on, setting};
 
 /// Whether `program` did what the model says, on every rank.
 fn agrees(world: &World, program: &Program) -> Result<bool> {

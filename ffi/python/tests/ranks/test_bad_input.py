@@ -125,8 +125,9 @@ def test_one_ranks_mistake_fails_a_creation_on_all(world: World, create: Any, ra
 
 
 def test_ranks_must_agree_on_the_dtype(world: World) -> None:
-    with pytest.raises(onesided.Error, match=r"float64.*int64|int64.*float64"):
+    with pytest.raises(onesided.Error, match=r"float64.*int64|int64.*float64") as caught:
         world.allocate(1, np.float64 if world.rank == 1 else np.int64)
+    assert caught.value.kind == "argument"
 
 
 def test_bad_start_up(world: World) -> None:
@@ -136,3 +137,9 @@ def test_bad_start_up(world: World) -> None:
         onesided.init_with(world.rank, world.size, lambda _: [bytes(1 // 0)])
     with pytest.raises(ValueError, match="each rank"):
         onesided.init_with(world.rank, world.size, lambda mine: [mine])
+
+
+def test_a_creation_and_an_allgather_do_not_satisfy_each_other(world: World) -> None:
+    group = world.subgroup(range(world.size), tag=3)
+    with pytest.raises(onesided.Error, match=r"allgather.*creation"):
+        group.allgather(b"") if world.rank == 1 else group.allocate(1, np.int64)
