@@ -50,6 +50,9 @@ pub enum Backing {
         /// Its size in bytes.
         len: usize,
     },
+    /// Whatever this process has mapped at the addresses below this one. That can be neither shared
+    /// nor registered, so every route of the window is `framed`.
+    Addresses(usize),
     /// Whatever is attached later.
     Dynamic,
     /// This rank's arguments were bad, so creation fails on all.

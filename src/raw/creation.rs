@@ -34,7 +34,9 @@ struct Offer {
     hints: u32,
     window: u32,
     /// Non-zero if `data` is valid, or there is no data.
-    shareable: u16,
+    shareable: u8,
+    /// Non-zero if only frames can reach the memory.
+    needs_frames: u8,
     alignment: u16,
     len: u64,
     unit: u64,
@@ -129,7 +131,10 @@ impl Creation<'_> {
             segments = offsets;
             offers[0].data = read_card(0, &places[0])?.0;
         }
-        let router = world.router(kind == DYNAMIC);
+        let mut router = world.router(kind == DYNAMIC);
+        if offers.iter().any(|offer| offer.needs_frames != 0) {
+            router.use_only_frames();
+        }
         let single_word_atomics = hints.contains(Hints::SINGLE_WORD_ATOMICS);
         let traits = Traits {
             shared: kind == SHARED,
@@ -166,6 +171,7 @@ impl Creation<'_> {
         let len = match backing {
             Backing::Refuse(error) => return Err(error),
             Backing::Allocate(len) | Backing::Shared(len) | Backing::Borrowed { len, .. } => len,
+            Backing::Addresses(len) => len,
             Backing::Dynamic => 0,
         };
         ensure!(unit > 0, Argument, "the displacement unit is 0");
@@ -191,6 +197,10 @@ impl Creation<'_> {
                 } else {
                     self.world.runtime().host.arena.place_of(base, len)
                 }
+            }
+            Backing::Addresses(_) => {
+                (self.base, offer.needs_frames) = (std::ptr::with_exposed_provenance_mut(0), 1);
+                None
             }
             _ => {
                 offer.kind = if let Backing::Shared(_) = backing { SHARED } else { DYNAMIC };

@@ -28,7 +28,7 @@ pub use crate::progress::Wait;
 pub use crate::protocol::lock::Lock;
 pub use crate::route::{Buffer, Mark};
 pub use crate::stats::Stats;
-pub use crate::sync::{Assert, OpenEpochs, Synchronizer};
+pub use crate::sync::{Assert, OpenEpochs, Shelf, Synchronizer};
 
 /// How many notification counters each rank has in each window.
 pub const NOTIFY_COUNTERS: usize = crate::memory::ControlBlock::NOTIFY_COUNTERS;

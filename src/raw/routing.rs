@@ -16,6 +16,7 @@ pub(super) struct Router<'a> {
     settings: &'a Settings,
     sites: &'a [Site],
     dynamic: bool,
+    only_frames: bool,
     /// Whether any pair of the window uses `rdma`.
     pub rdma: bool,
 }
@@ -28,8 +29,8 @@ impl<'a> Router<'a> {
         members: impl Iterator<Item = usize>,
         dynamic: bool,
     ) -> Self {
-        let mut router =
-            Self { settings, sites, dynamic, rdma: settings.route == Some(Route::Rdma) };
+        let rdma = settings.route == Some(Route::Rdma);
+        let mut router = Self { settings, sites, dynamic, only_frames: false, rdma };
         if settings.route.is_none() && !dynamic {
             let mut native = members.filter(|&rank| sites[rank].native);
             router.rdma = native
@@ -37,6 +38,11 @@ impl<'a> Router<'a> {
                 .is_some_and(|first| native.any(|other| !router.are_near(first, other)));
         }
         router
+    }
+
+    /// For memory that no other route can reach. It overrules the settings.
+    pub fn use_only_frames(&mut self) {
+        (self.only_frames, self.rdma) = (true, false);
     }
 
     pub fn are_near(&self, one: usize, other: usize) -> bool {
@@ -47,6 +53,7 @@ impl<'a> Router<'a> {
     pub fn route(&self, origin: usize, target: usize, shareable: bool) -> (Route, &'static str) {
         let near = self.are_near(origin, target);
         match self.settings.route {
+            _ if self.only_frames => (Route::Framed, "only the target knows what is mapped"),
             Some(forced) => (forced, "forced by ONESIDED_ROUTE"),
             None if self.dynamic => (Route::Framed, "only the target knows what is attached"),
             None if origin == target => (Route::Mapped, "this rank itself"),

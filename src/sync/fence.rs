@@ -112,7 +112,7 @@ impl Synchronizer {
     }
 
     /// Returns once all ranks are in `call`. If it times out, calling it again resumes it.
-    fn meet(&self, call: Call, barrier: &mut Barrier) -> Result<()> {
+    pub(super) fn meet(&self, call: Call, barrier: &mut Barrier) -> Result<()> {
         let (size, control) = (self.peers.len(), self.control());
         if let Err(mismatch) = barrier.enter(call) {
             return Err(self.break_off(call, mismatch, barrier));

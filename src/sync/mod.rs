@@ -1,6 +1,7 @@
 //! The origin's side of synchronisation: epochs, flushes, notifications and collectives.
 
 mod active;
+mod anytime;
 mod completion;
 mod epochs;
 mod exchange;
@@ -12,6 +13,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
+pub use self::anytime::Shelf;
 pub(crate) use self::completion::is_resumable;
 use self::epochs::Epochs;
 pub use self::epochs::{Assert, OpenEpochs};

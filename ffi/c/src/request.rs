@@ -97,6 +97,13 @@ pub unsafe extern "C" fn onesided_request_test(
     })
 }
 
+/// As `onesided_request_test`, but drives no progress. It is for the MPI shim, and no C symbol.
+#[doc(hidden)]
+pub unsafe fn look_at_request(request: &mut *mut onesided_request) -> onesided_status {
+    // SAFETY: the caller passes a request.
+    boundary(|| unsafe { advance(request, |request| request.is_finished().map(drop)) })
+}
+
 /// Waits until a request is complete.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn onesided_request_wait(

@@ -34,6 +34,19 @@ pub enum Blame {
     Nobody,
 }
 
+impl Blame {
+    /// Whether the handler is `MPI_ERRORS_ARE_FATAL`.
+    pub fn has_default_handler(self) -> bool {
+        let is_default = |comm| handler_of(comm) == Some(ERRORS_ARE_FATAL);
+        match self {
+            Self::Window(win) => table::find(win)
+                .map_or_else(|| Self::Nobody.has_default_handler(), |it| it.has_default_handler()),
+            Self::Communicator(comm) if comm != COMM_NULL => is_default(comm),
+            _ => !has_world() || (is_default(COMM_SELF) && is_default(COMM_WORLD)),
+        }
+    }
+}
+
 /// Builds a [`Failure`] from the end of an `MPI_ERR_*` name and a format string.
 macro_rules! failure {
     ($class:ident, $($cause:tt)+) => {
@@ -57,8 +70,9 @@ pub mod class {
         MPI_ERR_COMM as COMM, MPI_ERR_COUNT as COUNT, MPI_ERR_DISP as DISP, MPI_ERR_GROUP as GROUP,
         MPI_ERR_INFO_VALUE as INFO_VALUE, MPI_ERR_KEYVAL as KEYVAL, MPI_ERR_LOCKTYPE as LOCKTYPE,
         MPI_ERR_NO_MEM as NO_MEM, MPI_ERR_OP as OP, MPI_ERR_OTHER as OTHER, MPI_ERR_RANK as RANK,
-        MPI_ERR_REQUEST as REQUEST, MPI_ERR_RMA_FLAVOR as RMA_FLAVOR, MPI_ERR_SIZE as SIZE,
-        MPI_ERR_TRUNCATE as TRUNCATE, MPI_ERR_TYPE as TYPE, MPI_ERR_WIN as WIN,
+        MPI_ERR_REQUEST as REQUEST, MPI_ERR_RMA_ATTACH as RMA_ATTACH,
+        MPI_ERR_RMA_FLAVOR as RMA_FLAVOR, MPI_ERR_SIZE as SIZE, MPI_ERR_TRUNCATE as TRUNCATE,
+        MPI_ERR_TYPE as TYPE, MPI_ERR_WIN as WIN,
     };
 }
 
@@ -105,6 +119,11 @@ impl Failure {
         self.0.cause.as_deref().unwrap_or("the host MPI refused an argument")
     }
 
+    /// Sorts out a call that did not fit its epoch, and so had no effect, from any other failure.
+    pub fn about_epochs(self) -> Result<Self> {
+        if self.0.code == MPI_ERR_RMA_SYNC { Ok(self) } else { Err(self) }
+    }
+
     /// Changes the class `from` into `to`, for a call in which it means something narrower.
     pub fn reclassed(mut self, from: c_int, to: c_int) -> Self {
         if self.0.code == from {
@@ -139,6 +158,13 @@ pub fn status(status: onesided_status) -> Result {
     if status == ONESIDED_OK { Ok(()) } else { Err(Failure::from_status(status)) }
 }
 
+/// Makes a call of the runtime that `libonesided` has no function for, with the same failures.
+pub fn checked<T>(call: impl FnOnce() -> onesided::Result<T>) -> Result<T> {
+    let mut value = None;
+    status(status_of(|| call().map(|returned| value = Some(returned))))?;
+    Ok(value.expect("a call that succeeded has returned"))
+}
+
 /// Takes the handle that a `libonesided` call stores through its last argument.
 pub fn made<T>(call: impl FnOnce(Option<&mut *mut T>) -> onesided_status) -> Result<Box<T>> {
     let mut handle = std::ptr::null_mut();
@@ -151,15 +177,18 @@ pub fn is_fatal(handler: MPI_Errhandler) -> bool {
     handler == ERRORS_ARE_FATAL || handler == ERRORS_ABORT
 }
 
-fn has_fatal_handler(comm: MPI_Comm) -> bool {
+/// The handle is only good for comparing.
+fn handler_of(comm: MPI_Comm) -> Option<MPI_Errhandler> {
     // SAFETY: the communicator is live, and the reference to its handler is ours to free.
     unsafe {
-        ask(|out| PMPI_Comm_get_errhandler(comm, out)).is_ok_and(|mut handler| {
-            let fatal = is_fatal(handler);
-            displaced!(PMPI_Errhandler_free(&mut handler));
-            fatal
-        })
+        let handler = ask(|out| PMPI_Comm_get_errhandler(comm, out)).ok()?;
+        displaced!(PMPI_Errhandler_free(&mut { handler }));
+        Some(handler)
     }
+}
+
+fn has_fatal_handler(comm: MPI_Comm) -> bool {
+    handler_of(comm).is_some_and(is_fatal)
 }
 
 fn raise_on(comm: MPI_Comm, code: c_int, text: &str) {
@@ -183,14 +212,19 @@ pub fn abort(code: c_int, text: &str) -> ! {
     if !has_world() {
         stop(format_args!("{text}"));
     }
-    // SAFETY: MPI is running.
-    unsafe {
-        let rank = ask(|out| PMPI_Comm_rank(COMM_WORLD, out)).unwrap_or(0);
-        say(format_args!("rank {rank}: {text}"));
-        // An exit status keeps eight bits, which must not read as success.
-        PMPI_Abort(COMM_WORLD, if code as u8 == 0 { 1 } else { code });
-    }
+    report(format_args!("{text}"));
+    // SAFETY: MPI is running. An exit status keeps eight bits, which must not read as success.
+    unsafe { PMPI_Abort(COMM_WORLD, if code as u8 == 0 { 1 } else { code }) };
     std::process::abort()
+}
+
+/// Prints a line, with this process's rank if it has one.
+pub fn report(text: Arguments) {
+    // SAFETY: the communicator exists.
+    match has_world().then(|| ask(|out| unsafe { PMPI_Comm_rank(COMM_WORLD, out) })) {
+        Some(Ok(rank)) => say(format_args!("rank {rank}: {text}")),
+        _ => say(text),
+    }
 }
 
 /// Ends the process where MPI cannot be asked to.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::entry::export;
 use crate::failure::{Result, ensure, failure};
-use crate::host::handles::{GROUP_NULL, Handle};
+use crate::host::handles::Handle;
 use crate::host::sys::*;
 use crate::host::{ask, check, displaced};
 use crate::lifetime;
@@ -94,7 +94,7 @@ impl Translations {
 
     #[inline(never)]
     fn translate(&mut self, group: MPI_Group, within: &Group) -> Result<&[usize]> {
-        ensure!(group != GROUP_NULL && group.bits() != 0, GROUP, "the group is null");
+        ensure!(group.bits() != 0, GROUP, "the group is null");
         let ranks = within.ranks_of(group)?;
         let ranks =
             ranks.ok_or_else(|| failure!(GROUP, "the group has a member outside the window"))?;

@@ -7,6 +7,7 @@
 //! | `window`, `memory`, `fortran` | the other calls |
 //! | `lifetime`, `runtime`, `team` | runtimes, and their groups that stand for communicators |
 //! | `datatype`, `op`, `group` | the host's objects, translated and cached |
+//! | `tolerance` | the rules of MPI that a program may bend |
 //! | `entry`, `failure`, `host` | the boundaries with the program and with the host |
 
 // MPI sets the signatures, and the type of a constant differs between one mpi.h and the next.
@@ -27,4 +28,5 @@ mod operation;
 mod request;
 mod runtime;
 mod team;
+mod tolerance;
 mod window;

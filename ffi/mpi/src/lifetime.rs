@@ -8,10 +8,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use crate::entry::entry;
-use crate::failure::Result;
-use crate::host::handles::COMM_SELF;
+use crate::failure::{Blame, Result};
+use crate::host::handles::{COMM_SELF, COMM_WORLD};
 use crate::host::sys::*;
 use crate::host::{ask, check, displaced, identity, never_copy, progress};
+use crate::tolerance::Bend;
+use crate::window::table;
 use crate::{datatype, op, runtime, team};
 
 /// `MPI_Init` and the open sessions.
@@ -44,33 +46,52 @@ fn enter(initialise: impl FnOnce() -> c_int) -> Result {
 fn leave() {
     let _transition = TRANSITION.lock();
     if USERS.load(Relaxed) == 1 {
+        end_epochs();
         runtime::stop_all();
         progress::uncouple();
     }
     USERS.fetch_sub(1, Relaxed);
 }
 
+/// Another rank may be waiting for a lock, or for operations, in a window that is never freed.
+fn end_epochs() {
+    for win in table::handles() {
+        let Some(window) = table::find(win).filter(|window| window.has_open_epoch()) else {
+            continue;
+        };
+        if window.has_default_handler() {
+            Bend::FinalizeInEpoch.warn();
+        }
+        if let Err(failure) = window.end_epochs() {
+            failure.raise("MPI_Finalize", Blame::Window(win));
+        }
+    }
+}
+
+/// Libraries use and free their windows in the attribute callbacks of `MPI_Finalize`, so the
+/// runtime outlives them all: those of `MPI_COMM_SELF`, and then those of `MPI_COMM_WORLD`.
+///
+/// Attributes go from the last to the first, so one that is set here goes last. Open MPI is past
+/// its own end by the callbacks of `MPI_COMM_WORLD`, so there the shim lets go of the host before
+/// them, and stops once `MPI_Finalize` is back.
 fn enter_world(initialise: impl FnOnce() -> c_int) -> Result {
-    unsafe extern "C" fn leave_world(
-        _: MPI_Comm,
-        _: c_int,
-        _: *mut c_void,
-        _: *mut c_void,
-    ) -> c_int {
-        team::end_job();
-        leave();
+    unsafe extern "C" fn last_call(_: MPI_Comm, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {
+        if cfg!(mpich) {
+            team::end_job();
+            leave();
+        } else if USERS.load(Relaxed) == 1 {
+            progress::abandon();
+        }
         MPI_SUCCESS
     }
     enter(initialise)?;
     team::start_job()?;
-    // Libraries free their windows from attributes of MPI_COMM_SELF, which MPI_Finalize deletes
-    // from the last to the first. This one is the first, so the runtime outlives those windows.
+    let comm = if cfg!(mpich) { COMM_WORLD } else { COMM_SELF };
     // SAFETY: the callback needs neither a value nor state.
     unsafe {
-        let mut keyval = ask(|out| {
-            PMPI_Comm_create_keyval(Some(never_copy), Some(leave_world), out, null_mut())
-        })?;
-        check(PMPI_Comm_set_attr(COMM_SELF, keyval, null_mut()))?;
+        let mut keyval =
+            ask(|out| PMPI_Comm_create_keyval(Some(never_copy), Some(last_call), out, null_mut()))?;
+        check(PMPI_Comm_set_attr(comm, keyval, null_mut()))?;
         check(PMPI_Comm_free_keyval(&mut keyval))
     }
 }
@@ -90,10 +111,15 @@ entry! {
 
     #[blame(Nobody)]
     fn MPI_Finalize() {
-        if USERS.load(Relaxed) == 1 {
+        if cfg!(mpich) && USERS.load(Relaxed) == 1 {
             progress::unhook();
         }
-        check(displaced!(PMPI_Finalize()))
+        check(displaced!(PMPI_Finalize()))?;
+        if cfg!(open_mpi) {
+            leave();
+            team::end_job();
+        }
+        Ok(())
     }
 
     #[cfg(sessions)]

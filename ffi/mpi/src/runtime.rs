@@ -82,6 +82,18 @@ pub fn stop_all() {
     all.into_iter().for_each(stop);
 }
 
+/// Does for every runtime what one test of a request does.
+pub fn poll_all() {
+    RUNNING.read().iter().for_each(|(_, root)| root.raw().poll());
+}
+
+/// A wait drives one runtime, but the requests that it waits for may belong to several.
+pub fn progress_if_several() {
+    if let running @ [_, _, ..] = &RUNNING.read()[..] {
+        running.iter().for_each(|(_, root)| _ = root.raw().progress());
+    }
+}
+
 /// Drives every runtime for the host's loop, and tells whether any had work.
 ///
 /// One request is mostly followed by another, and a turn of the host's loop costs more than one of

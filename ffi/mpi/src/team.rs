@@ -1,12 +1,13 @@
 //! The group of a runtime that a communicator stands for.
 
+use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI32, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use onesided_c::{onesided_subgroup, onesided_world};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use crate::failure::{Result, ensure, made};
 use crate::group::Group;
@@ -19,8 +20,14 @@ use crate::runtime::Runtime;
 /// The team of `MPI_COMM_WORLD`, between `MPI_Init` and `MPI_Finalize`.
 static JOB: RwLock<Option<Arc<Team>>> = RwLock::new(None);
 
-/// The attribute under which any other communicator keeps its team, so that only its first window
-/// costs a collective of the host.
+/// That of `MPI_COMM_SELF`, whose attributes go while the program may still make windows.
+static ALONE: RwLock<Option<Arc<Team>>> = RwLock::new(None);
+
+/// The teams of other communicators, so that only the first window costs a collective of the host.
+static KEPT: Mutex<BTreeMap<usize, Arc<Team>>> = Mutex::new(BTreeMap::new());
+
+/// The attribute that holds a communicator's key in `KEPT`. It is no pointer, because a host may
+/// still show a deleted attribute to the callbacks of later ones.
 static KEYVAL: AtomicI32 = AtomicI32::new(MPI_KEYVAL_INVALID as c_int);
 
 pub struct Team {
@@ -32,9 +39,9 @@ pub struct Team {
 }
 
 pub fn prepare() -> Result {
-    unsafe extern "C" fn forget(_: MPI_Comm, _: c_int, team: *mut c_void, _: *mut c_void) -> c_int {
-        // SAFETY: `Team::of` stored this reference.
-        drop(unsafe { Arc::from_raw(team.cast::<Team>()) });
+    unsafe extern "C" fn forget(_: MPI_Comm, _: c_int, key: *mut c_void, _: *mut c_void) -> c_int {
+        let team = KEPT.lock().remove(&key.addr());
+        drop(team);
         MPI_SUCCESS
     }
     // SAFETY: the callbacks need no state.
@@ -47,13 +54,14 @@ pub fn prepare() -> Result {
 
 pub fn start_job() -> Result {
     let team = Team::form(COMM_WORLD, None)?;
+    *ALONE.write() = Some(Arc::new(Team::form(COMM_SELF, Some(&team))?));
     *JOB.write() = Some(Arc::new(team));
     Ok(())
 }
 
 pub fn end_job() {
-    let team = JOB.write().take();
-    drop(team);
+    let teams = (ALONE.write().take(), JOB.write().take());
+    drop(teams);
 }
 
 pub fn job() -> Option<Arc<Team>> {
@@ -69,21 +77,24 @@ impl Team {
         if let Some(job) = job.as_ref().filter(|_| comm == COMM_WORLD) {
             return Ok(Arc::clone(job));
         }
-        let (keyval, mut kept) = (KEYVAL.load(Relaxed), null_mut::<Self>());
-        // SAFETY: the attribute, if set, is a counted reference that the communicator holds.
+        if let Some(alone) = ALONE.read().as_ref().filter(|_| comm == COMM_SELF) {
+            return Ok(Arc::clone(alone));
+        }
+        static KEYS: AtomicUsize = AtomicUsize::new(1);
+        let (keyval, mut key) = (KEYVAL.load(Relaxed), 0usize);
+        // SAFETY: the host checks the handle, and the attribute is a number as wide as a pointer.
         unsafe {
-            if ask(|found| PMPI_Comm_get_attr(comm, keyval, (&raw mut kept).cast(), found))? != 0 {
-                Arc::increment_strong_count(kept);
-                return Ok(Arc::from_raw(kept));
+            if ask(|found| PMPI_Comm_get_attr(comm, keyval, (&raw mut key).cast(), found))? != 0
+                && let Some(team) = KEPT.lock().get(&key)
+            {
+                return Ok(Arc::clone(team));
             }
             let is_inter = ask(|flag| PMPI_Comm_test_inter(comm, flag))? != 0;
             ensure!(!is_inter, COMM, "a window needs an intracommunicator");
             let team = Arc::new(Self::form(comm, job.as_deref())?);
-            check(PMPI_Comm_set_attr(
-                comm,
-                keyval,
-                Arc::into_raw(Arc::clone(&team)).cast_mut().cast(),
-            ))?;
+            let key = KEYS.fetch_add(1, Relaxed);
+            check(PMPI_Comm_set_attr(comm, keyval, key as *mut c_void))?;
+            KEPT.lock().insert(key, Arc::clone(&team));
             Ok(team)
         }
     }

@@ -1,5 +1,6 @@
 //! Runs plain MPI programs on the shim, under both of Debian's MPIs.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -56,14 +57,14 @@ impl Host {
         succeed(
             Command::new(format!("{wrapper}.{}", self.name))
                 .current_dir(&folder)
-                .args(["-Wall", "-Wextra", "-Werror", "-pthread", "-o", "program"])
+                .args(["-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE", "-pthread", "-o", "program"])
                 .arg(Path::new(ROOT).join("ffi/mpi/tests/programs").join(source))
                 .args(link_first),
         );
         folder.join("program")
     }
 
-    /// A job in which Open MPI has no RMA of its own, and the runtime reports at exit.
+    /// A job in which Open MPI has no RMA of its own.
     fn job(&self, ranks: usize) -> Job {
         // MPICH 4.0 itself can hang in MPI_Finalize when UCX has only TCP.
         let framed =
@@ -74,7 +75,6 @@ impl Host {
             .limit(Duration::from_secs(60))
             .env("OMPI_MCA_osc", "^sm,rdma,pt2pt,ucx")
             .env("OMPI_MCA_pml", "ob1")
-            .env("ONESIDED_STATS", "on")
     }
 
     fn preloaded(&self, ranks: usize) -> Job {
@@ -82,15 +82,16 @@ impl Host {
     }
 
     fn passes(&self, source: &str, ranks: usize) {
-        ran_on_the_shim(self.preloaded(ranks).program(self.build(source, &[]), NO_ARGUMENTS));
+        passed(self.preloaded(ranks).program(self.build(source, &[]), NO_ARGUMENTS));
     }
 }
 
 const NO_ARGUMENTS: [&str; 0] = [];
 
-fn ran_on_the_shim(outputs: Vec<Output>) {
+/// No correct program draws a warning.
+fn passed(outputs: Vec<Output>) {
     for output in outputs {
-        assert!(output.assert_success().stderr.contains("onesided: "), "no runtime reported");
+        assert!(!output.assert_success().stderr.contains("onesided: "), "{output}");
     }
 }
 
@@ -118,12 +119,40 @@ fn neither_side_starves_the_other() {
 #[test]
 fn the_hosts_loop_serves_without_a_progress_thread() {
     let job = open_mpi().preloaded(2).env("ONESIDED_PROGRESS", "manual");
-    ran_on_the_shim(job.program(open_mpi().build("progress.c", &[]), NO_ARGUMENTS));
+    passed(job.program(open_mpi().build("progress.c", &[]), NO_ARGUMENTS));
 }
 
 #[test]
 fn windows_have_all_that_mpi_attaches() {
     HOSTS.iter().for_each(|host| host.passes("windows.c", 3));
+}
+
+#[test]
+fn the_first_window_may_come_inside_finalize() {
+    for host in &*HOSTS {
+        passed(host.preloaded(3).program(host.build("windows.c", &[]), ["late"]));
+    }
+}
+
+#[test]
+fn locks_exclude_at_once_and_nothing_else_waits() {
+    HOSTS.iter().for_each(|host| host.passes("neighbours.c", 3));
+}
+
+#[test]
+fn bent_rules_work_and_warn_once() {
+    const RULES: usize = 18;
+    for host in &*HOSTS {
+        for output in host.preloaded(3).program(host.build("bends.c", &[]), NO_ARGUMENTS) {
+            let lines = output.assert_success().stderr.lines();
+            let warnings: Vec<_> = lines.filter_map(|line| line.split_once("warning: ")).collect();
+            let rules: BTreeSet<_> = warnings.iter().map(|(_, rule)| rule).collect();
+            assert_eq!(rules.len(), RULES, "{output}");
+            for rule in rules {
+                assert!(warnings.iter().filter(|(_, it)| it == rule).count() <= 3, "{output}");
+            }
+        }
+    }
 }
 
 #[test]
@@ -142,7 +171,13 @@ fn the_default_handler_ends_the_job_with_the_cause() {
 
 #[test]
 fn fortran_reaches_the_shim() {
-    HOSTS.iter().for_each(|host| host.passes("bindings.f90", 2));
+    for host in &*HOSTS {
+        let job = host.preloaded(2).env("ONESIDED_STATS", "on");
+        for output in job.program(host.build("bindings.f90", &[]), NO_ARGUMENTS) {
+            let counted = output.assert_success().stderr.matches("puts=1 gets=0 accumulates=1 ");
+            assert_eq!(counted.count(), 2, "{output}");
+        }
+    }
 }
 
 #[test]
@@ -153,14 +188,14 @@ fn a_session_gets_a_runtime_of_its_own() {
 #[test]
 fn a_window_spans_a_spawned_job() {
     let job = open_mpi().preloaded(2).only(&[Setup::AUTO]);
-    ran_on_the_shim(job.program(open_mpi().build("spawn.c", &[]), NO_ARGUMENTS));
+    passed(job.program(open_mpi().build("spawn.c", &[]), NO_ARGUMENTS));
 }
 
 #[test]
 fn linking_first_works_like_preloading() {
     for host in &*HOSTS {
         let job = host.job(2).only(&[Setup::AUTO]).env("LD_LIBRARY_PATH", &host.folder);
-        ran_on_the_shim(job.program(host.build("requests.c", &[host.shim()]), NO_ARGUMENTS));
+        passed(job.program(host.build("requests.c", &[host.shim()]), NO_ARGUMENTS));
     }
 }
 

@@ -41,6 +41,11 @@ fn element(family: Family, size: usize) -> Option<onesided_element> {
     })
 }
 
+/// The unsigned integer of this size.
+pub fn word(size: usize) -> Option<onesided_element> {
+    element(Family::Unsigned, size)
+}
+
 fn content(family: Option<Family>, size: usize) -> Content {
     if size == 0 {
         return Content::Nothing;
@@ -49,14 +54,17 @@ fn content(family: Option<Family>, size: usize) -> Content {
         return Content::Elements(element);
     }
     let widest_word = 1 << size.trailing_zeros().min(4);
-    Content::Opaque(element(Family::Unsigned, widest_word).expect("each such width is listed"))
+    Content::Opaque(word(widest_word).expect("each such width is listed"))
 }
 
-/// Describes a type that has no parts. Without a family it is opaque.
-pub fn describe(handle: MPI_Datatype, family: Option<Family>) -> Result<Datatype> {
+/// Describes a type that has no parts. Without a family for its size it is opaque.
+pub fn describe(
+    handle: MPI_Datatype,
+    family: impl Fn(usize) -> Option<Family>,
+) -> Result<Datatype> {
     // SAFETY: the type is live.
     let size = ask(|out| unsafe { PMPI_Type_size(handle, out) })? as usize;
-    let (extent, content) = (extent_of(handle)?, content(family, size));
+    let (extent, content) = (extent_of(handle)?, content(family(size), size));
     let block = |len| {
         let bytes = made(|out| onesided_layout_bytes(len, out))?;
         let layout = made(|out| onesided_layout_resized(Some(&bytes), 0, extent, out))?;

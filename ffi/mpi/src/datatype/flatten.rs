@@ -3,7 +3,7 @@
 
 use onesided_c::*;
 
-use super::recipe::{Recipe, extent_of, fortran_family};
+use super::recipe::{Recipe, extent_of};
 use super::{Content, Datatype, Form, basic, known};
 use crate::failure::{Result, failure, made, status};
 use crate::host::sys::*;
@@ -13,7 +13,7 @@ type Layout = Box<onesided_layout>;
 pub fn describe(handle: MPI_Datatype) -> Result<Datatype> {
     let recipe = Recipe::of(handle)?;
     if recipe.parts.is_empty() && recipe.combiner != MPI_COMBINER_STRUCT as u32 {
-        return basic::describe(handle, fortran_family(recipe.combiner));
+        return basic::describe(handle, |size| recipe.fortran_family(size));
     }
     let described = recipe.parts.iter().map(|&part| match known(part) {
         Some(known) => Ok(Part::Known(known)),

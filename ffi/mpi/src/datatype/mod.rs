@@ -45,6 +45,16 @@ pub enum Content {
 }
 
 impl Content {
+    /// The same, with any signed integer taken for the unsigned one of its size.
+    pub fn unsigned(self) -> Self {
+        match self {
+            Self::Elements(signed @ ONESIDED_I8..=ONESIDED_I128) => {
+                Self::Elements(signed - ONESIDED_I8 + ONESIDED_U8)
+            }
+            other => other,
+        }
+    }
+
     fn joined(self, other: Self) -> Self {
         match (self, other) {
             (Self::Nothing, one) | (one, Self::Nothing) => one,
@@ -73,6 +83,13 @@ impl Form {
         ensure!(count >= 0, COUNT, "the count {count} is negative");
         let bytes = self.size.checked_mul(count as usize);
         bytes.ok_or_else(|| failure!(COUNT, "{count} items of {} bytes overflow", self.size))
+    }
+
+    /// The unsigned integer that one copy is, if its bytes adjoin and start at its address.
+    pub fn as_word(&self) -> Option<onesided_element> {
+        let (mut start, mut end) = (0, 0);
+        onesided_layout_query(Some(&self.layout), None, None, Some(&mut start), Some(&mut end));
+        basic::word(self.size).filter(|_| (start, end) == (0, self.size as isize))
     }
 
     /// The first `limit` bytes of `count` copies.
@@ -107,7 +124,7 @@ pub fn prepare() -> Result {
     static SEEDED: AtomicBool = AtomicBool::new(false);
     if !SEEDED.swap(true, Relaxed) {
         let entries = predefined().map(|each| {
-            let datatype = basic::describe(each.handle, Some(each.family))?;
+            let datatype = basic::describe(each.handle, |_| Some(each.family))?;
             Ok((each.handle, &*Box::leak(Box::new(datatype))))
         });
         KNOWN.seed(&entries.collect::<Result<Vec<_>>>()?);

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use crate::failure::Result;
-use crate::host::handles::{DATATYPE_NULL, Family};
+use crate::host::handles::{DATATYPE_NULL, Family, LONG_DOUBLE_DIGITS};
 use crate::host::sys::*;
 use crate::host::{ask, check};
 
@@ -47,18 +47,13 @@ impl Envelope {
     }
 
     fn is_predefined(&self) -> bool {
-        self.combiner == MPI_COMBINER_NAMED as c_int
-            || fortran_family(self.combiner as u32).is_some()
-    }
-}
-
-/// The family of a type from `MPI_Type_create_f90_*`.
-pub fn fortran_family(combiner: u32) -> Option<Family> {
-    match combiner as _ {
-        MPI_COMBINER_F90_INTEGER => Some(Family::Signed),
-        MPI_COMBINER_F90_REAL => Some(Family::Real),
-        MPI_COMBINER_F90_COMPLEX => Some(Family::Complex),
-        _ => None,
+        matches!(
+            self.combiner as _,
+            MPI_COMBINER_NAMED
+                | MPI_COMBINER_F90_INTEGER
+                | MPI_COMBINER_F90_REAL
+                | MPI_COMBINER_F90_COMPLEX
+        )
     }
 }
 
@@ -68,11 +63,25 @@ pub fn extent_of(handle: MPI_Datatype) -> Result<isize> {
 }
 
 impl Recipe {
+    /// The family of a type from `MPI_Type_create_f90_*`, which takes `size` bytes.
+    pub fn fortran_family(&self, size: usize) -> Option<Family> {
+        // Two kinds may be as wide as `long double`, and only the precision tells them apart.
+        let fits_long_double = || self.numbers[0] <= LONG_DOUBLE_DIGITS as isize;
+        match self.combiner as _ {
+            MPI_COMBINER_F90_INTEGER => Some(Family::Signed),
+            MPI_COMBINER_F90_REAL if size <= 8 => Some(Family::Real),
+            MPI_COMBINER_F90_REAL => fits_long_double().then_some(Family::LongReal),
+            MPI_COMBINER_F90_COMPLEX if size <= 16 => Some(Family::Complex),
+            MPI_COMBINER_F90_COMPLEX => fits_long_double().then_some(Family::LongComplex),
+            _ => None,
+        }
+    }
+
     /// A predefined type has no parts.
     pub fn of(handle: MPI_Datatype) -> Result<Self> {
         let envelope = Envelope::of(handle)?;
         let combiner = envelope.combiner as u32;
-        if envelope.is_predefined() {
+        if combiner == MPI_COMBINER_NAMED as u32 {
             return Ok(Self { combiner, numbers: Vec::new(), parts: Vec::new() });
         }
         let mut integers: Vec<c_int> = vec![0; envelope.integers as usize];

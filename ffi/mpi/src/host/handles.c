@@ -1,5 +1,6 @@
 /* The handles that mpi.h offers only as macros: addresses in Open MPI, integers in MPICH.
  * handles.rs declares them for Rust. */
+#include <float.h>
 #include <mpi.h>
 #include <stddef.h>
 
@@ -14,6 +15,7 @@ HANDLE(MPI_Datatype, INT64_T);
 HANDLE(MPI_Errhandler, ERRORS_ARE_FATAL);
 HANDLE(MPI_Errhandler, ERRORS_RETURN);
 HANDLE(MPI_Errhandler, ERRHANDLER_NULL);
+HANDLE(MPI_Group, GROUP_EMPTY);
 HANDLE(MPI_Group, GROUP_NULL);
 HANDLE(MPI_Info, INFO_NULL);
 HANDLE(MPI_Op, MAX);
@@ -33,6 +35,8 @@ const MPIX_Stream onesided_STREAM_NULL = MPIX_STREAM_NULL;
 #define MPI_ERRORS_ABORT MPI_ERRORS_ARE_FATAL
 #endif
 HANDLE(MPI_Errhandler, ERRORS_ABORT);
+
+const int onesided_LONG_DOUBLE_DIGITS = LDBL_DIG;
 
 /* In the order of REDUCTIONS in op.rs. */
 const MPI_Op onesided_OPS[14] = {MPI_SUM,  MPI_PROD, MPI_MIN,  MPI_MAX,    MPI_LAND,   MPI_LOR,     MPI_LXOR,
@@ -75,6 +79,10 @@ static const struct predefined {
 #endif
 #ifdef MPI_REAL8
     {MPI_REAL4, REAL}, {MPI_REAL8, REAL}, {MPI_COMPLEX8, COMPLEX}, {MPI_COMPLEX16, COMPLEX},
+#endif
+/* REAL*16 has quadruple precision, which long double lacks on x86. */
+#if defined MPI_REAL16 && LDBL_MANT_DIG == 113
+    {MPI_REAL16, LONG_REAL}, {MPI_COMPLEX32, LONG_COMPLEX},
 #endif
 };
 

@@ -58,6 +58,12 @@ pub fn unhook() {
     }
 }
 
+/// As [`uncouple`], for a host that is ending: its loop drives the runtimes for as long as it lasts.
+pub fn abandon() {
+    HOOKED.store(false, Relaxed);
+    uncouple();
+}
+
 /// Undoes [`couple`].
 pub fn uncouple() {
     unhook();

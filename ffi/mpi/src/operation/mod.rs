@@ -1,8 +1,8 @@
 //! The ten one-sided operations.
 //!
 //! Where every side has the same count of one dense predefined type, the call goes straight to the
-//! runtime, which is inlined here. All else, bad arguments included, takes the way through
-//! `shaped`.
+//! runtime, which is inlined here. All else, bad arguments and bent rules included, takes the
+//! way through `shaped`.
 
 mod exports;
 mod shaped;
@@ -12,7 +12,7 @@ use std::ffi::{c_int, c_void};
 use onesided_c::*;
 
 use crate::datatype::{self, Content};
-use crate::failure::{Result, ensure, failure, status};
+use crate::failure::{Result, ensure, status};
 use crate::host::sys::*;
 use crate::op;
 use crate::window::table::window;
@@ -32,6 +32,12 @@ impl Place {
     #[inline(always)]
     fn is_ordinary(self) -> bool {
         self.0 >= 0 && self.1 >= 0
+    }
+
+    /// Of use only if the place is ordinary.
+    #[inline(always)]
+    fn unchecked(self) -> (usize, usize) {
+        (self.0 as usize, self.1 as usize)
     }
 
     /// None for `MPI_PROC_NULL`.
@@ -60,6 +66,12 @@ fn plain(
     Some((datatype.exact.size.checked_mul(count as usize)?, datatype.content))
 }
 
+/// The outcome of a plain call. None if it was refused for a rule that `shaped` may bend.
+#[inline(always)]
+fn settled(code: onesided_status) -> Option<Result> {
+    (!matches!(code, ONESIDED_ERR_EPOCH | ONESIDED_ERR_OP)).then(|| status(code))
+}
+
 /// # Safety
 /// As for `MPI_Put`; and so on for each operation.
 #[inline(always)]
@@ -69,22 +81,18 @@ unsafe fn put(
     sent: Items,
     place: Place,
     target: Items,
-    request: Tracking,
+    mut request: Tracking,
 ) -> Result {
-    let window = window(win)?.raw();
+    let (window, (rank, at)) = (window(win)?, place.unchecked());
     // SAFETY: the program keeps its buffer valid until the operation completes.
     unsafe {
-        match plain(origin, sent, place, target) {
-            Some((len, _)) => status(onesided_put(
-                window,
-                origin,
-                len,
-                place.0 as usize,
-                place.1 as usize,
-                request,
-            )),
-            None => shaped::put(window, origin, sent, place, target, request),
+        if let Some((len, _)) = plain(origin, sent, place, target)
+            && let code = onesided_put(window.raw(), origin, len, rank, at, request.as_deref_mut())
+            && let Some(outcome) = settled(code)
+        {
+            return outcome;
         }
+        shaped::put(window, origin, sent, place, target, request)
     }
 }
 
@@ -95,22 +103,18 @@ unsafe fn get(
     room: Items,
     place: Place,
     target: Items,
-    request: Tracking,
+    mut request: Tracking,
 ) -> Result {
-    let window = window(win)?.raw();
+    let (window, (rank, at)) = (window(win)?, place.unchecked());
     // SAFETY: the program keeps its buffer valid until the operation completes.
     unsafe {
-        match plain(result, room, place, target) {
-            Some((len, _)) => status(onesided_get(
-                window,
-                result,
-                len,
-                place.0 as usize,
-                place.1 as usize,
-                request,
-            )),
-            None => shaped::get(window, result, room, place, target, request),
+        if let Some((len, _)) = plain(result, room, place, target)
+            && let code = onesided_get(window.raw(), result, len, rank, at, request.as_deref_mut())
+            && let Some(outcome) = settled(code)
+        {
+            return outcome;
         }
+        shaped::get(window, result, room, place, target, request)
     }
 }
 
@@ -122,25 +126,20 @@ unsafe fn accumulate(
     place: Place,
     target: Items,
     op: MPI_Op,
-    request: Tracking,
+    mut request: Tracking,
 ) -> Result {
-    let (window, op) = (window(win)?.raw(), op::translate(op)?);
+    let (window, op, (rank, at)) = (window(win)?, op::translate(op)?, place.unchecked());
     ensure!(op != ONESIDED_NO_OP, OP, "MPI_NO_OP is only for calls that fetch");
     // SAFETY: the program keeps its buffer valid until the operation completes.
     unsafe {
-        match plain(origin, sent, place, target) {
-            Some((len, Content::Elements(element))) => status(onesided_accumulate(
-                window,
-                origin,
-                len,
-                place.0 as usize,
-                place.1 as usize,
-                element,
-                op,
-                request,
-            )),
-            _ => shaped::accumulate(window, origin, sent, place, target, op, request),
+        if let Some((len, Content::Elements(element))) = plain(origin, sent, place, target) {
+            let (raw, request) = (window.raw(), request.as_deref_mut());
+            let code = onesided_accumulate(raw, origin, len, rank, at, element, op, request);
+            if let Some(outcome) = settled(code) {
+                return outcome;
+            }
         }
+        shaped::accumulate(window, origin, sent, place, target, op, request)
     }
 }
 
@@ -154,41 +153,36 @@ unsafe fn get_accumulate(
     place: Place,
     target: Items,
     op: MPI_Op,
-    request: Tracking,
+    mut request: Tracking,
 ) -> Result {
-    let (window, op) = (window(win)?.raw(), op::translate(op)?);
+    let (window, op, (rank, at)) = (window(win)?, op::translate(op)?, place.unchecked());
     // MPI_NO_OP ignores the origin, which may then be anything.
     let (origin, sent) =
         if op == ONESIDED_NO_OP { (result.cast_const(), target) } else { (origin, sent) };
     // SAFETY: the program keeps its buffers valid until the operation completes.
     unsafe {
-        match plain(result, room, place, target) {
-            Some((len, Content::Elements(element))) if sent == target && !origin.is_null() => {
-                status(onesided_get_accumulate(
-                    window,
-                    origin,
-                    result,
-                    len,
-                    place.0 as usize,
-                    place.1 as usize,
-                    element,
-                    op,
-                    request,
-                ))
+        if let Some((len, Content::Elements(element))) = plain(result, room, place, target)
+            && sent == target
+            && !origin.is_null()
+        {
+            let (raw, request) = (window.raw(), request.as_deref_mut());
+            let code =
+                onesided_get_accumulate(raw, origin, result, len, rank, at, element, op, request);
+            if let Some(outcome) = settled(code) {
+                return outcome;
             }
-            _ => shaped::get_accumulate(
-                window, origin, sent, result, room, place, target, op, request,
-            ),
         }
+        shaped::get_accumulate(window, origin, sent, result, room, place, target, op, request)
     }
 }
 
-/// What the one item of an atomic is.
+/// What the one item of an atomic is, if its type is predefined and has arithmetic.
 #[inline(always)]
-fn single(handle: MPI_Datatype) -> Result<Content> {
-    let datatype = datatype::translate(handle)?;
-    ensure!(datatype.is_predefined, TYPE, "this call takes only predefined datatypes");
-    Ok(datatype.content)
+fn single(handle: MPI_Datatype) -> Option<onesided_element> {
+    match datatype::known(handle).filter(|known| known.is_predefined)?.content {
+        Content::Elements(element) => Some(element),
+        _ => None,
+    }
 }
 
 #[inline(always)]
@@ -200,29 +194,19 @@ unsafe fn fetch_and_op(
     place: Place,
     op: MPI_Op,
 ) -> Result {
-    let (window, op, content) = (window(win)?.raw(), op::translate(op)?, single(handle)?);
+    let (window, op, (rank, at)) = (window(win)?, op::translate(op)?, place.unchecked());
     let origin = if op == ONESIDED_NO_OP { result.cast_const() } else { origin };
     // SAFETY: the program keeps its buffers valid until the operation completes.
     unsafe {
-        match content {
-            Content::Elements(element)
-                if place.is_ordinary() && !origin.is_null() && !result.is_null() =>
-            {
-                status(onesided_fetch_and_op(
-                    window,
-                    origin,
-                    result,
-                    place.0 as usize,
-                    place.1 as usize,
-                    element,
-                    op,
-                ))
-            }
-            _ => {
-                let one = Items(1, handle);
-                shaped::get_accumulate(window, origin, one, result, one, place, one, op, None)
-            }
+        if let Some(element) = single(handle)
+            && place.is_ordinary()
+            && !(origin.is_null() || result.is_null())
+            && let code = onesided_fetch_and_op(window.raw(), origin, result, rank, at, element, op)
+            && let Some(outcome) = settled(code)
+        {
+            return outcome;
         }
+        shaped::fetch_and_op(window, origin, result, handle, place, op)
     }
 }
 
@@ -235,22 +219,19 @@ unsafe fn compare_and_swap(
     handle: MPI_Datatype,
     place: Place,
 ) -> Result {
-    let window = window(win)?.raw();
-    let element = match single(handle)? {
-        Content::Elements(ONESIDED_BOOL) => ONESIDED_U8,
-        Content::Elements(integer @ ONESIDED_I8..=ONESIDED_U128) => integer,
-        _ => {
-            return Err(failure!(TYPE, "compare-and-swap takes only integers, logicals and bytes"));
-        }
-    };
-    let Some((rank, displacement)) = place.checked()? else { return Ok(()) };
-    ensure!(
-        !(desired.is_null() || expected.is_null() || result.is_null()),
-        BUFFER,
-        "a buffer is a null pointer"
-    );
+    let (window, (rank, at)) = (window(win)?, place.unchecked());
     // SAFETY: the program keeps the result valid until the operation completes.
-    status(unsafe {
-        onesided_compare_and_swap(window, expected, desired, result, rank, displacement, element)
-    })
+    unsafe {
+        if let Some(element @ ONESIDED_I8..=ONESIDED_U128) = single(handle)
+            && place.is_ordinary()
+            && !(desired.is_null() || expected.is_null() || result.is_null())
+        {
+            let raw = window.raw();
+            let code = onesided_compare_and_swap(raw, expected, desired, result, rank, at, element);
+            if let Some(outcome) = settled(code) {
+                return outcome;
+            }
+        }
+        shaped::compare_and_swap(window, desired, expected, result, handle, place)
+    }
 }

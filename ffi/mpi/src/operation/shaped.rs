@@ -10,8 +10,9 @@ use onesided_c::*;
 use super::{Items, Place, Tracking};
 use crate::datatype::{self, Content, Form};
 use crate::failure::{Result, ensure, failure, status};
-
-type Window<'a> = Option<&'a onesided_window>;
+use crate::host::sys::MPI_Datatype;
+use crate::tolerance::Bend;
+use crate::window::Window;
 
 /// One side of an operation.
 struct Side<'a> {
@@ -75,35 +76,71 @@ impl Side<'_> {
     }
 
     /// The element that this side, a target, shares with the others.
-    fn element(&self, others: &[&Self], op: onesided_op) -> Result<onesided_element> {
-        for other in others.iter().filter(|other| other.bytes > 0) {
-            ensure!(
-                other.content == self.content,
-                TYPE,
-                "the {} and the target are made of different predefined types",
-                other.name
-            );
+    fn element(
+        &self,
+        window: &Window,
+        others: &[&Self],
+        op: onesided_op,
+    ) -> Result<onesided_element> {
+        let only_copies = matches!(op, ONESIDED_REPLACE | ONESIDED_NO_OP);
+        let differs = |other: &&&Self| other.bytes > 0 && other.content != self.content;
+        let mut is_mixed = false;
+        for other in others.iter().filter(differs) {
+            let name = other.name;
+            let refusal =
+                failure!(TYPE, "the {name} and the target are made of different predefined types");
+            if !(only_copies || other.content.unsigned() == self.content.unsigned()) {
+                return Err(refusal);
+            }
+            window.excuse(refusal, Bend::MixedTypes)?;
+            is_mixed = true;
         }
         match self.content {
-            Content::Elements(element) => Ok(element),
-            Content::Opaque(element) if matches!(op, ONESIDED_REPLACE | ONESIDED_NO_OP) => {
-                Ok(element)
+            _ if is_mixed && only_copies => Ok(ONESIDED_U8),
+            Content::Elements(ONESIDED_BOOL)
+                if matches!(op, ONESIDED_BIT_AND | ONESIDED_BIT_OR | ONESIDED_BIT_XOR) =>
+            {
+                let refusal = failure!(OP, "a bitwise operator needs integers or bytes");
+                window.excuse(refusal, Bend::BitwiseOnBoolean).map(|()| ONESIDED_U8)
             }
+            Content::Elements(element) => Ok(element),
+            Content::Opaque(element) if only_copies => Ok(element),
             Content::Opaque(_) => Err(failure!(OP, "onesided has no arithmetic for this datatype")),
-            _ => Err(failure!(TYPE, "an accumulate needs a datatype made of one predefined type")),
+            _ => {
+                let refusal =
+                    failure!(TYPE, "an accumulate needs a datatype made of one predefined type");
+                if !only_copies {
+                    return Err(refusal);
+                }
+                window.excuse(refusal, Bend::MixedTypes).map(|()| ONESIDED_U8)
+            }
         }
     }
 }
 
+/// Makes the call that issues an operation on `rank`.
+#[inline(always)]
+fn issue(
+    window: &Window,
+    rank: usize,
+    mut request: Tracking,
+    call: impl Fn(Tracking) -> onesided_status,
+) -> Result {
+    let mut attempt = || status(call(request.as_deref_mut()));
+    attempt().or_else(|refusal| window.issue_anyway(refusal, rank, &mut attempt))
+}
+
 /// An operation without bytes still needs a valid rank and an epoch.
-fn nothing(window: Window, rank: usize, request: Tracking) -> Result {
+fn nothing(window: &Window, rank: usize, request: Tracking) -> Result {
     // SAFETY: no byte is read.
-    status(unsafe { onesided_put(window, null(), 0, rank, 0, request) })
+    issue(window, rank, request, |request| unsafe {
+        onesided_put(window.raw(), null(), 0, rank, 0, request)
+    })
 }
 
 #[inline(never)]
 pub unsafe fn put(
-    window: Window,
+    window: &Window,
     base: *const c_void,
     origin: Items,
     place: Place,
@@ -115,14 +152,14 @@ pub unsafe fn put(
     origin.check_buffer(base)?;
     let Some((from, to)) = origin.sent_to(&target)? else { return nothing(window, rank, request) };
     // SAFETY: the program keeps its buffer valid until the operation completes.
-    status(unsafe {
-        onesided_put_shaped(window, base, Some(&from), rank, displacement, Some(&to), request)
+    issue(window, rank, request, |request| unsafe {
+        onesided_put_shaped(window.raw(), base, Some(&from), rank, displacement, Some(&to), request)
     })
 }
 
 #[inline(never)]
 pub unsafe fn get(
-    window: Window,
+    window: &Window,
     base: *mut c_void,
     origin: Items,
     place: Place,
@@ -134,14 +171,14 @@ pub unsafe fn get(
     origin.check_buffer(base)?;
     let Some((from, to)) = target.sent_to(&origin)? else { return nothing(window, rank, request) };
     // SAFETY: the program keeps its buffer valid until the operation completes.
-    status(unsafe {
-        onesided_get_shaped(window, base, Some(&to), rank, displacement, Some(&from), request)
+    issue(window, rank, request, |request| unsafe {
+        onesided_get_shaped(window.raw(), base, Some(&to), rank, displacement, Some(&from), request)
     })
 }
 
 #[inline(never)]
 pub unsafe fn accumulate(
-    window: Window,
+    window: &Window,
     base: *const c_void,
     origin: Items,
     place: Place,
@@ -153,11 +190,11 @@ pub unsafe fn accumulate(
     let (origin, target) = (Side::reduced("origin", origin)?, Side::reduced("target", target)?);
     origin.check_buffer(base)?;
     let Some((from, to)) = origin.sent_to(&target)? else { return nothing(window, rank, request) };
-    let element = target.element(&[&origin], op)?;
+    let element = target.element(window, &[&origin], op)?;
     // SAFETY: the program keeps its buffer valid until the operation completes.
-    status(unsafe {
+    issue(window, rank, request, |request| unsafe {
         onesided_accumulate_shaped(
-            window,
+            window.raw(),
             base,
             Some(&from),
             rank,
@@ -172,7 +209,7 @@ pub unsafe fn accumulate(
 
 #[inline(never)]
 pub unsafe fn get_accumulate(
-    window: Window,
+    window: &Window,
     origin_base: *const c_void,
     origin: Items,
     result_base: *mut c_void,
@@ -194,13 +231,13 @@ pub unsafe fn get_accumulate(
     if target.bytes == 0 {
         return nothing(window, rank, request);
     }
-    let element = target.element(&[&origin, &result], op)?;
+    let element = target.element(window, &[&origin, &result], op)?;
     let exchange = |bytes, op, request| {
         let (from, into, at) = (origin.first(bytes), result.first(bytes), target.first(bytes));
         // SAFETY: the program keeps its buffers valid until the operation completes.
-        status(unsafe {
+        issue(window, rank, request, |request| unsafe {
             onesided_get_accumulate_shaped(
-                window,
+                window.raw(),
                 origin_base,
                 Some(&from),
                 result_base,
@@ -220,7 +257,60 @@ pub unsafe fn get_accumulate(
     // All of the target is fetched, even where a short origin leaves it as it is.
     if origin.bytes < target.bytes {
         exchange(target.bytes, ONESIDED_NO_OP, None)?;
-        status(onesided_drain(window, rank))?;
+        status(onesided_drain(window.raw(), rank))?;
     }
     exchange(origin.bytes, op, request)
+}
+
+#[inline(never)]
+pub unsafe fn fetch_and_op(
+    window: &Window,
+    origin: *const c_void,
+    result: *mut c_void,
+    handle: MPI_Datatype,
+    place: Place,
+    op: onesided_op,
+) -> Result {
+    if !datatype::translate(handle)?.is_predefined {
+        let refusal = failure!(TYPE, "this call takes only predefined datatypes");
+        window.excuse(refusal, Bend::AtomicOnOtherType)?;
+    }
+    let one = Items(1, handle);
+    // SAFETY: the program keeps its buffers valid until the operation completes.
+    unsafe { get_accumulate(window, origin, one, result, one, place, one, op, None) }
+}
+
+#[inline(never)]
+pub unsafe fn compare_and_swap(
+    window: &Window,
+    desired: *const c_void,
+    expected: *const c_void,
+    result: *mut c_void,
+    handle: MPI_Datatype,
+    place: Place,
+) -> Result {
+    let datatype = datatype::translate(handle)?;
+    let refusal = || failure!(TYPE, "compare-and-swap takes only integers, logicals and bytes");
+    let element = match datatype.content {
+        Content::Elements(ONESIDED_BOOL) if datatype.is_predefined => ONESIDED_U8,
+        Content::Elements(integer @ ONESIDED_I8..=ONESIDED_U128) if datatype.is_predefined => {
+            integer
+        }
+        // The bytes of a `long double` include padding, which equal values need not share.
+        Content::Elements(ONESIDED_LONG_DOUBLE) => return Err(refusal()),
+        _ => {
+            let word = datatype.exact.as_word().ok_or_else(refusal)?;
+            window.excuse(refusal(), Bend::AtomicOnOtherType).map(|()| word)?
+        }
+    };
+    let Some((rank, at)) = place.checked()? else { return Ok(()) };
+    ensure!(
+        !(desired.is_null() || expected.is_null() || result.is_null()),
+        BUFFER,
+        "a buffer is a null pointer"
+    );
+    // SAFETY: the program keeps the result valid until the operation completes.
+    issue(window, rank, None, |_| unsafe {
+        onesided_compare_and_swap(window.raw(), expected, desired, result, rank, at, element)
+    })
 }

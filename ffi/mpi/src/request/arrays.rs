@@ -1,6 +1,7 @@
 //! The calls that take an array of requests, in which the shim's may stand beside the host's.
 //!
-//! The host gets a copy of the array with `MPI_REQUEST_NULL` in place of each of ours.
+//! The host gets a copy of the array with `MPI_REQUEST_NULL` in place of each of ours. A test
+//! drives progress at most once, however many requests it looks at.
 
 use std::ffi::c_int;
 
@@ -10,6 +11,7 @@ use crate::failure::{Blame, Failure, Result, ensure};
 use crate::host::displaced;
 use crate::host::handles::{REQUEST_NULL, STATUS_IGNORE, WIN_NULL};
 use crate::host::sys::*;
+use crate::runtime;
 
 /// An array that holds at least one request of the shim.
 struct Mixed {
@@ -64,8 +66,10 @@ impl Mixed {
         has_ours.then_some(mixed)
     }
 
+    /// A request that has ended is found again and again, and must not hold up the others.
     #[cfg(status_arrays)]
     fn kept(self) -> Self {
+        runtime::poll_all();
         Self { keep: true, ..self }
     }
 
@@ -169,9 +173,13 @@ impl Mixed {
         // SAFETY: the arguments of `MPI_Testall`.
         unsafe {
             *flag = 0;
+            let mut has_polled = self.keep;
             for (_, request) in self.ours() {
-                if !request.test()? {
-                    return Ok(MPI_SUCCESS);
+                while !request.has_ended()? {
+                    if std::mem::replace(&mut has_polled, true) {
+                        return Ok(MPI_SUCCESS);
+                    }
+                    runtime::poll_all();
                 }
             }
             let code = self.theirs(host);
@@ -190,7 +198,7 @@ impl Mixed {
         // SAFETY: the arguments of `MPI_Testany`.
         unsafe {
             for (position, request) in self.ours() {
-                if request.test()? {
+                if request.has_ended()? {
                     *index = position as c_int;
                     return Ok(Some(self.report(position, request, status)));
                 }
@@ -212,7 +220,7 @@ impl Mixed {
         ensure!(!count.is_null() && !indices.is_null(), ARG, "an output is a null pointer");
         let mut ended = Vec::new();
         for (index, request) in self.ours() {
-            ended.extend(request.test()?.then_some((index, request)));
+            ended.extend(request.has_ended()?.then_some((index, request)));
         }
         // SAFETY: the arguments of `MPI_Testsome`, which have room for every request.
         unsafe {
@@ -231,9 +239,18 @@ impl Mixed {
         }
     }
 
-    /// The code of a test that is not repeated here.
-    fn once(&self, flag: Option<&mut c_int>, outcome: Result<Option<c_int>>) -> c_int {
-        if let Some(flag) = flag {
+    /// The code of a test that the program repeats. Finding nothing, it drives progress once.
+    ///
+    /// # Safety
+    /// `flag` is null or a flag.
+    unsafe fn once(&self, flag: *mut c_int, test: impl Fn() -> Result<Option<c_int>>) -> c_int {
+        let mut outcome = test();
+        if matches!(outcome, Ok(None)) && !self.keep {
+            runtime::poll_all();
+            outcome = test();
+        }
+        // SAFETY: the caller passes null or a flag.
+        if let Some(flag) = unsafe { flag.as_mut() } {
             *flag = matches!(outcome, Ok(Some(_))).into();
         }
         self.finish(outcome.map(|code| code.unwrap_or(MPI_SUCCESS)))
@@ -300,10 +317,7 @@ macro_rules! tests {
                     displaced!($host_any(count, handles, index, flag, status))
                 };
                 match Mixed::new(stringify!($any), count, handles).map($adapt) {
-                    Some(mixed) => {
-                        let outcome = mixed.test_any(index, status, host);
-                        mixed.once(flag.as_mut(), outcome)
-                    }
+                    Some(mixed) => mixed.once(flag, || mixed.test_any(index, status, host)),
                     None => host(handles as _),
                 }
             }
@@ -317,7 +331,8 @@ macro_rules! tests {
                 };
                 match Mixed::new(stringify!($some), count, handles).map($adapt) {
                     Some(mixed) => {
-                        mixed.once(None, mixed.test_some(ended, indices, Statuses(statuses), host))
+                        let test = || mixed.test_some(ended, indices, Statuses(statuses), host);
+                        mixed.once(std::ptr::null_mut(), test)
                     }
                     None => host(handles as _),
                 }

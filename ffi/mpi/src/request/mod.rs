@@ -18,6 +18,7 @@ use crate::failure::{Failure, Result, failure, status};
 use crate::host::displaced;
 use crate::host::handles::{Handle, REQUEST_NULL, STATUS_IGNORE, WIN_NULL};
 use crate::host::sys::*;
+use crate::runtime;
 use crate::window::table::window;
 
 /// One of the shim's requests, by its number.
@@ -114,15 +115,23 @@ impl Request {
         Ok(true)
     }
 
-    fn test(self) -> Result<bool> {
+    /// Whether the operation has ended. It drives no progress, so looking at many costs little.
+    fn has_ended(self) -> Result<bool> {
         // SAFETY: the request is live, and MPI lets one thread at a time complete it.
-        Ok(self == Self::FINISHED
-            || self.advance(|raw| unsafe { onesided_request_test(Some(raw), Some(&mut false)) })?)
+        Ok(self == Self::FINISHED || self.advance(|raw| unsafe { look_at_request(raw) })?)
+    }
+
+    /// As [`Self::has_ended`], but drives progress once before it says no.
+    fn test(self) -> Result<bool> {
+        Ok(self.has_ended()? || {
+            runtime::poll_all();
+            self.has_ended()?
+        })
     }
 
     fn wait(self) -> Result {
         if self != Self::FINISHED {
-            // SAFETY: as in `test`.
+            // SAFETY: the request is live, and MPI lets one thread at a time complete it.
             self.advance(|raw| unsafe { onesided_request_wait(Some(raw), null()) })?;
         }
         Ok(())
@@ -162,9 +171,10 @@ impl Request {
         }
     }
 
-    /// Drives this request's runtime and the host until `done` says so.
+    /// Drives the runtimes and the host until `done` says so.
     fn wait_until(self, mut done: &mut dyn FnMut() -> bool) -> Result {
         unsafe extern "C" fn ask(done: *mut c_void) -> bool {
+            runtime::progress_if_several();
             // SAFETY: the context below.
             unsafe { (*done.cast::<&mut dyn FnMut() -> bool>())() }
         }

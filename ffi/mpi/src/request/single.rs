@@ -8,6 +8,7 @@ use crate::failure::{Blame, failure};
 use crate::host::displaced;
 use crate::host::handles::{REQUEST_NULL, STATUS_IGNORE};
 use crate::host::sys::*;
+use crate::tolerance::Bend;
 
 /// # Safety
 /// The pointer is null, which the host reports, or points at a handle.
@@ -93,8 +94,10 @@ export! {
 
     fn MPI_Cancel(handle: *mut MPI_Request) -> c_int {
         let Some(request) = ours(handle) else { return displaced!(PMPI_Cancel(handle)) };
-        let failure = failure!(REQUEST, "a one-sided operation cannot be cancelled");
-        failure.raise("MPI_Cancel", Blame::Window(request.win()))
+        let refusal = failure!(REQUEST, "a one-sided operation cannot be cancelled");
+        let blame = Blame::Window(request.win());
+        let outcome = Bend::Cancel.excuse(refusal, blame);
+        outcome.map_or_else(|refusal| refusal.raise("MPI_Cancel", blame), |()| MPI_SUCCESS)
     }
 
     // Open MPI numbers its own requests from 0 in Fortran, and has -1 for an invalid one.

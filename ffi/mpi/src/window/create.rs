@@ -1,9 +1,10 @@
-//! Making and freeing windows, and attaching memory to them.
+//! Making and freeing windows.
 
 use std::ffi::{CString, c_int, c_void};
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
+use onesided::raw::{self, Backing, Options};
 use onesided_c::*;
 use parking_lot::Mutex;
 
@@ -12,11 +13,14 @@ use super::hints::Hints;
 use super::table::{self, Seat, window};
 use super::{Facts, Window};
 use crate::entry::{at, entry};
-use crate::failure::{Result, ensure, made, status};
+use crate::failure::{Blame, Result, checked, ensure, failure, status};
 use crate::host::handles::WIN_NULL;
 use crate::host::sys::*;
-use crate::memory::{self, Allocation};
+use crate::memory;
 use crate::team::Team;
+use crate::tolerance::Bend;
+
+const FIRST_PAGE: usize = 4096;
 
 /// Where a window's memory comes from. An allocating call stores the address through its pointer.
 #[derive(Clone, Copy)]
@@ -31,16 +35,17 @@ enum Flavor {
 struct Plan {
     seat: Seat,
     hints: Hints,
-    allocation: Option<Allocation>,
+    backing: Backing,
+    alignment: usize,
 }
 
 impl Plan {
     fn new(
-        team: &Team,
         flavor: Flavor,
         size: MPI_Aint,
         unit: MPI_Aint,
         info: MPI_Info,
+        comm: MPI_Comm,
         win: *mut MPI_Win,
     ) -> Result<Self> {
         ensure!(!win.is_null(), ARG, "win is a null pointer");
@@ -49,14 +54,26 @@ impl Plan {
         if let Flavor::Allocate(output) | Flavor::Shared(output) = flavor {
             ensure!(!output.is_null(), ARG, "baseptr is a null pointer");
         }
-        let alignment = memory::alignment(info)?;
-        let allocation = (matches!(flavor, Flavor::Allocate(_)) && alignment > memory::ALIGNMENT)
-            .then(|| Allocation::new(team, size as usize, alignment));
-        Ok(Self {
-            seat: Seat::reserve()?,
-            hints: Hints::new(info)?,
-            allocation: allocation.transpose()?,
-        })
+        let (len, blame) = (size as usize, Blame::Communicator(comm));
+        let backing = match flavor {
+            Flavor::Create(base) if base.is_null() && len > 0 => {
+                Bend::NullBase.excuse(failure!(ARG, "base is a null pointer"), blame)?;
+                // The first page is never mapped, and exposing nothing leaves the routes as they are.
+                if len <= FIRST_PAGE {
+                    Backing::Borrowed { base: null_mut(), len: 0 }
+                } else {
+                    Backing::Addresses(len)
+                }
+            }
+            Flavor::Create(base) => Backing::Borrowed { base: base.cast(), len },
+            Flavor::Allocate(_) => Backing::Allocate(len),
+            Flavor::Shared(_) => Backing::Shared(len),
+            Flavor::Dynamic => Backing::Dynamic,
+        };
+        let alignment = memory::alignment(info).or_else(|refusal| {
+            Bend::OddAlignment.excuse(refusal, blame).map(|()| memory::ALIGNMENT)
+        })?;
+        Ok(Self { seat: Seat::reserve()?, hints: Hints::new(info)?, backing, alignment })
     }
 }
 
@@ -76,35 +93,26 @@ unsafe fn create(
     }
     let team = Team::of(comm)?;
     let world = Some(&*team.world);
-    let plan = Plan::new(&team, flavor, size, unit, info, win).inspect_err(|failure| {
+    let plan = Plan::new(flavor, size, unit, info, comm, win).inspect_err(|failure| {
         let reason = CString::new(failure.cause()).unwrap_or_default();
         // SAFETY: the reason is a C string. The other ranks are in the collective, and must hear.
         unsafe { onesided_window_refuse(world, reason.as_ptr()) };
     })?;
 
-    let options = &onesided_window_options {
-        struct_size: size_of::<onesided_window_options>(),
+    let options = Options {
         unit: unit as usize,
         hints: plan.hints.for_runtime(matches!(flavor, Flavor::Shared(_))),
-        reserved: 0,
+        alignment: plan.alignment,
+        ..Options::default()
     };
-    let len = size as usize;
-    // SAFETY: the program's memory outlives its window, and an allocation is kept in the window.
-    let raw = made(|out| unsafe {
-        match (flavor, &plan.allocation) {
-            (_, Some(allocation)) => {
-                onesided_window_expose(world, allocation.base(), len, options, out)
-            }
-            (Flavor::Create(base), _) => onesided_window_expose(world, base, len, options, out),
-            (Flavor::Allocate(_), _) => onesided_window_allocate(world, len, options, out),
-            (Flavor::Shared(_), _) => onesided_window_allocate_shared(world, len, options, out),
-            (Flavor::Dynamic, _) => onesided_window_dynamic(world, options, out),
-        }
-    })
-    .map_err(|failure| failure.reclassed(MPI_ERR_RMA_FLAVOR, MPI_ERR_RMA_SHARED))?;
+    // SAFETY: the program's memory outlives its window.
+    let core =
+        checked(|| unsafe { raw::Window::create_with(team.world.raw(), plan.backing, options) })
+            .map_err(|failure| failure.reclassed(MPI_ERR_RMA_FLAVOR, MPI_ERR_RMA_SHARED))?;
+    // The hosts do, and programs count on it to guard direct loads, or anything else.
+    core.lock_neighbours_at_once();
 
-    let mut base = null_mut();
-    status(onesided_window_base(Some(&raw), Some(&mut base)))?;
+    let base = core.base().cast();
     let (base, code) = match flavor {
         Flavor::Create(base) => (base, MPI_WIN_FLAVOR_CREATE),
         Flavor::Allocate(_) => (base, MPI_WIN_FLAVOR_ALLOCATE),
@@ -112,10 +120,11 @@ unsafe fn create(
         Flavor::Dynamic => (null_mut(), MPI_WIN_FLAVOR_DYNAMIC),
     };
     let window = Window {
-        raw: NonNull::from(Box::leak(raw)),
+        raw: NonNull::from(Box::leak(Box::new(onesided_window::from_raw(core)))),
         team,
         posted: Default::default(),
         started: Default::default(),
+        shelf: Default::default(),
         facts: Facts {
             base,
             size,
@@ -123,7 +132,7 @@ unsafe fn create(
             flavor: code as c_int,
             model: MPI_WIN_UNIFIED as c_int,
         },
-        _allocation: plan.allocation,
+        attachments: Default::default(),
         name: Default::default(),
         hints: Mutex::new(plan.hints),
         handler: Mutex::new(Arc::new(Handler::fatal())),
@@ -185,20 +194,12 @@ entry! {
         let win = at!(win);
         let window = window(*win)?;
         window.delete_attributes(*win)?;
+        if window.has_default_handler() && window.has_open_epoch() {
+            Bend::FreeInEpoch.warn();
+            window.end_epochs()?;
+        }
         status(onesided_window_free(window.raw.as_ptr()))?;
         table::remove(std::mem::replace(win, WIN_NULL));
         Ok(())
-    }
-
-    #[blame(Window(win))]
-    fn MPI_Win_attach(win: MPI_Win, base: *mut c_void, size: MPI_Aint) {
-        let window = window(win)?.raw();
-        ensure!(size >= 0, SIZE, "the size {size} is negative");
-        status(onesided_window_attach(window, base, size as usize))
-    }
-
-    #[blame(Window(win))]
-    fn MPI_Win_detach(win: MPI_Win, base: *const c_void) {
-        status(onesided_window_detach(window(win)?.raw(), base))
     }
 }

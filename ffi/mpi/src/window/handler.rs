@@ -12,10 +12,11 @@ use parking_lot::Mutex;
 use super::Window;
 use super::table::{to_fortran, window};
 use crate::entry::{at, entry};
-use crate::failure::{Result, abort, ensure, failure, is_fatal};
+use crate::failure::{Failure, Result, abort, ensure, failure, is_fatal};
 use crate::host::handles::*;
 use crate::host::sys::*;
 use crate::host::{ask, check, displaced};
+use crate::tolerance::Bend;
 
 /// The references that the program holds and must free, by handle.
 static LENT: Mutex<BTreeMap<usize, Vec<Arc<Handler>>>> = Mutex::new(BTreeMap::new());
@@ -83,6 +84,16 @@ fn take_back(handle: MPI_Errhandler) -> Option<Arc<Handler>> {
 }
 
 impl Window {
+    pub fn has_default_handler(&self) -> bool {
+        self.handler.lock().handle() == ERRORS_ARE_FATAL
+    }
+
+    /// Lets a call that bends a rule go on if the handler is the default one, and else refuses it.
+    #[cold]
+    pub fn excuse(&self, refusal: Failure, bend: Bend) -> Result {
+        self.has_default_handler().then(|| bend.warn()).ok_or(refusal)
+    }
+
     /// A fatal handler prints `text`.
     pub fn call_handler(&self, win: MPI_Win, code: c_int, text: &str) {
         let handler = Arc::clone(&self.handler.lock());

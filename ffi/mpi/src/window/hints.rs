@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString};
 
-use onesided_c::*;
+use onesided::raw;
 
 use super::table::window;
 use crate::entry::{at, entry};
@@ -41,15 +41,12 @@ impl Hints {
         Ok(())
     }
 
-    pub fn for_runtime(&self, is_shared: bool) -> onesided_hints {
-        let flag =
-            |key: usize, value, flag| if self.0[key].as_deref() == Some(value) { flag } else { 0 };
-        flag(ORDERING, c"none", ONESIDED_HINT_UNORDERED_ACCUMULATES)
-            | if is_shared {
-                flag(NONCONTIGUOUS, c"true", ONESIDED_HINT_PADDED_SEGMENTS)
-            } else {
-                0
-            }
+    pub fn for_runtime(&self, is_shared: bool) -> raw::Hints {
+        let is = |key: usize, value| self.0[key].as_deref() == Some(value);
+        let mut hints = raw::Hints::empty();
+        hints.set(raw::Hints::UNORDERED_ACCUMULATES, is(ORDERING, c"none"));
+        hints.set(raw::Hints::PADDED_SEGMENTS, is_shared && is(NONCONTIGUOUS, c"true"));
+        hints
     }
 
     fn to_info(&self) -> Result<MPI_Info> {

@@ -1,5 +1,6 @@
 //! A window as MPI sees it: the runtime's window, and all that MPI attaches to one.
 
+mod attachment;
 pub mod attribute;
 mod create;
 pub mod handler;
@@ -11,12 +12,12 @@ use std::ffi::{c_int, c_void};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use onesided::raw::{self, Shelf};
 use onesided_c::onesided_window;
 use parking_lot::Mutex;
 
 use crate::group::Translations;
 use crate::host::sys::MPI_Aint;
-use crate::memory::Allocation;
 use crate::team::Team;
 
 pub struct Window {
@@ -24,9 +25,10 @@ pub struct Window {
     pub team: Arc<Team>,
     pub posted: Mutex<Translations>,
     pub started: Mutex<Translations>,
+    /// An access epoch that is open beside the runtime's.
+    pub shelf: Mutex<Shelf>,
     facts: Facts,
-    /// The memory of an allocated window that wants more alignment than the runtime gives.
-    _allocation: Option<Allocation>,
+    attachments: Mutex<attachment::Attachments>,
     name: Mutex<Vec<u8>>,
     hints: Mutex<hints::Hints>,
     handler: Mutex<Arc<handler::Handler>>,
@@ -44,10 +46,20 @@ struct Facts {
 }
 
 impl Window {
+    #[inline(always)]
+    fn handle(&self) -> &onesided_window {
+        // SAFETY: the handle is freed only as the window leaves the table.
+        unsafe { self.raw.as_ref() }
+    }
+
     /// The handle as `libonesided` takes it.
     #[inline(always)]
     pub fn raw(&self) -> Option<&onesided_window> {
-        // SAFETY: the handle is freed only as the window leaves the table.
-        Some(unsafe { self.raw.as_ref() })
+        Some(self.handle())
+    }
+
+    /// The runtime's window, for the calls that `libonesided` lacks.
+    pub fn core(&self) -> &raw::Window {
+        self.handle().raw()
     }
 }

@@ -12,7 +12,8 @@ use crate::epoch::peer;
 use crate::failure::{Result, append, ensure, status};
 use crate::host::sys::*;
 
-/// A rank's memory, as far as this process can load and store it. An empty one is null.
+/// A rank's memory, as far as this process can load and store it. An empty one is null,
+/// except in a shared window, where it lies where it would begin.
 struct Segment {
     len: usize,
     unit: usize,
@@ -29,7 +30,10 @@ impl Window {
             Some(&mut unit),
             Some(&mut base),
         ))?;
-        let (len, base) = if len == 0 || base.is_null() { (0, null_mut()) } else { (len, base) };
+        let is_shared = self.facts.flavor == MPI_WIN_FLAVOR_SHARED as c_int;
+        if base.is_null() || (len == 0 && !is_shared) {
+            (len, base) = (0, null_mut());
+        }
         Ok(Segment { len, unit, base })
     }
 

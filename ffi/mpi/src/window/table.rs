@@ -66,6 +66,12 @@ pub fn find<'a>(win: MPI_Win) -> Option<&'a Window> {
     unsafe { window.as_ref() }
 }
 
+/// The handles of all live windows.
+pub fn handles() -> impl Iterator<Item = MPI_Win> {
+    let used = VACANCIES.lock().unused;
+    (FIRST..FIRST + used).map(MPI_Win::from_bits).filter(|&win| find(win).is_some())
+}
+
 /// [`find`], or `MPI_ERR_WIN`.
 #[inline(always)]
 pub fn window<'a>(win: MPI_Win) -> Result<&'a Window> {

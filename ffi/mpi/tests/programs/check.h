@@ -1,7 +1,7 @@
-/* What the test programs share. They are plain MPI, and know nothing of the shim. */
+/* What the test programs share. They are plain MPI, and know only the name of the shim. */
 #ifndef CHECK_H
 #define CHECK_H
-
+#include <dlfcn.h>
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,8 +19,15 @@ static inline void fail(const char *file, int line, const char *condition) {
 /* Set by `start`. Each rank works on the next one, so it is the target of the previous one. */
 static int rank, ranks, next, previous;
 
+/* A test that ran on the host's own calls would show nothing. */
+static inline void check_shim_is_loaded(void) {
+    Dl_info found;
+    CHECK(dladdr(dlsym(RTLD_DEFAULT, "MPI_Put"), &found) && strstr(found.dli_fname, "libonesided_mpi"));
+}
+
 static inline void start(void) {
     int provided;
+    check_shim_is_loaded();
     MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
     CHECK(provided == MPI_THREAD_MULTIPLE);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -35,6 +42,15 @@ static inline void *allocate(MPI_Aint bytes, int unit, MPI_Win *win) {
     memset(memory, 0, bytes);
     MPI_Barrier(MPI_COMM_WORLD);
     return memory;
+}
+
+/* The group of one rank, which is never freed. */
+static inline MPI_Group group_of(int member) {
+    MPI_Group everyone, one;
+    MPI_Comm_group(MPI_COMM_WORLD, &everyone);
+    MPI_Group_incl(everyone, 1, &member, &one);
+    MPI_Group_free(&everyone);
+    return one;
 }
 
 /* Under lock_all: returns once everyone's operations are visible to loads. */

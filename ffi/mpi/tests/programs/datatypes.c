@@ -156,6 +156,45 @@ static void predefined_types(void) {
     LOCATED(double, double, MPI_2DOUBLE_PRECISION);
 }
 
+/* Only Open MPI has a kind for long double. */
+static void fortran_types(void) {
+    MPI_Datatype kind;
+    SIGNED(int8_t, MPI_INTEGER1);
+    SIGNED(int16_t, MPI_INTEGER2);
+    SIGNED(int32_t, MPI_INTEGER4);
+    SIGNED(int64_t, MPI_INTEGER8);
+    REAL(float, MPI_REAL4);
+    REAL(double, MPI_REAL8);
+    COMPLEX(float complex, MPI_COMPLEX8);
+    COMPLEX(double complex, MPI_COMPLEX16);
+    LOCATED(int, int, MPI_2INTEGER);
+    LOCATED(float, float, MPI_2REAL);
+    REDUCES(int, MPI_LOGICAL, VALUES(1, 1, 0), VALUES(1, 0, 0), MPI_LAND, MPI_LOR, MPI_LXOR);
+
+    MPI_Type_create_f90_integer(2, &kind);
+    SIGNED(int8_t, kind);
+    MPI_Type_create_f90_integer(18, &kind);
+    SIGNED(int64_t, kind);
+    MPI_Type_create_f90_real(6, MPI_UNDEFINED, &kind);
+    REAL(float, kind);
+    MPI_Type_create_f90_real(MPI_UNDEFINED, 300, &kind);
+    REAL(double, kind);
+    MPI_Type_create_f90_complex(6, 30, &kind);
+    COMPLEX(float complex, kind);
+    MPI_Type_create_f90_complex(15, MPI_UNDEFINED, &kind);
+    COMPLEX(double complex, kind);
+    MPI_Type_match_size(MPI_TYPECLASS_REAL, 8, &kind);
+    REAL(double, kind);
+#ifdef OPEN_MPI
+    MPI_Type_create_f90_real(18, MPI_UNDEFINED, &kind);
+    REAL(long double, kind);
+    MPI_Type_create_f90_real(MPI_UNDEFINED, 4000, &kind);
+    REAL(long double, kind);
+    MPI_Type_create_f90_complex(18, MPI_UNDEFINED, &kind);
+    COMPLEX(long double complex, kind);
+#endif
+}
+
 /* The receiving side may have more room than is sent, and a type may be freed while in use. */
 static void partial_transfers(void) {
     int *cells = (int *)memory, sent[] = {1, 2}, fetched[4] = {-1, -1, -1, -1};
@@ -204,6 +243,7 @@ int main(void) {
     MPI_Type_free(&gapped);
 
     predefined_types();
+    fortran_types();
     partial_transfers();
     absolute_addresses();
     MPI_Win_free(&win);

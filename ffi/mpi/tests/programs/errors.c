@@ -48,6 +48,15 @@ static void outside_an_epoch(void) {
     MPI_Group_free(&everyone);
 }
 
+static void in_a_fence_epoch(void) {
+    MPI_Win_fence(0, win);
+    MPI_Get(NULL, 0, MPI_INT, next, 0, 0, MPI_INT, win);
+    FAILS(MPI_ERR_RMA_SYNC, MPI_Win_flush_all(win));
+    FAILS(MPI_ERR_RMA_SYNC, MPI_Win_lock_all(0, win));
+    FAILS(MPI_ERR_RMA_SYNC, MPI_Win_fence(MPI_MODE_NOPRECEDE, win));
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
+}
+
 static void bad_operations(void) {
     MPI_Datatype mixed;
     MPI_Op op;
@@ -75,6 +84,11 @@ static void bad_operations(void) {
     FAILS(MPI_ERR_OP, MPI_Accumulate(&value, 1, MPI_INT, next, 0, 1, MPI_INT, MPI_NO_OP, win));
     FAILS(MPI_ERR_ARG, MPI_Rput(&value, 1, MPI_INT, next, 0, 1, MPI_INT, win, NULL));
     FAILS(MPI_ERR_RMA_SYNC, MPI_Win_free(&win));
+    FAILS(MPI_ERR_RMA_SYNC, MPI_Win_fence(0, win));
+    FAILS(MPI_ERR_RMA_SYNC, MPI_Win_start(MPI_GROUP_EMPTY, 0, win));
+    FAILS(MPI_ERR_TYPE, MPI_Accumulate(&value, 4, MPI_BYTE, next, 0, 1, MPI_INT, MPI_REPLACE, win));
+    FAILS(MPI_ERR_TYPE, MPI_Fetch_and_op(&value, &real, mixed, next, 0, MPI_REPLACE, win));
+    FAILS(MPI_ERR_OP, MPI_Accumulate(&value, 1, MPI_C_BOOL, next, 0, 1, MPI_C_BOOL, MPI_BOR, win));
     FAILS(MPI_ERR_RMA_RANGE, MPI_Rput(&value, 1, MPI_INT, next, 1, 1, MPI_INT, win, &request));
     CHECK(request == MPI_REQUEST_NULL);
     MPI_Error_string(MPI_ERR_RMA_RANGE, text, &length);
@@ -92,6 +106,7 @@ static void bad_creations(void) {
     CHECK(code != MPI_SUCCESS && code == raised && (rank != 1 || code == MPI_ERR_SIZE) && made == MPI_WIN_NULL);
     FAILS(MPI_ERR_NO_MEM, MPI_Win_allocate((MPI_Aint)(rank == 0) << 60, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &made));
     FAILS(MPI_ERR_DISP, MPI_Win_create(&cell, 4, 0, MPI_INFO_NULL, MPI_COMM_WORLD, &made));
+    FAILS(MPI_ERR_ARG, MPI_Win_create(NULL, 4, 4, MPI_INFO_NULL, MPI_COMM_WORLD, &made));
     FAILS(MPI_ERR_COMM, MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_NULL, &made));
     FAILS(MPI_ERR_SIZE, MPI_Alloc_mem(-1, MPI_INFO_NULL, &base));
     allocate(8, 1, &made);
@@ -109,6 +124,8 @@ static void unattached_address(MPI_Errhandler handler) {
     MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, &win);
     MPI_Win_set_errhandler(win, handler);
     FAILS(MPI_ERR_RMA_ATTACH, MPI_Win_detach(win, &cell));
+    MPI_Win_attach(win, &cell, sizeof cell);
+    FAILS(MPI_ERR_RMA_ATTACH, MPI_Win_attach(win, &cell, 1));
     MPI_Win_lock_all(0, win);
     raised = MPI_SUCCESS;
     if (MPI_Rget(&cell, 1, MPI_INT, next, 4096, 1, MPI_INT, win, &request) == MPI_SUCCESS)
@@ -140,6 +157,7 @@ int main(int argc, char **argv) {
     MPI_Errhandler_free(&handler);
 
     outside_an_epoch();
+    in_a_fence_epoch();
     bad_creations();
     MPI_Win_lock_all(0, win);
     bad_operations();

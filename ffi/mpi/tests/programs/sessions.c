@@ -11,6 +11,7 @@ int main(void) {
     MPI_Session session;
     MPI_Group everyone;
     MPI_Comm comm;
+    check_shim_is_loaded();
     MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
     MPI_Group_from_session_pset(session, "mpi://WORLD", &everyone);
     MPI_Comm_create_from_group(everyone, "windows", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);

@@ -42,7 +42,7 @@ static void flavors(void) {
     MPI_Win win;
     MPI_Info aligned;
     MPI_Aint address, theirs, size;
-    int *cells, *first, *second, unit;
+    int *cells, *empty, *first, *second, unit;
     MPI_Info_create(&aligned);
     MPI_Info_set(aligned, "mpi_minimum_memory_alignment", "8192");
 
@@ -58,7 +58,10 @@ static void flavors(void) {
     check_facts_and_free(&win, cells, 12, 2, MPI_WIN_FLAVOR_CREATE);
 
     MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+    MPI_Win_attach(win, cells, 0); /* an empty row of a ragged array, before the next row */
     MPI_Win_attach(win, cells, 12);
+    MPI_Win_attach(win, cells + 1, 0);
+    MPI_Win_detach(win, cells), MPI_Win_detach(win, cells + 1);
     MPI_Get_address(cells, &address);
     MPI_Sendrecv(&address, 1, MPI_AINT, previous, 0, &theirs, 1, MPI_AINT, next, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     pass_round(win, MPI_COMM_WORLD, cells, theirs);
@@ -67,10 +70,10 @@ static void flavors(void) {
     MPI_Free_mem(cells);
 
     MPI_Win_allocate_shared(4 * rank, 4, MPI_INFO_NULL, MPI_COMM_WORLD, &cells, &win);
-    MPI_Win_shared_query(win, 0, &size, &unit, &first);
-    CHECK(size == 0 && first == NULL);
+    MPI_Win_shared_query(win, 0, &size, &unit, &empty);
+    CHECK(size == 0);
     MPI_Win_shared_query(win, MPI_PROC_NULL, &size, &unit, &first);
-    CHECK(size == 4 && unit == 4);
+    CHECK(size == 4 && unit == 4 && first == empty);
     MPI_Win_shared_query(win, 2, &size, &unit, &second);
     CHECK(size == 8 && second == first + 1);
     MPI_Win_lock_all(MPI_MODE_NOCHECK, win);
@@ -79,6 +82,14 @@ static void flavors(void) {
     CHECK(rank != 2 || *cells == 77);
     MPI_Win_unlock_all(win);
     check_facts_and_free(&win, cells, 4 * rank, 4, MPI_WIN_FLAVOR_SHARED);
+
+    MPI_Info_set(aligned, "mpi_minimum_memory_alignment", "4096");
+    MPI_Info_set(aligned, "alloc_shared_noncontig", "true");
+    MPI_Win_allocate_shared(5000, 4, aligned, MPI_COMM_WORLD, &cells, &win);
+    MPI_Win_shared_query(win, next, &size, &unit, &second);
+    CHECK((uintptr_t)cells % 4096 == 0 && (uintptr_t)second % 4096 == 0);
+    pass_round(win, MPI_COMM_WORLD, cells, 0);
+    check_facts_and_free(&win, cells, 5000, 4, MPI_WIN_FLAVOR_SHARED);
     MPI_Info_free(&aligned);
 }
 
@@ -202,29 +213,71 @@ static void attributes_names_and_hints(void) {
     CHECK(deleted[2] == step);
 }
 
-/* Libraries clean up from an attribute of MPI_COMM_SELF, inside MPI_Finalize. */
-static int use_and_free(MPI_Comm comm, int key, void *win, void *cell) {
-    (void)comm, (void)key;
-    pass_round(*(MPI_Win *)win, MPI_COMM_WORLD, cell, 0);
-    return MPI_Win_free(win);
+/* Libraries clean up from attribute callbacks, of any communicator. Each uses the window that it
+ * was given, if any, and makes one of its own over the communicator that is going. */
+struct library {
+    MPI_Win win;
+    int *cell, ended;
+};
+
+static int clean_up(MPI_Comm comm, int key, void *value, void *state) {
+    struct library *library = value;
+    MPI_Win own;
+    int *cell;
+    (void)key, (void)state;
+    if (library->cell) {
+        MPI_Win_unlock_all(library->win);
+        pass_round(library->win, MPI_COMM_WORLD, library->cell, 0);
+        MPI_Win_free(&library->win);
+    }
+    MPI_Win_allocate(4, 4, MPI_INFO_NULL, comm, &cell, &own);
+    pass_round(own, comm, cell, 0);
+    library->ended++;
+    return MPI_Win_free(&own);
 }
 
-int main(void) {
-    MPI_Win last, never_freed;
+static void load(struct library *library, MPI_Comm comm) {
     int key;
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, clean_up, &key, NULL);
+    MPI_Comm_set_attr(comm, key, library);
+    MPI_Comm_free_keyval(&key);
+}
+
+/* One library is loaded before the first window over `comm`, and one after it. */
+static void load_two(struct library libraries[2], MPI_Comm comm) {
+    MPI_Win first;
+    load(&libraries[0], comm);
+    MPI_Win_create_dynamic(MPI_INFO_NULL, comm, &first);
+    MPI_Win_free(&first);
+    load(&libraries[1], comm);
+    libraries[1].cell = allocate(4, 4, &libraries[1].win);
+    MPI_Win_lock_all(0, libraries[1].win);
+}
+
+/* With an argument, the program's first windows are those of the callbacks. */
+int main(int argc, char **argv) {
+    static struct library libraries[6];
+    MPI_Win never_freed;
+    MPI_Comm twin;
+    (void)argv;
     start();
     CHECK(ranks == 3);
-    flavors();
-    freed_memory_is_used_again();
-    communicators();
-    changing_groups();
-    handles_agree_between_ranks();
-    attributes_names_and_hints();
-
-    allocate(1, 1, &never_freed);
-    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, use_and_free, &key, allocate(4, 4, &last));
-    MPI_Comm_set_attr(MPI_COMM_SELF, key, &last);
+    MPI_Comm_dup(MPI_COMM_WORLD, &twin);
+    MPI_Comm comms[] = {MPI_COMM_SELF, MPI_COMM_WORLD, twin};
+    if (argc > 1) {
+        for (int i = 0; i < LENGTH(libraries); i++) load(&libraries[i], comms[i / 2]);
+    } else {
+        for (int i = 0; i < LENGTH(comms); i++) load_two(&libraries[2 * i], comms[i]);
+        flavors();
+        freed_memory_is_used_again();
+        communicators();
+        changing_groups();
+        handles_agree_between_ranks();
+        attributes_names_and_hints();
+        allocate(1, 1, &never_freed);
+    }
+    MPI_Comm_free(&twin);
     MPI_Finalize();
-    CHECK(last == MPI_WIN_NULL);
+    for (int i = 0; i < LENGTH(libraries); i++) CHECK(libraries[i].ended == 1);
     return 0;
 }

@@ -1,0 +1,104 @@
+//! What the hosts accept although MPI forbids it.
+//!
+//! Where such a call has one sensible meaning, the shim gives it that meaning and warns once. It
+//! does so only where the error would have ended the job: a program that asked for errors gets them.
+
+use parking_lot::Mutex;
+
+use crate::failure::{Blame, Failure, Result, report};
+
+/// A rule of MPI that a program has bent.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Bend {
+    FreeInEpoch,
+    FinalizeInEpoch,
+    FenceInEpoch,
+    FalseNoPrecede,
+    UnfinishedFence,
+    OverlappingEpochs,
+    FlushOutsideLock,
+    OperationOutsideEpoch,
+    CompleteWithoutStart,
+    NullGroup,
+    NullBase,
+    OddAlignment,
+    OverlappingAttachment,
+    DetachOfNothing,
+    MixedTypes,
+    AtomicOnOtherType,
+    BitwiseOnBoolean,
+    Cancel,
+}
+
+impl Bend {
+    /// What the program did, and what the shim makes of it.
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::FreeInEpoch => ("a window is freed with an epoch open", "the epoch ends first"),
+            Self::FinalizeInEpoch => {
+                ("MPI is finalised with an epoch open", "the epoch ends first")
+            }
+            Self::FenceInEpoch => (
+                "a fence is inside another epoch",
+                "it completes all operations, and that epoch stays open",
+            ),
+            Self::FalseNoPrecede => {
+                ("a fence with MPI_MODE_NOPRECEDE follows operations", "it completes them")
+            }
+            Self::UnfinishedFence => (
+                "an epoch begins before a fence has ended the last one's operations",
+                "they complete first",
+            ),
+            Self::OverlappingEpochs => ("a lock and a start epoch overlap", "both stay open"),
+            Self::FlushOutsideLock => {
+                ("a flush has no lock on its target", "it completes the operations")
+            }
+            Self::OperationOutsideEpoch => {
+                ("an operation has no epoch on its target", "it completes at once")
+            }
+            Self::CompleteWithoutStart => {
+                ("MPI_Win_complete follows no MPI_Win_start", "it does nothing")
+            }
+            Self::NullGroup => ("an epoch has MPI_GROUP_NULL for its group", "it counts as empty"),
+            Self::NullBase => {
+                ("a window has a size and a null base", "its displacements are addresses")
+            }
+            Self::OddAlignment => {
+                ("mpi_minimum_memory_alignment is not a power of two", "it is ignored")
+            }
+            Self::OverlappingAttachment => {
+                ("attached regions overlap", "memory stays exposed while any of them holds it")
+            }
+            Self::DetachOfNothing => ("a detached address is not attached", "nothing happens"),
+            Self::MixedTypes => (
+                "an accumulate mixes predefined types",
+                "the origin's bytes count as the target's type",
+            ),
+            Self::AtomicOnOtherType => {
+                ("an atomic has a derived or a real type", "it works on that type's bytes")
+            }
+            Self::BitwiseOnBoolean => {
+                ("a bitwise operator is applied to booleans", "it works on their bytes")
+            }
+            Self::Cancel => ("a one-sided request is cancelled", "its operation goes on"),
+        }
+    }
+
+    /// Says so, unless this process has before.
+    #[cold]
+    pub fn warn(self) {
+        static WARNED: Mutex<Vec<Bend>> = Mutex::new(Vec::new());
+        let mut warned = WARNED.lock();
+        if !warned.contains(&self) {
+            warned.push(self);
+            let (deed, meaning) = self.words();
+            report(format_args!("warning: {deed}, which MPI forbids; {meaning}"));
+        }
+    }
+
+    /// Lets the call go on if the handler of `blame` is the default one, and else refuses it.
+    #[cold]
+    pub fn excuse(self, refusal: Failure, blame: Blame) -> Result {
+        blame.has_default_handler().then(|| self.warn()).ok_or(refusal)
+    }
+}

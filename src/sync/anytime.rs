@@ -1,0 +1,87 @@
+//! Calls that need no particular epoch, for the MPI shim: other MPIs let programs mix epochs freely.
+
+use std::mem::{replace, take};
+
+use super::Synchronizer;
+use super::completion::is_resumable;
+use super::epochs::{Access, Claim};
+use crate::error::Result;
+use crate::progress::Wait;
+use crate::protocol::barrier::Call;
+use crate::protocol::ledger::Depth;
+use crate::route::Gate;
+
+/// Holds an access epoch that is open, and keeps its locks, while the window is in another.
+pub struct Shelf {
+    access: Access,
+    touched: Vec<usize>,
+    claims: Vec<(usize, Claim)>,
+}
+
+impl Default for Shelf {
+    fn default() -> Self {
+        Self { access: Access::None, touched: Vec::new(), claims: Vec::new() }
+    }
+}
+
+impl Shelf {
+    /// Whether it holds no epoch.
+    pub fn is_empty(&self) -> bool {
+        self.access == Access::None
+    }
+}
+
+impl Synchronizer {
+    /// Exchanges the window's access epoch with the shelf's. No other thread may be opening one.
+    pub fn swap_access(&self, shelf: &mut Shelf) {
+        let mut epochs = self.epochs.lock();
+        let claims = (self.peers.iter().enumerate())
+            .map(|(rank, peer)| (rank, epochs.disclaim(rank, peer)))
+            .filter(|&(_, claim)| claim != Claim::None);
+        let claims = replace(&mut shelf.claims, claims.collect());
+        shelf.access = replace(&mut epochs.access, shelf.access);
+        shelf.touched = replace(&mut epochs.touched, take(&mut shelf.touched));
+        claims.into_iter().for_each(|(rank, claim)| self.claim(&mut epochs, rank, claim));
+    }
+
+    /// Ends the post epoch, if any, and waits for no origin. Only freeing the window may follow.
+    pub fn abandon_post(&self) {
+        self.epochs.lock().exposed = false;
+    }
+
+    /// Waits until the operations on `rank`, or on every rank, are visible there.
+    pub fn flush_anytime(&self, rank: Option<usize>) -> Result<()> {
+        rank.map(|rank| self.peer(rank)).transpose()?;
+        self.complete_some("flush", rank, Depth::Remote, Wait::new())
+            .map_err(|error| self.blame("flush", error))
+    }
+
+    /// Takes part in a fence, and leaves this rank's epochs as they are. No other thread may be in one.
+    pub fn fence_anytime(&self) -> Result<()> {
+        let completed = self.complete_all("fence", Depth::Remote, Wait::new());
+        let mut barrier = self.epochs.lock().barrier;
+        let met = match &completed {
+            Err(error) if is_resumable(error) => completed.clone(),
+            _ => self.meet(Call::Fence, &mut barrier),
+        };
+        self.epochs.lock().barrier = barrier;
+        met.and(completed).map_err(|error| self.blame("fence", error))
+    }
+
+    /// Lets `issue` reach `rank` whatever the epoch, and completes what it issued.
+    pub fn issue_anytime<T>(&self, rank: usize, issue: impl FnOnce() -> T) -> Result<T> {
+        let peer = self.peer(rank)?;
+        self.check_not_freed()?;
+        self.check_alive(peer)?;
+        let set_unclaimed_gate = |gate| {
+            let epochs = self.epochs.lock();
+            if matches!(epochs.standings[rank].claim, Claim::None | Claim::Taking) {
+                peer.set_gate(gate);
+            }
+        };
+        set_unclaimed_gate(Gate::OPEN);
+        let issued = issue();
+        set_unclaimed_gate(Gate::empty());
+        self.flush_anytime(Some(rank)).map(|()| issued)
+    }
+}
