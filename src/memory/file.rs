@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
@@ -37,6 +38,22 @@ impl Place {
     pub fn len(self) -> usize {
         self.len as usize
     }
+
+    /// What is left without the first `skip` bytes.
+    pub fn advanced(self, skip: usize) -> Self {
+        Self { offset: self.offset + skip as u64, len: self.len - skip as u64, ..self }
+    }
+
+    /// The whole pages that hold it.
+    fn pages(self) -> Result<Range<usize>> {
+        let (offset, len, page) = (self.offset as usize, self.len(), page_size());
+        ensure!(
+            offset >= page && offset.saturating_add(len) <= LONGEST_FILE,
+            Protocol,
+            "{len} bytes at {offset} are outside shared memory"
+        );
+        Ok(offset - offset % page..(offset + len.max(1)).next_multiple_of(page))
+    }
 }
 
 pub(super) struct MappedFile {
@@ -54,15 +71,18 @@ impl MappedFile {
         Ok(Self { first_page, chunks: HashMap::new(), recent: [Place::zeroed(); RECENT] })
     }
 
+    /// For a place that its owner has aligned. Up to a page, every mapping keeps that alignment.
+    pub fn map_aligned(&mut self, place: Place, alignment: usize) -> Result<View> {
+        if alignment <= page_size() {
+            return self.map(place);
+        }
+        self.first_page.map(place.pages()?)?.aligned(alignment)
+    }
+
     pub fn map(&mut self, place: Place) -> Result<View> {
         let (offset, len, page) = (place.offset as usize, place.len(), page_size());
-        ensure!(
-            offset >= page && offset.saturating_add(len) <= LONGEST_FILE,
-            Protocol,
-            "{len} bytes at {offset} are outside shared memory"
-        );
+        let pages = place.pages()?;
         if len > LARGEST_SMALL {
-            let pages = offset - offset % page..(offset + len).next_multiple_of(page);
             return Ok(View { mapping: self.first_page.map(pages)?.into(), offset: offset % page });
         }
         let start = offset - (offset - page) % CHUNK;

@@ -60,6 +60,16 @@ impl Mapping {
         self.len
     }
 
+    /// Moves these pages to a multiple of `alignment`, inside a reservation that has room for one.
+    pub(super) fn aligned(self, alignment: usize) -> Result<View> {
+        let room = Self::sparse(self.len.saturating_add(alignment))?;
+        let offset = room.base.align_offset(alignment);
+        // SAFETY: the pages fit behind the offset, and nobody else knows of the reservation.
+        unsafe { self.move_to(room.base.add(offset)) }
+            .map_err(|cause| error!(Resource, "cannot align memory to {alignment}: {cause}"))?;
+        Ok(View { mapping: room.into(), offset })
+    }
+
     /// Moves these pages to `address` for good. It bypasses libc, since UCX's hook there loses the
     /// address.
     ///

@@ -46,6 +46,11 @@ impl Neighbour {
         self.file.lock().map(place)
     }
 
+    /// As [`Self::map`], for a place that the neighbour has at a multiple of `alignment`.
+    pub fn map_aligned(&self, place: Place, alignment: usize) -> Result<View> {
+        self.file.lock().map_aligned(place, alignment)
+    }
+
     /// For the process itself: asks for, or declines, a ring of the bell.
     pub fn set_asleep(&self, asleep: bool) {
         self.header().asleep.store(asleep, SeqCst);

@@ -124,8 +124,7 @@ impl Creation<'_> {
 
         let mut segments = Vec::new();
         if kind == SHARED {
-            let alignment = offers.iter().map(|offer| offer.wanted_alignment as usize).max();
-            let alignment = alignment.unwrap_or(1);
+            let alignment = shared_alignment(&offers);
             let (offsets, total) = lay_out(&offers, hints, alignment)?;
             let places = exchange(self.allocate_shared(total, alignment))?;
             segments = offsets;
@@ -257,12 +256,12 @@ impl Creation<'_> {
     }
 
     /// Maps memory of the window's rank `owner`.
-    fn map(&mut self, owner: usize, place: Place) -> Result<*mut u8> {
+    fn map(&mut self, owner: usize, place: Place, alignment: usize) -> Result<*mut u8> {
         let rank = self.world.group.members.get(owner);
         let neighbour = self.world.runtime().host.neighbour(rank);
         let view = neighbour
             .ok_or_else(|| error!(Resource, "cannot reach the memory of rank {rank}"))?
-            .map(place)?;
+            .map_aligned(place, alignment)?;
         let base = view.base();
         self.resources.views.push(view);
         Ok(base)
@@ -279,7 +278,7 @@ impl Creation<'_> {
         let (runtime, me) = (self.world.runtime(), self.world.rank());
         let mut shared = self.base;
         if traits.shared && me != 0 {
-            shared = self.map(0, offers[0].data)?;
+            shared = self.map(0, offers[0].data, shared_alignment(offers))?;
             self.base = shared.wrapping_add(segments[me]);
         }
         let peers = (0..offers.len()).map(|rank| {
@@ -330,9 +329,9 @@ impl Creation<'_> {
             (base, control) = (self.base, self.control);
         } else if host.neighbour(rank).is_some() {
             // SAFETY: the owner made the block for this window, and the mapping is kept as long.
-            control = unsafe { ControlBlock::new(self.map(index, offer.control)?) };
+            control = unsafe { ControlBlock::new(self.map(index, offer.control, 1)?) };
             if route == Route::Mapped && segment.is_none() && offer.len > 0 {
-                base = self.map(index, offer.data)?;
+                base = self.map(index, offer.data, 1)?;
             }
         }
         let route_here = router.route(rank, host.rank, offers[self.world.rank()].shareable != 0).0;
@@ -400,6 +399,11 @@ fn atomics(hints: Hints) -> Atomics {
         (true, false) => Atomics::OrderedWords,
         (true, true) => Atomics::UnorderedWords,
     }
+}
+
+/// The largest alignment that any rank of a shared window asks for.
+fn shared_alignment(offers: &[Offer]) -> usize {
+    offers.iter().map(|offer| offer.wanted_alignment as usize).max().unwrap_or(1)
 }
 
 /// The offset of each segment of a shared window, and their total size.
