@@ -76,6 +76,11 @@ impl Error {
         self.0.rank
     }
 
+    /// Whether a wait ended with its work still going on.
+    pub(crate) fn is_resumable(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Timeout | ErrorKind::Interrupted)
+    }
+
     pub(crate) fn about(mut self, rank: usize) -> Self {
         self.0.rank = Some(rank);
         self

@@ -10,7 +10,6 @@ use super::release::{await_release, is_refusal};
 use crate::Result;
 use crate::error::ensure;
 use crate::raw::{self, Assert, Wait};
-use crate::sync::is_resumable;
 
 /// The call that ends an epoch.
 #[derive(Clone, Copy)]
@@ -140,7 +139,7 @@ impl Scopes {
     #[inline]
     fn has_ended(&self, close: Close, closed: &Result<()>) -> bool {
         match (close, closed) {
-            (_, Err(cause)) if is_resumable(cause) => return false,
+            (_, Err(cause)) if cause.is_resumable() => return false,
             (Close::Complete, _) => self.started.store(false, Ordering::Release),
             (Close::Fence, _) if closed.as_ref().err().is_none_or(is_refusal) => {
                 self.exposed.store(false, Ordering::Relaxed);

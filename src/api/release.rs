@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::sync::is_resumable;
 use crate::{Error, ErrorKind, Result, raw};
 
 /// How long operations to healthy ranks get to finish once a scope has failed.
@@ -14,7 +13,7 @@ const GRACE: Duration = Duration::from_secs(1);
 /// Whether a call that failed this way may have left work under way. Every other error either
 /// refuses the call or reports on work that has ended.
 pub(super) fn is_unsettled(error: &Error) -> bool {
-    is_resumable(error)
+    error.is_resumable()
         || matches!(
             error.kind(),
             ErrorKind::PeerFailed | ErrorKind::Transport | ErrorKind::Protocol

@@ -16,7 +16,7 @@ use crate::error::{ErrorKind, Result, ensure, error};
 use crate::memory::{Block, ControlBlock, LINE, Mapping, Place, Regions, View};
 use crate::progress::{OpenWindow, RdmaSetup, Wait};
 use crate::route::{Atomics, Keys, Peer};
-use crate::sync::{Collective, Synchronizer, Traits, append, entries, is_resumable};
+use crate::sync::{Collective, Synchronizer, Traits, append, entries};
 use crate::target::{Exposure, Extent};
 use crate::ucx::Registration;
 
@@ -80,7 +80,7 @@ pub(super) unsafe fn create(
     };
     creation.run(&mut call, backing, options, number).map_err(|error| {
         // After a wait that failed, other ranks may believe in the window, and go on using it.
-        let agreed = !is_resumable(&error)
+        let agreed = !error.is_resumable()
             && !matches!(error.kind(), ErrorKind::PeerFailed | ErrorKind::Protocol);
         runtime.with_engine(|engine| {
             if agreed || engine.windows.get(id).is_none() {

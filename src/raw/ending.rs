@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::World;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::progress::{FINALIZE, Members, Wait};
-use crate::sync::{Group, is_resumable};
+use crate::sync::Group;
 
 /// For answers that a rank can do without.
 const BRIEFLY: Wait = Wait::new().timeout(Duration::from_secs(2));
@@ -31,7 +31,7 @@ impl World {
         if met.is_ok() {
             self.settle(&everyone);
         }
-        if !met.as_ref().is_err_and(is_resumable) {
+        if !met.as_ref().is_err_and(Error::is_resumable) {
             self.part(&everyone);
         }
         runtime.with_engine(|engine| engine.close());

@@ -7,7 +7,6 @@ use super::Window;
 use crate::error::Result;
 use crate::progress::{Engine, MEMBER_GRACE, Wait};
 use crate::protocol::{Action, Ticket};
-use crate::sync::is_resumable;
 
 /// Finishes when the operation's buffers are free again. Dropping it cancels nothing.
 #[must_use]
@@ -101,7 +100,7 @@ impl Request {
         let awaited = window.awaited(pending.action.name(), Some(rank));
         match window.runtime.wait_on_engine(awaited, wait, |engine| pending.outcome(engine)) {
             Ok(outcome) => self.finish(outcome),
-            Err(error) if is_resumable(&error) => Err(error),
+            Err(error) if error.is_resumable() => Err(error),
             Err(error) => {
                 window.give_up(rank, &error);
                 self.check(|_| {});

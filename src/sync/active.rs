@@ -2,7 +2,6 @@
 
 use std::sync::atomic::Ordering::Acquire;
 
-use super::completion::is_resumable;
 use super::epochs::{Access, Claim};
 use super::{Assert, Synchronizer};
 use crate::config::Route;
@@ -110,7 +109,7 @@ impl Synchronizer {
         // Accumulates of the chain are not ordered before a signal through the mapping.
         if self.traits.rdma && self.epochs.lock().access == Access::Start {
             outcome = self.complete_all("complete", Depth::Remote, Wait::new());
-            if outcome.as_ref().is_err_and(is_resumable) {
+            if outcome.as_ref().is_err_and(Error::is_resumable) {
                 return outcome;
             }
         }

@@ -3,7 +3,6 @@
 use std::mem::{replace, take};
 
 use super::Synchronizer;
-use super::completion::is_resumable;
 use super::epochs::{Access, Claim};
 use crate::error::Result;
 use crate::progress::Wait;
@@ -61,7 +60,7 @@ impl Synchronizer {
         let completed = self.complete_all("fence", Depth::Remote, Wait::new());
         let mut barrier = self.epochs.lock().barrier;
         let met = match &completed {
-            Err(error) if is_resumable(error) => completed.clone(),
+            Err(error) if error.is_resumable() => completed.clone(),
             _ => self.meet(Call::Fence, &mut barrier),
         };
         self.epochs.lock().barrier = barrier;

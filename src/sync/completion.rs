@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::Synchronizer;
 use super::epochs::{Access, Claim};
 use crate::config::Route;
-use crate::error::{ErrorKind, Result, ensure};
+use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::memory::ControlBlock;
 use crate::progress::{Awaited, Engine, MEMBER_GRACE, Wait};
 use crate::protocol::ledger::Depth;
@@ -123,7 +123,7 @@ impl Synchronizer {
     pub fn finish_closes(&self) -> Result<()> {
         let owed = self.epochs.lock().unfinished_closes;
         let completed = self.complete_all("unlock", Depth::Remote, Wait::new());
-        if !completed.as_ref().is_err_and(is_resumable) {
+        if !completed.as_ref().is_err_and(Error::is_resumable) {
             let mut epochs = self.epochs.lock();
             epochs.unfinished_closes = epochs.unfinished_closes.saturating_sub(owed);
         }
@@ -296,7 +296,7 @@ impl Synchronizer {
             match self
                 .await_ticket(name, rank, Some(ticket), depth, wait, |channel| channel.check())
             {
-                Err(error) if is_resumable(&error) => return outcome.and(Err(error)),
+                Err(error) if error.is_resumable() => return outcome.and(Err(error)),
                 result => outcome = outcome.and(result),
             }
         }
@@ -359,14 +359,9 @@ impl Synchronizer {
     /// Lets the call that closed an epoch be repeated, if it stopped waiting early.
     pub(super) fn finish_close(&self, rank: Option<usize>, outcome: Result<()>) -> Result<()> {
         match &outcome {
-            Err(error) if is_resumable(error) => self.epochs.lock().unfinished_closes += 1,
+            Err(error) if error.is_resumable() => self.epochs.lock().unfinished_closes += 1,
             _ => self.forget_losses(rank),
         }
         outcome
     }
-}
-
-/// Whether a wait ended with its work still going on.
-pub(crate) fn is_resumable(error: &crate::Error) -> bool {
-    matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Interrupted)
 }

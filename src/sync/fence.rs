@@ -2,7 +2,6 @@
 
 use std::sync::atomic::Ordering::Acquire;
 
-use super::completion::is_resumable;
 use super::epochs::Access;
 use super::{Assert, Synchronizer};
 use crate::error::{Error, ErrorKind, Result, error};
@@ -33,7 +32,7 @@ impl Synchronizer {
         let completed =
             if self.is_all_direct() { Ok(()) } else { self.confirm_before_fence(&mut barrier) };
         let met = match &completed {
-            Err(error) if is_resumable(error) => completed.clone(),
+            Err(error) if error.is_resumable() => completed.clone(),
             _ => self.meet(Call::Fence, &mut barrier),
         };
         if met.is_ok() {

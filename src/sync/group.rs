@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::completion::is_resumable;
 use super::exchange::Exchange;
 use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::progress::{Members, Runtime, Wait};
@@ -67,7 +66,7 @@ impl Group {
         let (mut call, paused) = self.begin_or_resume(name)?;
         let mut exchange = paused.unwrap_or_else(|| call.exchange(&[]));
         match exchange.run(&self.runtime, wait) {
-            Err(error) if is_resumable(&error) => {
+            Err(error) if error.is_resumable() => {
                 call.left = Some(Unfinished::Paused(exchange));
                 Err(error)
             }

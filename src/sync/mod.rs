@@ -14,7 +14,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
 pub use self::anytime::Shelf;
-pub(crate) use self::completion::is_resumable;
 use self::epochs::Epochs;
 pub use self::epochs::{Assert, OpenEpochs};
 pub(crate) use self::exchange::{append, entries};

@@ -3,7 +3,6 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
-use super::completion::is_resumable;
 use super::epochs::{Access, Claim, Epochs};
 use super::{Assert, Synchronizer};
 use crate::config::Route;
@@ -94,7 +93,7 @@ impl Synchronizer {
     ) -> Result<Result<()>> {
         let complete = || self.complete_some(name, rank, Depth::Remote, Wait::new());
         match QuickGuard::unlocked(epochs, complete) {
-            Err(error) if is_resumable(&error) => Err(error),
+            Err(error) if error.is_resumable() => Err(error),
             outcome => Ok(outcome),
         }
     }
