@@ -41,11 +41,18 @@ impl Hints {
         Ok(())
     }
 
+    fn is(&self, key: usize, value: &CStr) -> bool {
+        self.0[key].as_deref() == Some(value)
+    }
+
+    pub fn is_noncontiguous(&self) -> bool {
+        self.is(NONCONTIGUOUS, c"true")
+    }
+
     pub fn for_runtime(&self, is_shared: bool) -> raw::Hints {
-        let is = |key: usize, value| self.0[key].as_deref() == Some(value);
         let mut hints = raw::Hints::empty();
-        hints.set(raw::Hints::UNORDERED_ACCUMULATES, is(ORDERING, c"none"));
-        hints.set(raw::Hints::PADDED_SEGMENTS, is_shared && is(NONCONTIGUOUS, c"true"));
+        hints.set(raw::Hints::UNORDERED_ACCUMULATES, self.is(ORDERING, c"none"));
+        hints.set(raw::Hints::PADDED_SEGMENTS, is_shared && self.is_noncontiguous());
         hints
     }
 

@@ -13,7 +13,7 @@ use crate::failure::{Result, append, ensure, status};
 use crate::host::sys::*;
 
 /// A rank's memory, as far as this process can load and store it. An empty one is null,
-/// except in a shared window, where it lies where it would begin.
+/// except among segments that adjoin, where it lies where it would begin.
 struct Segment {
     len: usize,
     unit: usize,
@@ -31,7 +31,8 @@ impl Window {
             Some(&mut base),
         ))?;
         let is_shared = self.facts.flavor == MPI_WIN_FLAVOR_SHARED as c_int;
-        if base.is_null() || (len == 0 && !is_shared) {
+        let adjoins = || is_shared && !self.hints.lock().is_noncontiguous();
+        if base.is_null() || (len == 0 && !adjoins()) {
             (len, base) = (0, null_mut());
         }
         Ok(Segment { len, unit, base })
