@@ -26,7 +26,9 @@ pub enum Bend {
     DetachOfNothing,
     MixedTypes,
     AtomicOnOtherType,
-    BitwiseOnBoolean,
+    NumericOnBoolean,
+    EmptyReceiver,
+    FetchInPlace,
     Cancel,
 }
 
@@ -77,9 +79,16 @@ impl Bend {
             Self::AtomicOnOtherType => {
                 ("an atomic has a derived or a real type", "it works on that type's bytes")
             }
-            Self::BitwiseOnBoolean => {
-                ("a bitwise operator is applied to booleans", "it works on their bytes")
+            Self::NumericOnBoolean => {
+                ("an operator on integers is applied to booleans", "it works on their bytes")
             }
+            Self::EmptyReceiver => {
+                ("an operation sends to a side that is empty", "nothing goes to that side")
+            }
+            Self::FetchInPlace => (
+                "an accumulate fetches into its own origin buffer",
+                "it works on a copy of the origin, and completes locally at once",
+            ),
             Self::Cancel => ("a one-sided request is cancelled", "its operation goes on"),
         }
     }

@@ -140,8 +140,13 @@ fn locks_exclude_at_once_and_nothing_else_waits() {
 }
 
 #[test]
+fn memory_is_as_harmless_as_mallocs() {
+    HOSTS.iter().for_each(|host| host.passes("guest.c", 2));
+}
+
+#[test]
 fn bent_rules_work_and_warn_once() {
-    const RULES: usize = 18;
+    const RULES: usize = 20;
     for host in &*HOSTS {
         for output in host.preloaded(3).program(host.build("bends.c", &[]), NO_ARGUMENTS) {
             let lines = output.assert_success().stderr.lines();

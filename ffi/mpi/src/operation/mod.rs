@@ -164,6 +164,7 @@ unsafe fn get_accumulate(
         if let Some((len, Content::Elements(element))) = plain(result, room, place, target)
             && sent == target
             && !origin.is_null()
+            && (origin != result || op == ONESIDED_NO_OP)
         {
             let (raw, request) = (window.raw(), request.as_deref_mut());
             let code =

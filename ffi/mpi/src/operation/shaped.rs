@@ -4,6 +4,7 @@
 
 use std::ffi::c_void;
 use std::ptr::null;
+use std::{mem, slice};
 
 use onesided_c::*;
 
@@ -13,6 +14,16 @@ use crate::failure::{Result, ensure, failure, status};
 use crate::host::sys::MPI_Datatype;
 use crate::tolerance::Bend;
 use crate::window::Window;
+
+/// The operators on integers that make 0 or 1 of any two of those.
+const KEEP_BOOLEANS: [onesided_op; 6] = [
+    ONESIDED_BIT_AND,
+    ONESIDED_BIT_OR,
+    ONESIDED_BIT_XOR,
+    ONESIDED_MIN,
+    ONESIDED_MAX,
+    ONESIDED_PRODUCT,
+];
 
 /// One side of an operation.
 struct Side<'a> {
@@ -53,9 +64,12 @@ impl Side<'_> {
         Ok(())
     }
 
-    fn check_fits(&self, receiver: &Self) -> Result {
-        ensure!(
-            self.bytes <= receiver.bytes,
+    /// How many bytes go from this side to `receiver`.
+    fn bytes_to(&self, window: &Window, receiver: &Self) -> Result<usize> {
+        if self.bytes <= receiver.bytes {
+            return Ok(self.bytes);
+        }
+        let refusal = failure!(
             TRUNCATE,
             "the {} has {} bytes, and the {} has room for {}",
             self.name,
@@ -63,16 +77,20 @@ impl Side<'_> {
             receiver.name,
             receiver.bytes
         );
-        Ok(())
+        match receiver.bytes {
+            0 => window.excuse(refusal, Bend::EmptyReceiver).map(|()| 0),
+            _ => Err(refusal),
+        }
     }
 
     /// The shapes of this side and of as much of the receiver, or None if nothing moves.
     fn sent_to<'a>(
         &'a self,
+        window: &Window,
         receiver: &'a Self,
     ) -> Result<Option<(onesided_shape<'a>, onesided_shape<'a>)>> {
-        self.check_fits(receiver)?;
-        Ok((self.bytes > 0).then(|| (self.first(self.bytes), receiver.first(self.bytes))))
+        let bytes = self.bytes_to(window, receiver)?;
+        Ok((bytes > 0).then(|| (self.first(bytes), receiver.first(bytes))))
     }
 
     /// The element that this side, a target, shares with the others.
@@ -97,11 +115,9 @@ impl Side<'_> {
         }
         match self.content {
             _ if is_mixed && only_copies => Ok(ONESIDED_U8),
-            Content::Elements(ONESIDED_BOOL)
-                if matches!(op, ONESIDED_BIT_AND | ONESIDED_BIT_OR | ONESIDED_BIT_XOR) =>
-            {
-                let refusal = failure!(OP, "a bitwise operator needs integers or bytes");
-                window.excuse(refusal, Bend::BitwiseOnBoolean).map(|()| ONESIDED_U8)
+            Content::Elements(ONESIDED_BOOL) if KEEP_BOOLEANS.contains(&op) => {
+                let refusal = failure!(OP, "this operator needs numbers, and not booleans");
+                window.excuse(refusal, Bend::NumericOnBoolean).map(|()| ONESIDED_U8)
             }
             Content::Elements(element) => Ok(element),
             Content::Opaque(element) if only_copies => Ok(element),
@@ -150,7 +166,9 @@ pub unsafe fn put(
     let Some((rank, displacement)) = place.checked()? else { return Ok(()) };
     let (origin, target) = (Side::copied("origin", origin)?, Side::copied("target", target)?);
     origin.check_buffer(base)?;
-    let Some((from, to)) = origin.sent_to(&target)? else { return nothing(window, rank, request) };
+    let Some((from, to)) = origin.sent_to(window, &target)? else {
+        return nothing(window, rank, request);
+    };
     // SAFETY: the program keeps its buffer valid until the operation completes.
     issue(window, rank, request, |request| unsafe {
         onesided_put_shaped(window.raw(), base, Some(&from), rank, displacement, Some(&to), request)
@@ -169,7 +187,9 @@ pub unsafe fn get(
     let Some((rank, displacement)) = place.checked()? else { return Ok(()) };
     let (origin, target) = (Side::copied("origin", origin)?, Side::copied("target", target)?);
     origin.check_buffer(base)?;
-    let Some((from, to)) = target.sent_to(&origin)? else { return nothing(window, rank, request) };
+    let Some((from, to)) = target.sent_to(window, &origin)? else {
+        return nothing(window, rank, request);
+    };
     // SAFETY: the program keeps its buffer valid until the operation completes.
     issue(window, rank, request, |request| unsafe {
         onesided_get_shaped(window.raw(), base, Some(&to), rank, displacement, Some(&from), request)
@@ -189,7 +209,9 @@ pub unsafe fn accumulate(
     let Some((rank, displacement)) = place.checked()? else { return Ok(()) };
     let (origin, target) = (Side::reduced("origin", origin)?, Side::reduced("target", target)?);
     origin.check_buffer(base)?;
-    let Some((from, to)) = origin.sent_to(&target)? else { return nothing(window, rank, request) };
+    let Some((from, to)) = origin.sent_to(window, &target)? else {
+        return nothing(window, rank, request);
+    };
     let element = target.element(window, &[&origin], op)?;
     // SAFETY: the program keeps its buffer valid until the operation completes.
     issue(window, rank, request, |request| unsafe {
@@ -220,18 +242,27 @@ pub unsafe fn get_accumulate(
     request: Tracking,
 ) -> Result {
     let Some((rank, displacement)) = place.checked()? else { return Ok(()) };
+    let (sent, reduced) = (origin, target);
     let (origin, result) = (Side::reduced("origin", origin)?, Side::reduced("result", result)?);
     let target = Side::reduced("target", target)?;
     result.check_buffer(result_base)?;
     if op != ONESIDED_NO_OP {
         origin.check_buffer(origin_base)?;
     }
-    origin.check_fits(&target)?;
-    target.check_fits(&result)?;
-    if target.bytes == 0 {
-        return nothing(window, rank, request);
+    origin.bytes_to(window, &target)?;
+    if target.bytes_to(window, &result)? == 0 {
+        if target.bytes == 0 || op == ONESIDED_NO_OP {
+            return nothing(window, rank, request);
+        }
+        // SAFETY: the program keeps its buffer valid until the operation completes.
+        return unsafe { accumulate(window, origin_base, sent, place, reduced, op, request) };
     }
     let element = target.element(window, &[&origin, &result], op)?;
+    let in_place = op != ONESIDED_NO_OP && origin_base == result_base && origin.form.is_dense;
+    // SAFETY: a dense origin is this many adjoining bytes of the program's.
+    let copy = (in_place && origin.bytes > 0)
+        .then(|| unsafe { slice::from_raw_parts(origin_base.cast::<u8>(), origin.bytes) }.to_vec());
+    let origin_base = copy.as_ref().map_or(origin_base, |copy| copy.as_ptr().cast());
     let exchange = |bytes, op, request| {
         let (from, into, at) = (origin.first(bytes), result.first(bytes), target.first(bytes));
         // SAFETY: the program keeps its buffers valid until the operation completes.
@@ -259,7 +290,24 @@ pub unsafe fn get_accumulate(
         exchange(target.bytes, ONESIDED_NO_OP, None)?;
         status(onesided_drain(window.raw(), rank))?;
     }
-    exchange(origin.bytes, op, request)
+    let issued = exchange(origin.bytes, op, request);
+    match copy {
+        Some(copy) => outlast(window, rank, copy, issued),
+        None => issued,
+    }
+}
+
+/// Keeps the copy of an origin until the operation that reads it has let go.
+#[cold]
+fn outlast(window: &Window, rank: usize, copy: Vec<u8>, issued: Result) -> Result {
+    if window.has_default_handler() {
+        Bend::FetchInPlace.warn();
+    }
+    let drained = status(onesided_drain(window.raw(), rank));
+    if drained.is_err() {
+        mem::forget(copy);
+    }
+    issued.and(drained)
 }
 
 #[inline(never)]

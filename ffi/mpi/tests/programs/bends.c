@@ -171,7 +171,7 @@ static void odd_types(void) {
     float zero = 0, half = 0.5f, old_real;
     unsigned one = 1;
     int old;
-    bool yes = true;
+    bool yes = true, no = false;
     MPI_Datatype mixed, twin;
     MPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){0, 4}, (MPI_Datatype[]){MPI_INT, MPI_FLOAT}, &mixed);
     MPI_Type_commit(&mixed);
@@ -184,11 +184,24 @@ static void odd_types(void) {
     MPI_Compare_and_swap(&rank, &(int){-1}, &old, twin, next, 4, win);
     MPI_Accumulate(&one, 1, MPI_UNSIGNED, next, 5, 1, MPI_INT, MPI_MAX, win);
     MPI_Accumulate(&yes, 1, MPI_C_BOOL, next, 6, 1, MPI_C_BOOL, MPI_BOR, win);
+    MPI_Accumulate(&no, 1, MPI_C_BOOL, next, 6, 1, MPI_C_BOOL, MPI_MAX, win);
     MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
     CHECK(arrived(1) && old_pair.whole == -1 && memcmp(&cells[2], &half, 4) == 0);
     CHECK(old_real == 0 && memcmp(&cells[3], &half, 4) == 0 && old == -1 && arrived(4));
     CHECK(cells[5] == 1 && memcmp(&cells[6], &yes, 1) == 0);
     MPI_Type_free(&twin), MPI_Type_free(&mixed);
+}
+
+static void odd_buffers(void) {
+    int untouched = 7, both[2] = {rank + 1, rank + 1}, addend = rank + 1;
+    MPI_Win_fence(0, win);
+    MPI_Get(&untouched, 0, MPI_INT, next, 3, 1, MPI_INT, win);
+    MPI_Put(&untouched, 1, MPI_INT, next, 4, 0, MPI_INT, win);
+    MPI_Get_accumulate(&addend, 1, MPI_INT, NULL, 0, MPI_INT, next, 0, 1, MPI_INT, MPI_SUM, win);
+    MPI_Get_accumulate(both, 2, MPI_INT, both, 2, MPI_INT, next, 1, 2, MPI_INT, MPI_SUM, win);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
+    CHECK(untouched == 7 && cells[4] == -1);
+    CHECK(arrived(0) && arrived(1) && arrived(2) && both[0] == -1 && both[1] == -1);
 }
 
 /* Runs a case whose put to cell 0 has arrived once the window is freed. */
@@ -268,7 +281,7 @@ int main(void) {
         left_locked, left_in_lock_all, left_started, left_posted, left_in_fence, left_in_two, left_posted_in_vain,
         left_contended, fence_in_lock_all, fence_in_exclusive_lock, fence_in_start_and_post, false_no_precede,
         epochs_in_a_fence_epoch, start_in_lock_all, lock_in_start, flushes_without_a_lock,
-        operations_without_an_epoch, calls_that_do_nothing, odd_types,
+        operations_without_an_epoch, calls_that_do_nothing, odd_types, odd_buffers,
     };
     start();
     CHECK(ranks == 3);

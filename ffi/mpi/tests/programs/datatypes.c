@@ -121,6 +121,8 @@ static void reduces_as_the_host_does(const void *origin, const void *start, size
     REDUCES(T, type, VALUES(6, 0, 3), VALUES(3, 5, 7), MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX, MPI_LAND, MPI_LOR, \
             MPI_LXOR, MPI_BAND, MPI_BOR, MPI_BXOR)
 #define SIGNED(T, type) INTEGER(T, type); REDUCES(T, type, VALUES(-1), VALUES(1), MPI_MIN)
+#define FORTRAN_INTEGER(T, type) \
+    REDUCES(T, type, VALUES(6, -1, 3), VALUES(3, 5, 7), MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX, MPI_BAND, MPI_BOR, MPI_BXOR)
 #define REAL(T, type) REDUCES(T, type, VALUES(1.5, -2), VALUES(4, 0.25), MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX)
 #define COMPLEX(T, type) REDUCES(T, type, VALUES(1 + 2 * I, -3), VALUES(4 - I, 2 + I), MPI_SUM, MPI_PROD)
 #define LOCATED(T, Index, type)                                                                               \
@@ -159,10 +161,10 @@ static void predefined_types(void) {
 /* Only Open MPI has a kind for long double. */
 static void fortran_types(void) {
     MPI_Datatype kind;
-    SIGNED(int8_t, MPI_INTEGER1);
-    SIGNED(int16_t, MPI_INTEGER2);
-    SIGNED(int32_t, MPI_INTEGER4);
-    SIGNED(int64_t, MPI_INTEGER8);
+    FORTRAN_INTEGER(int8_t, MPI_INTEGER1);
+    FORTRAN_INTEGER(int16_t, MPI_INTEGER2);
+    FORTRAN_INTEGER(int32_t, MPI_INTEGER4);
+    FORTRAN_INTEGER(int64_t, MPI_INTEGER8);
     REAL(float, MPI_REAL4);
     REAL(double, MPI_REAL8);
     COMPLEX(float complex, MPI_COMPLEX8);
@@ -171,10 +173,10 @@ static void fortran_types(void) {
     LOCATED(float, float, MPI_2REAL);
     REDUCES(int, MPI_LOGICAL, VALUES(1, 1, 0), VALUES(1, 0, 0), MPI_LAND, MPI_LOR, MPI_LXOR);
 
-    MPI_Type_create_f90_integer(2, &kind);
-    SIGNED(int8_t, kind);
+    MPI_Type_create_f90_integer(4, &kind);
+    FORTRAN_INTEGER(int16_t, kind);
     MPI_Type_create_f90_integer(18, &kind);
-    SIGNED(int64_t, kind);
+    FORTRAN_INTEGER(int64_t, kind);
     MPI_Type_create_f90_real(6, MPI_UNDEFINED, &kind);
     REAL(float, kind);
     MPI_Type_create_f90_real(MPI_UNDEFINED, 300, &kind);

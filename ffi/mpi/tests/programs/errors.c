@@ -75,6 +75,7 @@ static void bad_operations(void) {
     FAILS(MPI_ERR_BUFFER, MPI_Put(NULL, 1, MPI_INT, next, 0, 1, MPI_INT, win));
     FAILS(MPI_ERR_BUFFER, MPI_Fetch_and_op(&value, NULL, MPI_INT, next, 0, MPI_SUM, win));
     FAILS(MPI_ERR_TRUNCATE, MPI_Put(&value, 4, MPI_CHAR, next, 0, 3, MPI_CHAR, win));
+    FAILS(MPI_ERR_TRUNCATE, MPI_Get(&value, 0, MPI_INT, next, 0, 1, MPI_INT, win));
     FAILS(MPI_ERR_TYPE, MPI_Put(&value, 1, MPI_DATATYPE_NULL, next, 0, 1, MPI_DATATYPE_NULL, win));
     FAILS(MPI_ERR_TYPE, MPI_Accumulate(&real, 1, MPI_FLOAT, next, 0, 1, MPI_INT, MPI_SUM, win));
     FAILS(MPI_ERR_TYPE, MPI_Accumulate(&value, 1, mixed, next, 0, 1, mixed, MPI_SUM, win));

@@ -83,14 +83,31 @@ static void flavors(void) {
     MPI_Win_unlock_all(win);
     check_facts_and_free(&win, cells, 4 * rank, 4, MPI_WIN_FLAVOR_SHARED);
 
-    MPI_Info_set(aligned, "mpi_minimum_memory_alignment", "4096");
-    MPI_Info_set(aligned, "alloc_shared_noncontig", "true");
-    MPI_Win_allocate_shared(5000, 4, aligned, MPI_COMM_WORLD, &cells, &win);
-    MPI_Win_shared_query(win, next, &size, &unit, &second);
-    CHECK((uintptr_t)cells % 4096 == 0 && (uintptr_t)second % 4096 == 0);
-    pass_round(win, MPI_COMM_WORLD, cells, 0);
-    check_facts_and_free(&win, cells, 5000, 4, MPI_WIN_FLAVOR_SHARED);
     MPI_Info_free(&aligned);
+}
+
+/* Beyond a page, an address that is aligned in one rank's mapping need not be in another's. */
+static void aligned_segments(const char *alignment) {
+    MPI_Win win;
+    MPI_Info hints;
+    MPI_Aint size;
+    int *cells, *theirs, unit;
+    MPI_Info_create(&hints);
+    MPI_Info_set(hints, "mpi_minimum_memory_alignment", alignment);
+    MPI_Info_set(hints, "alloc_shared_noncontig", "true");
+    MPI_Win_allocate_shared(5000, 4, hints, MPI_COMM_WORLD, &cells, &win);
+    MPI_Win_shared_query(win, next, &size, &unit, &theirs);
+    CHECK((uintptr_t)cells % atoi(alignment) == 0 && (uintptr_t)theirs % atoi(alignment) == 0);
+    pass_round(win, MPI_COMM_WORLD, cells, 0);
+    CHECK(*theirs == rank);
+    check_facts_and_free(&win, cells, 5000, 4, MPI_WIN_FLAVOR_SHARED);
+
+    /* Among segments that lie apart, an empty one has no place. */
+    MPI_Win_allocate_shared(4 * rank, 4, hints, MPI_COMM_WORLD, &cells, &win);
+    MPI_Win_shared_query(win, 0, &size, &unit, &theirs);
+    CHECK(size == 0 && theirs == NULL);
+    MPI_Win_free(&win);
+    MPI_Info_free(&hints);
 }
 
 /* New memory is zero, so a mark that survives shows that no pages were committed anew. */
@@ -269,6 +286,7 @@ int main(int argc, char **argv) {
     } else {
         for (int i = 0; i < LENGTH(comms); i++) load_two(&libraries[2 * i], comms[i]);
         flavors();
+        aligned_segments("4096"), aligned_segments("32768"), aligned_segments("2097152");
         freed_memory_is_used_again();
         communicators();
         changing_groups();
