@@ -1,12 +1,13 @@
 //! Ok means done: a failure reaches every scope, thread and request whose operation it lost.
 
 use std::sync::Barrier;
-use std::thread::scope;
+use std::thread::{scope, sleep};
+use std::time::Duration;
 
 use harness::job;
-use onesided::{Config, Epoch, ErrorKind, Request, Result, World};
+use onesided::{Config, Epoch, ErrorKind, Hints, Request, Result, World};
 
-use crate::support::{Stopped, meet, on, refused};
+use crate::support::{OVER_TCP, Stopped, meet, on, refused};
 
 const UNTOUCHED: [u64; 4] = [0; 4];
 const ROW: [u64; 4] = [7; 4];
@@ -113,4 +114,40 @@ fn a_scope_that_outlasts_the_job_fails_if_its_data_never_came() {
         });
         Result::<()>::Ok(())
     });
+}
+
+#[test]
+fn a_scope_that_outlasts_the_job_gives_back_no_buffer_that_the_network_still_holds() {
+    let outputs = job(3).only(&OVER_TCP[..2]).keep_alive().try_run(|| {
+        let world = World::init(&Config::new())?;
+        let (window, remnant) = (world.expose(ROW.to_vec())?, world.with_hints(Hints::empty()));
+        let pids = world.allgather(std::process::id())?;
+        let _ = window.lock_all(|epoch| {
+            epoch.fetch_add(0, 1, 0)?;
+            let Some(target) = Stopped::by_rank_0(&world, &[1])? else { return meet(1, "checked") };
+            let mut row = UNTOUCHED;
+            let got = epoch.scope(|inner| {
+                inner.get(&mut row, 1, 0)?;
+                // After a death, finalize waits neither for the stopped rank nor for the get.
+                assert!(harness::process::signal(pids[2], libc::SIGKILL));
+                assert!(world.finalize().is_err());
+                Ok(())
+            });
+            drop(target);
+            for _ in 0..100 {
+                remnant.progress();
+                sleep(Duration::from_millis(2));
+            }
+            meet(0, "checked")?;
+            assert_eq!(std::hint::black_box(row), UNTOUCHED, "a get landed after its scope");
+            assert!(got.is_err(), "a scope returned Ok without its data");
+            println!("checked");
+            Ok(())
+        });
+        Result::<()>::Ok(())
+    });
+    for output in outputs {
+        let ended = output.stderr.contains("buffers are in flight");
+        assert!(ended || output.stdout.contains("checked"), "{output}");
+    }
 }

@@ -182,7 +182,19 @@ fn stats_are_printed_at_the_end() {
             exchange(world)?;
             let stats = world.stats();
             assert_eq!((stats.puts, stats.gets, stats.accumulates, stats.bytes), (0, 0, 2, 16));
-            Result::<()>::Ok(())
+
+            // All but the first operation of an epoch take the fast paths.
+            let (window, other) = (world.allocate::<u64>(3)?, 1 - world.rank());
+            window.lock_all(|epoch| {
+                (0..10).try_for_each(|_| {
+                    epoch.put(&[1], other, 0)?;
+                    epoch.accumulate(&[1], other, 1, onesided::Op::Sum)?;
+                    epoch.rget(vec![0], other, 2)?.wait().map(drop)
+                })
+            })?;
+            let stats = world.stats();
+            assert_eq!((stats.puts, stats.gets, stats.accumulates, stats.bytes), (10, 10, 12, 256));
+            window.free()
         })
     });
     for output in outputs {

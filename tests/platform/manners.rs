@@ -94,6 +94,22 @@ fn a_port_is_opened_only_if_some_rank_is_remote() {
     });
 }
 
+/// Where UCX emulates them, they let any peer reach any address.
+#[test]
+fn ucx_serves_put_and_get_only_if_rdma_needs_them() {
+    const UCP_FEATURE_RMA: u64 = 1 << 1;
+    let job = job(2).only(&[Setup::AUTO, Setup::AUTO_TCP, Setup::RDMA_TCP]);
+    for output in job.env("UCX_LOG_LEVEL", "debug").run(|| onesided::run(World::barrier)) {
+        let contexts = output.stdout.lines().filter(|line| line.contains("created ucp context"));
+        let features = Vec::from_iter(contexts.filter_map(|line| {
+            u64::from_str_radix(line.split_once("features 0x")?.1.split(' ').next()?, 16).ok()
+        }));
+        assert!(!features.is_empty(), "{output}");
+        let serves = features.iter().any(|features| features & UCP_FEATURE_RMA != 0);
+        assert_eq!(serves, output.setup.route() == "rdma", "{}", output.setup.name);
+    }
+}
+
 /// Checks that start-up fails in a process of its own, with `variable` set.
 fn assert_refused(variable: &str, value: &str, kind: ErrorKind, words: &str) {
     job(1).only(&[Setup::AUTO]).launcher(Launcher::None).env(variable, value).run(|| {
