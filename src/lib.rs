@@ -27,6 +27,9 @@
 //! | to | see |
 //! |---|---|
 //! | join a job, make windows | [`run`], [`World`], [`Config`] |
+//! | share one index space | [`Array`], [`Distribution`] |
+//! | reduce, gather, exchange | [`World::allreduce`], [`World::alltoallv`] |
+//! | keep a window open to threads and tasks | [`LockedWindow`] |
 //! | open an epoch, reach local memory | [`Window`], [`Segment`] |
 //! | put, get, accumulate, flush | [`Epoch`], [`Op`], [`Element`] |
 //! | wait for one operation | [`Request`], [`Wait`] |
@@ -57,15 +60,16 @@ mod target;
 mod ucx;
 
 pub use api::{
-    Batch, Bool, Element, Epoch, Exposure, Integer, Layout, LongDouble, Memory, Owned, Place,
-    Region, Request, Segment, Sink, Source, ValueIndex, View, Window, World, run,
+    Array, Batch, Bool, Element, Epoch, Exposure, Integer, Layout, LockedWindow, LongDouble,
+    Memory, Owned, Place, Region, Request, Segment, Sink, Source, Tile, ValueIndex, Values, View,
+    Window, World, run,
 };
 pub use config::{Completion, Config, Progress, Route, Settings, WaitMode};
 pub use error::{Error, ErrorKind, Result};
 #[doc(no_inline)]
 pub use num_complex::Complex;
 #[doc(inline)]
-pub use raw::{Assert, Hints, Info, Lock, Op, Stats, Wait};
+pub use raw::{Assert, Coordinates, Distribution, Hints, Info, Lock, Op, Stats, Wait};
 
 /// Has `cargo test` compile the examples of the guide.
 #[cfg(doctest)]

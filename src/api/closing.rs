@@ -127,7 +127,7 @@ impl Scopes {
     }
 
     #[inline]
-    fn close(&self, window: &raw::Window, close: Close) -> Result<()> {
+    pub fn close(&self, window: &raw::Window, close: Close) -> Result<()> {
         let closed = close.call(window);
         if !self.has_ended(close, &closed) {
             self.owe(close);

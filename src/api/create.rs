@@ -1,6 +1,5 @@
 //! The ways to make a window.
 
-use std::any::type_name;
 use std::mem::ManuallyDrop;
 
 use bytemuck::Pod;
@@ -9,7 +8,7 @@ use super::release::is_unsettled;
 use super::{Owned, Window, World};
 use crate::Result;
 use crate::error::error;
-use crate::raw::{self, Backing, Options};
+use crate::raw::{self, Backing, ElementType, Options};
 
 /// The alignment of the memory that the runtime allocates.
 const ALIGNMENT: usize = 64;
@@ -21,15 +20,6 @@ pub(super) fn bytes_of<T>(len: usize) -> Result<usize> {
     len.checked_mul(size).ok_or_else(|| {
         error!(Resource, "{len} elements of {size} bytes overflow the address space")
     })
-}
-
-/// The name on which ranks must agree. They may run different programs, so it has no paths, and
-/// gives `usize` and `isize` as the integers that they are.
-fn element_name<T>() -> String {
-    let pieces = type_name::<T>().split_inclusive(|letter| "<[(, :".contains(letter));
-    let name: String = pieces.filter(|piece| !piece.ends_with(':')).collect();
-    let name = name.replace("usize", "u64").replace("isize", "i64");
-    format!("{name} ({} bytes)", size_of::<T>())
 }
 
 fn borrowed<T>(memory: *mut [T]) -> Backing {
@@ -136,7 +126,7 @@ impl World {
         const { assert!(size_of::<T>() > 0, "a window cannot hold zero-sized elements") };
         let unit = if matches!(backing, Backing::Dynamic) { 1 } else { size_of::<T>() };
         // Ranks that agree on the type also keep one another's segments of a shared window aligned.
-        let name = element_name::<T>();
+        let name = ElementType::of::<T>().to_string();
         let options =
             Options { unit, hints: self.hints, element: Some(&name), ..Options::default() };
         // SAFETY: borrowed memory outlives the window.

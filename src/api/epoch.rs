@@ -76,9 +76,15 @@ impl<'env, T: Pod> Epoch<'env, T> {
         &'inner self,
         body: impl FnOnce(&Epoch<'inner, T>) -> Result<R>,
     ) -> Result<R> {
+        Epoch::new(self.window, self.only).run_scope(body)
+    }
+
+    /// Lends this epoch to `body`, and drains what that has issued.
+    #[inline]
+    pub(super) fn run_scope<R>(self, body: impl FnOnce(&Self) -> Result<R>) -> Result<R> {
         // From the mark on, a loss fails this scope even if another thread hears of it first.
-        let (inner, mark) = (Epoch::new(self.window, self.only), self.window.mark());
-        let outcome = panic::catch_unwind(AssertUnwindSafe(|| body(&inner)));
+        let mark = self.window.mark();
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| body(&self)));
         conclude(outcome, await_release(self.window, || self.window.drain_since(self.only, mark)))
     }
 

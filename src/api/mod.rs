@@ -4,20 +4,25 @@
 //!
 //! 1. **Window memory holds [`Pod`](bytemuck::Pod) values**, because a peer may write any bytes.
 //! 2. **A reference to window memory exists only under the owner's exclusive lock**, with the
-//!    window borrowed mutably and not exposed. Every other access goes through a raw pointer.
+//!    window borrowed mutably and not exposed, or while all ranks keep an array closed. Every
+//!    other access goes through a raw pointer.
 //! 3. **A buffer outlives its operation without help from a destructor that can be forgotten.**
 //!    A borrowed one outlives a closure whose caller drains it; an owned one is leaked or parked.
 //! 4. **Only success gives memory back.** After a timeout, a death or a call that the other ranks
 //!    did not match, memory that a peer may still write is leaked, or no longer lent.
 
+mod array;
 mod atomic;
 mod batch;
 mod closing;
+mod collective;
 mod create;
 mod dynamic;
 mod element;
 mod epoch;
+mod fallible;
 mod layout;
+mod locked;
 mod memory;
 mod operand;
 mod release;
@@ -28,11 +33,14 @@ mod transfer;
 mod window;
 mod world;
 
+pub use array::{Array, Tile};
 pub use batch::Batch;
+pub use collective::Values;
 pub use dynamic::Region;
 pub use element::{Bool, Element, Integer, LongDouble, ValueIndex};
 pub use epoch::Epoch;
 pub use layout::{Layout, Place, View};
+pub use locked::LockedWindow;
 pub use memory::Memory;
 pub use operand::{Owned, Sink, Source};
 pub use request::Request;

@@ -1,11 +1,14 @@
 //! An operation in flight, and the buffer that it owns.
 
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::{fmt, mem};
+
+use bytemuck::Pod;
 
 use super::Owned;
 use super::release::{is_unsettled, park};
+use crate::error::error;
 use crate::raw::{self, Wait};
 use crate::{Error, Result};
 
@@ -36,6 +39,28 @@ pub struct Request<B: Send + 'static> {
     buffer: Option<B>,
     /// Why the operation failed, kept so that no later call takes it for a success.
     failure: Option<Error>,
+    /// For a read from an array, what has yet to arrive. It then stands in for `raw`.
+    pieces: Option<Box<Pieces<B>>>,
+}
+
+struct Pieces<B> {
+    fetch: raw::Fetch,
+    bytes: fn(&mut B) -> &mut [u8],
+}
+
+impl<T: Pod + Send> Request<Vec<T>> {
+    /// Starts a read of `len` elements from an array.
+    pub(super) fn fetch(
+        len: usize,
+        start: impl FnOnce(&mut [u8]) -> Result<raw::Fetch>,
+    ) -> Result<Self> {
+        let mut result = bytemuck::try_zeroed_vec(len)
+            .map_err(|()| error!(Resource, "there is no memory for a result of {len} elements"))?;
+        let bytes: fn(&mut Vec<T>) -> &mut [u8] = |result| bytemuck::cast_slice_mut(result);
+        let mut fetch = start(bytes(&mut result))?;
+        let pieces = fetch.oldest().is_some().then(|| Box::new(Pieces { fetch, bytes }));
+        Ok(Self { raw: raw::Request::DONE, buffer: Some(result), failure: None, pieces })
+    }
 }
 
 impl<B: Send + 'static> Request<B> {
@@ -52,7 +77,7 @@ impl<B: Send + 'static> Request<B> {
     #[inline]
     pub(super) fn new(issued: Result<raw::Request>, buffer: B) -> Result<Self> {
         match issued {
-            Ok(raw) => Ok(Self { raw, buffer: Some(buffer), failure: None }),
+            Ok(raw) => Ok(Self { raw, buffer: Some(buffer), failure: None, pieces: None }),
             Err(cause) => {
                 // Part of the operation may have left, with no request to say when it ends.
                 if is_unsettled(&cause) {
@@ -80,8 +105,7 @@ impl<B: Send + 'static> Request<B> {
     /// ```
     #[inline]
     pub fn test(&mut self) -> Result<bool> {
-        let tested = self.raw.test();
-        self.observe(tested)
+        self.drive(raw::Request::test)
     }
 
     /// Waits until the operation is done, and gives back the buffer. After an error the request
@@ -113,8 +137,7 @@ impl<B: Send + 'static> Request<B> {
     /// ```
     #[inline]
     pub fn wait_with(&mut self, wait: Wait) -> Result<()> {
-        let waited = self.raw.wait(wait);
-        self.observe(waited)
+        self.drive(|request| request.wait(wait).map(|()| true)).map(drop)
     }
 
     /// [`wait`](Self::wait) for each request, which gives back the buffers in the same order.
@@ -141,25 +164,52 @@ impl<B: Send + 'static> Request<B> {
     /// # window.free() }).unwrap();
     /// ```
     pub fn wait_any(requests: &mut [Self], wait: Wait) -> Result<Option<usize>> {
-        let ended = |requests: &[Self]| requests.iter().position(|request| request.raw.is_done());
-        if let Some(index) = ended(requests) {
-            return Ok(Some(index));
+        while !requests.is_empty() && !requests.iter().any(Self::has_ended) {
+            let mut pending: Vec<_> = requests.iter_mut().map(Self::current).collect();
+            let waited = raw::Request::wait_any(&mut pending, wait);
+            let Some(index) = pending.iter().position(|request| request.is_done()) else {
+                return waited;
+            };
+            requests[index].conclude(waited.err());
         }
-        let mut pending: Vec<_> = requests.iter_mut().map(|request| &mut request.raw).collect();
-        raw::Request::wait_any(&mut pending, wait).or_else(|cause| {
-            let index = ended(requests).ok_or_else(|| cause.clone())?;
-            requests[index].failure = Some(cause);
-            Ok(Some(index))
-        })
+        Ok(requests.iter().position(Self::has_ended))
     }
 
-    /// Passes on what a call on the raw request said, or the failure that an earlier one saw.
+    /// Repeats `step` while it finishes a piece, and says whether that was the last. It passes on
+    /// the failure that an earlier call saw.
     #[inline]
-    fn observe<R>(&mut self, outcome: Result<R>) -> Result<R> {
-        if let Some(cause) = &self.failure {
-            return Err(cause.clone());
+    fn drive(&mut self, mut step: impl FnMut(&mut raw::Request) -> Result<bool>) -> Result<bool> {
+        while !self.has_ended() {
+            let request = self.current();
+            let stepped = step(request);
+            if !request.is_done() {
+                return stepped;
+            }
+            self.conclude(stepped.err());
         }
-        outcome.inspect_err(|cause| self.failure = self.raw.is_done().then(|| cause.clone()))
+        self.failure.clone().map_or(Ok(true), Err)
+    }
+
+    #[inline]
+    fn has_ended(&self) -> bool {
+        self.raw.is_done() && self.pieces.is_none()
+    }
+
+    #[inline]
+    fn current(&mut self) -> &mut raw::Request {
+        self.pieces.as_mut().and_then(|pieces| pieces.fetch.oldest()).unwrap_or(&mut self.raw)
+    }
+
+    /// Takes note of how the current request has ended.
+    #[inline]
+    fn conclude(&mut self, failure: Option<Error>) {
+        self.failure = failure;
+        if let Some(mut pieces) = self.pieces.take()
+            && let (Some(buffer), None) = (&mut self.buffer, &self.failure)
+        {
+            pieces.fetch.collect((pieces.bytes)(buffer));
+            self.pieces = pieces.fetch.oldest().is_some().then_some(pieces);
+        }
     }
 
     #[inline]
@@ -179,8 +229,11 @@ impl<B: Send + 'static> Future for Request<B> {
     type Output = Result<B>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<B>> {
-        let polled = ready!(self.raw.poll(context));
-        Poll::Ready(self.observe(polled).map(|()| self.take_buffer()))
+        let poll = |request: &mut raw::Request| Ok(request.poll(context)?.is_ready());
+        match self.drive(poll)? {
+            true => Poll::Ready(Ok(self.take_buffer())),
+            false => Poll::Pending,
+        }
     }
 }
 
@@ -200,6 +253,6 @@ impl<B: Send + 'static> Drop for Request<B> {
 
 impl<B: Send + 'static> fmt::Debug for Request<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Request").field("done", &self.raw.is_done()).finish_non_exhaustive()
+        f.debug_struct("Request").field("done", &self.has_ended()).finish_non_exhaustive()
     }
 }

@@ -81,6 +81,34 @@ impl<'env, T: Pod> Epoch<'env, T> {
         unsafe { self.window.put_notify(origin, self.target(rank, at.into(), &origin)?, counter) }
     }
 
+    /// [`get`](Self::get), then adds one to the target's notification `counter`. A target that
+    /// sees the count may overwrite what was read.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// let outbox = world.expose(vec![1, 2, 3])?;
+    /// let mut mail = [0; 3];
+    /// outbox.lock_all(|epoch| {
+    ///     epoch.get_notify(&mut mail, (world.rank() + 1) % world.size(), 0, 0)?;
+    ///     outbox.wait_notifications(0, 1, onesided::Wait::new())?;
+    ///     epoch.local().write(0, &[4, 5, 6])
+    /// })?;
+    /// assert_eq!(mail, [1, 2, 3]);
+    /// # outbox.free() }).unwrap();
+    /// ```
+    #[inline]
+    pub fn get_notify<'layout>(
+        &self,
+        mut result: impl Sink<'env, T>,
+        rank: usize,
+        at: impl Into<Place<'layout, T>>,
+        counter: usize,
+    ) -> Result<()> {
+        let result = result.locate()?;
+        // SAFETY: the buffer is writable and borrowed for `'env`, which the scope drains within.
+        unsafe { self.window.get_notify(result, self.target(rank, at.into(), &result)?, counter) }
+    }
+
     /// [`put`](Self::put) from an owned buffer, which the request gives back once it may be
     /// reused. As in MPI, that does not say that the data has arrived; a flush does.
     ///

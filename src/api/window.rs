@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::mem::ManuallyDrop;
+use std::panic::{self, AssertUnwindSafe};
 
 use bytemuck::Pod;
 
@@ -105,6 +106,38 @@ impl<T: Pod, B> Window<T, B> {
         // SAFETY: the memory is this rank's part of the window, which `privately` keeps from every
         // peer and thread. The reference cannot outlive `body`.
         self.privately(|_| Ok(body(unsafe { &mut *memory })))
+    }
+
+    /// Waits until this rank's element `index` meets `condition`, and returns the value that did.
+    ///
+    /// It needs no epoch. A store wakes nobody, so a wait that sleeps looks again within an eighth
+    /// of the time that it has waited, and a millisecond at most; a
+    /// [notification](super::Epoch::put_notify) does wake. As with [`Segment::load`], a value that
+    /// is being written may be seen half done, unless it is one aligned word.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// let arrivals = world.allocate::<usize>(1)?.into_locked()?;
+    /// (0..world.size()).try_for_each(|rank| arrivals.add(1, rank, 0))?;
+    /// arrivals.wait_until(0, onesided::Wait::new(), |count| count == world.size())?;
+    /// # arrivals.unlock()?.free() }).unwrap();
+    /// ```
+    pub fn wait_until(
+        &self,
+        index: usize,
+        wait: Wait,
+        mut condition: impl FnMut(T) -> bool,
+    ) -> Result<T> {
+        let (mut value, mut met) = (self.local().load(index)?, Ok(false));
+        self.raw.world().wait_until("wait_until", wait, || {
+            if matches!(met, Ok(false)) {
+                value = self.local().load(index)?;
+                // A panic must not unwind through the runtime's sleep.
+                met = panic::catch_unwind(AssertUnwindSafe(|| condition(value)));
+            }
+            Ok(!matches!(met, Ok(false)))
+        })?;
+        met.map_or_else(|panic| panic::resume_unwind(panic), |_| Ok(value))
     }
 
     /// How many [notifications](super::Epoch::put_notify) have reached this rank's `counter`.

@@ -101,6 +101,14 @@ pub(crate) unsafe fn reduce(
     }
 }
 
+/// [`reduce`] on slices of one length.
+#[inline]
+pub(crate) fn reduce_slice(element: Element, op: Op, target: &mut [u8], origin: &[u8]) {
+    assert_eq!(target.len(), origin.len());
+    // SAFETY: both slices have this many bytes.
+    unsafe { reduce(element, op, target.as_mut_ptr(), origin.as_ptr(), origin.len()) }
+}
+
 /// `memmove`, without a call for up to 16 bytes.
 ///
 /// # Safety

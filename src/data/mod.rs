@@ -2,6 +2,7 @@
 
 mod cursor;
 mod element;
+mod element_type;
 mod grid;
 mod kernel;
 mod layout;
@@ -13,8 +14,9 @@ mod tests;
 
 pub(crate) use cursor::Cursor;
 pub use element::{Element, Op};
+pub use element_type::ElementType;
 pub(crate) use grid::{Axis, Grid};
-pub(crate) use kernel::{copy, kernel, reduce};
+pub(crate) use kernel::{copy, kernel, reduce, reduce_slice};
 pub use layout::Layout;
 pub(crate) use number::LongDouble;
 pub use shape::Shape;

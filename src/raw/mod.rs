@@ -3,18 +3,22 @@
 //! It counts in bytes, follows MPI's rules, and is not covered by the promise of stability.
 
 mod agreement;
+mod array;
 mod backing;
 mod batch;
 mod call;
+mod collectives;
 mod creation;
 mod ending;
 mod operations;
 mod request;
 mod routing;
+mod staged;
 mod startup;
 mod window;
 mod world;
 
+pub use array::{Array, Coordinates, Distribution, Fetch, Partition};
 pub use backing::{Backing, Hints, Options};
 pub use batch::Batch;
 pub use call::{Call, Target};
@@ -23,7 +27,7 @@ pub use window::Window;
 pub use world::{Allgather, Info, Memory, World};
 
 pub use crate::config::{Completion, Config, Progress, Route, Settings, WaitMode};
-pub use crate::data::{Element, Layout, Op, Shape};
+pub use crate::data::{Element, ElementType, Layout, Op, Shape};
 pub use crate::progress::Wait;
 pub use crate::protocol::lock::Lock;
 pub use crate::route::{Buffer, Mark};

@@ -82,3 +82,18 @@ fn hash_table_holds_every_key() {
 fn load_balance_does_every_task_once() {
     check_example("load_balance", "the right total");
 }
+
+#[test]
+fn bfs_finds_the_distances_of_a_serial_search() {
+    check_example("bfs", "as in a serial search");
+}
+
+#[test]
+fn cg_finds_the_serial_solution() {
+    check_example("cg", "match the serial solution");
+}
+
+#[test]
+fn matmul_finds_the_serial_product() {
+    check_example("matmul", "matches the serial one");
+}

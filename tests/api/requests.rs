@@ -12,7 +12,7 @@ use onesided::{ErrorKind, Lock, Op, Request, Result, Wait, WaitMode};
 use crate::support::{OVER_TCP, Stopped, assert_all, on, on_windows, refused, right, within};
 
 /// The least executor: it polls only when woken, so a lost wake-up hangs it.
-fn block_on<F: Future>(future: F) -> F::Output {
+pub fn block_on<F: Future>(future: F) -> F::Output {
     struct Unpark(Thread);
 
     impl Wake for Unpark {

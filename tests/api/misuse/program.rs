@@ -48,6 +48,14 @@ pub enum Call {
     Barrier,
     Allgather,
     Broadcast,
+    /// Of this many elements.
+    Allreduce(usize),
+    Alltoall(usize),
+    /// Adds to every element of the program's array.
+    Scatter,
+    Sync,
+    /// Takes this rank's part of the array as a `&mut`.
+    SyncLocal,
     /// Makes and frees another window, of signed or unsigned elements.
     Create(bool),
     Fence(usize),
@@ -63,7 +71,8 @@ pub enum Call {
 
 impl Call {
     pub fn needs_window(self) -> bool {
-        !matches!(self, Self::Barrier | Self::Allgather | Self::Broadcast | Self::Create(_))
+        use Call::*;
+        matches!(self, Fence(_) | Lock(..) | LockAll(_) | Start(_) | Post(_) | Borrow)
     }
 }
 
@@ -170,7 +179,13 @@ impl Author {
 
     fn call(&mut self) -> Call {
         let rank = self.rank();
-        match self.rng.u8(..if self.has_posts { 30 } else { 10 }) {
+        let len = pick(&mut self.rng, &[1, 10_000]);
+        let (sum, exchange) = (Call::Allreduce(len), Call::Alltoall(len));
+        match self.rng.u8(..if self.has_posts { 30 } else { 16 }) {
+            10..16 if !self.has_posts => {
+                let on_array = [Call::Scatter, Call::Sync, Call::SyncLocal, Call::SyncLocal];
+                pick(&mut self.rng, &[&[sum, exchange][..], &on_array].concat())
+            }
             0 => Call::Barrier,
             1 => pick(&mut self.rng, &[Call::Allgather, Call::Broadcast]),
             2 => Call::Create(self.rng.bool()),

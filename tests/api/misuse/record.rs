@@ -10,7 +10,11 @@ pub const CELLS_PER_ORIGIN: usize = 64;
 pub const CONSTANT: usize = RANKS * CELLS_PER_ORIGIN;
 
 /// The calls that cannot succeed on one rank unless every rank makes them.
-const COLLECTIVES: [Call; 6] = [
+const COLLECTIVES: [Call; 10] = [
+    Call::Allreduce(1),
+    Call::Alltoall(1),
+    Call::Sync,
+    Call::SyncLocal,
     Call::Barrier,
     Call::Allgather,
     Call::Create(false),

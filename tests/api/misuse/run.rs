@@ -4,13 +4,13 @@ use std::cell::Cell;
 use std::hint::black_box;
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError, RwLock};
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
-use onesided::{Epoch, Op, Region, Request, Result, Segment, Window, World};
+use onesided::{Array, Distribution, Epoch, Op, Region, Request, Result, Segment, Window, World};
 
 use super::program::{Body, Call, Kind, Operation, Program, Script, Step, TIMEOUT};
 use super::record::{CELLS_PER_ORIGIN, CONSTANT, Record, check_collectives, check_writes};
@@ -55,17 +55,21 @@ fn play<B: Sync>(
     create: impl Fn(&World) -> Result<Window<u64, B>>,
     cells_of: fn(&B) -> Option<&[u64]>,
 ) -> Result<Outcome> {
-    let attempt = || group().and_then(|group| Ok((create(&group)?, group)));
+    let attempt = || {
+        group()
+            .and_then(|group| Ok((create(&group)?, group.array(LEN, Distribution::Cyclic)?, group)))
+    };
     let created = attempt().or_else(|_| attempt());
     // A read from a rank that has no window cannot return, which ends the job.
     if referee.allgather(u8::from(created.is_ok()))?.contains(&0) {
         return Ok(Outcome { failed: 1, ..Outcome::default() });
     }
-    let (window, group) = created?;
+    let (window, array, group) = created?;
     let is_dynamic = window.local().is_empty();
     let region = if is_dynamic { window.attach(vec![0; LEN])? } else { Region::zeroed() };
     let mut rank = Rank {
         group,
+        array: RwLock::new(array),
         regions: Vec::new(),
         writes: AtomicUsize::new(0),
         record: Mutex::default(),
@@ -119,6 +123,7 @@ fn constant_of(rank: usize) -> u64 {
 
 struct Rank {
     group: World,
+    array: RwLock<Array<u64>>,
     /// By rank, in a dynamic window.
     regions: Vec<Region<u64>>,
     /// How many of this rank's cells are used up.
@@ -181,6 +186,19 @@ impl Rank {
                 self.expect(word == [BROADCAST], "a broadcast returned something else");
                 Ok(())
             }
+            (Call::Allreduce(len), _) => group.allreduce(vec![1; len], Op::Sum).map(|sums| {
+                self.expect(
+                    sums == vec![group.size(); len],
+                    "an allreduce returned something else",
+                );
+            }),
+            (Call::Alltoall(len), _) => {
+                group.alltoallv(&vec![vec![me; len]; group.size()]).map(|all| {
+                    let right = all.into_iter().eq((0..group.size()).map(|rank| vec![rank; len]));
+                    self.expect(right, "an alltoall returned something else");
+                })
+            }
+            (Call::Scatter | Call::Sync | Call::SyncLocal, _) => self.use_array(call, body),
             (Call::Create(false), _) => group.allocate::<u64>(1).map(|other| drop(other.free())),
             (Call::Create(true), _) => group.allocate::<i64>(1).map(|other| drop(other.free())),
             (Call::Lock(lock, target), Some(window)) => window.lock(lock, target, operate(target)),
@@ -261,20 +279,39 @@ impl Rank {
         Ok(())
     }
 
-    fn borrow<B>(&self, window: &mut Window<u64, B>, body: Body) -> Result<()> {
-        let watch = |cells: &mut [u64]| {
-            let before = cells.to_vec();
-            sleep(WATCH + body.pause);
-            self.expect(black_box(cells) == before, "a peer wrote through a `&mut [T]`");
+    /// Whatever became of the call, it then tries to write to every rank's part.
+    fn use_array(&self, call: Call, body: Body) -> Result<()> {
+        let shared = || self.array.read().unwrap_or_else(PoisonError::into_inner);
+        let outcome = match call {
+            Call::Sync => shared().sync(),
+            Call::SyncLocal => {
+                let mut array = self.array.write().unwrap_or_else(PoisonError::into_inner);
+                array.sync_local(|cells| {
+                    self.watch(cells, body);
+                    finish(body);
+                })
+            }
+            _ => Ok(()),
         };
+        let scattered = shared().scatter(&Vec::from_iter(0..LEN), &[1; LEN], Op::Sum);
+        if call == Call::Scatter { scattered } else { outcome }
+    }
+
+    fn watch(&self, cells: &mut [u64], body: Body) {
+        let before = cells.to_vec();
+        sleep(WATCH + body.pause);
+        self.expect(black_box(cells) == before, "a peer wrote through a `&mut [T]`");
+    }
+
+    fn borrow<B>(&self, window: &mut Window<u64, B>, body: Body) -> Result<()> {
         let Some(&mine) = self.regions.get(self.group.rank()) else {
             return window.with_local(|cells| {
-                watch(cells);
+                self.watch(cells, body);
                 finish(body);
             });
         };
         let mut buffer = window.detach(mine)?;
-        watch(&mut buffer);
+        self.watch(&mut buffer, body);
         window.attach(buffer).map(drop)
     }
 

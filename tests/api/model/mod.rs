@@ -3,6 +3,8 @@
 //! Every rank runs the same seeded generator, and the ranks agree on each verdict, so they also
 //! shrink a failing program in step. `MODEL_SEED` and `MODEL_CASES` widen the search.
 
+mod array;
+mod collective;
 mod pattern;
 mod plan;
 mod program;
@@ -13,7 +15,8 @@ use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
 
 use program::{Program, RANKS, programs};
 
-use crate::support::{on, setting};
+use crate::collectives::CARRIERS;
+use crate::support::{on, setting, within};
 
 /// Whether `program` did what the model says, on every rank.
 fn agrees(world: &World, program: &Program) -> Result<bool> {
@@ -46,5 +49,23 @@ fn generated_programs_match_a_sequential_model() {
         });
         verdict.unwrap_or_else(|failure| panic!("{failure}"));
         Ok(())
+    });
+}
+
+fn seeds(default: u64) -> std::ops::Range<u64> {
+    let first = setting("MODEL_SEED", 1);
+    first..first + setting("MODEL_CASES", default)
+}
+
+#[test]
+fn generated_programs_on_arrays_match_a_vector() {
+    let largest = |seed| if seed % 6 == 0 { 40_000 } else { 300 };
+    on(4, |world| seeds(12).try_for_each(|seed| array::check(world, seed, largest(seed))));
+}
+
+#[test]
+fn generated_collectives_return_what_they_should_or_fail_on_all() {
+    within(harness::job(6).only(CARRIERS), |world| {
+        seeds(16).try_for_each(|seed| collective::check(world, seed, 20_000))
     });
 }

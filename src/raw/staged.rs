@@ -1,0 +1,155 @@
+//! Operations on slices that are borrowed only for the call. Each is done at once, or else goes
+//! through a buffer of its own, which a timeout can leave behind.
+
+use std::mem;
+
+use super::{Backing, Buffer, Call, Element, Op, Options, Request, Shape, Target, Window, World};
+use crate::config::Route;
+use crate::data::copy;
+use crate::error::Result;
+
+/// How a write meets what is there: by a reduction, or else as a put.
+pub(crate) type Combine = Option<(Element, Op)>;
+
+/// An operation, and the buffer that it reads or fills.
+pub(super) struct Staged {
+    pub request: Request,
+    buffer: Vec<u8>,
+}
+
+impl Staged {
+    /// Starts to write `buffer` to the target.
+    pub fn write(window: &Window, buffer: Vec<u8>, to: Target, combine: Combine) -> Result<Self> {
+        // SAFETY: `start` keeps the buffer in place and untouched until the request is done.
+        Self::start(buffer, |origin| unsafe {
+            match combine {
+                Some((element, op)) => window.raccumulate(origin, to, element, op),
+                None => window.rput(origin, to),
+            }
+        })
+    }
+
+    /// Starts to read the target.
+    pub fn read(window: &Window, from: Target) -> Result<Self> {
+        // SAFETY: `start` keeps the buffer in place and untouched until the request is done.
+        Self::start(vec![0; from.shape.size()], |result| unsafe { window.rget(result, from) })
+    }
+
+    fn start(mut buffer: Vec<u8>, issue: impl FnOnce(Buffer) -> Result<Request>) -> Result<Self> {
+        // After an error, part of the operation may have left with no request to say when it ends.
+        let whole = Buffer::bytes(buffer.as_mut_ptr(), buffer.len());
+        let buffer = mem::ManuallyDrop::new(buffer);
+        issue(whole).map(|request| Self { request, buffer: mem::ManuallyDrop::into_inner(buffer) })
+    }
+
+    /// The size of the buffer.
+    pub fn len(&self) -> usize {
+        self.buffer.len()
+    }
+
+    /// The buffer, once the request is done.
+    pub fn bytes(&self) -> Option<&[u8]> {
+        self.request.is_done().then(|| &self.buffer[..])
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        if !self.request.is_done() {
+            mem::take(&mut self.buffer).leak();
+        }
+    }
+}
+
+fn block(rank: usize, displacement: usize, len: usize) -> Target<'static> {
+    Target { rank, displacement, shape: Shape::bytes(len) }
+}
+
+impl Window {
+    /// Collectively creates a window of `len` zeroed bytes, or fails on all ranks with its error.
+    pub(super) fn allocate(world: &World, len: Result<usize>, options: Options) -> Result<Self> {
+        let backing = len.map_or_else(Backing::Refuse, Backing::Allocate);
+        // SAFETY: the runtime owns the memory.
+        unsafe { Self::create_with(world, backing, options) }
+    }
+
+    /// A get, after which the target's `counter` grows by one.
+    ///
+    /// # Safety
+    /// `result` stays valid until the get is locally complete.
+    pub unsafe fn get_notify(&self, result: Buffer, target: Target, counter: usize) -> Result<()> {
+        self.notifications(counter)?;
+        // SAFETY: the caller keeps `result` valid, and the put has no bytes.
+        unsafe {
+            self.get(result, target)?;
+            let nothing = Target { shape: Shape::bytes(0), ..target };
+            self.put_notify(Buffer::bytes(result.base, 0), nothing, counter)
+        }
+    }
+
+    /// Writes `data`, unless that would borrow it beyond the call, wait or fail.
+    #[inline(always)]
+    pub(crate) fn write_at_once(&self, data: &[u8], rank: usize, at: usize, how: Combine) -> bool {
+        let (origin, target) =
+            (Buffer::bytes(data.as_ptr(), data.len()), block(rank, at, data.len()));
+        let call = match how {
+            Some((element, op)) => Call::accumulate(origin, target, element, op),
+            None => Call::put(origin, target),
+        };
+        // SAFETY: a call that is issued quickly with a request is done with its buffer on return.
+        unsafe { self.issue_quickly(call, true) }
+    }
+
+    /// Fills `result`, unless that would borrow it beyond the call, wait or fail.
+    #[inline(always)]
+    pub(crate) fn read_at_once(&self, result: &mut [u8], rank: usize, at: usize) -> bool {
+        let target = block(rank, at, result.len());
+        let call = Call::get(Buffer::bytes(result.as_mut_ptr(), result.len()), target);
+        // SAFETY: a call that is issued quickly with a request is done with its buffer on return.
+        unsafe { self.issue_quickly(call, true) }
+    }
+
+    /// Accumulates the element at the start of `value`.
+    #[inline(always)]
+    pub(crate) fn accumulate_one(
+        &self,
+        value: &[u8],
+        (rank, at): (usize, usize),
+        element: Element,
+        op: Op,
+    ) -> Result<()> {
+        let origin = Buffer::bytes(value[..element.size()].as_ptr(), element.size());
+        // SAFETY: every route copies the operand of one element before the call returns.
+        unsafe { self.accumulate(origin, block(rank, at, element.size()), element, op) }
+    }
+
+    /// The memory of every rank, if all of it is mapped here.
+    pub(super) fn mappings(&self) -> Option<Vec<Mapping<'_>>> {
+        (0..self.world().size()).map(|rank| self.mapping(rank)).collect()
+    }
+
+    /// The memory of `rank`, if a get from it is a plain copy.
+    pub(super) fn mapping(&self, rank: usize) -> Option<Mapping<'_>> {
+        let (len, _) = self.extent_of(rank).ok()?;
+        let base = self.segment_of(rank).ok()?.or((len == 0).then(std::ptr::dangling_mut))?;
+        (self.route_to(rank).ok()? == Route::Mapped).then_some(Mapping { base, len, _of: self })
+    }
+}
+
+/// A rank's memory as this process has it mapped, for a window that has not been freed.
+pub(super) struct Mapping<'window> {
+    base: *mut u8,
+    len: usize,
+    _of: &'window Window,
+}
+
+impl Mapping<'_> {
+    /// Copies the element at `offset`, which is as large as `result`.
+    #[inline(always)]
+    pub fn load(&self, offset: usize, result: &mut [u8]) {
+        let start = offset.wrapping_mul(result.len());
+        assert!(start < self.len && result.len() <= self.len - start);
+        // SAFETY: the bytes lie in the mapping, and no reference to them is made.
+        unsafe { copy(result.as_mut_ptr(), self.base.add(start), result.len()) }
+    }
+}

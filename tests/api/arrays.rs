@@ -1,0 +1,163 @@
+//! Arrays: what the generated programs leave out.
+
+use std::hint::black_box;
+use std::thread::{scope, sleep};
+use std::time::Duration;
+
+use harness::Setup;
+use onesided::{Complex, Distribution, ErrorKind, Op, Request, ValueIndex, Wait};
+
+use crate::support::{OVER_TCP, Stopped, assert_all, impatient, meet, on, refused, within};
+
+#[test]
+fn a_bad_index_or_tile_refuses_the_whole_call() {
+    on(2, |world| {
+        let grid = world.array::<u64>([200, 100], Distribution::Cyclic)?;
+        let mut indices = Vec::from_iter(0..20_000);
+        indices[19_999] = 20_000;
+        let range = ErrorKind::Range;
+        refused(grid.scatter(&indices, &[1; 20_000], Op::Sum), range, &["entry 19999", "20000"]);
+        refused(grid.gather(&indices), range, &["gather", "entry 19999", "20000"]);
+        refused(grid.gather(&[[0, 0], [0, 100]]), range, &["entry 1", "[0, 100]", "[200, 100]"]);
+        refused(grid.locate([0, 0, 0]), range, &["[0, 0, 0]"]);
+        refused(grid.put([199..201, 0..1], &[1, 1]), range, &["put", "199..201", "[200, 100]"]);
+        refused(grid.get(0..4), range, &["get", "0..4"]);
+        refused(grid.get([0..usize::MAX, 0..usize::MAX]), range, &["get"]);
+        refused(grid.put([0..2, 0..2], &[1; 3]), ErrorKind::Layout, &["4 elements", "3"]);
+        refused(grid.scatter(&[0, 1], &[1], Op::Sum), ErrorKind::Layout, &["2 indices", "1 v"]);
+        refused(grid.scatter(&[0], &[1], Op::MinLoc), ErrorKind::Op, &["MinLoc"]);
+        grid.sync()?;
+        assert_all(&grid.local().to_vec(), |_| 0);
+        grid.free()
+    });
+}
+
+#[test]
+fn arrays_that_differ_or_cannot_exist_are_refused_on_every_rank() {
+    within(harness::job(3).only(&[Setup::AUTO]), |world| {
+        let (odd, block) = (world.rank() == 1, Distribution::Block);
+        let shapes = world.array::<u8>(if odd { [6, 4] } else { [4, 6] }, block);
+        refused(shapes, ErrorKind::Type, &["[6, 4]", "[4, 6]"]);
+        let ways = world.array::<u8>(9, if odd { Distribution::Cyclic } else { block });
+        refused(ways, ErrorKind::Type, &["Cyclic", "Block"]);
+        let huge = world.array::<u8>(if odd { [1 << 40; 2] } else { [1; 2] }, block);
+        refused(huge, ErrorKind::Resource, &["overflows"]);
+        refused(world.array::<u8>([0; 0], block), ErrorKind::Argument, &["axes"]);
+
+        let mut empty = world.array::<u8>([0, 5], block)?;
+        assert!(empty.get([0..0, 1..4])?.wait()?.is_empty());
+        assert_eq!(empty.sync_local(|mine| mine.len())?, 0);
+        empty.free()
+    });
+}
+
+#[test]
+fn elements_of_any_size_are_scattered_and_gathered() {
+    on(3, |world| {
+        let me = world.rank();
+        let best = world.array::<ValueIndex<f64>>([5, 7], Distribution::Block)?;
+        let bid = ValueIndex::new(1.0 + me as f64, me as i32);
+        best.scatter(&[[4, 6], [0, 0], [2, 3]], &[bid; 3], Op::MaxLoc)?;
+        best.sync()?;
+        let found = best.gather(&[34, 17, 1, 0])?.wait()?;
+        assert_eq!(Vec::from_iter(found.iter().map(|best| best.index())), [2, 2, 0, 2]);
+
+        let waves = world.array::<Complex<f64>>(10, Distribution::Cyclic)?;
+        waves.scatter(&[9, 4, 9], &[Complex::new(1.0, -1.0); 3], Op::Sum)?;
+        waves.sync()?;
+        assert_eq!(waves.gather(&[9])?.wait()?, [Complex::new(6.0, -6.0)]);
+        best.free().and(waves.free())
+    });
+}
+
+#[test]
+fn threads_scatter_side_by_side_and_lose_nothing() {
+    on(2, |world| {
+        let counts = world.array::<u64>(100, Distribution::Cyclic)?;
+        let indices = Vec::from_iter((0..20_000).map(|turn| turn * 7 % 100));
+        let add = || counts.scatter(&indices, &[1; 20_000], Op::Sum).unwrap();
+        scope(|threads| drop([threads.spawn(add), threads.spawn(add)]));
+        counts.sync()?;
+        assert_all(&counts.get(0..100)?.wait()?, |_| 800);
+        counts.free()
+    });
+}
+
+#[test]
+fn reads_larger_than_the_memory_in_flight_arrive_in_every_way_of_waiting() {
+    const LEN: usize = 3 << 20;
+    within(harness::job(2).only(&[Setup::AUTO_TCP, Setup::RDMA_SHM]), |world| {
+        let array = world.array::<usize>(LEN, Distribution::Block)?;
+        if world.rank() == 0 {
+            array.put(0..LEN, &Vec::from_iter(0..LEN))?;
+            array.flush()?;
+            drop(array.get(LEN / 2..LEN)?);
+            assert_all(&array.get(0..LEN)?.wait()?, |index| index);
+
+            let tail = || array.get(LEN - 100_000..LEN);
+            let (mut pending, mut polled) = (vec![tail()?, tail()?], tail()?);
+            while !polled.test()? {}
+            let mut results = vec![polled.wait()?, crate::requests::block_on(tail()?)?];
+            while let Some(index) = Request::wait_any(&mut pending, Wait::new())? {
+                assert!(pending[index].test()?);
+                results.push(pending.swap_remove(index).wait()?);
+            }
+            assert_eq!(results.len(), 4);
+            results.iter().for_each(|tail| assert_all(tail, |index| LEN - 100_000 + index));
+        }
+        array.free()
+    });
+}
+
+#[test]
+fn a_read_from_a_stopped_rank_times_out_and_may_be_repeated_or_dropped() {
+    within(harness::job(2).only(OVER_TCP), |world| {
+        let mut array = world.array::<u8>(4, Distribution::Cyclic)?;
+        array.sync_local(|mine| mine.fill(7))?;
+        if let Some(stopped) = Stopped::by_rank_0(world, &[1])? {
+            let (mut kept, dropped) = (array.gather(&[1, 2, 3])?, array.get(0..4)?);
+            let moment = Wait::new().timeout(Duration::from_millis(30));
+            refused(kept.wait_with(moment), ErrorKind::Timeout, &["rank 1"]);
+            drop((dropped, stopped));
+            assert_eq!(kept.wait()?, [7; 3]);
+        }
+        array.free()
+    });
+}
+
+#[test]
+fn only_the_same_call_on_the_same_array_lends_a_slice() {
+    on(2, |world| {
+        let [mut one, mut other] =
+            [(); 2].map(|()| world.array::<u8>(2, Distribution::Block).unwrap());
+        let lent = |_: &mut [u8]| panic!("a slice was lent");
+        let is_first = world.rank() == 0;
+        let arrays = if is_first { one.sync_local(lent) } else { other.sync_local(lent) };
+        refused(arrays, ErrorKind::Argument, &["different", "sync_local"]);
+        let calls = if is_first { one.sync_local(lent) } else { one.sync() };
+        refused(calls, ErrorKind::Argument, &["different", "sync"]);
+        one.put(0..2, &[1, 2])?;
+        one.free().and(other.free())
+    });
+}
+
+#[test]
+fn a_rank_whose_sync_local_timed_out_cannot_write_to_a_lent_slice() {
+    within(impatient(2).only(&[Setup::AUTO, Setup::AUTO_TCP]), |world| {
+        let mut array = world.array::<u8>(2, Distribution::Block)?;
+        if world.rank() == 0 {
+            refused(array.sync_local(|_| ()), ErrorKind::Timeout, &["rank 1"]);
+        }
+        meet(world.rank(), "timed out")?;
+        if world.rank() == 0 {
+            refused(array.put(1..2, &[9]), ErrorKind::Epoch, &["sync_local"]);
+            refused(array.scatter(&[1], &[9], Op::Sum), ErrorKind::Epoch, &["sync_local"]);
+        }
+        array.sync_local(|mine| {
+            sleep(Duration::from_millis(20));
+            assert_eq!(black_box(mine), [0]);
+        })?;
+        array.put(1..2, &[9])?;
+        array.free()
+    });
+}
