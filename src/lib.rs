@@ -49,6 +49,8 @@ mod data;
 mod error;
 mod link;
 mod memory;
+mod network;
+mod platform;
 mod progress;
 mod protocol;
 #[doc(hidden)]

@@ -4,11 +4,10 @@ use std::collections::VecDeque;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use parking_lot::Mutex;
-
 use super::release::{await_release, is_refusal};
 use crate::Result;
 use crate::error::ensure;
+use crate::platform::Mutex;
 use crate::raw::{self, Assert, Wait};
 
 /// The call that ends an epoch.

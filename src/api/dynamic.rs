@@ -5,10 +5,10 @@ use std::marker::PhantomData;
 use std::{fmt, ptr};
 
 use bytemuck::{Pod, Zeroable};
-use parking_lot::Mutex;
 
 use super::{Segment, Window};
 use crate::error::{ensure, error};
+use crate::platform::Mutex;
 use crate::{Error, Result};
 
 /// The attached buffers that a window owns, by address.

@@ -1,10 +1,9 @@
 //! What becomes of buffers whose operations were not seen to finish.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::Mutex;
-
+use crate::platform::{self, StaticMutex};
 use crate::{Error, ErrorKind, Result, raw};
 
 /// How long operations to healthy ranks get to finish once a scope has failed.
@@ -38,26 +37,27 @@ pub(super) fn await_release(window: &raw::Window, wait: impl FnOnce() -> Result<
 
 #[cold]
 fn require_release(window: &raw::Window, cause: &Error) {
-    let start = Instant::now();
+    let start = platform::now();
     while !is_refusal(cause) && window.holds_buffers() {
-        if start.elapsed() > GRACE {
+        if platform::now() - start > GRACE {
             let message = format!("a scope cannot end while its buffers are in flight: {cause}");
             window.world().abort(1, &message);
         }
         if !window.world().progress() {
-            std::thread::sleep(Duration::from_millis(1));
+            platform::sleep(Duration::from_millis(1));
         }
     }
 }
 
 /// The buffers of dropped requests.
+#[derive(Default)]
 struct Lot {
     parked: Vec<(raw::Request, Box<dyn Send>)>,
     /// Reaping only when the lot has doubled keeps the cost of parking constant.
     reap_at: usize,
 }
 
-static LOT: Mutex<Lot> = Mutex::new(Lot { parked: Vec::new(), reap_at: 0 });
+static LOT: StaticMutex<Lot> = StaticMutex::new(Lot { parked: Vec::new(), reap_at: 0 });
 
 /// Keeps `buffer` alive until `request` is done.
 pub(super) fn park(request: raw::Request, buffer: Box<dyn Send>) {

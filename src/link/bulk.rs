@@ -5,9 +5,8 @@
 //! three times faster. Threads migrate, and a guest cannot see where they run, so the choice follows
 //! the clock.
 
-use std::time::Instant;
-
 use crate::data::copy;
+use crate::platform;
 
 /// For less than this, the fence after streaming stores outweighs their gain.
 const SMALLEST: usize = 8 << 10;
@@ -47,7 +46,7 @@ impl Bulk {
 
     #[inline(never)]
     unsafe fn copy_timed(&mut self, to: *mut u8, from: *const u8, len: usize) {
-        let (way, start) = (self.choose(), Instant::now());
+        let (way, start) = (self.choose(), platform::now());
         // SAFETY: as promised to `copy`.
         unsafe {
             match way {
@@ -55,7 +54,7 @@ impl Bulk {
                 Way::Streamed => stream(to, from, len),
             }
         }
-        self.record(way, start.elapsed().as_nanos() as f32 / len as f32);
+        self.record(way, (platform::now() - start).as_nanos() as f32 / len as f32);
     }
 
     fn choose(&mut self) -> Way {
@@ -81,7 +80,7 @@ impl Bulk {
 unsafe fn stream(to: *mut u8, from: *const u8, len: usize) {
     use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
 
-    use crate::memory::LINE;
+    use crate::platform::LINE;
 
     let head = to.align_offset(LINE);
     let tail = len - (len - head) % LINE;

@@ -2,19 +2,16 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::ring;
 use crate::error::Result;
-use crate::memory::{Arena, Doorbell, Neighbour, Place, View};
+use crate::platform::{Arena, Doorbell, FileRange, Mutex, Neighbour, View};
 
 pub(crate) struct Host {
     pub rank: usize,
     pub arena: Arc<Arena>,
-    pub doorbell: Arc<Doorbell>,
     /// Untouched memory for a ring to each near rank, so that none can be refused later. It is
     /// never freed, since that would erase a last message that the reader has yet to see.
-    pub(super) unused_rings: Mutex<Vec<(Place, View)>>,
+    pub(super) unused_rings: Mutex<Vec<(FileRange, View)>>,
     /// Sorted by rank. This rank is among them.
     neighbours: Vec<(usize, Arc<Neighbour>)>,
     me: Arc<Neighbour>,
@@ -37,7 +34,7 @@ impl Host {
         let near = if shm { neighbours.len() } else { 1 };
         let size = ring::size_for(near, arena.capacity());
         let rings = (0..near).map(|_| arena.allocate_for_good(size)).collect::<Result<_>>()?;
-        Ok(Self { rank, arena, doorbell, unused_rings: Mutex::new(rings), neighbours, me, shm })
+        Ok(Self { rank, arena, unused_rings: Mutex::new(rings), neighbours, me, shm })
     }
 
     #[inline]

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::packet::Envelope;
 use super::{Host, ring};
-use crate::memory::Place;
+use crate::network::Network as _;
+use crate::platform::{FileRange, Net};
 use crate::protocol::frame::Reader;
-use crate::ucx::Worker;
 
 /// How many messages one sender gets in before the others have a turn.
 const BURST: usize = 16;
@@ -17,7 +17,7 @@ pub(crate) struct Inbox {
     rings: Vec<(usize, ring::Reader)>,
     announcements: usize,
     /// Rings that could not be mapped yet, for want of address space.
-    unmapped: Vec<(usize, Place)>,
+    unmapped: Vec<(usize, FileRange)>,
     /// By sender, the sequence number that is due over UCX.
     due: Vec<u32>,
     early: HashMap<(u32, u32), Vec<u8>>,
@@ -71,18 +71,14 @@ impl Inbox {
         self.unmapped.retain(|&(from, place)| {
             let Some(sender) = host.neighbour(from) else { return false };
             let Ok(memory) = sender.map(place) else { return sender.is_alive() };
-            self.rings.push((from, ring::Reader::new(memory, place.len())));
+            self.rings.push((from, ring::Reader::new(memory)));
             false
         });
     }
 
     /// Drives UCX, and hands over its frames in the order in which each sender sent them.
-    pub fn poll_network(
-        &mut self,
-        worker: &Worker,
-        deliver: &mut impl FnMut(usize, Reader),
-    ) -> bool {
-        worker.progress(&mut |head, payload| {
+    pub fn poll_network(&mut self, worker: &Net, deliver: &mut impl FnMut(usize, Reader)) -> bool {
+        worker.poll(&mut |head, payload| {
             let Some((envelope, front)) = head.split_at_checked(size_of::<Envelope>()) else {
                 return;
             };

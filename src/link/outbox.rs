@@ -1,6 +1,6 @@
 //! The sending side of every link. Links and endpoints are made on first use.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{Ordering::SeqCst, fence};
@@ -8,10 +8,10 @@ use std::sync::atomic::{Ordering::SeqCst, fence};
 use super::packet::Envelope;
 use super::{Host, Limits, Packet, ring};
 use crate::error::{Error, Result};
-use crate::memory::{Neighbour, Place};
+use crate::network::{Network, PeerId, Post, Posted};
+use crate::platform::{Endpoint, FileRange, Neighbour, Net};
 use crate::protocol::frame::Header;
 use crate::stats::Stats;
-use crate::ucx::{Endpoint, Posted, Worker};
 
 /// Counts the messages sent to one peer, from 1.
 pub(crate) type Position = u64;
@@ -22,10 +22,10 @@ const SPARE_BUFFERS: usize = 32;
 
 pub(crate) struct Outbox {
     host: Arc<Host>,
-    pub worker: Rc<Worker>,
+    pub worker: Rc<Net>,
     addresses: Vec<Box<[u8]>>,
     links: Vec<Option<Box<Link>>>,
-    endpoints: HashMap<usize, Rc<Endpoint>>,
+    endpoints: BTreeMap<usize, Rc<Endpoint>>,
     /// Ranks with messages that have not been handed to their carrier.
     congested: Vec<usize>,
     /// Sends that UCX has not completed.
@@ -63,13 +63,13 @@ enum Carrier {
 }
 
 impl Outbox {
-    pub fn new(host: Arc<Host>, worker: Rc<Worker>, addresses: Vec<Box<[u8]>>) -> Self {
+    pub fn new(host: Arc<Host>, worker: Rc<Net>, addresses: Vec<Box<[u8]>>) -> Self {
         Self {
             host,
             worker,
             links: addresses.iter().map(|_| None).collect(),
             addresses,
-            endpoints: HashMap::new(),
+            endpoints: BTreeMap::new(),
             congested: Vec::new(),
             sending: 0,
             spare: Vec::new(),
@@ -83,7 +83,7 @@ impl Outbox {
         if self.host.near(rank).is_some() {
             Limits::RING
         } else {
-            Limits::network(self.worker.max_message())
+            Limits::network(self.worker.abilities().max_message)
         }
     }
 
@@ -205,7 +205,9 @@ impl Outbox {
                         lent => (&packet.bytes[..], lent),
                     };
                     // SAFETY: the packet is kept, and what it borrows stays readable, until completion.
-                    match unsafe { endpoint.send(head, payload, len, token) } {
+                    match unsafe {
+                        self.worker.post(endpoint, Post::Send { header: head, payload, len }, token)
+                    } {
                         Posted::Failed(cause) => return Err(cause),
                         Posted::Pending => {
                             self.sending += 1;
@@ -231,15 +233,15 @@ impl Outbox {
     fn open_ring(&self, reader: &Neighbour) -> Option<ring::Writer> {
         let mut unused = self.host.unused_rings.lock();
         let announce =
-            |(place, _): &mut (Place, _)| reader.header().announce_ring(self.host.rank, *place);
-        unused.pop_if(announce).map(|(place, memory)| ring::Writer::new(memory, place.len()))
+            |(place, _): &mut (FileRange, _)| reader.header().announce_ring(self.host.rank, *place);
+        unused.pop_if(announce).map(|(_, memory)| ring::Writer::new(memory))
     }
 
     pub fn endpoint(&mut self, rank: usize) -> Result<Rc<Endpoint>> {
         if let Some(endpoint) = self.endpoints.get(&rank) {
             return Ok(endpoint.clone());
         }
-        let endpoint = Rc::new(self.worker.connect(&self.addresses[rank], rank)?);
+        let endpoint = Rc::new(self.worker.connect(&self.addresses[rank], PeerId(rank as u32))?);
         self.endpoints.insert(rank, endpoint.clone());
         Ok(endpoint)
     }

@@ -6,11 +6,12 @@
 //! Pages exist only once they are touched. The writer goes back to the start after the first page,
 //! and goes further only when messages are large or pile up, so a quiet ring costs one page.
 
-use std::sync::atomic::{AtomicU64, Ordering::*};
+use std::sync::atomic::Ordering::*;
 
 use super::bulk::Bulk;
 use crate::data::copy;
-use crate::memory::{LINE, View};
+use crate::platform::LINE;
+use crate::platform::{AtomicWord, View};
 
 /// The first bytes hold the count of bytes that the reader has consumed.
 const PROLOGUE: usize = 2 * LINE;
@@ -44,18 +45,18 @@ impl End {
         Self { base, capacity: size - PROLOGUE, at: 0, passed: 0, number: 1 }
     }
 
-    fn consumed(&self) -> &AtomicU64 {
+    fn consumed(&self) -> &AtomicWord {
         // SAFETY: the ring is aligned, and its owner keeps it mapped.
-        unsafe { AtomicU64::from_ptr(self.base.cast()) }
+        unsafe { AtomicWord::from_ptr(self.base.cast()) }
     }
 
     fn slot(&self) -> *mut u8 {
         self.base.wrapping_add(PROLOGUE + self.at)
     }
 
-    fn word(&self) -> &AtomicU64 {
+    fn word(&self) -> &AtomicWord {
         // SAFETY: `at` is a multiple of a line, and below the capacity.
-        unsafe { AtomicU64::from_ptr(self.slot().cast()) }
+        unsafe { AtomicWord::from_ptr(self.slot().cast()) }
     }
 
     fn footprint(&self, len: u32) -> usize {
@@ -93,7 +94,8 @@ pub(super) struct Writer {
 
 impl Writer {
     /// `memory` is `size` zeroed bytes.
-    pub fn new(memory: View, size: usize) -> Self {
+    pub fn new(memory: View) -> Self {
+        let size = memory.len();
         let end = End::new(memory.base(), size);
         Self { end, consumed: 0, lap: FIRST_LAP, bulk: Bulk::new(), _memory: memory }
     }
@@ -161,7 +163,7 @@ impl Writer {
         }
         fill(slot.wrapping_add(WORD), &mut self.bulk);
         // SAFETY: as in `End::word`.
-        unsafe { AtomicU64::from_ptr(slot.cast()) }.store(word, Release);
+        unsafe { AtomicWord::from_ptr(slot.cast()) }.store(word, Release);
     }
 }
 
@@ -171,7 +173,8 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub fn new(memory: View, size: usize) -> Self {
+    pub fn new(memory: View) -> Self {
+        let size = memory.len();
         Self { end: End::new(memory.base(), size), _memory: memory }
     }
 
@@ -205,13 +208,13 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::memory::{Arena, Doorbell};
+    use crate::platform::{Arena, Doorbell};
 
     fn ring(size: usize) -> (Writer, Reader) {
         let doorbell = Doorbell::new(Arena::new().unwrap()).unwrap();
         let (place, memory) = doorbell.arena().allocate_for_good(size).unwrap();
         let view = doorbell.owner().unwrap().map(place).unwrap();
-        (Writer::new(memory, size), Reader::new(view, size))
+        (Writer::new(memory), Reader::new(view))
     }
 
     fn write(writer: &mut Writer, message: &[u8]) -> bool {

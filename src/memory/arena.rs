@@ -13,7 +13,7 @@ use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
 
 use super::LINE;
-use super::file::{LARGEST_SMALL, LONGEST_FILE, MappedFile, Place};
+use super::file::{FileRange, LARGEST_SMALL, LONGEST_FILE, MappedFile};
 use super::fork::{CopiedOnFork, Process, Uninherited};
 use super::free_space::FreeSpace;
 use super::header::ArenaHeader;
@@ -36,12 +36,12 @@ struct State {
     file_len: usize,
     /// It reads as zeros, and its whole pages are holes.
     free: FreeSpace,
-    /// See [`Place::releases`].
+    /// See [`FileRange::releases`].
     releases: u64,
     /// A few freed blocks of each small size, which keep their pages.
-    spare: [Vec<(Place, View)>; CLASSES],
+    spare: [Vec<(FileRange, View)>; CLASSES],
     /// Blocks handed to the program, by address.
-    published: BTreeMap<usize, (Place, CopiedOnFork)>,
+    published: BTreeMap<usize, (FileRange, CopiedOnFork)>,
 }
 
 impl Arena {
@@ -57,7 +57,7 @@ impl Arena {
             spare: Default::default(),
             published: BTreeMap::new(),
         };
-        let header = Place::first(size_of::<ArenaHeader>());
+        let header = FileRange::first(size_of::<ArenaHeader>());
         let end = (header.offset as usize + header.len()).next_multiple_of(page_size());
         state.lengthen(file.as_fd(), end)?;
         state.free.give_back(end..LONGEST_FILE);
@@ -75,7 +75,7 @@ impl Arena {
     }
 
     /// Zeroed memory.
-    pub fn allocate(self: &Arc<Self>, len: usize) -> Result<Block> {
+    pub fn allocate(self: &Arc<Self>, len: usize) -> Result<Allocation> {
         ensure!(self.owner.is_current(), Resource, "a forked child has no shared memory");
         let spare = class_of(len).and_then(|class| self.state.lock().spare[class].pop());
         let (place, view) = match spare {
@@ -86,20 +86,20 @@ impl Arena {
             }
             None => self.allocate_for_good(len)?,
         };
-        Ok(Block { arena: self.clone(), place, view, len })
+        Ok(Allocation { arena: self.clone(), place, view, len })
     }
 
     /// Finds the published block that holds the whole range.
-    pub fn place_of(&self, base: *const u8, len: usize) -> Option<Place> {
+    pub fn range_of(&self, base: *const u8, len: usize) -> Option<FileRange> {
         let state = self.state.lock();
         let (&start, &(block, _)) = state.published.range(..=base.addr()).next_back()?;
         let within = base.addr() - start;
-        let place = Place { offset: block.offset + within as u64, len: len as u64, ..block };
+        let place = FileRange { offset: block.offset + within as u64, len: len as u64, ..block };
         (within.checked_add(len)? <= block.len()).then_some(place)
     }
 
     /// Zeroed and untouched memory that lasts until no process maps the arena.
-    pub fn allocate_for_good(&self, len: usize) -> Result<(Place, View)> {
+    pub fn allocate_for_good(&self, len: usize) -> Result<(FileRange, View)> {
         let size = match class_of(len) {
             Some(class) => 1 << class,
             None => check_size(len).map(|()| len.next_multiple_of(page_size()))?,
@@ -108,7 +108,7 @@ impl Arena {
         let range = (state.free.take(size, size.min(page_size())))
             .ok_or_else(|| error!(Resource, "no address space is left for {len} bytes"))?;
         let place =
-            Place { offset: range.start as u64, len: size as u64, releases: state.releases };
+            FileRange { offset: range.start as u64, len: size as u64, releases: state.releases };
         let view = state.lengthen(self.file(), range.end).and_then(|()| state.mapped.map(place));
         Ok((place, view.inspect_err(|_| state.free.give_back(range))?))
     }
@@ -134,7 +134,7 @@ impl State {
     }
 
     /// Gives the system every page that `block` was the last to use, and zeroes the rest of it.
-    fn release(&mut self, file: BorrowedFd, block: &Block) {
+    fn release(&mut self, file: BorrowedFd, block: &Allocation) {
         let (start, page) = (block.place.offset as usize, page_size());
         let range = start..start + block.place.len();
         let gap = self.free.gap_around(range.clone());
@@ -168,35 +168,40 @@ fn check_size(len: usize) -> Result<()> {
 }
 
 /// A piece of the arena, given back on drop. No neighbour may write to it from then on.
-pub(crate) struct Block {
+pub(crate) struct Allocation {
     arena: Arc<Arena>,
-    place: Place,
+    place: FileRange,
     view: View,
     /// As asked for. The place may be longer.
     len: usize,
 }
 
-impl Block {
+impl Allocation {
     pub fn base(&self) -> *mut u8 {
-        self.view.base()
+        self.view().base()
     }
 
-    pub fn place(&self) -> Place {
+    /// All of its range, which may be longer than was asked for.
+    pub fn view(&self) -> &View {
+        &self.view
+    }
+
+    pub fn range(&self) -> FileRange {
         self.place
     }
 
-    /// Makes this the program's own memory: [`Arena::place_of`] finds it, and a forked child gets
+    /// Makes this the program's own memory: [`Arena::range_of`] finds it, and a forked child gets
     /// a copy.
     pub fn publish(&self) {
-        let View { mapping, offset } = &self.view;
+        let View { mapping, offset, .. } = &self.view;
         let copied =
             CopiedOnFork::new(mapping, self.arena.file(), self.place.offset - *offset as u64);
-        let place = Place { len: self.len as u64, ..self.place };
+        let place = FileRange { len: self.len as u64, ..self.place };
         self.arena.state.lock().published.insert(self.base().addr(), (place, copied));
     }
 }
 
-impl Drop for Block {
+impl Drop for Allocation {
     fn drop(&mut self) {
         if !self.arena.owner.is_current() {
             return;

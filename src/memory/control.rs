@@ -1,12 +1,14 @@
 //! The words through which ranks lock, signal and count on one rank's part of a window.
 
-use std::sync::atomic::{AtomicU64, Ordering::*};
+use std::sync::atomic::Ordering::*;
+
+use crate::platform::{self, AtomicWord};
 
 /// A rank's control words, as mapped in this process. They start as zero.
 ///
 /// Words that different parties write at the same time lie on different cache lines.
 #[derive(Clone, Copy)]
-pub(crate) struct ControlBlock(*const AtomicU64);
+pub(crate) struct ControlBlock(*const AtomicWord);
 
 // SAFETY: only atomics are reached through the pointer.
 unsafe impl Send for ControlBlock {}
@@ -51,7 +53,7 @@ impl ControlBlock {
 
     /// `index` is one of the constants, plus a checked counter, round or rank.
     #[inline]
-    pub fn word(&self, index: usize) -> &AtomicU64 {
+    pub fn word(&self, index: usize) -> &AtomicWord {
         debug_assert!(!self.0.is_null());
         // SAFETY: promised to `new`.
         unsafe { &*self.0.add(index) }
@@ -68,7 +70,7 @@ impl ControlBlock {
             if self.word(Self::ACCUMULATE_LOCK).load(Relaxed) == 0 && self.try_lock_accumulates() {
                 return true;
             }
-            std::hint::spin_loop();
+            platform::spin();
         }
         self.word(Self::ACCUMULATE_WANTED).store(1, Relaxed);
         false

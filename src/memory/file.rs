@@ -22,14 +22,14 @@ const RECENT: usize = 61;
 /// Where some bytes lie in their owner's file.
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
-pub(crate) struct Place {
+pub(crate) struct FileRange {
     pub(super) offset: u64,
     pub(super) len: u64,
     /// How often the owner had given pages of small blocks back when it took these bytes.
     pub(super) releases: u64,
 }
 
-impl Place {
+impl FileRange {
     /// The first bytes that an arena hands out.
     pub(super) fn first(len: usize) -> Self {
         Self { offset: page_size() as u64, len: len as u64, releases: 0 }
@@ -61,29 +61,34 @@ pub(super) struct MappedFile {
     /// By offset. Each reaches into the next, so that it holds every small block that starts in it.
     chunks: HashMap<usize, Arc<Mapping>>,
     /// Small blocks whose pages are known not to have changed since they were last mapped.
-    recent: [Place; RECENT],
+    recent: [FileRange; RECENT],
 }
 
 impl MappedFile {
     /// The descriptor is not needed afterwards.
     pub fn new(file: BorrowedFd) -> Result<Self> {
         let first_page = FirstPage::of(file)?;
-        Ok(Self { first_page, chunks: HashMap::new(), recent: [Place::zeroed(); RECENT] })
+        Ok(Self { first_page, chunks: HashMap::new(), recent: [FileRange::zeroed(); RECENT] })
     }
 
     /// For a place that its owner has aligned. Up to a page, every mapping keeps that alignment.
-    pub fn map_aligned(&mut self, place: Place, alignment: usize) -> Result<View> {
+    pub fn map_aligned(&mut self, place: FileRange, alignment: usize) -> Result<View> {
         if alignment <= page_size() {
             return self.map(place);
         }
-        self.first_page.map(place.pages()?)?.aligned(alignment)
+        let view = self.first_page.map(place.pages()?)?.aligned(alignment)?;
+        Ok(View { len: place.len(), ..view })
     }
 
-    pub fn map(&mut self, place: Place) -> Result<View> {
+    pub fn map(&mut self, place: FileRange) -> Result<View> {
         let (offset, len, page) = (place.offset as usize, place.len(), page_size());
         let pages = place.pages()?;
         if len > LARGEST_SMALL {
-            return Ok(View { mapping: self.first_page.map(pages)?.into(), offset: offset % page });
+            return Ok(View {
+                mapping: self.first_page.map(pages)?.into(),
+                offset: offset % page,
+                len,
+            });
         }
         let start = offset - (offset - page) % CHUNK;
         let chunk = match self.chunks.entry(start) {
@@ -92,12 +97,12 @@ impl MappedFile {
                 new.insert(self.first_page.map(start..start + CHUNK + LARGEST_SMALL)?.into())
             }
         };
-        let view = View { mapping: chunk.clone(), offset: offset - start };
+        let view = View { mapping: chunk.clone(), offset: offset - start, len };
         // An adapter would go on using the pages that an earlier block had at this address.
         if place.releases > 0
             && std::mem::replace(&mut self.recent[offset % RECENT], place) != place
         {
-            view.refresh(len);
+            view.refresh();
         }
         Ok(view)
     }

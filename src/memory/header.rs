@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
 
-use super::file::Place;
+use super::file::FileRange;
 
 /// As many as fit in a page.
 const SLOTS: usize = 126;
@@ -31,7 +31,7 @@ struct Slot {
 impl ArenaHeader {
     /// Tells the owner about a ring that `writer` fills for it. False if the owner has to collect
     /// earlier ones first.
-    pub fn announce_ring(&self, writer: usize, place: Place) -> bool {
+    pub fn announce_ring(&self, writer: usize, place: FileRange) -> bool {
         let claim =
             |slot: &&Slot| slot.state.compare_exchange(FREE, CLAIMED, Acquire, Relaxed).is_ok();
         let Some(slot) = self.slots.iter().find(claim) else { return false };
@@ -50,7 +50,7 @@ impl ArenaHeader {
     }
 
     /// Yields each announced ring once. A writer that died half-way blocks no other.
-    pub fn collect_rings(&self) -> impl Iterator<Item = (usize, Place)> {
+    pub fn collect_rings(&self) -> impl Iterator<Item = (usize, FileRange)> {
         self.slots.iter().filter_map(|slot| {
             let writer = slot.state.load(Acquire).checked_sub(FILLED)?;
             let place = bytemuck::cast(slot.place.each_ref().map(|word| word.load(Relaxed)));

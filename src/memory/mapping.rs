@@ -63,11 +63,11 @@ impl Mapping {
     /// Moves these pages to a multiple of `alignment`, inside a reservation that has room for one.
     pub(super) fn aligned(self, alignment: usize) -> Result<View> {
         let room = Self::sparse(self.len.saturating_add(alignment))?;
-        let offset = room.base.align_offset(alignment);
+        let (offset, len) = (room.base.align_offset(alignment), self.len);
         // SAFETY: the pages fit behind the offset, and nobody else knows of the reservation.
         unsafe { self.move_to(room.base.add(offset)) }
             .map_err(|cause| error!(Resource, "cannot align memory to {alignment}: {cause}"))?;
-        Ok(View { mapping: room.into(), offset })
+        Ok(View { mapping: room.into(), offset, len })
     }
 
     /// Moves these pages to `address` for good. It bypasses libc, since UCX's hook there loses the
@@ -121,11 +121,12 @@ impl FirstPage {
     }
 }
 
-/// An address inside a mapping of a shared file, which it keeps alive.
+/// A range inside a mapping of a shared file, which it keeps alive.
 #[derive(Clone)]
 pub(crate) struct View {
     pub(super) mapping: Arc<Mapping>,
     pub(super) offset: usize,
+    pub(super) len: usize,
 }
 
 impl View {
@@ -133,9 +134,14 @@ impl View {
         self.mapping.base.wrapping_add(self.offset)
     }
 
-    /// Has registration caches forget the pages that they knew at the first `len` bytes.
-    pub(super) fn refresh(&self, len: usize) {
-        let lead = self.offset % page_size();
+    /// This many bytes from the base on are mapped.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Has registration caches forget the pages that they knew here.
+    pub(super) fn refresh(&self) {
+        let (lead, len) = (self.offset % page_size(), self.len);
         assert!(self.offset + len <= self.mapping.len);
         // SAFETY: the range is inside the mapping, and a shared file keeps its contents.
         unsafe { libc::madvise(self.base().sub(lead).cast(), lead + len, libc::MADV_DONTNEED) };

@@ -10,19 +10,19 @@ mod header;
 mod identity;
 mod mapping;
 mod neighbour;
-mod regions;
+mod range_map;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use arena::{Arena, Block};
+pub(crate) use arena::{Allocation, Arena};
 pub(crate) use control::ControlBlock;
 pub(crate) use doorbell::Doorbell;
-pub(crate) use file::Place;
+pub(crate) use file::FileRange;
 pub(crate) use fork::{Process, Uninherited, close_in_children, stop_closing_in_children};
 pub(crate) use identity::Identity;
 pub(crate) use mapping::{Mapping, View};
 pub(crate) use neighbour::Neighbour;
-pub(crate) use regions::Regions;
+pub(crate) use range_map::RangeMap;
 
 /// Every block starts on a cache line.
 pub(crate) const LINE: usize = 64;

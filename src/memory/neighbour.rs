@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use parking_lot::Mutex;
 
-use super::file::{MappedFile, Place};
+use super::file::{FileRange, MappedFile};
 use super::fork::Uninherited;
 use super::header::ArenaHeader;
 use super::identity::Identity;
@@ -31,7 +31,7 @@ unsafe impl Sync for Neighbour {}
 impl Neighbour {
     pub(super) fn new(identity: &Identity, arena: BorrowedFd, ringer: Arc<Ringer>) -> Result<Self> {
         let mut file = MappedFile::new(arena)?;
-        let header = file.map(Place::first(size_of::<ArenaHeader>()))?.base().cast();
+        let header = file.map(FileRange::first(size_of::<ArenaHeader>()))?.base().cast();
         Ok(Self { header, file: Mutex::new(file), doorbell: identity.address(), ringer })
     }
 
@@ -42,12 +42,12 @@ impl Neighbour {
     }
 
     /// The neighbour takes no part in this, and may be stopped.
-    pub fn map(&self, place: Place) -> Result<View> {
+    pub fn map(&self, place: FileRange) -> Result<View> {
         self.file.lock().map(place)
     }
 
     /// As [`Self::map`], for a place that the neighbour has at a multiple of `alignment`.
-    pub fn map_aligned(&self, place: Place, alignment: usize) -> Result<View> {
+    pub fn map_aligned(&self, place: FileRange, alignment: usize) -> Result<View> {
         self.file.lock().map_aligned(place, alignment)
     }
 

@@ -37,13 +37,13 @@ proptest! {
         runs in prop::collection::vec((1..=20u32, any::<usize>(), 1..80usize, any::<bool>()), 1..12),
     ) {
         let (owner, neighbour) = neighbours();
-        let mut live: Vec<(Block, usize, u8)> = Vec::new();
+        let mut live: Vec<(Allocation, usize, u8)> = Vec::new();
         for (bits, seed, count, thin_out) in runs {
             let len = seed % (1 << bits);
             for mark in 1..=count.min((2 << 20) >> bits) as u8 {
                 let block = owner.arena().allocate(len).unwrap();
                 prop_assert!(block.base().addr() % LINE == 0 && holds(block.base(), len, 0));
-                let view = neighbour.map(block.place()).unwrap();
+                let view = neighbour.map(block.range()).unwrap();
                 fill(view.base(), len, mark);
                 live.push((block, len, mark));
             }
@@ -80,12 +80,12 @@ fn only_ranges_inside_a_published_block_have_a_place() {
     let arena = Arena::new().unwrap();
     let block = arena.allocate(1000).unwrap();
     let inner = block.base().wrapping_add(8);
-    assert!(arena.place_of(inner, 8).is_none());
+    assert!(arena.range_of(inner, 8).is_none());
     block.publish();
-    assert_eq!(arena.place_of(inner, 992).unwrap().offset, block.place().offset + 8);
-    assert!(arena.place_of(inner, 993).is_none());
+    assert_eq!(arena.range_of(inner, 992).unwrap().offset, block.range().offset + 8);
+    assert!(arena.range_of(inner, 993).is_none());
     drop(block);
-    assert!(arena.place_of(inner, 8).is_none());
+    assert!(arena.range_of(inner, 8).is_none());
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn a_sleeper_is_woken_however_many_rings_others_leave_unread() {
 #[test]
 fn a_header_takes_any_number_of_rings_in_turns() {
     let (owner, neighbour) = neighbours();
-    let (header, place) = (neighbour.header(), owner.arena().allocate(64).unwrap().place());
+    let (header, place) = (neighbour.header(), owner.arena().allocate(64).unwrap().range());
     let mut writers = Vec::new();
     for writer in 0..1000 {
         while !header.announce_ring(writer, place) {

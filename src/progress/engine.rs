@@ -14,9 +14,10 @@ use super::windows::Windows;
 use crate::config::Settings;
 use crate::error::{Result, error};
 use crate::link::{Host, Inbox, Outbox};
+use crate::network::{Event, Network as _, Post, Posted};
+use crate::platform::Net;
 use crate::protocol::frame::{Header, Malformed, Reader};
 use crate::route::{Channel, ChannelId, Network};
-use crate::ucx::{Event, Posted, Worker};
 
 /// While all traffic goes through rings, UCX is driven once in this many rounds.
 const IDLE_NETWORK_PERIOD: u32 = 256;
@@ -35,7 +36,7 @@ pub(crate) struct Engine {
     /// Futures to be polled after the next round that does anything.
     pub wakers: Vec<Waker>,
     inbox: Inbox,
-    worker: Rc<Worker>,
+    worker: Rc<Net>,
     host: Arc<Host>,
     size: usize,
     news: News,
@@ -64,7 +65,7 @@ impl Engine {
     /// `addresses` are those of all ranks' workers.
     pub fn new(
         host: Arc<Host>,
-        worker: Worker,
+        worker: Net,
         addresses: Vec<Box<[u8]>>,
         settings: &Settings,
     ) -> Self {
@@ -90,7 +91,7 @@ impl Engine {
         }
     }
 
-    pub fn worker(&self) -> &Worker {
+    pub fn worker(&self) -> &Net {
         &self.worker
     }
 
@@ -190,8 +191,7 @@ impl Engine {
 
     fn absorb(&mut self, event: Event) {
         match event {
-            Event::Failed { peer, cause } => self.declare_dead(peer, cause),
-            Event::Echo => self.jam.count_echo(),
+            Event::Failed { peer, cause } => self.declare_dead(peer.0 as usize, cause),
             Event::Completed { token, status } if Outbox::is_send(token) => {
                 self.network.outbox.complete(token, status)
             }
@@ -243,7 +243,7 @@ impl Engine {
         if !self.ending {
             self.failures.spread(rank, self.host.rank, self.size, &mut self.network.outbox);
             self.jam.start(rank, &self.worker);
-            self.networked |= self.jam.is_running();
+            self.networked |= self.worker.awaits_echo();
         }
     }
 
@@ -260,13 +260,13 @@ impl Engine {
     }
 
     pub fn may_be_jammed(&self) -> bool {
-        self.jam.is_running()
+        self.worker.awaits_echo()
     }
 
     /// One look for the echoes of the [`JamCheck`].
     pub fn look_for_jam(&mut self) {
-        if (0..EMPTYING_ROUNDS).any(|_| !(self.jam.resend() | self.receive())) {
-            self.jam.count_standstill();
+        if (0..EMPTYING_ROUNDS).any(|_| !self.receive()) {
+            self.jam.count_standstill(&self.worker);
         }
     }
 
@@ -290,7 +290,9 @@ impl Engine {
 
     /// Starts to flush every endpoint, which needs the peers to make progress.
     pub fn flush_endpoints(&mut self) {
-        let flushes = self.network.outbox.endpoints().map(|endpoint| endpoint.flush(LAST_FLUSH));
+        // SAFETY: the endpoints are this worker's, and a flush has no buffers.
+        let flush = |endpoint| unsafe { self.worker.post(endpoint, Post::Flush, LAST_FLUSH) };
+        let flushes = self.network.outbox.endpoints().map(flush);
         self.last_flushes = flushes.filter(|posted| matches!(posted, Posted::Pending)).count();
     }
 

@@ -3,12 +3,13 @@
 //! The first to arrive keeps watch: it raises the flag that makes others ring the bell, and
 //! listens. Later ones doze until the watch ends, and then all look at their conditions again.
 
-#[cfg(not(loom))]
-use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
 #[cfg(loom)]
 use loom::sync::{Condvar, Mutex};
+
+#[cfg(not(loom))]
+use crate::platform::blocking::{Condvar, Mutex};
 
 /// The means by which the watching thread is woken.
 pub(crate) trait Alarm {

@@ -1,18 +1,17 @@
 //! The engine as threads share it.
 
-use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::*, fence};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
+use super::Engine;
 use super::handover::{Alarm, Handover};
 use super::thread::ProgressThread;
-use super::{Bell, Engine, QuickGuard, QuickMutex};
 use crate::config::Settings;
 use crate::link::Host;
+use crate::network::Network as _;
+use crate::platform::{self, Bell, Mutex, QuickGuard, QuickMutex};
 
 /// How often the processes on this host are checked, by a rank that waits or polls.
 const WATCH_PERIOD: Duration = Duration::from_millis(200);
@@ -38,7 +37,7 @@ pub(super) struct Turns {
 
 impl Turns {
     fn new(period: Duration) -> Self {
-        Self { period, due: Mutex::new(Instant::now() + period) }
+        Self { period, due: Mutex::new(platform::now() + period) }
     }
 
     pub fn take(&self, now: Instant) -> bool {
@@ -63,7 +62,6 @@ pub(crate) struct Runtime {
     engine: QuickMutex<Engine>,
     handover: Handover,
     bell: Bell,
-    network_events: RawFd,
     /// A dead rank's TCP connections are reset, but an RDMA network tells only those who send to it.
     needs_heartbeat: bool,
     /// Shared memory tells nobody of a death, be it ours or UCX's.
@@ -76,20 +74,17 @@ pub(crate) struct Runtime {
 
 impl Runtime {
     pub fn new(settings: Settings, host: Arc<Host>, engine: Engine, bell: Bell) -> Self {
-        // Launchers bind ranks to processors, so the affinity mask would undercount.
-        // SAFETY: a query without pointers.
-        let processors = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
+        let abilities = engine.worker().abilities();
         Self {
-            watches_neighbours: settings.shm || engine.worker().has_shared_queue(),
+            watches_neighbours: settings.shm || abilities.shared_queue,
             settings,
-            crowded: host.population() > processors as usize,
+            crowded: host.population() > platform::processors(),
             host,
             idle_hook: OnceLock::new(),
             thread: ProgressThread::default(),
             issued: AtomicBool::new(false),
             yields_to_skip: AtomicU8::new(0),
-            needs_heartbeat: engine.worker().has_native_rma(),
-            network_events: engine.worker().event_fd(),
+            needs_heartbeat: abilities.native_rma,
             engine: QuickMutex::new(engine),
             handover: Handover::default(),
             bell,
@@ -138,7 +133,7 @@ impl Runtime {
         let Some(engine) = self.engine.try_lock() else {
             self.thread.stand_aside(false);
             // The holder may be the progress thread, which this thread has pushed off their core.
-            std::thread::yield_now();
+            platform::yield_now();
             return false;
         };
         let advanced = self.round(engine);
@@ -228,7 +223,7 @@ impl Runtime {
                 return None;
             }
             let longest = match engine.pause_end() {
-                Some(end) if quiet => end.saturating_duration_since(Instant::now()),
+                Some(end) if quiet => end.saturating_duration_since(platform::now()),
                 _ if engine.is_active() || !quiet => backoff(idle),
                 _ => limit,
             };
@@ -250,8 +245,6 @@ impl Alarm for Runtime {
     }
 
     fn listen(&self, limit: Duration) {
-        // SAFETY: the descriptor belongs to the worker, which lives as long as the engine.
-        let network_events = unsafe { BorrowedFd::borrow_raw(self.network_events) };
-        self.bell.listen(&self.host.doorbell, network_events, limit);
+        self.bell.listen(limit);
     }
 }

@@ -2,17 +2,15 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::*};
-use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use once_cell::sync::OnceCell;
-use parking_lot::Mutex;
 
 use super::Runtime;
-use super::nap::Nap;
 use super::runtime::LONGEST_SLEEP;
 use crate::config::Progress;
 use crate::error::{Result, error};
+use crate::platform::{self, JoinHandle, Mutex, Nap};
 
 /// While the program drives progress, the thread looks in this often. It takes over within two.
 const NAP: Duration = Duration::from_micros(440);
@@ -22,7 +20,6 @@ const GLANCE: Duration = Duration::from_micros(100);
 const WORK_WEIGHT: u8 = 16;
 /// After some work, more is likely, and is worth waiting for awake.
 const LINGER: Duration = Duration::from_micros(30);
-const SLICE: Duration = Duration::from_micros(100);
 
 #[derive(Default)]
 pub(super) struct ProgressThread {
@@ -65,13 +62,8 @@ impl Runtime {
             && !self.thread.stopping.load(SeqCst)
         {
             let runtime = self.clone();
-            let spawn = || {
-                std::thread::Builder::new()
-                    .name("onesided".into())
-                    .spawn(move || runtime.run_thread())
-            };
-            let started =
-                self.thread.nap.get_or_try_init(Nap::new).and_then(|_| without_signals(spawn));
+            let spawn = |_| platform::spawn_progress_thread(move || runtime.run_thread());
+            let started = self.thread.nap.get_or_try_init(Nap::new).and_then(spawn);
             *handle =
                 Some(started.map_err(|cause| {
                     error!(Resource, "cannot start the progress thread: {cause}")
@@ -94,7 +86,6 @@ impl Runtime {
     }
 
     fn run_thread(&self) {
-        ask_for_short_slices();
         let stopping = || self.thread.stopping.load(SeqCst);
         let (polled, timer) = (&self.thread.polled, self.thread.nap.wait());
         let nap = || {
@@ -104,64 +95,29 @@ impl Runtime {
                 length = GLANCE;
             }
         };
-        let mut last_work = Instant::now();
+        let mut last_work = platform::now();
         while !stopping() {
             if polled.swap(false, Relaxed) {
                 nap();
                 continue;
             }
             if self.serve() {
-                last_work = Instant::now();
+                last_work = platform::now();
             } else if self.issued.swap(false, Relaxed) {
                 // Were it to sleep, each further operation would pay for waking it.
                 nap();
-            } else if self.crowded || last_work.elapsed() > LINGER {
-                self.sleep(LONGEST_SLEEP, last_work.elapsed(), stopping);
-                self.watch(Instant::now());
+            } else if self.crowded || platform::now() - last_work > LINGER {
+                self.sleep(LONGEST_SLEEP, platform::now() - last_work, stopping);
+                self.watch(platform::now());
                 if self.issued.swap(false, Relaxed) {
                     // The program has only begun to gather operations, and may yet flush them.
                     nap();
                 } else if self.serve() {
                     // The work was left to this thread, so the program's last poll is history.
                     polled.store(false, Relaxed);
-                    last_work = Instant::now();
+                    last_work = platform::now();
                 }
             }
-        }
-    }
-}
-
-/// Threads inherit the mask, so the program's signals never land on ours.
-fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
-    // SAFETY: both sets are initialised before they are read, and the mask is restored.
-    unsafe {
-        let (mut all, mut former) = (std::mem::zeroed(), std::mem::zeroed());
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut former);
-        let spawned = spawn();
-        libc::pthread_sigmask(libc::SIG_SETMASK, &former, std::ptr::null_mut());
-        spawned
-    }
-}
-
-/// From Linux 6.12, a thread with short time slices preempts one that computes on its processor,
-/// rather than waiting milliseconds for its turn. Older kernels ignore the request.
-fn ask_for_short_slices() {
-    const KEEP_POLICY: u64 = 8;
-    // SAFETY: the structure is plain data, and both calls get its size.
-    unsafe {
-        let mut attributes: libc::sched_attr = std::mem::zeroed();
-        if libc::syscall(
-            libc::SYS_sched_getattr,
-            0,
-            &raw mut attributes,
-            size_of_val(&attributes),
-            0,
-        ) == 0
-        {
-            (attributes.sched_flags, attributes.sched_runtime) =
-                (KEEP_POLICY, SLICE.as_nanos() as u64);
-            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
         }
     }
 }

@@ -9,6 +9,7 @@ use super::runtime::{LONGEST_SLEEP, backoff};
 use super::{Engine, FINALIZE, Runtime};
 use crate::config::WaitMode;
 use crate::error::{Result, error};
+use crate::platform;
 
 /// Most waits end within this many rounds, and so never read the clock.
 const EAGER_ROUNDS: u32 = 64;
@@ -162,7 +163,7 @@ impl Runtime {
         let waits = self.waits.load(Relaxed).wrapping_add(1);
         self.waits.store(waits, Relaxed);
         if waits.is_multiple_of(WAITS_PER_HOOK) {
-            self.offer_hook_a_turn(Instant::now());
+            self.offer_hook_a_turn(platform::now());
         }
     }
 
@@ -176,7 +177,7 @@ impl Runtime {
                 return Some(value);
             }
             // Polling without a pause slows the writer of the polled line.
-            std::hint::spin_loop();
+            platform::spin();
         }
         None
     }
@@ -212,7 +213,7 @@ impl Runtime {
         (inquiry, inquiry_period): (&mut Inquiry, Duration),
         done: &mut dyn FnMut() -> bool,
     ) -> Result<()> {
-        let start = Instant::now();
+        let start = platform::now();
         let mut last_work = start;
         let (mut hook_due, mut check_due, mut ping_due) = (HOOK_PERIOD, HOOK_PERIOD, PING_PERIOD);
         loop {
@@ -223,7 +224,7 @@ impl Runtime {
             if advanced && done() {
                 return Ok(());
             }
-            let now = Instant::now();
+            let now = platform::now();
             let waited = now - start;
             if advanced {
                 last_work = now;
@@ -265,7 +266,7 @@ impl Runtime {
             let idle = now - last_work;
             match mode {
                 _ if advanced => {}
-                WaitMode::Spin => std::hint::spin_loop(),
+                WaitMode::Spin => platform::spin(),
                 WaitMode::Adaptive if idle < SPIN && !self.crowded => {}
                 WaitMode::Adaptive if idle < YIELD && self.try_yield(now) => {}
                 _ => {
@@ -286,8 +287,8 @@ impl Runtime {
             self.yields_to_skip.store(left, Relaxed);
             return false;
         }
-        std::thread::yield_now();
-        if now.elapsed() > SLOW_YIELD {
+        platform::yield_now();
+        if platform::now() - now > SLOW_YIELD {
             self.yields_to_skip.store(u8::MAX, Relaxed);
         }
         true
@@ -327,14 +328,14 @@ impl Runtime {
     /// wait would do.
     pub fn poll(&self) {
         let advanced = self.progress();
-        let now = Instant::now();
+        let now = platform::now();
         self.offer_hook_a_turn(now);
         if advanced {
             return;
         }
         self.watch(now);
         if self.crowded {
-            std::thread::yield_now();
+            platform::yield_now();
         }
     }
 

@@ -13,12 +13,14 @@ use super::routing::Router;
 use super::{Backing, Hints, Options, World};
 use crate::config::Route;
 use crate::error::{ErrorKind, Result, ensure, error};
-use crate::memory::{Block, ControlBlock, LINE, Mapping, Place, Regions, View};
+use crate::memory::{ControlBlock, RangeMap};
+use crate::network::Network as _;
+use crate::platform::LINE;
+use crate::platform::{Allocation, FileRange, Mapping, Registration, View};
 use crate::progress::{OpenWindow, RdmaSetup, Wait};
 use crate::route::{Atomics, Keys, Peer};
 use crate::sync::{Collective, Synchronizer, Traits, append, entries};
 use crate::target::{Exposure, Extent};
-use crate::ucx::Registration;
 
 /// Below this, memory comes from the arena even if no other rank will map it.
 const WORTH_A_MAPPING: usize = 256 << 10;
@@ -41,8 +43,8 @@ struct Offer {
     len: u64,
     unit: u64,
     wanted_alignment: u64,
-    data: Place,
-    control: Place,
+    data: FileRange,
+    control: FileRange,
 }
 
 /// What a window keeps alive. Registrations come first, so that they end before their memory.
@@ -50,7 +52,7 @@ struct Offer {
 struct Resources {
     registrations: Vec<Registration>,
     views: Vec<View>,
-    blocks: Vec<Block>,
+    blocks: Vec<Allocation>,
     private: Option<Mapping>,
 }
 
@@ -192,9 +194,9 @@ impl Creation<'_> {
                 ensure!(len == 0 || !base.is_null(), Argument, "{len} bytes at a null address");
                 self.base = base;
                 if len == 0 {
-                    Some(Place::zeroed())
+                    Some(FileRange::zeroed())
                 } else {
-                    self.world.runtime().host.arena.place_of(base, len)
+                    self.world.runtime().host.arena.range_of(base, len)
                 }
             }
             Backing::Addresses(_) => {
@@ -203,13 +205,13 @@ impl Creation<'_> {
             }
             _ => {
                 offer.kind = if let Backing::Shared(_) = backing { SHARED } else { DYNAMIC };
-                Some(Place::zeroed())
+                Some(FileRange::zeroed())
             }
         };
         let (control, control_place) = self.allocate(self.control_len(), 1)?;
         // SAFETY: the block is aligned and large enough, and is kept until the window is freed.
         self.control = unsafe { ControlBlock::new(control) };
-        let (shareable, data) = (place.is_some().into(), place.unwrap_or(Place::zeroed()));
+        let (shareable, data) = (place.is_some().into(), place.unwrap_or(FileRange::zeroed()));
         Ok(Offer {
             len: len as u64,
             shareable,
@@ -230,11 +232,11 @@ impl Creation<'_> {
         origins.any(|origin| origin != me && router.route(origin, me, true).0 == Route::Mapped)
     }
 
-    fn allocate(&mut self, len: usize, alignment: usize) -> Result<(*mut u8, Place)> {
+    fn allocate(&mut self, len: usize, alignment: usize) -> Result<(*mut u8, FileRange)> {
         let arena = &self.world.runtime().host.arena;
         let block = arena.allocate(len.saturating_add(padding(alignment)))?;
         let skip = block.base().align_offset(alignment);
-        let allocated = (block.base().wrapping_add(skip), block.place().advanced(skip));
+        let allocated = (block.base().wrapping_add(skip), block.range().advanced(skip));
         self.resources.blocks.push(block);
         Ok(allocated)
     }
@@ -256,7 +258,7 @@ impl Creation<'_> {
     }
 
     /// Maps memory of the window's rank `owner`.
-    fn map(&mut self, owner: usize, place: Place, alignment: usize) -> Result<*mut u8> {
+    fn map(&mut self, owner: usize, place: FileRange, alignment: usize) -> Result<*mut u8> {
         let rank = self.world.group.members.get(owner);
         let neighbour = self.world.runtime().host.neighbour(rank);
         let view = neighbour
@@ -296,7 +298,7 @@ impl Creation<'_> {
             Vec::new()
         };
         let extent = if traits.dynamic {
-            Extent::Dynamic(Regions::default())
+            Extent::Dynamic(RangeMap::default())
         } else {
             Extent::Fixed { base, len }
         };
@@ -362,7 +364,7 @@ impl Creation<'_> {
                 .world
                 .runtime()
                 .with_engine(|engine| unsafe { engine.worker().register(base, len) })?;
-            append(&mut keys, base.expose_provenance(), registration.key());
+            append(&mut keys, base.expose_provenance(), registration.as_ref());
             self.resources.registrations.push(registration);
         }
         Ok(keys)

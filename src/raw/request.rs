@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use super::Window;
 use crate::error::Result;
+use crate::platform;
 use crate::progress::{Engine, MEMBER_GRACE, Wait};
 use crate::protocol::{Action, Ticket};
 
@@ -41,7 +42,8 @@ impl Pending {
     /// polls gives up on it after a while.
     #[cold]
     fn doubt(&mut self, death: &crate::Error) {
-        if self.in_doubt_since.get_or_insert_with(Instant::now).elapsed() >= MEMBER_GRACE {
+        if platform::now() - *self.in_doubt_since.get_or_insert_with(platform::now) >= MEMBER_GRACE
+        {
             self.window.give_up(self.rank as usize, death);
         }
     }

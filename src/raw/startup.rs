@@ -12,10 +12,9 @@ use crate::bootstrap::Bootstrap;
 use crate::config::{Config, Progress, Route, Settings};
 use crate::error::{Result, ensure};
 use crate::link::Host;
-use crate::memory::{Arena, Doorbell, Identity};
-use crate::progress::{Bell, Engine, Runtime};
+use crate::platform::{Arena, Bell, Doorbell, Identity, Needs, Net, Survey, Transports};
+use crate::progress::{Engine, Runtime};
 use crate::protocol::WIRE_VERSION;
-use crate::ucx::{Needs, Survey, Transports, Worker};
 
 /// What a rank tells all others first.
 #[repr(C)]
@@ -33,7 +32,6 @@ struct Local {
     settings: Settings,
     survey: Survey,
     doorbell: Arc<Doorbell>,
-    bell: Bell,
 }
 
 impl Local {
@@ -41,7 +39,7 @@ impl Local {
         let settings = config.resolve()?;
         let survey = Survey::new(transports(&settings))?;
         let doorbell = Arc::new(Doorbell::new(Arena::new()?)?);
-        Ok(Self { settings, survey, doorbell, bell: Bell::new()? })
+        Ok(Self { settings, survey, doorbell })
     }
 
     fn card(&self) -> Card {
@@ -54,7 +52,7 @@ impl Local {
     }
 
     /// Reaches the neighbours, and makes a worker for the rest.
-    fn connect(&self, rank: usize, cards: &[Card]) -> Result<(Host, Worker)> {
+    fn connect(&self, rank: usize, cards: &[Card]) -> Result<(Host, Net, Bell)> {
         let (settings, mine, mut neighbours) = (&self.settings, cards[rank], Vec::new());
         // Each starts with the next rank, so that they do not all queue at one doorbell.
         for other in (rank + 1..cards.len()).chain(0..rank) {
@@ -81,7 +79,9 @@ impl Local {
         } else {
             Needs::messages(Transports::Only("self"))
         };
-        Ok((host, Worker::new(&self.survey, needs)?))
+        let network = Net::new(&self.survey, needs)?;
+        let bell = Bell::new(self.doorbell.clone(), &network)?;
+        Ok((host, network, bell))
     }
 }
 
@@ -121,9 +121,9 @@ fn start_with(
 
     // A host is named by its lowest rank.
     let connected = local.connect(rank, &cards);
-    let mine = connected.as_ref().map(|(host, worker)| {
+    let mine = connected.as_ref().map(|(host, network, _)| {
         let lowest = host.all_neighbours().next().map_or(rank, |(lowest, _)| lowest);
-        [bytes_of(&(lowest as u32)), worker.address()].concat()
+        [bytes_of(&(lowest as u32)), network.address()].concat()
     });
     let answers = agree(mine.map_err(Clone::clone), |mine| bootstrap.allgather(mine))?;
     let (mut sites, mut addresses) = (Vec::new(), Vec::new());
@@ -132,13 +132,13 @@ fn start_with(
         sites.push(Site { host, native: cards[other].native != 0 });
         addresses.push(address.into());
     }
-    let (Local { settings, bell, .. }, (host, worker)) = (local, connected?);
+    let (Local { settings, .. }, (host, network, bell)) = (local, connected?);
     if rank == 0 && settings.shm {
         warn_of_a_divided_machine(&cards, &sites);
     }
 
     let host = Arc::new(host);
-    let engine = Engine::new(host.clone(), worker, addresses, &settings);
+    let engine = Engine::new(host.clone(), network, addresses, &settings);
     let runtime = Arc::new(Runtime::new(settings, host, engine, bell));
     // A death on another host is noticed, and passed on, only by ranks that make progress.
     if runtime.settings.progress == Progress::Thread

@@ -7,12 +7,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::{Backing, Hints, Options, World, creation};
 use crate::config::Route;
 use crate::error::{Result, ensure, error};
-use crate::memory::{ControlBlock, Regions};
+use crate::memory::{ControlBlock, RangeMap};
+use crate::network::Network as _;
+use crate::platform::Registration;
 use crate::progress::{Engine, Wait};
 use crate::route::Peer;
 use crate::sync::Synchronizer;
 use crate::target::Extent;
-use crate::ucx::Registration;
 
 /// A handle to a window. Clones refer to the same one.
 #[derive(Clone)]
@@ -159,7 +160,10 @@ impl Window {
         Ok(())
     }
 
-    fn regions<'a>(&self, engine: &'a mut Engine) -> Result<&'a mut Regions<Option<Registration>>> {
+    fn regions<'a>(
+        &self,
+        engine: &'a mut Engine,
+    ) -> Result<&'a mut RangeMap<Option<Registration>>> {
         match engine.windows.get(self.id()).map(|window| window.exposure.extent()) {
             Some(Extent::Dynamic(regions)) => Ok(regions),
             Some(Extent::Fixed { .. }) => Err(error!(WindowKind, "the window is not dynamic")),

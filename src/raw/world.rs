@@ -4,14 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
 use super::routing::{Router, Site};
 use super::startup;
 use crate::bootstrap::{self, Bootstrap, Supplied};
 use crate::config::{Config, Route, Settings};
 use crate::error::{Result, ensure};
-use crate::memory::Block;
+use crate::platform::{self, Allocation, Mutex};
 use crate::progress::{Awaited, IdleHook, Members, Runtime, Wait};
 use crate::protocol::Action;
 use crate::stats::Stats;
@@ -196,14 +194,8 @@ impl World {
     /// The library, the transports and the launcher.
     pub fn info(&self) -> Info {
         self.runtime().with_engine(|engine| {
-            let (library, transports) =
-                (engine.worker().library(), engine.worker().transports().to_vec());
-            Info {
-                ucx_version: library.version.clone(),
-                ucx_path: library.path.clone(),
-                transports,
-                launcher: self.job.launcher_name,
-            }
+            let (ucx_version, ucx_path, transports) = engine.worker().describe();
+            Info { ucx_version, ucx_path, transports, launcher: self.job.launcher_name }
         })
     }
 
@@ -241,14 +233,13 @@ impl World {
         {
             launcher.abort(status, message);
         }
-        // SAFETY: ends the process, without exit handlers that other threads may be racing with.
-        unsafe { libc::_exit(status) }
+        platform::exit(status)
     }
 }
 
 /// Memory that ranks on this host can map.
 pub struct Memory {
-    block: Block,
+    block: Allocation,
     len: usize,
 }
 

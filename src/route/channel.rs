@@ -10,10 +10,10 @@ use super::{Atomics, Block, Keys, Losses, Operation, Transfer};
 use crate::config::{Completion, Settings};
 use crate::error::{Error, Result};
 use crate::link::{Address, Outbox};
+use crate::platform::Endpoint;
 use crate::protocol::frame::{Header, Malformed, Reader};
 use crate::protocol::ledger::Depth;
 use crate::protocol::{Control, Ticket};
-use crate::ucx::Endpoint;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct ChannelId {
@@ -70,7 +70,7 @@ impl Channel {
         atomics: Atomics,
         network: &Network,
     ) -> Result<Self> {
-        let rdma = Rdma::connect(id, endpoint, keys, atomics)?;
+        let rdma = Rdma::connect(id, &network.outbox.worker, endpoint, keys, atomics)?;
         Ok(Self { rdma: Some(Box::new(rdma)), ..Self::framed(to, network) })
     }
 

@@ -5,9 +5,9 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::thread::{self, ThreadId};
 
 use crate::error::{Error, Result};
+use crate::platform::{self, ThreadId};
 use crate::protocol::Ticket;
 
 /// Counts the losses of the whole process, so that a look for new ones takes no lock.
@@ -67,7 +67,7 @@ impl Losses {
     pub fn tell(&mut self) -> Result<()> {
         let mut outcome = Ok(());
         for loss in self.iter() {
-            let thread = thread::current().id();
+            let thread = platform::thread_id();
             if !loss.told.contains(&thread) {
                 loss.told.push(thread);
                 outcome = outcome.and(Err(loss.error.clone()));

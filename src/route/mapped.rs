@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use super::transfer::Transfer;
 use super::{Operation, Peer};
 use crate::memory::ControlBlock;
+use crate::platform;
 use crate::protocol::{Action, Control, Ticket};
 use crate::target::apply_block;
 
@@ -61,7 +62,7 @@ pub(crate) unsafe fn advance(peer: &Peer, transfer: &mut Transfer) -> bool {
         if locks {
             peer.control.unlock_accumulates();
             if transfer.remaining() > 0 && peer.control.take_accumulates_wanted() {
-                std::thread::yield_now();
+                platform::yield_now();
             }
         }
     }

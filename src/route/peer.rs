@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::*};
 
 use crate::config::Route;
-use crate::memory::{ControlBlock, Neighbour};
+use crate::memory::ControlBlock;
+use crate::platform::Neighbour;
 
 bitflags::bitflags! {
     /// What the current epoch lets a thread do to a peer, without asking further.

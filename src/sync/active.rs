@@ -7,7 +7,8 @@ use super::{Assert, Synchronizer};
 use crate::config::Route;
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::memory::ControlBlock;
-use crate::progress::{Awaited, QuickGuard, Wait};
+use crate::platform::QuickGuard;
+use crate::progress::{Awaited, Wait};
 use crate::protocol::Control;
 use crate::protocol::ledger::Depth;
 

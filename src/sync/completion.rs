@@ -2,13 +2,13 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::fence;
-use std::time::Instant;
 
 use super::Synchronizer;
 use super::epochs::{Access, Claim};
 use crate::config::Route;
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::memory::ControlBlock;
+use crate::platform;
 use crate::progress::{Awaited, Engine, MEMBER_GRACE, Wait};
 use crate::protocol::ledger::Depth;
 use crate::protocol::{Control, Ticket};
@@ -163,11 +163,11 @@ impl Synchronizer {
             return Ok(count);
         };
         let mut epochs = self.epochs.lock();
-        let (seen, since) = epochs.standstills.entry(word).or_insert((count, Instant::now()));
+        let (seen, since) = epochs.standstills.entry(word).or_insert((count, platform::now()));
         if std::mem::replace(seen, count) != count {
-            *since = Instant::now();
+            *since = platform::now();
         }
-        if since.elapsed() < MEMBER_GRACE { Ok(count) } else { Err(death) }
+        if platform::now() - *since < MEMBER_GRACE { Ok(count) } else { Err(death) }
     }
 
     /// Waits until [`Self::notifications`] is at least `count`, and returns it.

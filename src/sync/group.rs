@@ -3,10 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::exchange::Exchange;
 use crate::error::{Error, ErrorKind, Result, ensure, error};
+use crate::platform::Mutex;
 use crate::progress::{Members, Runtime, Wait};
 
 pub(crate) struct Group {

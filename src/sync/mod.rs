@@ -20,7 +20,8 @@ pub(crate) use self::exchange::{append, entries};
 pub(crate) use self::group::{Collective, Group};
 use crate::error::{Error, Result, error};
 use crate::memory::ControlBlock;
-use crate::progress::{Awaited, Engine, Members, QuickMutex, Runtime};
+use crate::platform::QuickMutex;
+use crate::progress::{Awaited, Engine, Members, Runtime};
 use crate::protocol::{Control, Ticket};
 use crate::route::{ChannelId, Peer};
 

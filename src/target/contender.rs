@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
+use crate::platform;
 use crate::protocol::lock::{Acquire, Lock, Outcome, WordOp};
 
 /// An attempt to take a window lock, which remembers how long it has been blocked.
@@ -24,11 +25,12 @@ impl Contender {
 
     #[inline]
     pub fn observe(&mut self, word: u64) -> Outcome {
-        let outcome = self
-            .acquire
-            .observe(word, self.blocked_since.map_or(Duration::ZERO, |since| since.elapsed()));
+        let outcome = self.acquire.observe(
+            word,
+            self.blocked_since.map_or(Duration::ZERO, |since| platform::now() - since),
+        );
         if outcome == Outcome::Blocked {
-            self.blocked_since.get_or_insert_with(Instant::now);
+            self.blocked_since.get_or_insert_with(platform::now);
         }
         outcome
     }

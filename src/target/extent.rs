@@ -5,15 +5,15 @@ use std::ops::Range;
 use bytemuck::Zeroable;
 
 use crate::data::Grid;
-use crate::memory::Regions;
+use crate::memory::RangeMap;
+use crate::platform::Registration;
 use crate::protocol::frame::Location;
-use crate::ucx::Registration;
 
 pub(crate) enum Extent {
     /// Offsets count from `base`.
     Fixed { base: *mut u8, len: usize },
     /// Offsets are addresses. Regions are registered if the window uses `rdma`.
-    Dynamic(Regions<Option<Registration>>),
+    Dynamic(RangeMap<Option<Registration>>),
 }
 
 impl Extent {
@@ -53,9 +53,9 @@ impl Extent {
         let mut location = Location::zeroed();
         if let Self::Dynamic(regions) = self
             && let Some((range, Some(registration))) = regions.find(address)
-            && let Some(key) = location.key.get_mut(..registration.key().len())
+            && let Some(key) = location.key.get_mut(..registration.as_ref().len())
         {
-            key.copy_from_slice(registration.key());
+            key.copy_from_slice(registration.as_ref());
             (location.start, location.len, location.key_len) =
                 (range.start as u64, range.len() as u64, key.len() as u64);
         }

@@ -11,12 +11,12 @@ use proptest::sample::Index;
 
 use super::{Exposure, Extent};
 use crate::link::{Address, Host, Outbox};
-use crate::memory::{Arena, Block, ControlBlock, Doorbell, Regions};
+use crate::memory::{ControlBlock, RangeMap};
+use crate::platform::{Allocation, Arena, Doorbell, Needs, Net, Survey, Transports};
 use crate::protocol::Control;
 use crate::protocol::frame::{self, Header, Reader};
 use crate::protocol::lock::Lock;
 use crate::protocol::tests::frames::any_bytes;
-use crate::ucx::{Needs, Survey, Transports, Worker};
 
 const RANKS: usize = 2;
 const GUARD: u8 = 0xa5;
@@ -31,8 +31,8 @@ const ATTACHED: [Range<usize>; 3] =
 /// A real rank, whose outbox is never pumped.
 struct Owner {
     host: Arc<Host>,
-    worker: Rc<Worker>,
-    memory: Block,
+    worker: Rc<Net>,
+    memory: Allocation,
     /// How many cases changed the window, and how many frames were malformed.
     changed: Cell<usize>,
     malformed: Cell<usize>,
@@ -44,7 +44,7 @@ impl Owner {
         let host = Arc::new(Host::new(0, doorbell, Vec::new(), true).unwrap());
         let memory = host.arena.allocate(SIZE).unwrap();
         let needs = Needs::messages(Transports::Only("self"));
-        let worker = Rc::new(Worker::new(&Survey::default(), needs).unwrap());
+        let worker = Rc::new(Net::new(&Survey::default(), needs).unwrap());
         Self { host, worker, memory, changed: Cell::new(0), malformed: Cell::new(0) }
     }
 
@@ -53,7 +53,7 @@ impl Owner {
         if !dynamic {
             return Extent::Fixed { base: base.wrapping_add(START), len: FIXED.len() };
         }
-        let mut regions = Regions::default();
+        let mut regions = RangeMap::default();
         for region in ATTACHED {
             regions.insert(base.expose_provenance() + region.start, region.len(), None).unwrap();
         }

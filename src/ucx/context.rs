@@ -6,7 +6,7 @@ use std::{env, ptr, slice};
 
 use ucx_sys::*;
 
-use super::inbox::Ticket;
+use super::callbacks::RequestState;
 use super::library::{Library, check, library};
 use crate::Result;
 use crate::error::{ensure, error};
@@ -120,8 +120,8 @@ impl Context {
         let params = ucp_params_t {
             field_mask: fields.into(),
             features: features.into(),
-            request_size: size_of::<Ticket>(),
-            request_init: Some(Ticket::init),
+            request_size: size_of::<RequestState>(),
+            request_init: Some(RequestState::init),
             mt_workers_shared: 1,
             estimated_num_eps: needs.peers,
             estimated_num_ppn: needs.processes_on_host,
@@ -294,9 +294,10 @@ impl Registration {
         }
         Ok(new)
     }
+}
 
-    /// What a peer passes to [`Endpoint::unpack`](super::Endpoint::unpack). Empty for no memory.
-    pub fn key(&self) -> &[u8] {
+impl AsRef<[u8]> for Registration {
+    fn as_ref(&self) -> &[u8] {
         &self.key
     }
 }

@@ -1,201 +1,215 @@
-//! The UCP worker: progress, sleeping, and the making of endpoints.
+//! The UCP worker as a [`Network`]: posting, progress and sleeping.
 
-use std::cell::Cell;
-use std::marker::PhantomData;
-use std::os::fd::RawFd;
+use std::cell::RefCell;
+use std::ptr;
 use std::sync::Arc;
-use std::{ptr, slice};
+use std::time::Instant;
 
-use parking_lot::Mutex;
 use ucx_sys::*;
 
-use super::context::{Context, MAX_MESSAGE, Needs, Registration, SHARED_QUEUES, Survey};
-use super::endpoint::Endpoint;
-use super::inbox::{Event, Inbox, Posted, Receiver, on_flushed, on_message};
-use super::library::{Library, check};
-use crate::Result;
-
-/// All messages go to one handler; our own header tells them apart.
-pub(super) const MESSAGE_ID: u32 = 0;
+use super::callbacks::{on_completion, on_flushed};
+use super::context::{
+    Context, MAX_MESSAGE, Needs, Registration, SHARED_QUEUES, Survey, Transports,
+};
+use super::handles::{Endpoint, MESSAGE_ID, RemoteKey, WorkerHandle};
+use crate::error::Result;
+use crate::network::{Abilities, Atomic, Event, Network, PeerId, Post, Posted};
 
 /// One UCP worker, in a context of its own.
 pub(crate) struct Worker {
-    shared: Arc<Shared>,
+    handle: Arc<WorkerHandle>,
+    abilities: Abilities,
     survey: Survey,
     address: Vec<u8>,
-    event_fd: RawFd,
-    not_sync: PhantomData<Cell<()>>,
+    /// A worker's messages to itself bypass its queues, so while echoes are out, a second worker
+    /// for each shared queue is connected to this one.
+    echo_senders: RefCell<Vec<(Worker, Endpoint)>>,
 }
-
-/// What endpoints and keys keep alive.
-pub(super) struct Shared {
-    pub ucp: &'static Ucp,
-    pub handle: ucp_worker_h,
-    pub inbox: Inbox,
-    /// Dropped keys. Destroying one touches the worker, so it waits for a call under the lock.
-    pub retired_keys: Mutex<Vec<ucp_rkey_h>>,
-    context: Arc<Context>,
-}
-
-// SAFETY: the worker is in UCX's serialized mode, and its user holds one lock around all calls.
-unsafe impl Send for Shared {}
-// SAFETY: as above.
-unsafe impl Sync for Shared {}
 
 impl Worker {
     pub fn new(survey: &Survey, needs: Needs) -> Result<Self> {
-        let shared = Arc::new(Shared::new(Context::new(survey, needs)?)?);
-        let (ucp, handle) = (shared.ucp, shared.handle);
-
-        let fields = UCP_AM_HANDLER_PARAM_FIELD_ID
-            | UCP_AM_HANDLER_PARAM_FIELD_FLAGS
-            | UCP_AM_HANDLER_PARAM_FIELD_CB
-            | UCP_AM_HANDLER_PARAM_FIELD_ARG;
-        let handler = ucp_am_handler_param_t {
-            field_mask: fields.into(),
-            id: MESSAGE_ID,
-            flags: UCP_AM_FLAG_WHOLE_MSG,
-            cb: Some(on_message),
-            arg: shared.inbox.as_argument(),
+        let context = Context::new(survey, needs)?;
+        let abilities = Abilities {
+            native_rma: context.opened.has_native_rma(),
+            bitwise_atomics: context.library.has_bitwise_atomics,
+            shared_queue: context.opened.has(SHARED_QUEUES),
+            max_message: MAX_MESSAGE,
         };
-        let (mut event_fd, mut packed, mut len) = (-1, ptr::null_mut(), 0);
-        // SAFETY: the worker is live, and the inbox stays in its `Arc` until the worker is gone.
-        // The address is read before its release.
-        let address = unsafe {
-            check(ucp, ucp.ucp_worker_set_am_recv_handler(handle, &handler), "set a handler")?;
-            check(ucp, ucp.ucp_worker_get_efd(handle, &mut event_fd), "open an event descriptor")?;
-            check(
-                ucp,
-                ucp.ucp_worker_get_address(handle, &mut packed, &mut len),
-                "get an address",
-            )?;
-            let address = slice::from_raw_parts(packed.cast::<u8>(), len).to_vec();
-            ucp.ucp_worker_release_address(handle, packed);
-            address
-        };
-        Ok(Self { shared, survey: survey.clone(), address, event_fd, not_sync: PhantomData })
+        let handle = Arc::new(WorkerHandle::new(context)?);
+        let (address, survey) = (handle.address()?, survey.clone());
+        Ok(Self { handle, abilities, survey, address, echo_senders: RefCell::default() })
     }
 
-    /// What a peer passes to [`connect`](Self::connect).
+    /// What a peer passes to [`Network::connect`].
     pub fn address(&self) -> &[u8] {
         &self.address
     }
 
-    pub fn library(&self) -> &'static Library {
-        self.shared.context.library
+    /// UCX's version, the file that it was loaded from, and the transports that it found, in use or
+    /// not, each with its device: `tcp/lo`.
+    pub fn describe(&self) -> (String, String, Vec<String>) {
+        let library = self.handle.context.library;
+        (library.version.clone(), library.path.clone(), self.survey.transports.clone())
     }
 
-    /// Those that UCX found, in use or not, each as transport and device: `tcp/lo`.
-    pub fn transports(&self) -> &[String] {
-        &self.survey.transports
-    }
-
-    /// Whether some network here serves puts and gets without the target's CPU.
-    pub fn has_native_rma(&self) -> bool {
-        self.shared.context.opened.has_native_rma()
-    }
-
-    pub fn has_shared_queue(&self) -> bool {
-        self.shared.context.opened.has(SHARED_QUEUES)
+    /// Its descriptor becomes readable when work arrives after [`Network::arm`].
+    pub fn handle(&self) -> &Arc<WorkerHandle> {
+        &self.handle
     }
 
     /// Its transports that receive through a queue in shared memory.
-    pub fn shared_queues(&self) -> impl Iterator<Item = &'static str> {
-        SHARED_QUEUES.iter().copied().filter(|name| self.shared.context.opened.has(&[name]))
+    pub(super) fn shared_queues(&self) -> impl Iterator<Item = &'static str> {
+        SHARED_QUEUES.iter().copied().filter(|name| self.handle.context.opened.has(&[name]))
     }
 
-    /// The bytes of header and payload worth sending as one message. Longer ones work too.
-    pub fn max_message(&self) -> usize {
-        MAX_MESSAGE
-    }
-
-    /// Starts connecting to a worker. Losing it later is an [`Event::Failed`] that names `peer`.
-    pub fn connect(&self, address: &[u8], peer: usize) -> Result<Endpoint> {
-        Endpoint::new(&self.shared, address, peer)
-    }
-
-    /// Drives UCX once, and says whether anything happened.
-    ///
-    /// `on_message` gets each header and payload, unaligned, in UCX's own buffer. It may post
-    /// operations, and must not call this.
-    #[inline]
-    pub fn progress(&self, on_message: &mut Receiver) -> bool {
-        let Shared { ucp, handle, inbox, .. } = &*self.shared;
-        // SAFETY: the worker is live.
-        inbox.receiving(on_message, || unsafe { ucp.ucp_worker_progress(*handle) } != 0)
-    }
-
-    #[inline]
-    pub fn next_event(&self) -> Option<Event> {
-        self.shared.inbox.next_event()
-    }
-
-    /// Flushes every endpoint. `None` where UCX lacks or refuses the call.
-    ///
-    /// UCX aborts when 255 of these are pending.
-    pub fn flush(&self, token: u64) -> Option<Posted> {
-        let flush = self.library().worker_flush_nb?;
-        // SAFETY: the worker is live, and the request goes straight to its inbox.
-        unsafe {
-            let request = flush(self.shared.handle, 0, Some(on_flushed));
-            let refusals = [UCS_ERR_UNSUPPORTED, UCS_ERR_NOT_IMPLEMENTED].map(isize::from);
-            (!refusals.contains(&(request as isize)))
-                .then(|| self.shared.inbox.track(request, token, "flush"))
+    /// Sends the echoes that found their queue full. True if anything happened.
+    #[cold]
+    fn drive_echoes(&self) -> bool {
+        let mut senders = self.echo_senders.borrow_mut();
+        if !self.awaits_echo() {
+            senders.clear();
         }
-    }
-
-    /// Makes new work signal [`event_fd`](Self::event_fd). False if there is work already.
-    pub fn arm(&self) -> bool {
-        let Shared { ucp, handle, inbox, .. } = &*self.shared;
-        // SAFETY: the worker is live. Arming may itself run callbacks, so look again after it.
-        inbox.is_empty() && unsafe { ucp.ucp_worker_arm(*handle) } == UCS_OK && inbox.is_empty()
-    }
-
-    pub fn event_fd(&self) -> RawFd {
-        self.event_fd
-    }
-
-    /// # Safety
-    /// The range stays mapped for as long as the registration lives.
-    pub unsafe fn register(&self, address: *mut u8, len: usize) -> Result<Registration> {
-        // SAFETY: passed on to the caller.
-        unsafe { Registration::new(&self.shared.context, address, len) }
+        senders.iter().filter(|(sender, _)| sender.poll(&mut |_, _| {})).count() > 0
     }
 }
 
-impl Shared {
-    fn new(context: Context) -> Result<Self> {
-        let ucp = &context.library.ucp;
-        let params = ucp_worker_params_t {
-            field_mask: (UCP_WORKER_PARAM_FIELD_THREAD_MODE | UCP_WORKER_PARAM_FIELD_FLAGS).into(),
-            thread_mode: UCS_THREAD_MODE_SERIALIZED,
-            // Requests to a dead peer never finish.
-            flags: UCP_WORKER_FLAG_IGNORE_REQUEST_LEAK.into(),
+impl Network for Worker {
+    type Endpoint = Endpoint;
+    type RemoteKey = RemoteKey;
+    type Registration = Registration;
+
+    #[inline]
+    fn now() -> Instant {
+        Instant::now()
+    }
+
+    #[inline]
+    fn abilities(&self) -> Abilities {
+        self.abilities
+    }
+
+    fn connect(&self, address: &[u8], peer: PeerId) -> Result<Endpoint> {
+        Endpoint::new(&self.handle, address, peer)
+    }
+
+    unsafe fn register(&self, base: *mut u8, len: usize) -> Result<Registration> {
+        // SAFETY: the caller keeps the range mapped while the registration lives.
+        unsafe { Registration::new(&self.handle.context, base, len) }
+    }
+
+    fn unpack(&self, endpoint: &Endpoint, key: &[u8]) -> Result<RemoteKey> {
+        RemoteKey::new(&self.handle, endpoint, key)
+    }
+
+    #[inline(always)]
+    unsafe fn post(&self, endpoint: &Endpoint, post: Post<RemoteKey>, token: u64) -> Posted {
+        let (ucp, ep) = (self.handle.ucp, endpoint.raw);
+        let mut params = ucp_request_param_t {
+            // Naming the memory type spares UCX a look-up on machines with a GPU.
+            op_attr_mask: UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+            memory_type: UCS_MEMORY_TYPE_HOST,
             ..Default::default()
         };
-        let mut handle = ptr::null_mut();
-        // SAFETY: the context is live, and both pointers are valid for the call.
-        let status = unsafe { ucp.ucp_worker_create(context.handle, &params, &mut handle) };
-        check(ucp, status, "create a worker (check `ulimit -n` and the room in /dev/shm)")?;
-        let (inbox, retired_keys) = (Inbox::new(ucp), Mutex::default());
-        Ok(Self { ucp, handle, inbox, retired_keys, context: Arc::new(context) })
+        params.cb.send = Some(on_completion);
+        // SAFETY: the caller keeps the buffers and the key valid until completion, and the key
+        // covers the remote range. The request goes straight to the callbacks that `params` names.
+        unsafe {
+            let (action, request) = match post {
+                Post::Send { header, payload, len } => {
+                    params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+                    params.flags = UCP_AM_SEND_FLAG_EAGER;
+                    let (head, head_len) = (header.as_ptr().cast(), header.len());
+                    let body = payload.cast();
+                    (
+                        "send",
+                        ucp.ucp_am_send_nbx(ep, MESSAGE_ID, head, head_len, body, len, &params),
+                    )
+                }
+                Post::Put { from, len, to, key } => {
+                    ("put", ucp.ucp_put_nbx(ep, from.cast(), len, to, key.raw, &params))
+                }
+                Post::Get { into, len, from, key } => {
+                    ("get", ucp.ucp_get_nbx(ep, into.cast(), len, from, key.raw, &params))
+                }
+                Post::Atomic { op, width, operand, reply, at, key } => {
+                    params.op_attr_mask |=
+                        UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER;
+                    params.datatype =
+                        (width as u64) << UCP_DATATYPE_SHIFT | u64::from(UCP_DATATYPE_CONTIG);
+                    params.reply_buffer = reply.cast();
+                    let (op, operand) = (opcode(op), operand.cast());
+                    let request = ucp.ucp_atomic_op_nbx(ep, op, operand, 1, at, key.raw, &params);
+                    ("post an atomic", request)
+                }
+                Post::Flush => ("flush", ucp.ucp_ep_flush_nbx(ep, &params)),
+            };
+            self.handle.callbacks.track(request, token, action)
+        }
     }
 
-    pub fn destroy_retired_keys(&self) {
-        for key in self.retired_keys.lock().drain(..) {
-            // SAFETY: the key came from this worker, and its owner is gone.
-            unsafe { self.ucp.ucp_rkey_destroy(key) };
+    fn flush_all(&self, token: u64) -> Option<Posted> {
+        let flush = self.handle.context.library.worker_flush_nb?;
+        // SAFETY: the worker is live, and the request goes straight to its callbacks.
+        unsafe {
+            let request = flush(self.handle.raw, 0, Some(on_flushed));
+            let refusals = [UCS_ERR_UNSUPPORTED, UCS_ERR_NOT_IMPLEMENTED].map(isize::from);
+            (!refusals.contains(&(request as isize)))
+                .then(|| self.handle.callbacks.track(request, token, "flush"))
         }
+    }
+
+    #[inline]
+    fn poll(&self, receive: &mut dyn FnMut(&[u8], &[u8])) -> bool {
+        let WorkerHandle { ucp, raw, callbacks, .. } = &*self.handle;
+        // SAFETY: the worker is live, and this thread alone has it.
+        let advanced =
+            callbacks.receiving(receive, || unsafe { ucp.ucp_worker_progress(*raw) } != 0);
+        let echoing = !self.echo_senders.borrow().is_empty();
+        advanced | (echoing && self.drive_echoes())
+    }
+
+    #[inline]
+    fn next_event(&self) -> Option<Event> {
+        self.handle.callbacks.next_event()
+    }
+
+    fn arm(&self) -> bool {
+        let WorkerHandle { ucp, raw, callbacks, .. } = &*self.handle;
+        // SAFETY: the worker is live. Arming may itself run callbacks, so look again after it.
+        callbacks.is_idle() && unsafe { ucp.ucp_worker_arm(*raw) } == UCS_OK && callbacks.is_idle()
+    }
+
+    fn send_echo(&self) -> Result<()> {
+        let mut senders = self.echo_senders.borrow_mut();
+        for queue in self.shared_queues().skip(senders.len()) {
+            let sender = Self::new(&Survey::default(), Needs::messages(Transports::Only(queue)))?;
+            let endpoint = sender.connect(&self.address, PeerId(0))?;
+            senders.push((sender, endpoint));
+        }
+        for (sender, endpoint) in senders.iter() {
+            let echo = Post::Send { header: &[], payload: ptr::null(), len: 0 };
+            // SAFETY: the endpoint is the sender's, and the message has neither header nor payload.
+            if let Posted::Failed(cause) = unsafe { sender.post(endpoint, echo, 0) } {
+                return Err(cause);
+            }
+            self.handle.callbacks.echoes_out.update(|out| out + 1);
+        }
+        Ok(())
+    }
+
+    fn awaits_echo(&self) -> bool {
+        self.handle.callbacks.echoes_out.get() > 0
     }
 }
 
-impl Drop for Shared {
-    fn drop(&mut self) {
-        if !self.context.owner.is_current() {
-            return;
-        }
-        self.destroy_retired_keys();
-        // SAFETY: no endpoint or key is left to use it. The inbox and context are dropped after.
-        unsafe { self.ucp.ucp_worker_destroy(self.handle) };
+#[inline(always)]
+fn opcode(op: Atomic) -> u32 {
+    match op {
+        Atomic::Add => UCP_ATOMIC_OP_ADD,
+        Atomic::And => UCP_ATOMIC_OP_AND,
+        Atomic::Or => UCP_ATOMIC_OP_OR,
+        Atomic::Xor => UCP_ATOMIC_OP_XOR,
+        Atomic::Swap => UCP_ATOMIC_OP_SWAP,
+        Atomic::CompareSwap => UCP_ATOMIC_OP_CSWAP,
     }
 }

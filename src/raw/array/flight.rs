@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use crate::platform::Mutex;
 
 use super::indexed::Entry;
 use super::partition::Share;

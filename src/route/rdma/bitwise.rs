@@ -3,10 +3,10 @@
 use super::port::{Done, Port, Remote};
 use crate::data::Op;
 use crate::error::Result;
+use crate::network::Atomic;
 use crate::protocol::{Action, Ticket};
 use crate::route::Network;
 use crate::route::transfer::Transfer;
-use crate::ucx::Atomic;
 
 pub(super) struct Bitwise {
     combine: Combine,

@@ -6,6 +6,7 @@ use super::port::{Done, Port};
 use crate::config::Completion;
 use crate::error::Result;
 use crate::memory::ControlBlock;
+use crate::platform;
 use crate::protocol::Ticket;
 use crate::protocol::flush::Generations;
 use crate::protocol::lock::WordOp;
@@ -84,7 +85,7 @@ impl Completer {
             let for_requests = riders.iter().any(|rider| matches!(rider, Rider::Request(_)));
             if for_requests && alone && !network.posts.worker_flush_in_flight {
                 if port.flush_worker(Done::Flush(Flight::Flush(generation)), network) {
-                    self.on_worker_since = Some(Instant::now());
+                    self.on_worker_since = Some(platform::now());
                     return Ok(());
                 }
                 network.completion = Completion::Atomic;
@@ -94,7 +95,7 @@ impl Completer {
         if let Some(generation) = self.flushes.flying()
             && self
                 .on_worker_since
-                .take_if(|since| !alone || since.elapsed() > WORKER_FLUSH_PATIENCE)
+                .take_if(|since| !alone || platform::now() - *since > WORKER_FLUSH_PATIENCE)
                 .is_some()
         {
             port.flush_endpoint(Done::Flush(Flight::Flush(generation)), network)?;

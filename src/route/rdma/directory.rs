@@ -7,12 +7,13 @@ use bytemuck::Zeroable;
 use super::Job;
 use super::port::{Done, Port, Remote};
 use crate::error::Result;
-use crate::memory::{ControlBlock, Regions};
+use crate::memory::{ControlBlock, RangeMap};
+use crate::network::Network as _;
+use crate::platform::{Endpoint, Net, RemoteKey};
 use crate::protocol::Ticket;
 use crate::protocol::frame::Location;
 use crate::route::Network;
 use crate::route::framed::Frames;
-use crate::ucx::{Endpoint, RemoteKey};
 
 /// What a rank publishes for the `rdma` route: addresses with their packed keys.
 pub(crate) struct Keys {
@@ -22,13 +23,13 @@ pub(crate) struct Keys {
 }
 
 impl Keys {
-    pub(super) fn control(&self, endpoint: &Endpoint) -> Result<Remote> {
-        unpack(endpoint, self.control.0, &self.control.1)
+    pub(super) fn control(&self, net: &Net, endpoint: &Endpoint) -> Result<Remote> {
+        unpack(net, endpoint, self.control.0, &self.control.1)
     }
 }
 
-fn unpack(endpoint: &Endpoint, base: u64, key: &[u8]) -> Result<Remote> {
-    Ok(Remote { base, key: Rc::new(endpoint.unpack(key)?) })
+fn unpack(net: &Net, endpoint: &Endpoint, base: u64, key: &[u8]) -> Result<Remote> {
+    Ok(Remote { base, key: Rc::new(net.unpack(endpoint, key)?) })
 }
 
 pub(super) enum Resolution {
@@ -47,7 +48,7 @@ pub(super) enum Directory {
 /// which is read again for every operation, or for all that queued up meanwhile.
 #[derive(Default)]
 pub(super) struct Cache {
-    regions: Regions<Rc<RemoteKey>>,
+    regions: RangeMap<Rc<RemoteKey>>,
     generation: u64,
     checked: Ticket,
     checking: bool,
@@ -56,12 +57,12 @@ pub(super) struct Cache {
 }
 
 impl Directory {
-    pub fn new(endpoint: &Endpoint, keys: &Keys) -> Result<Self> {
+    pub fn new(net: &Net, endpoint: &Endpoint, keys: &Keys) -> Result<Self> {
         let (base, key) = &keys.data;
         Ok(if key.is_empty() {
             Self::Dynamic(Cache::default())
         } else {
-            Self::Fixed(unpack(endpoint, *base, key)?)
+            Self::Fixed(unpack(net, endpoint, *base, key)?)
         })
     }
 
@@ -115,10 +116,10 @@ impl Directory {
         else {
             return Ok(Resolution::Unknown);
         };
-        let key = Rc::new(port.endpoint.unpack(key)?);
+        let key = Rc::new(network.outbox.worker.unpack(&port.endpoint, key)?);
         if cache.regions.insert(location.start as usize, location.len as usize, key).is_err() {
             // It overlaps a region that was detached after the generation was read.
-            cache.regions = Regions::default();
+            cache.regions = RangeMap::default();
         }
         self.resolve(job, last, port, frames, network)
     }
@@ -126,7 +127,7 @@ impl Directory {
     pub fn observe(&mut self, generation: u64, covers: Ticket) {
         let Self::Dynamic(cache) = self else { return };
         if std::mem::replace(&mut cache.generation, generation) != generation {
-            cache.regions = Regions::default();
+            cache.regions = RangeMap::default();
         }
         (cache.checked, cache.checking) = (covers, false);
     }

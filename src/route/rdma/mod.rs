@@ -26,9 +26,10 @@ use super::framed::Frames;
 use super::transfer::Transfer;
 use super::{ChannelId, Network, Operation};
 use crate::error::Result;
+use crate::network::Network as _;
+use crate::platform::{Endpoint, Net};
 use crate::protocol::ledger::{Depth, Ledger};
 use crate::protocol::{Action, Control, Ticket};
-use crate::ucx::Endpoint;
 
 /// Past this many unfinished operations, the caller has to drive progress.
 const UNFINISHED: usize = 8192;
@@ -91,13 +92,14 @@ pub(crate) struct Rdma {
 impl Rdma {
     pub fn connect(
         id: ChannelId,
+        net: &Net,
         endpoint: Rc<Endpoint>,
         keys: &Keys,
         atomics: Atomics,
     ) -> Result<Self> {
         Ok(Self {
-            directory: Directory::new(&endpoint, keys)?,
-            port: Port::new(id, keys.control(&endpoint)?, endpoint),
+            directory: Directory::new(net, &endpoint, keys)?,
+            port: Port::new(id, keys.control(net, &endpoint)?, endpoint),
             ledger: Ledger::default(),
             queue: VecDeque::new(),
             lock: WindowLock::default(),
@@ -363,7 +365,7 @@ impl Rdma {
                 return Ok(Some(job));
             }
             self.words_in_flight += 1;
-            if !network.outbox.worker.library().has_bitwise_atomics {
+            if !network.outbox.worker.abilities().bitwise_atomics {
                 self.bitwise = Bitwise::take(job.ticket, &mut job.transfer, remote);
             }
             if self.bitwise.is_none() {

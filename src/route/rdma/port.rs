@@ -8,13 +8,14 @@ use slab::Slab;
 use super::completer::Flight;
 use crate::data::Op;
 use crate::error::Result;
+use crate::network::{self, Atomic, Network as _, Posted};
+use crate::platform::{Endpoint, RemoteKey};
 use crate::protocol::chain::Event;
 use crate::protocol::ledger::{Depth, Ledger};
 use crate::protocol::lock::WordOp;
 use crate::protocol::{Action, Ticket};
 use crate::route::transfer::Transfer;
 use crate::route::{ChannelId, Network};
-use crate::ucx::{Atomic, Endpoint, Posted, RemoteKey};
 
 /// Registered memory of the target's. Offsets count from `base`.
 #[derive(Clone)]
@@ -183,13 +184,12 @@ impl Port {
         network: &mut Network,
     ) -> Result<()> {
         let address = remote.base + offset as u64;
-        // SAFETY: as promised; the remote range was checked when the operation was issued.
-        self.post(done, Some(remote), None, network, |endpoint, token| unsafe {
-            match action {
-                Action::Put => endpoint.put(local, len, address, &remote.key, token),
-                _ => endpoint.get(local, len, address, &remote.key, token),
-            }
-        })
+        let key = &*remote.key;
+        let post = match action {
+            Action::Put => network::Post::Put { from: local, len, to: address, key },
+            _ => network::Post::Get { into: local, len, from: address, key },
+        };
+        self.post(done, Some(remote), None, network, post)
     }
 
     /// Posts a transfer of one word as one atomic.
@@ -242,15 +242,18 @@ impl Port {
     pub fn read_control(&mut self, word: usize, done: Done, network: &mut Network) -> Result<()> {
         let (remote, mut words) = (self.control.clone(), Box::new([0u64; 2]));
         let into = (&raw mut words[1]).cast();
-        // SAFETY: the post owns the words until completion.
-        self.post(done, Some(&remote), Some(words), network, |endpoint, token| unsafe {
-            endpoint.get(into, 8, remote.base + 8 * word as u64, &remote.key, token)
-        })
+        let post = network::Post::Get {
+            into,
+            len: 8,
+            from: remote.base + 8 * word as u64,
+            key: &*remote.key,
+        };
+        self.post(done, Some(&remote), Some(words), network, post)
     }
 
     pub fn flush_endpoint(&mut self, done: Done, network: &mut Network) -> Result<()> {
         network.outbox.stats.endpoint_flushes += 1;
-        self.post(done, None, None, network, |endpoint, token| endpoint.flush(token))
+        self.post(done, None, None, network, network::Post::Flush)
     }
 
     /// False if UCX lacks or refuses the call.
@@ -258,7 +261,7 @@ impl Port {
         let post =
             Post { channel: self.channel, done, words: None, _key: None, worker_flush: true };
         let token = network.posts.pending.insert(post) as u64;
-        match network.outbox.worker.flush(token) {
+        match network.outbox.worker.flush_all(token) {
             Some(Posted::Pending) => network.posts.worker_flush_in_flight = true,
             Some(Posted::Done) => self.finished.extend(network.posts.finish(token)),
             Some(Posted::Failed(_)) | None => return network.posts.finish(token).is_none(),
@@ -279,18 +282,9 @@ impl Port {
     ) -> Result<()> {
         let mut words = Box::new(words);
         let (operand, reply) = ((&raw const words[0]).cast(), (&raw mut words[1]).cast());
-        // SAFETY: the post owns the words until completion.
-        self.post(done, Some(remote), Some(words), network, |endpoint, token| unsafe {
-            endpoint.atomic(
-                atomic,
-                width,
-                operand,
-                reply,
-                remote.base + offset as u64,
-                &remote.key,
-                token,
-            )
-        })
+        let (at, key) = (remote.base + offset as u64, &*remote.key);
+        let post = network::Post::Atomic { op: atomic, width, operand, reply, at, key };
+        self.post(done, Some(remote), Some(words), network, post)
     }
 
     fn post(
@@ -299,7 +293,7 @@ impl Port {
         remote: Option<&Remote>,
         words: Option<Box<[u64; 2]>>,
         network: &mut Network,
-        start: impl FnOnce(&Endpoint, u64) -> Posted,
+        operation: network::Post<RemoteKey>,
     ) -> Result<()> {
         let post = Post {
             channel: self.channel,
@@ -310,7 +304,8 @@ impl Port {
         };
         let token = network.posts.pending.insert(post) as u64;
         self.posted += 1;
-        match start(&self.endpoint, token) {
+        // SAFETY: the post owns its words and its key, and `copy`'s caller keeps its buffer valid.
+        match unsafe { network.outbox.worker.post(&self.endpoint, operation, token) } {
             Posted::Pending => self.in_flight += 1,
             Posted::Done => self.finished.extend(network.posts.finish(token)),
             Posted::Failed(cause) => {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::port::{Done, Port};
 use crate::error::Result;
 use crate::memory::ControlBlock;
+use crate::platform;
 use crate::protocol::lock::{Lock, Outcome, WordOp};
 use crate::route::Network;
 use crate::target::Contender;
@@ -21,7 +22,7 @@ pub(super) struct Backoff {
 
 impl Backoff {
     pub fn note_refusal(&mut self) {
-        let now = Instant::now();
+        let now = platform::now();
         self.until = Some(now + LONGEST_PAUSE.min((now - *self.since.get_or_insert(now)) / 2));
     }
 
@@ -30,7 +31,7 @@ impl Backoff {
     }
 
     pub fn is_over(&self) -> bool {
-        self.until.is_none_or(|until| Instant::now() >= until)
+        self.until.is_none_or(|until| platform::now() >= until)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The address ranges attached to a dynamic window.
+//! A map from address ranges, such as those attached to a dynamic window.
 
 use std::cell::Cell;
 use std::collections::btree_map::{BTreeMap, Entry};
@@ -7,7 +7,7 @@ use std::ops::Range;
 use crate::error::{Result, ensure, error};
 
 /// Disjoint ranges, each with a value, found in logarithmic time.
-pub(crate) struct Regions<T> {
+pub(crate) struct RangeMap<T> {
     /// The end and the value, by start.
     regions: BTreeMap<usize, (usize, T)>,
     /// Empty regions overlap nothing, so any number may lie anywhere. They are kept to be detached.
@@ -16,13 +16,13 @@ pub(crate) struct Regions<T> {
     recent: Cell<(usize, usize)>,
 }
 
-impl<T> Default for Regions<T> {
+impl<T> Default for RangeMap<T> {
     fn default() -> Self {
         Self { regions: BTreeMap::new(), empty: BTreeMap::new(), recent: Cell::default() }
     }
 }
 
-impl<T> Regions<T> {
+impl<T> RangeMap<T> {
     pub fn insert(&mut self, start: usize, len: usize, value: T) -> Result<()> {
         let end = start.checked_add(len).filter(|&end| end <= isize::MAX as usize);
         let end = end

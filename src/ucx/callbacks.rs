@@ -9,61 +9,40 @@ use std::{mem, slice};
 use ucx_sys::*;
 
 use super::library::{check, failure};
-use crate::{Error, Result};
-
-/// Something that a callback recorded.
-#[derive(Debug)]
-pub(crate) enum Event {
-    /// An operation that was [`Posted::Pending`] has finished.
-    Completed { token: u64, status: Result<()> },
-    /// The connection to `peer` is lost.
-    Failed { peer: usize, cause: Error },
-    /// A message without a header has arrived.
-    Echo,
-}
-
-/// How the posting of an operation ended.
-#[derive(Debug)]
-#[must_use]
-pub(crate) enum Posted {
-    /// Finished at once; no event follows.
-    Done,
-    /// [`Event::Completed`] follows.
-    Pending,
-    /// Not started; no event follows.
-    Failed(Error),
-}
+use crate::network::{Event, PeerId, Posted};
 
 /// Takes a message's header and payload. Neither is aligned.
-pub(super) type Receiver<'a> = dyn FnMut(&[u8], &[u8]) + 'a;
+type Receiver<'a> = dyn FnMut(&[u8], &[u8]) + 'a;
 
 /// The state that one worker's callbacks share. It must not move once UCX knows its address.
-pub(super) struct Inbox {
+pub(super) struct Callbacks {
     ucp: &'static Ucp,
     events: RefCell<VecDeque<Event>>,
     /// Set while progress runs and no message is being handled.
     receiver: Cell<Option<NonNull<Receiver<'static>>>>,
     /// Messages that arrived at any other time, as one to the sender itself does.
     backlog: RefCell<VecDeque<(Vec<u8>, Vec<u8>)>>,
-    peers: RefCell<HashMap<ucp_ep_h, usize>>,
+    peers: RefCell<HashMap<ucp_ep_h, PeerId>>,
+    /// Echoes that were sent to this worker, and have not arrived. They have no header.
+    pub echoes_out: Cell<usize>,
 }
 
 /// Our part of a UCX request. `ucp_worker_flush_nb` has no other place for a callback's argument.
 #[repr(C)]
-pub(super) struct Ticket {
+pub(super) struct RequestState {
     /// Null until the post has returned, and again after completion.
-    inbox: *const Inbox,
+    callbacks: *const Callbacks,
     token: u64,
 }
 
-impl Ticket {
+impl RequestState {
     pub unsafe extern "C" fn init(request: *mut c_void) {
-        // SAFETY: the context reserves a ticket's room in each request.
-        unsafe { request.cast::<Self>().write(Self { inbox: ptr::null(), token: 0 }) };
+        // SAFETY: the context reserves room for this state in each request.
+        unsafe { request.cast::<Self>().write(Self { callbacks: ptr::null(), token: 0 }) };
     }
 }
 
-impl Inbox {
+impl Callbacks {
     pub fn new(ucp: &'static Ucp) -> Self {
         Self {
             ucp,
@@ -71,6 +50,7 @@ impl Inbox {
             receiver: Cell::new(None),
             backlog: RefCell::default(),
             peers: RefCell::default(),
+            echoes_out: Cell::new(0),
         }
     }
 
@@ -78,7 +58,7 @@ impl Inbox {
         ptr::from_ref(self).cast_mut().cast()
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub fn is_idle(&self) -> bool {
         self.events.borrow().is_empty() && self.backlog.borrow().is_empty()
     }
 
@@ -88,7 +68,7 @@ impl Inbox {
     }
 
     /// Says whose failure an error on `endpoint` is.
-    pub fn introduce(&self, endpoint: ucp_ep_h, peer: usize) {
+    pub fn introduce(&self, endpoint: ucp_ep_h, peer: PeerId) {
         self.peers.borrow_mut().insert(endpoint, peer);
     }
 
@@ -121,18 +101,18 @@ impl Inbox {
     /// Interprets what a non-blocking call returned, and follows it if it is a request.
     ///
     /// # Safety
-    /// `request` comes straight from a call on this inbox's worker, whose callback is
+    /// `request` comes straight from a call on this worker, whose callback is
     /// [`on_completion`] or [`on_flushed`].
     #[inline]
     pub unsafe fn track(&self, request: ucs_status_ptr_t, token: u64, action: &str) -> Posted {
         let status = match request as isize {
             0 => return Posted::Done,
             code @ -128..0 => code as ucs_status_t,
-            // SAFETY: anything else is a live request, with a ticket at its start.
+            // SAFETY: anything else is a live request, with our state at its start.
             _ => unsafe {
                 let status = self.ucp.ucp_request_check_status(request);
                 if status == UCS_INPROGRESS {
-                    request.cast::<Ticket>().write(Ticket { inbox: self, token });
+                    request.cast::<RequestState>().write(RequestState { callbacks: self, token });
                     return Posted::Pending;
                 }
                 self.ucp.ucp_request_free(request);
@@ -153,55 +133,57 @@ pub(super) unsafe extern "C" fn on_completion(
 }
 
 pub(super) unsafe extern "C" fn on_flushed(request: *mut c_void, status: ucs_status_t) {
-    // SAFETY: the request starts with a ticket, whose inbox outlives the worker.
+    // SAFETY: the request starts with our state, whose callbacks outlive the worker.
     unsafe {
-        let ticket = request.cast::<Ticket>().replace(Ticket { inbox: ptr::null(), token: 0 });
-        // Without an inbox the post has not returned yet, and `track` will find the status.
-        let Some(inbox) = ticket.inbox.as_ref() else { return };
-        let status = check(inbox.ucp, status, "finish a transfer");
-        inbox.events.borrow_mut().push_back(Event::Completed { token: ticket.token, status });
-        inbox.ucp.ucp_request_free(request);
+        let state = request
+            .cast::<RequestState>()
+            .replace(RequestState { callbacks: ptr::null(), token: 0 });
+        // Without callbacks the post has not returned yet, and `track` will find the status.
+        let Some(callbacks) = state.callbacks.as_ref() else { return };
+        let status = check(callbacks.ucp, status, "finish a transfer");
+        callbacks.events.borrow_mut().push_back(Event::Completed { token: state.token, status });
+        callbacks.ucp.ucp_request_free(request);
     }
 }
 
 pub(super) unsafe extern "C" fn on_failure(
-    inbox: *mut c_void,
+    callbacks: *mut c_void,
     endpoint: ucp_ep_h,
     status: ucs_status_t,
 ) {
-    // SAFETY: the argument is the inbox, which outlives the worker.
-    let inbox = unsafe { &*inbox.cast::<Inbox>() };
-    if let Some(&peer) = inbox.peers.borrow().get(&endpoint) {
-        let cause = failure(inbox.ucp, status, &format_args!("reach rank {peer}")).about(peer);
-        inbox.events.borrow_mut().push_back(Event::Failed { peer, cause });
+    // SAFETY: the argument is the callbacks, which outlive the worker.
+    let callbacks = unsafe { &*callbacks.cast::<Callbacks>() };
+    if let Some(&peer) = callbacks.peers.borrow().get(&endpoint) {
+        let cause = failure(callbacks.ucp, status, &"reach it");
+        callbacks.events.borrow_mut().push_back(Event::Failed { peer, cause });
     }
 }
 
 pub(super) unsafe extern "C" fn on_message(
-    inbox: *mut c_void,
+    callbacks: *mut c_void,
     header: *const c_void,
     header_len: usize,
     payload: *mut c_void,
     payload_len: usize,
     _: *const ucp_am_recv_param_t,
 ) -> ucs_status_t {
-    // SAFETY: the argument is the inbox. Senders force the eager protocol, so both buffers are
+    // SAFETY: the argument is the callbacks. Senders force the eager protocol, so both buffers are
     // whole, and valid until this returns.
-    let (inbox, header, payload) = unsafe {
-        (&*inbox.cast::<Inbox>(), bytes(header, header_len), bytes(payload, payload_len))
+    let (callbacks, header, payload) = unsafe {
+        (&*callbacks.cast::<Callbacks>(), bytes(header, header_len), bytes(payload, payload_len))
     };
     if header.is_empty() {
-        inbox.events.borrow_mut().push_back(Event::Echo);
+        callbacks.echoes_out.update(|out| out.saturating_sub(1));
         return UCS_OK;
     }
     // Taken out, because the receiver may send to this very worker.
-    let receiver = inbox.receiver.take();
-    match receiver.filter(|_| inbox.backlog.borrow().is_empty()) {
+    let receiver = callbacks.receiver.take();
+    match receiver.filter(|_| callbacks.backlog.borrow().is_empty()) {
         // SAFETY: `receiving` is running, and lent the receiver for that long.
         Some(mut receiver) => unsafe { receiver.as_mut()(header, payload) },
-        None => inbox.backlog.borrow_mut().push_back((header.to_vec(), payload.to_vec())),
+        None => callbacks.backlog.borrow_mut().push_back((header.to_vec(), payload.to_vec())),
     }
-    inbox.receiver.set(receiver);
+    callbacks.receiver.set(receiver);
     UCS_OK
 }
 
