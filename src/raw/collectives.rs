@@ -99,15 +99,7 @@ impl World {
     }
 
     fn agreed(&self, name: &str, mine: &[u8]) -> Result<Vec<Vec<u8>>> {
-        for (rank, theirs) in self.allgather(name.as_bytes())?.iter().enumerate() {
-            let theirs = String::from_utf8_lossy(theirs);
-            ensure!(
-                theirs == name,
-                Argument,
-                "the ranks are in different collective calls: this one in {name}, and rank {rank} in {theirs}"
-            );
-        }
-        self.allgather(mine)
+        self.group.begin(name)?.allgather(mine, super::Wait::new())
     }
 
     fn check_root(&self, root: usize) -> Result<()> {

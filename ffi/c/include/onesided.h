@@ -31,6 +31,11 @@
 // The number of notification counters that each rank has in each window.
 #define ONESIDED_NOTIFY_COUNTERS 16
 
+// Elements along one or more axes, dealt to the ranks of a group, which reach all of them with no
+// epoch. Its calls count in elements and in row-major order, and keep no buffer past their return.
+// One bad index refuses the whole call.
+typedef struct onesided_array onesided_array;
+
 // A checked list of transfers between one local buffer and one rank's memory. It may be issued
 // any number of times, and freed while in flight.
 typedef struct onesided_batch onesided_batch;
@@ -83,6 +88,15 @@ typedef struct {
     uint32_t reserved;
 } onesided_wait_options;
 
+// The type of the values that an accumulate or atomic works on, such as `ONESIDED_F64`.
+typedef uint32_t onesided_element;
+
+// How an accumulate combines the origin's value with the target's, such as `ONESIDED_SUM`.
+typedef uint32_t onesided_op;
+
+// How an array's elements are dealt to the ranks: an `ONESIDED_DISTRIBUTION_*`.
+typedef uint32_t onesided_distribution;
+
 // How a window will be used: 0, or `ONESIDED_HINT_*` joined by `|`.
 typedef uint32_t onesided_hints;
 
@@ -116,12 +130,6 @@ typedef struct {
     // Unless 0, only this many of the first bytes move.
     size_t limit;
 } onesided_shape;
-
-// The type of the values that an accumulate or atomic works on, such as `ONESIDED_F64`.
-typedef uint32_t onesided_element;
-
-// How an accumulate combines the origin's value with the target's, such as `ONESIDED_SUM`.
-typedef uint32_t onesided_op;
 
 // Options of a new batch. A null pointer stands for the defaults.
 typedef struct {
@@ -189,6 +197,12 @@ typedef struct {
 
 // A bug in the library. The state of the job is unknown.
 #define ONESIDED_ERR_INTERNAL 18
+
+// Each rank owns one range or tile.
+#define ONESIDED_DISTRIBUTION_BLOCK 0
+
+// The ranks take turns along each axis.
+#define ONESIDED_DISTRIBUTION_CYCLIC 1
 
 // `int8_t`.
 #define ONESIDED_I8 0
@@ -452,6 +466,135 @@ onesided_status onesided_set_idle_hook(const onesided_world *world,
                                        onesided_poll_fn hook,
                                        void *context);
 
+// Replaces the `len` bytes of `data`, on every rank, with the reduction of all ranks' elements.
+// Collective: like the calls below, it fails on all ranks if their calls or arguments disagree.
+// `ONESIDED_REPLACE` and `ONESIDED_NO_OP` are not reductions.
+onesided_status onesided_allreduce(const onesided_world *world,
+                                   void *data,
+                                   size_t len,
+                                   onesided_element element,
+                                   onesided_op op);
+
+// As `onesided_allreduce`, but only the data of `root` changes.
+onesided_status onesided_reduce(const onesided_world *world,
+                                void *data,
+                                size_t len,
+                                onesided_element element,
+                                onesided_op op,
+                                size_t root);
+
+// As `onesided_allreduce`, over the ranks up to and including this one.
+onesided_status onesided_scan(const onesided_world *world,
+                              void *data,
+                              size_t len,
+                              onesided_element element,
+                              onesided_op op);
+
+// As `onesided_allgather`, but only `root` receives. On the others, `all` is not used.
+onesided_status onesided_gather(const onesided_world *world,
+                                const void *mine,
+                                size_t len,
+                                void *all,
+                                size_t root);
+
+// As `onesided_gather`, with `lens[i]` bytes from rank `i`, which follow each other in `all`.
+// Only `root` uses `lens`, and it alone fails if a rank gives another length.
+onesided_status onesided_gatherv(const onesided_world *world,
+                                 const void *mine,
+                                 size_t len,
+                                 void *all,
+                                 const size_t *lens,
+                                 size_t root);
+
+// As `onesided_gatherv`, to every rank.
+onesided_status onesided_allgatherv(const onesided_world *world,
+                                    const void *mine,
+                                    size_t len,
+                                    void *all,
+                                    const size_t *lens);
+
+// Sends the `i`th `len` bytes of `data` to rank `i`, and receives that rank's into the `i`th `len`
+// bytes of `result`. Buffers that overlap are refused.
+onesided_status onesided_alltoall(const onesided_world *world,
+                                  const void *data,
+                                  size_t len,
+                                  void *result);
+
+// Sends `lens[i]` bytes to rank `i`, and receives `result_lens[i]` from it. The parts follow each
+// other in both buffers, which may overlap. A rank that expects another length fails alone.
+onesided_status onesided_alltoallv(const onesided_world *world,
+                                   const void *data,
+                                   const size_t *lens,
+                                   void *result,
+                                   const size_t *result_lens);
+
+// Creates an array of zeros, with `shape[i]` elements along each of its `axes`. Collective, with
+// the same arguments on every rank; it fails on all or on none.
+onesided_status onesided_array_create(const onesided_world *world,
+                                      size_t axes,
+                                      const size_t *shape,
+                                      onesided_element element,
+                                      onesided_distribution distribution,
+                                      onesided_array **array);
+
+// Frees the array and, on success, its handle. Collective.
+onesided_status onesided_array_free(onesided_array *array);
+
+// Finds the rank that owns the element at `index`, and the element's offset in that rank's part.
+// Both outputs are optional.
+onesided_status onesided_array_locate(const onesided_array *array,
+                                      size_t index,
+                                      size_t *rank,
+                                      size_t *offset);
+
+// Finds this rank's part, which along axis `i` has `counts[i]` indices, `steps[i]` apart from
+// `starts[i]` on. All outputs are optional. Put an `onesided_array_sync` between loads or stores
+// there and the operations that they would race with.
+onesided_status onesided_array_local(const onesided_array *array,
+                                     void **base,
+                                     size_t *starts,
+                                     size_t *counts,
+                                     size_t *steps);
+
+// Reads the tile that has `counts[i]` indices from `starts[i]` on along axis `i`, whoever owns it,
+// and waits for it.
+onesided_status onesided_array_get(const onesided_array *array,
+                                   const size_t *starts,
+                                   const size_t *counts,
+                                   void *result);
+
+// Writes a tile. It is visible after `onesided_array_flush` or `onesided_array_sync`.
+onesided_status onesided_array_put(const onesided_array *array,
+                                   const size_t *starts,
+                                   const size_t *counts,
+                                   const void *data);
+
+// As `onesided_array_put`, but combines each element atomically with the one that is there.
+onesided_status onesided_array_accumulate(const onesided_array *array,
+                                          const size_t *starts,
+                                          const size_t *counts,
+                                          const void *data,
+                                          onesided_op op);
+
+// Reads the element at each of `count` indices, and waits for them.
+onesided_status onesided_array_gather(const onesided_array *array,
+                                      const size_t *indices,
+                                      size_t count,
+                                      void *result);
+
+// Combines each of `count` values into the element at its index, atomically and in order.
+onesided_status onesided_array_scatter(const onesided_array *array,
+                                       const size_t *indices,
+                                       size_t count,
+                                       const void *values,
+                                       onesided_op op);
+
+// Waits until this rank's writes are visible to all.
+onesided_status onesided_array_flush(const onesided_array *array);
+
+// Waits until every rank has called it, and all their writes and stores are visible. Collective.
+onesided_status onesided_array_sync(const onesided_array *array);
+
 // Creates a window over `len` new, zeroed, 64-byte aligned bytes: the fastest kind. Collective;
 // `len` may differ between ranks, and be 0. Like all creations, it fails on all ranks or on none.
 onesided_status onesided_window_allocate(const onesided_world *world,
@@ -712,6 +855,14 @@ onesided_status onesided_put_notify_shaped(const onesided_window *window,
                                            size_t displacement,
                                            const onesided_shape *target_shape,
                                            size_t counter);
+
+// As `onesided_get`, and adds 1 to a counter of the target once it may overwrite what was read.
+onesided_status onesided_get_notify(const onesided_window *window,
+                                    void *result,
+                                    size_t len,
+                                    size_t rank,
+                                    size_t displacement,
+                                    size_t counter);
 
 // Reads a counter of this rank. It starts at 0 and only grows.
 onesided_status onesided_notifications(const onesided_window *window,

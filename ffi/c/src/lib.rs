@@ -18,6 +18,10 @@ mod status;
 
 mod world;
 
+mod collective;
+
+mod array;
+
 mod window;
 
 mod epoch;
@@ -34,6 +38,6 @@ mod options;
 mod report;
 
 pub use {
-    atomic::*, batch::*, codes::*, epoch::*, layout::*, notify::*, operation::*, options::*,
-    report::*, request::*, status::*, window::*, world::*,
+    array::*, atomic::*, batch::*, codes::*, collective::*, epoch::*, layout::*, notify::*,
+    operation::*, options::*, report::*, request::*, status::*, window::*, world::*,
 };

@@ -1,9 +1,11 @@
-//! Puts that tell the target when they have arrived.
+//! Puts and gets that tell the target when they are done with its memory.
 
 use std::ffi::c_void;
 
+use onesided::raw::Shape;
+
 use crate::layout::onesided_shape;
-use crate::operation::{bytes, source, target};
+use crate::operation::{buffer, bytes, source, target};
 use crate::options::{onesided_wait_options, wait_from};
 use crate::pointer::{offer, required};
 use crate::status::onesided_status;
@@ -43,6 +45,23 @@ pub unsafe extern "C" fn onesided_put_notify_shaped(
         let origin = source(origin, origin_shape)?;
         // SAFETY: the caller keeps the buffer valid until the operation is complete.
         unsafe { window.put_notify(origin, target(rank, displacement, target_shape)?, counter) }
+    })
+}
+
+/// As `onesided_get`, and adds 1 to a counter of the target once it may overwrite what was read.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn onesided_get_notify(
+    window: Option<&onesided_window>,
+    result: *mut c_void,
+    len: usize,
+    rank: usize,
+    displacement: usize,
+    counter: usize,
+) -> onesided_status {
+    with_window(window, |window| {
+        let (result, shape) = (buffer(result, Shape::bytes(len), "result")?, bytes(len));
+        // SAFETY: the caller keeps the buffer valid until the operation is complete.
+        unsafe { window.get_notify(result, target(rank, displacement, Some(&shape))?, counter) }
     })
 }
 

@@ -9,11 +9,15 @@ Start the program with `mpirun` or `mpiexec`, or alone as a job of one rank::
 """
 
 from ._native import (
+    Array,
     Batch,
+    Distribution,
     Epoch,
     Error,
+    Layout,
     Lock,
     Op,
+    Place,
     Request,
     Window,
     World,
@@ -23,11 +27,15 @@ from ._native import (
 )
 
 __all__ = [
+    "Array",
     "Batch",
+    "Distribution",
     "Epoch",
     "Error",
+    "Layout",
     "Lock",
     "Op",
+    "Place",
     "Request",
     "Window",
     "World",

@@ -110,11 +110,6 @@ impl Elements {
             Some(layout) => Buffer::new(self.base, Shape::repeat(layout, 1)?),
         })
     }
-
-    /// As many contiguous elements in the memory of `rank`.
-    pub(crate) fn target(&self, rank: usize, offset: usize) -> raw::Target<'static> {
-        raw::Target { rank, displacement: offset, shape: Shape::bytes(self.bytes) }
-    }
 }
 
 pub(crate) fn dtype_name(element: Element) -> String {
@@ -156,10 +151,24 @@ pub(crate) fn allocate<'py>(
     let py = dtype.py();
     let bytes = len.saturating_mul(element_of(dtype)?.size());
     let owner = Bound::new(py, Memory(world.allocate_memory(bytes).or_raise(py)?))?;
+    let base = owner.get().0.as_ptr();
     // SAFETY: the memory has this length, and stays in place while its owner lives.
-    let array = unsafe {
-        let view = ArrayView1::from_shape_ptr(bytes, owner.get().0.as_ptr());
-        PyArray1::borrow_from_array(&view, owner.into_any())
-    };
+    unsafe { view(base, bytes, owner.into_any(), dtype) }
+}
+
+/// An array over memory that numpy does not own.
+///
+/// # Safety
+/// `base` has so many `bytes` for as long as `owner` lives.
+pub(crate) unsafe fn view<'py>(
+    base: *mut u8,
+    bytes: usize,
+    owner: Bound<'py, PyAny>,
+    dtype: &Dtype<'py>,
+) -> PyResult<Array<'py>> {
+    let base = if bytes == 0 { std::ptr::dangling::<u128>().cast() } else { base.cast_const() };
+    // SAFETY: the array keeps `owner` alive, and so the bytes.
+    let array =
+        unsafe { PyArray1::borrow_from_array(&ArrayView1::from_shape_ptr(bytes, base), owner) };
     Ok(array.call_method1("view", (dtype,))?.cast_into()?)
 }

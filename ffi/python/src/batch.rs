@@ -58,14 +58,14 @@ impl Batch {
     }
 }
 
-/// The offsets or the lengths of all entries.
-enum Column<'py> {
+/// The offsets, lengths or indices of all entries.
+pub(crate) enum Column<'py> {
     InPlace(PyReadonlyArray1<'py, usize>),
     Converted(Vec<usize>),
 }
 
 impl<'py> Column<'py> {
-    fn of(values: &Bound<'py, PyAny>, name: &str) -> PyResult<Self> {
+    pub fn of(values: &Bound<'py, PyAny>, name: &str) -> PyResult<Self> {
         let py = values.py();
         let Ok(array) = values.cast::<PyUntypedArray>() else {
             return values.extract().map(Self::Converted).inspect_err(|error: &PyErr| {
@@ -88,7 +88,7 @@ impl<'py> Column<'py> {
         Ok(Self::InPlace(words.cast_into::<PyArray1<usize>>()?.try_readonly()?))
     }
 
-    fn as_slice(&self) -> PyResult<&[usize]> {
+    pub fn as_slice(&self) -> PyResult<&[usize]> {
         match self {
             Self::InPlace(array) => Ok(array.as_slice()?),
             Self::Converted(values) => Ok(values),

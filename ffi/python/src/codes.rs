@@ -33,3 +33,8 @@ mirror! {
         BitAnd, BitOr, BitXor, Replace, NoOp
     }
 }
+
+mirror! {
+    /// How an array's elements are dealt to the ranks: a tile for each, or in turn along each axis.
+    Distribution { Block, Cyclic }
+}

@@ -16,6 +16,7 @@ use crate::batch::Batch;
 use crate::codes::{Lock, Op};
 use crate::error::failure;
 use crate::exposure::Exposure;
+use crate::layout::At;
 use crate::operation::Peer;
 use crate::request::Request;
 use crate::wait::{self, is_clean_exit, is_leaving};
@@ -32,7 +33,8 @@ pub(crate) enum Kind {
 ///
 /// Operations return at once, and are complete after a flush, their request, or the end of the
 /// epoch. Until then, leave `data` unchanged and `result` unread. Both have the window's dtype,
-/// and any shape and strides; their elements meet contiguous ones at the target in row-major order.
+/// and any shape and strides; in row-major order, their elements meet contiguous ones at the
+/// target, or those of a `Layout`.
 #[pyclass(frozen, generic, module = "onesided")]
 pub(crate) struct Epoch {
     window: Arc<Exposure>,
@@ -114,13 +116,13 @@ impl Epoch {
     }
 
     /// Starts copying `data` to `offset` in the memory of `rank`.
-    fn put(&self, data: &Array<'_>, rank: usize, offset: usize) -> PyResult<()> {
+    fn put(&self, data: &Array<'_>, rank: usize, offset: At) -> PyResult<()> {
         let peer = self.peer(data.py(), rank)?;
         peer.transfer(data, Read, offset, |raw, from, to| unsafe { raw.put(from, to) })
     }
 
     /// As `put`, with a request.
-    fn rput(&self, data: &Array<'_>, rank: usize, offset: usize) -> PyResult<Request> {
+    fn rput(&self, data: &Array<'_>, rank: usize, offset: At) -> PyResult<Request> {
         let peer = self.peer(data.py(), rank)?;
         peer.transfer(data, Read, offset, |raw, from, to| unsafe { raw.rput(from, to) })
     }
@@ -130,7 +132,7 @@ impl Epoch {
         &self,
         data: &Array<'_>,
         rank: usize,
-        offset: usize,
+        offset: At,
         counter: usize,
     ) -> PyResult<()> {
         let peer = self.peer(data.py(), rank)?;
@@ -140,32 +142,46 @@ impl Epoch {
     }
 
     /// Starts filling `result` from `offset` in the memory of `rank`.
-    fn get(&self, result: &Array<'_>, rank: usize, offset: usize) -> PyResult<()> {
+    fn get(&self, result: &Array<'_>, rank: usize, offset: At) -> PyResult<()> {
         let peer = self.peer(result.py(), rank)?;
         peer.transfer(result, Write, offset, |raw, into, from| unsafe { raw.get(into, from) })
     }
 
+    /// As `get`, and adds 1 to a notification counter of `rank` once it may overwrite the data.
+    fn get_notify(
+        &self,
+        result: &Array<'_>,
+        rank: usize,
+        offset: At,
+        counter: usize,
+    ) -> PyResult<()> {
+        self.peer(result.py(), rank)?.transfer(result, Write, offset, |raw, into, from| unsafe {
+            raw.get_notify(into, from, counter)
+        })
+    }
+
+    /// The memory of `rank` in a shared window, to read and write directly.
+    fn segment<'py>(&self, py: Python<'py>, rank: usize) -> PyResult<Array<'py>> {
+        let window = self.window(py)?;
+        window.call(py, |raw| raw.enter_segment(rank).map(drop))?;
+        window.segment(py, Some(rank))
+    }
+
     /// As `get`, with a request.
-    fn rget(&self, result: &Array<'_>, rank: usize, offset: usize) -> PyResult<Request> {
+    fn rget(&self, result: &Array<'_>, rank: usize, offset: At) -> PyResult<Request> {
         let peer = self.peer(result.py(), rank)?;
         peer.transfer(result, Write, offset, |raw, into, from| unsafe { raw.rget(into, from) })
     }
 
     /// Starts combining `data` into the memory of `rank`, each element atomically.
-    fn accumulate(&self, data: &Array<'_>, rank: usize, offset: usize, op: Op) -> PyResult<()> {
+    fn accumulate(&self, data: &Array<'_>, rank: usize, offset: At, op: Op) -> PyResult<()> {
         self.peer(data.py(), rank)?.transfer(data, Read, offset, |raw, from, to| unsafe {
             raw.accumulate(from, to, self.window.element, op.into())
         })
     }
 
     /// As `accumulate`, with a request.
-    fn raccumulate(
-        &self,
-        data: &Array<'_>,
-        rank: usize,
-        offset: usize,
-        op: Op,
-    ) -> PyResult<Request> {
+    fn raccumulate(&self, data: &Array<'_>, rank: usize, offset: At, op: Op) -> PyResult<Request> {
         self.peer(data.py(), rank)?.transfer(data, Read, offset, |raw, from, to| unsafe {
             raw.raccumulate(from, to, self.window.element, op.into())
         })
@@ -177,7 +193,7 @@ impl Epoch {
         data: &Array<'_>,
         result: &Array<'_>,
         rank: usize,
-        offset: usize,
+        offset: At,
         op: Op,
     ) -> PyResult<()> {
         self.peer(data.py(), rank)?.exchange(data, result, offset, |raw, from, into, at| unsafe {
@@ -191,7 +207,7 @@ impl Epoch {
         data: &Array<'_>,
         result: &Array<'_>,
         rank: usize,
-        offset: usize,
+        offset: At,
         op: Op,
     ) -> PyResult<Request> {
         self.peer(data.py(), rank)?.exchange(data, result, offset, |raw, from, into, at| unsafe {

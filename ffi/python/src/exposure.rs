@@ -1,21 +1,23 @@
 //! A window of the runtime, with the references that keep the memory it uses alive.
 
+use std::collections::HashMap;
 use std::mem;
+use std::sync::Arc;
 
-use numpy::PyUntypedArray;
-use onesided::raw::{self, Element};
+use numpy::{PyArrayDescr, PyUntypedArray};
+use onesided::raw::{self, Assert, Element, Lock, Op};
 use onesided::{Error, ErrorKind, Result};
 use parking_lot::{Mutex, RwLock};
 use pyo3::prelude::*;
 
-use crate::array::Array;
+use crate::array::{self, Access, Array, Elements, dtype_name};
 use crate::error::OrRaise;
 use crate::wait::blocking;
 
 pub(crate) struct Exposure {
     pub element: Element,
-    /// This rank's memory.
-    pub array: Py<PyUntypedArray>,
+    /// This rank's memory, except in a shared window.
+    pub array: Option<Py<PyUntypedArray>>,
     /// `None` once freed. Every call holds the lock, so that no thread frees it under another.
     open: RwLock<Option<Open>>,
 }
@@ -23,16 +25,65 @@ pub(crate) struct Exposure {
 struct Open {
     raw: raw::Window,
     /// A second reference, for as long as peers can reach the array.
-    _exposed: Py<PyUntypedArray>,
+    _exposed: Option<Py<PyUntypedArray>>,
+    /// The arrays that are attached to a dynamic window, by address.
+    attached: Mutex<HashMap<usize, Py<PyUntypedArray>>>,
+    /// Has a clone for each [`Lease`].
+    leases: Arc<()>,
     /// Arrays of operations that may be in flight, with the target of each. Dropping an array can
     /// run any Python code, so none is dropped under this lock.
     lent: Mutex<Vec<(usize, Py<PyUntypedArray>)>>,
 }
 
+/// The base of an array over a shared window's memory, which is not released while it lives.
+#[pyclass(frozen, module = "onesided")]
+struct Lease {
+    _count: Arc<()>,
+}
+
 impl Exposure {
-    pub fn new(raw: raw::Window, element: Element, array: &Array<'_>) -> Self {
-        let open = Open { raw, _exposed: array.clone().unbind(), lent: Mutex::default() };
-        Self { element, array: array.clone().unbind(), open: RwLock::new(Some(open)) }
+    pub fn new(raw: raw::Window, element: Element, array: Option<&Array<'_>>) -> Self {
+        let reference = || array.map(|array| array.clone().unbind());
+        let (attached, leases, lent) = Default::default();
+        let open = Open { raw, _exposed: reference(), attached, leases, lent };
+        Self { element, array: reference(), open: RwLock::new(Some(open)) }
+    }
+
+    /// The memory of `rank`, or else of this rank, in a shared window.
+    pub fn segment<'py>(&self, py: Python<'py>, rank: Option<usize>) -> PyResult<Array<'py>> {
+        self.with_open(py, |Open { raw, leases, .. }| {
+            let rank = rank.unwrap_or(raw.world().rank());
+            let base = raw.segment_of(rank).or_raise(py)?;
+            let bytes = if base.is_some() { raw.extent_of(rank).or_raise(py)?.0 } else { 0 };
+            let lease = Bound::new(py, Lease { _count: leases.clone() })?.into_any();
+            let dtype = PyArrayDescr::new(py, dtype_name(self.element))?;
+            // SAFETY: the segment has this length, and no rank frees it while a lease lives.
+            unsafe { array::view(base.unwrap_or_default(), bytes, lease, &dtype) }
+        })
+    }
+
+    /// Returns the array's address.
+    pub fn attach(&self, array: &Array<'_>) -> PyResult<usize> {
+        let (py, memory) = (array.py(), Elements::contiguous(array, self.element, Access::Write)?);
+        self.with_open(py, |open| {
+            // SAFETY: the array is kept until it is detached or the window freed, or else for good.
+            unsafe { open.raw.attach(memory.base(), memory.bytes()) }.or_raise(py)?;
+            let _same = open.attached.lock().insert(memory.base().addr(), array.clone().unbind());
+            Ok(memory.base().addr())
+        })
+    }
+
+    pub fn detach(&self, array: &Array<'_>) -> PyResult<()> {
+        let (py, memory) = (array.py(), Elements::contiguous(array, self.element, Access::Write)?);
+        self.with_open(py, |Open { raw, attached, .. }| {
+            // Under this lock no peer is in an epoch on this rank, and later accesses are refused.
+            blocking(py, || {
+                raw.lock(Lock::Exclusive, raw.world().rank(), Assert::empty())?;
+                raw.detach(memory.base()).and(raw.unlock(raw.world().rank()))
+            })?;
+            let _released = attached.lock().remove(&memory.base().addr());
+            Ok(())
+        })
     }
 
     fn with_open<T>(&self, py: Python<'_>, call: impl FnOnce(&Open) -> PyResult<T>) -> PyResult<T> {
@@ -102,8 +153,15 @@ impl Exposure {
     pub fn free(&self, py: Python<'_>) -> PyResult<()> {
         let in_use = || Error::new(ErrorKind::Epoch, "free: another thread is using the window");
         let mut open = self.open.try_write().ok_or_else(in_use).or_raise(py)?;
-        if let Some(Open { raw, .. }) = &*open {
+        let Some(Open { raw, leases, .. }) = &*open else { return Ok(()) };
+        let mut is_leased = [u8::from(Arc::strong_count(leases) > 1)];
+        if self.array.is_none() {
+            blocking(py, || raw.world().allreduce(&mut is_leased, Element::U8, Op::Max))?;
+        }
+        if is_leased == [0] {
             blocking(py, || raw.free())?;
+        } else {
+            mem::forget(open.take());
         }
         *open = None;
         Ok(())

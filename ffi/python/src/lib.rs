@@ -3,11 +3,15 @@
 mod array;
 mod batch;
 mod codes;
+mod collective;
+mod distributed;
 mod epoch;
 mod error;
 mod exposure;
+mod layout;
 mod operation;
 mod request;
+mod values;
 mod wait;
 mod window;
 mod world;
@@ -17,9 +21,11 @@ mod _native {
     #[pymodule_export]
     use crate::{
         batch::Batch,
-        codes::{Lock, Op},
+        codes::{Distribution, Lock, Op},
+        distributed::Array,
         epoch::Epoch,
         error::Error,
+        layout::{Layout, Place},
         request::Request,
         window::Window,
         world::{World, init, init_with},

@@ -9,6 +9,7 @@ use pyo3::prelude::*;
 use crate::array::{Access, Array, Elements, cells};
 use crate::batch::Batch;
 use crate::exposure::Exposure;
+use crate::layout::At;
 use crate::request::Request;
 
 /// What an issuing call of the runtime returns: nothing, or a request.
@@ -65,12 +66,13 @@ impl Peer<'_> {
         &self,
         array: &Array<'_>,
         access: Access,
-        offset: usize,
+        offset: At,
         call: impl Send + FnOnce(&raw::Window, Buffer<'_>, Target<'_>) -> Result<I>,
     ) -> PyResult<I::Handle> {
         let elements = Elements::of(array, self.window.element, access)?;
+        offset.check(self.window.element)?;
         self.issue(&[array], |raw| {
-            call(raw, elements.buffer()?, elements.target(self.rank, offset))
+            call(raw, elements.buffer()?, offset.target(self.rank, elements.bytes())?)
         })
     }
 
@@ -79,13 +81,14 @@ impl Peer<'_> {
         &self,
         origin: &Array<'_>,
         result: &Array<'_>,
-        offset: usize,
+        offset: At,
         call: impl Send + FnOnce(&raw::Window, Buffer<'_>, Buffer<'_>, Target<'_>) -> Result<I>,
     ) -> PyResult<I::Handle> {
         let from = Elements::of(origin, self.window.element, Access::Read)?;
         let into = Elements::of(result, self.window.element, Access::Write)?;
+        offset.check(self.window.element)?;
         self.issue(&[origin, result], |raw| {
-            call(raw, from.buffer()?, into.buffer()?, into.target(self.rank, offset))
+            call(raw, from.buffer()?, into.buffer()?, offset.target(self.rank, into.bytes())?)
         })
     }
 

@@ -3,7 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use numpy::PyUntypedArray;
+use numpy::PyArrayDescr;
 use numpy::prelude::*;
 use onesided::raw::{self, Backing, Options};
 use onesided::{Error, ErrorKind};
@@ -12,8 +12,10 @@ use pyo3::prelude::*;
 use crate::array::{Access, Array, Elements, dtype_name, element_of};
 use crate::batch::Batch;
 use crate::codes::Lock;
+use crate::collective::or_refuse;
 use crate::epoch::{Epoch, Kind};
 use crate::exposure::Exposure;
+use crate::values::Values;
 use crate::wait::{self, blocking, is_clean_exit};
 
 /// An array on each rank that the others can read and write. Offsets count its elements.
@@ -66,16 +68,55 @@ impl Window {
                 return Err(raised);
             }
         };
-        Ok(Self(Arc::new(Exposure::new(raw, element, &ManuallyDrop::into_inner(array)))))
+        Ok(Self(Arc::new(Exposure::new(raw, element, Some(&ManuallyDrop::into_inner(array))))))
+    }
+
+    /// A shared window of `len` elements, or else a dynamic one.
+    pub(crate) fn create_without_array(
+        world: &raw::World,
+        len: Option<&Bound<'_, PyAny>>,
+        dtype: &Bound<'_, PyAny>,
+    ) -> PyResult<Self> {
+        let py = dtype.py();
+        let arguments = || {
+            let len = len.map(|len| len.extract::<usize>()).transpose()?;
+            Ok((len, element_of(&PyArrayDescr::new(py, dtype)?)?))
+        };
+        let (len, element) = or_refuse(py, world, arguments())?;
+        let raw = blocking(py, || {
+            let (backing, unit) = len.map_or((Backing::Dynamic, 1), |len| {
+                (Backing::Shared(len.saturating_mul(element.size())), element.size())
+            });
+            let options =
+                Options { unit, element: Some(&dtype_name(element)), ..Options::default() };
+            // SAFETY: neither kind borrows memory.
+            unsafe { raw::Window::create_with(world, backing, options) }
+        })?;
+        let nothing = Values::zeros(py, &[0], element)?.array;
+        Ok(Self(Arc::new(Exposure::new(raw, element, len.is_none().then_some(&nothing)))))
     }
 }
 
 #[pymethods]
 impl Window {
-    /// This rank's memory. After `free` it is an ordinary array, with the last values.
+    /// This rank's memory. After `free` it is an ordinary array, with the last values; a shared
+    /// window then has none.
     #[getter]
-    fn local(&self) -> &Py<PyUntypedArray> {
-        &self.0.array
+    fn local<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
+        let own = self.0.array.as_ref().map(|array| Ok(array.bind(py).clone()));
+        own.unwrap_or_else(|| self.0.segment(py, None))
+    }
+
+    /// Exposes a writable, C-contiguous array in a dynamic window, and returns its address. The
+    /// offset of its element `i` is `address + i * array.itemsize`.
+    fn attach(&self, array: &Array<'_>) -> PyResult<usize> {
+        self.0.attach(array)
+    }
+
+    /// Ends the exposure of an attached array, outside any epoch. It waits for the peers that hold
+    /// a lock on this rank.
+    fn detach(&self, array: &Array<'_>) -> PyResult<()> {
+        self.0.detach(array)
     }
 
     /// The number of elements that `rank` exposes.
@@ -172,7 +213,8 @@ impl Window {
     }
 
     fn __repr__(&self, py: Python<'_>) -> String {
-        let (len, dtype) = (self.0.array.bind(py).len(), dtype_name(self.0.element));
+        let (len, dtype) =
+            (self.local(py).map_or(0, |local| local.len()), dtype_name(self.0.element));
         format!("<onesided.Window of {len} {dtype}>")
     }
 }

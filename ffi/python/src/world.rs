@@ -10,9 +10,13 @@ use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict};
 
 use crate::array::{self, Array};
+use crate::codes::{Distribution, Op};
 use crate::error::OrRaise;
 use crate::wait::{blocking, honour_signals, is_clean_exit};
 use crate::window::Window;
+use crate::{collective, distributed};
+
+type Any<'py> = Bound<'py, PyAny>;
 
 fn config_from(settings: Option<&Bound<'_, PyDict>>) -> PyResult<Config> {
     let mut config = Config::new();
@@ -111,6 +115,68 @@ impl World {
         blocking(py, || self.0.allgather(mine))
     }
 
+    /// Copies the C-contiguous `array` of `root` over every other rank's. Collective: like the
+    /// calls below, it fails on all ranks if their calls, dtypes or sizes disagree.
+    fn broadcast(&self, array: &Any<'_>, root: usize) -> PyResult<()> {
+        collective::broadcast(&self.0, array, root)
+    }
+
+    /// Combines the number or array of every rank, element by element, and returns the result.
+    fn allreduce<'py>(&self, values: &Any<'py>, op: Op) -> PyResult<Any<'py>> {
+        collective::reduce(&self.0, values, op.into(), raw::World::allreduce)
+    }
+
+    /// As `allreduce`, but only `root` gets the result, and the others None.
+    fn reduce<'py>(&self, values: &Any<'py>, op: Op, root: usize) -> PyResult<Option<Any<'py>>> {
+        let result = collective::reduce(&self.0, values, op.into(), |world, data, element, op| {
+            world.reduce(data, element, op, root)
+        })?;
+        Ok((self.0.rank() == root).then_some(result))
+    }
+
+    /// As `allreduce`, over the ranks up to and including this one.
+    fn scan<'py>(&self, values: &Any<'py>, op: Op) -> PyResult<Any<'py>> {
+        collective::reduce(&self.0, values, op.into(), raw::World::scan)
+    }
+
+    /// Gives `root` the values of all ranks, stacked along a new first axis, and the others None.
+    fn gather<'py>(&self, values: &Any<'py>, root: usize) -> PyResult<Option<Array<'py>>> {
+        collective::gather(&self.0, values, root)
+    }
+
+    /// Gives `root` a flat array from each rank, of any length, and the others None.
+    fn gatherv<'py>(&self, values: &Any<'py>, root: usize) -> PyResult<Option<Vec<Any<'py>>>> {
+        let parts = collective::gatherv(&self.0, values, Some(root))?;
+        Ok((self.0.rank() == root).then_some(parts))
+    }
+
+    /// As `gatherv`, to every rank.
+    fn allgatherv<'py>(&self, values: &Any<'py>) -> PyResult<Vec<Any<'py>>> {
+        collective::gatherv(&self.0, values, None)
+    }
+
+    /// Cuts `values` into an equal part for each rank, and returns the parts that the ranks have
+    /// for this one, in an array of the same shape.
+    fn alltoall<'py>(&self, values: &Any<'py>) -> PyResult<Array<'py>> {
+        collective::alltoall(&self.0, values)
+    }
+
+    /// Sends `parts[rank]`, of any length, to each rank, and returns a flat array from each.
+    fn alltoallv<'py>(&self, parts: &Any<'py>) -> PyResult<Vec<Any<'py>>> {
+        collective::alltoallv(&self.0, parts)
+    }
+
+    /// Creates an array of zeros over all ranks. Collective, with the same arguments on each.
+    #[pyo3(signature = (shape, dtype, distribution = Distribution::Block))]
+    fn array(
+        &self,
+        shape: &Any<'_>,
+        dtype: &Any<'_>,
+        distribution: Distribution,
+    ) -> PyResult<distributed::Array> {
+        distributed::Array::create(&self.0, shape, dtype, distribution)
+    }
+
     /// Creates a window of `len` zeroed elements, the fastest kind. Collective.
     ///
     /// `len` may differ between ranks, and be 0.
@@ -118,6 +184,18 @@ impl World {
         let py = len.py();
         let array = || array::allocate(&self.0, len.extract()?, &PyArrayDescr::new(py, dtype)?);
         Window::create(py, &self.0, array())
+    }
+
+    /// As `allocate`, among ranks of one host, which reach each other's memory by `Epoch.segment`.
+    ///
+    /// If any rank still has an array over that memory at `free`, it stays reserved until exit.
+    fn allocate_shared(&self, len: &Any<'_>, dtype: &Any<'_>) -> PyResult<Window> {
+        Window::create_without_array(&self.0, Some(len), dtype)
+    }
+
+    /// Creates a window without memory, to which each rank attaches arrays as it goes. Collective.
+    fn dynamic(&self, dtype: &Any<'_>) -> PyResult<Window> {
+        Window::create_without_array(&self.0, None, dtype)
     }
 
     /// Creates a window over a writable, C-contiguous array. Collective.

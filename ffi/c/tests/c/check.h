@@ -28,4 +28,5 @@ void close_epoch(onesided_window *window);
 void test_world(void);
 void test_windows(void);
 void test_operations(void);
+void test_arrays(void);
 void test_bad_input(void);

@@ -65,6 +65,7 @@ int main(void) {
     test_world();
     test_windows();
     test_operations();
+    test_arrays();
     test_bad_input();
 
     OK(onesided_finalize(world));

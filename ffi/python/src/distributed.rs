@@ -1,0 +1,256 @@
+//! Arrays with one index space over all ranks.
+
+use std::mem::{self, ManuallyDrop};
+use std::ops::Range;
+
+use numpy::prelude::*;
+use numpy::{PyArrayDescr, PyUntypedArray};
+use onesided::raw::{self, Backing, Element, ElementType};
+use onesided::{Error, ErrorKind, Result};
+use parking_lot::RwLock;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PySlice, PyTuple};
+
+use crate::array::{self, Access, Elements, dtype_name, element_of};
+use crate::batch::Column;
+use crate::codes::{Distribution, Op};
+use crate::collective::or_refuse;
+use crate::error::OrRaise;
+use crate::values::Values;
+use crate::wait::{blocking, is_clean_exit};
+
+type Any<'py> = Bound<'py, PyAny>;
+
+/// Elements along one or more axes, dealt to the ranks of a group, which reach all of them with no
+/// epoch. A tile is a slice for each axis, and an index counts in row-major order.
+///
+/// A write returns once it has copied its data. It is visible after `flush`, and every rank's are
+/// after `sync`. One bad index refuses the whole call. As a context manager, the array is freed on
+/// a clean exit.
+#[pyclass(frozen, generic, module = "onesided")]
+pub(crate) struct Array {
+    element: Element,
+    shape: Vec<usize>,
+    /// Along each axis, the indices that this rank owns: a range, and the step in it.
+    owned: Vec<(Range<usize>, usize)>,
+    local: Py<PyUntypedArray>,
+    /// `None` once freed, and until then with a reference that keeps `local` alive for the peers.
+    /// Every call holds the lock, so that no thread frees the array under another.
+    open: RwLock<Option<(raw::Array, Py<PyUntypedArray>)>>,
+}
+
+impl Array {
+    pub(crate) fn create(
+        world: &raw::World,
+        shape: &Any<'_>,
+        dtype: &Any<'_>,
+        distribution: Distribution,
+    ) -> PyResult<Self> {
+        let py = shape.py();
+        let arguments = || {
+            let shape = shape.extract().map(|len| vec![len]).or_else(|_| shape.extract())?;
+            let partition = raw::Partition::new(&shape, distribution.into(), world.size());
+            let owned = partition.or_raise(py)?.owned_by(world.rank());
+            let counts =
+                Vec::from_iter(owned.iter().map(|(range, step)| range.len().div_ceil(*step)));
+            let dtype = PyArrayDescr::new(py, dtype)?;
+            let flat = array::allocate(world, counts.iter().product(), &dtype)?;
+            let local = flat.call_method1("reshape", (counts,))?.cast_into::<PyUntypedArray>()?;
+            let element = element_of(&dtype)?;
+            Ok((Elements::of(&local, element, Access::Write)?, shape, owned, local, element))
+        };
+        let (memory, shape, owned, local, element) = or_refuse(py, world, arguments())?;
+        // If this rank alone gives up waiting, the others have an array that includes its part.
+        let (exposed, dtype) = (ManuallyDrop::new(local.clone().unbind()), dtype_name(element));
+        let raw = blocking(py, || {
+            let of = ElementType { name: &dtype, size: element.size() };
+            raw::Array::create_in(world, &shape, distribution.into(), of, |len, options| {
+                let borrowed = |len| Backing::Borrowed { base: memory.base(), len };
+                let backing = len.map_or_else(Backing::Refuse, borrowed);
+                // SAFETY: `local` is this rank's part, and lives until a `free` succeeds.
+                unsafe { raw::Window::create_with(world, backing, options) }
+            })
+        })?;
+        let open = RwLock::new(Some((raw, ManuallyDrop::into_inner(exposed))));
+        Ok(Self { element, shape, owned, local: local.unbind(), open })
+    }
+
+    fn call<T: Send>(
+        &self,
+        py: Python<'_>,
+        call: impl Send + FnOnce(&raw::Array) -> Result<T>,
+    ) -> PyResult<T> {
+        match self.open.try_read().as_deref() {
+            Some(Some((raw, _))) => blocking(py, || call(raw)),
+            _ => Err(Error::new(ErrorKind::Epoch, "the array has been freed")).or_raise(py),
+        }
+    }
+
+    /// The ranges of a tile, and their lengths. Unlike numpy, it cuts no slice down to size.
+    fn tile(&self, tile: &Any<'_>) -> PyResult<(Vec<Range<usize>>, Vec<usize>)> {
+        let sides = tile.cast::<PyTuple>().map_or(vec![tile.clone()], |all| all.iter().collect());
+        let mut ranges = Vec::from_iter(self.shape.iter().map(|&len| 0..len));
+        ranges.resize(ranges.len().max(sides.len()), 0..0);
+        for (side, range) in sides.iter().zip(&mut ranges) {
+            let side = side.cast::<PySlice>()?;
+            let part = |name| side.getattr(name)?.extract::<Option<usize>>();
+            let (Ok(start), Ok(stop), Ok(None | Some(1))) =
+                (part("start"), part("stop"), part("step"))
+            else {
+                let message = format!("{side} is no side of a tile: it counts up by 1, from 0 on");
+                return Err(PyValueError::new_err(message));
+            };
+            *range = start.unwrap_or(range.start)..stop.unwrap_or(range.end);
+        }
+        self.call(tile.py(), |raw| raw.partition().measure(&ranges))?;
+        let shape = ranges.iter().map(Range::len).collect();
+        Ok((ranges, shape))
+    }
+
+    fn read<'py>(
+        &self,
+        py: Python<'py>,
+        shape: &[usize],
+        start: impl Send + FnOnce(&raw::Array, &mut [u8]) -> Result<raw::Fetch>,
+    ) -> PyResult<array::Array<'py>> {
+        let values = Values::zeros(py, shape, self.element)?;
+        let mut bytes = values.write()?;
+        let result = bytes.as_slice_mut()?;
+        self.call(py, |raw| start(raw, result)?.finish(result))?;
+        Ok(values.array)
+    }
+
+    fn write(
+        &self,
+        values: &Any<'_>,
+        shape: &[usize],
+        call: impl Send + FnOnce(&raw::Array, &[u8]) -> Result<()>,
+    ) -> PyResult<()> {
+        let bytes = Values::spread(values, shape, self.element)?.read()?;
+        let data = bytes.as_slice()?;
+        self.call(values.py(), |raw| call(raw, data))
+    }
+}
+
+#[pymethods]
+impl Array {
+    /// The length of each axis.
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, &self.shape)
+    }
+
+    /// This rank's part. Put a `sync` between its use and the operations that it would race with.
+    /// After `free` it is an ordinary array, with the last values.
+    #[getter]
+    fn local(&self) -> &Py<PyUntypedArray> {
+        &self.local
+    }
+
+    /// The slices of the whole array that `local` holds.
+    #[getter]
+    fn local_slices<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        let slice = |(range, step): &(Range<usize>, usize)| {
+            PySlice::new(py, range.start as isize, range.end as isize, *step as isize)
+        };
+        PyTuple::new(py, self.owned.iter().map(slice))
+    }
+
+    /// The rank that owns the element at `index`, and the element's offset in that rank's part.
+    fn locate(&self, py: Python<'_>, index: usize) -> PyResult<(usize, usize)> {
+        self.call(py, |raw| raw.partition().locate(&[index]))
+    }
+
+    /// Reads a tile, whoever owns it, and waits for it. `array[tile]` does the same.
+    fn get<'py>(&self, tile: &Any<'py>) -> PyResult<array::Array<'py>> {
+        let (ranges, shape) = self.tile(tile)?;
+        self.read(tile.py(), &shape, |raw, result| raw.get(&ranges, result))
+    }
+
+    /// Writes `values`, broadcast as numpy would, over a tile. `array[tile] = values` does the same.
+    fn put(&self, tile: &Any<'_>, values: &Any<'_>) -> PyResult<()> {
+        let (ranges, shape) = self.tile(tile)?;
+        self.write(values, &shape, |raw, data| raw.put(&ranges, data))
+    }
+
+    /// As `put`, but combines each element atomically with the one that is there.
+    fn accumulate(&self, tile: &Any<'_>, values: &Any<'_>, op: Op) -> PyResult<()> {
+        let (ranges, shape) = self.tile(tile)?;
+        self.write(values, &shape, |raw, data| {
+            raw.accumulate(&ranges, data, self.element, op.into())
+        })
+    }
+
+    /// Reads the element at each of `indices`, and waits for them.
+    fn gather<'py>(&self, indices: &Any<'py>) -> PyResult<array::Array<'py>> {
+        let (py, column) = (indices.py(), Column::of(indices, "indices")?);
+        let indices = column.as_slice()?;
+        self.read(py, &[indices.len()], |raw, result| raw.gather(indices, result))
+    }
+
+    /// Combines each of `values`, or the one value, into the element at its index, atomically and
+    /// in order.
+    fn scatter(&self, indices: &Any<'_>, values: &Any<'_>, op: Op) -> PyResult<()> {
+        let column = Column::of(indices, "indices")?;
+        let indices = column.as_slice()?;
+        self.write(values, &[indices.len()], |raw, data| {
+            raw.scatter(indices, data, self.element, op.into())
+        })
+    }
+
+    /// Waits until this rank's writes are visible to all.
+    fn flush(&self, py: Python<'_>) -> PyResult<()> {
+        self.call(py, raw::Array::flush)
+    }
+
+    /// Waits until every rank has called it, and all their writes are visible. Collective.
+    fn sync(&self, py: Python<'_>) -> PyResult<()> {
+        self.call(py, raw::Array::sync)
+    }
+
+    /// Frees the array. Collective. Without it, this rank's part lives until exit.
+    fn free(&self, py: Python<'_>) -> PyResult<()> {
+        let in_use = || Error::new(ErrorKind::Epoch, "free: another thread is using the array");
+        let mut open = self.open.try_write().ok_or_else(in_use).or_raise(py)?;
+        if let Some((raw, _)) = &*open {
+            blocking(py, || raw.free())?;
+        }
+        *open = None;
+        Ok(())
+    }
+
+    fn __getitem__<'py>(&self, tile: &Any<'py>) -> PyResult<array::Array<'py>> {
+        self.get(tile)
+    }
+
+    fn __setitem__(&self, tile: &Any<'_>, values: &Any<'_>) -> PyResult<()> {
+        self.put(tile, values)
+    }
+
+    fn __enter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    #[pyo3(signature = (_type, raised, _traceback, /))]
+    fn __exit__(
+        &self,
+        py: Python<'_>,
+        _type: &Any<'_>,
+        raised: Option<&Any<'_>>,
+        _traceback: &Any<'_>,
+    ) -> PyResult<()> {
+        if is_clean_exit(raised)? { self.free(py) } else { Ok(()) }
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<onesided.Array of {:?} {}>", self.shape, dtype_name(self.element))
+    }
+}
+
+impl Drop for Array {
+    /// Until the collective `free`, peers may use this rank's part.
+    fn drop(&mut self) {
+        mem::forget(self.open.get_mut().take());
+    }
+}

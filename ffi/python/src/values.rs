@@ -1,0 +1,77 @@
+//! numpy arrays as slices of bytes, for calls that are done with them when they return.
+
+use numpy::prelude::*;
+use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1};
+use onesided::raw::{Element, ElementType};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::array::{Array, dtype_name, element_of};
+
+/// A C-contiguous array of a dtype that the runtime knows.
+pub(crate) struct Values<'py> {
+    pub array: Array<'py>,
+    pub element: Element,
+    dtype: String,
+}
+
+impl<'py> Values<'py> {
+    /// `values` as an array. It is a copy if `copy` says so, or if it must be.
+    pub fn of(values: &Bound<'py, PyAny>, copy: bool) -> PyResult<Self> {
+        let (py, keywords) = (values.py(), PyDict::new(values.py()));
+        keywords.set_item("order", "C")?;
+        keywords.set_item("copy", copy.then_some(true))?;
+        Self::new(
+            py.import("numpy")?.call_method("array", (values,), Some(&keywords))?.cast_into()?,
+        )
+    }
+
+    /// `array` is C-contiguous.
+    pub fn new(array: Array<'py>) -> PyResult<Self> {
+        let element = element_of(&array.dtype())?;
+        Ok(Self { array, element, dtype: dtype_name(element) })
+    }
+
+    pub fn zeros(py: Python<'py>, shape: &[usize], element: Element) -> PyResult<Self> {
+        let zeros = py.import("numpy")?.call_method1("zeros", (shape, dtype_name(element)))?;
+        Self::new(zeros.cast_into()?)
+    }
+
+    /// `values` in an array of `shape`, by numpy's rules of broadcasting. It refuses to change a
+    /// value's kind, as 1.5 to 1.
+    pub fn spread(values: &Bound<'py, PyAny>, shape: &[usize], element: Element) -> PyResult<Self> {
+        let fits = |array: &Array<'_>| {
+            array.is_c_contiguous()
+                && array.shape() == shape
+                && element_of(&array.dtype()).ok() == Some(element)
+        };
+        if let Some(array) = values.cast().ok().filter(|array| fits(array)) {
+            return Self::new(array.clone());
+        }
+        let spread = Self::zeros(values.py(), shape, element)?;
+        values.py().import("numpy")?.call_method1("copyto", (&spread.array, values))?;
+        Ok(spread)
+    }
+
+    pub fn element_type(&self) -> ElementType<'_> {
+        ElementType { name: &self.dtype, size: self.element.size() }
+    }
+
+    pub fn read(&self) -> PyResult<PyReadonlyArray1<'py, u8>> {
+        Ok(self.bytes()?.try_readonly()?)
+    }
+
+    pub fn write(&self) -> PyResult<PyReadwriteArray1<'py, u8>> {
+        Ok(self.bytes()?.try_readwrite()?)
+    }
+
+    /// The array, or its one value if it has no axes.
+    pub fn into_result(self) -> PyResult<Bound<'py, PyAny>> {
+        if self.array.ndim() == 0 { self.array.get_item(()) } else { Ok(self.array.into_any()) }
+    }
+
+    fn bytes(&self) -> PyResult<Bound<'py, PyArray1<u8>>> {
+        let flat = self.array.call_method1("reshape", (self.array.len(),))?;
+        Ok(flat.call_method1("view", ("uint8",))?.cast_into()?)
+    }
+}
