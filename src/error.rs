@@ -81,6 +81,13 @@ impl Error {
         matches!(self.kind(), ErrorKind::Timeout | ErrorKind::Interrupted)
     }
 
+    /// Whether a call that failed this way may have left work under way. Every other error either
+    /// refuses the call or reports on work that has ended.
+    pub(crate) fn is_unsettled(&self) -> bool {
+        use ErrorKind::{PeerFailed, Protocol, Transport};
+        self.is_resumable() || matches!(self.kind(), PeerFailed | Transport | Protocol)
+    }
+
     pub(crate) fn about(mut self, rank: usize) -> Self {
         self.0.rank = Some(rank);
         self

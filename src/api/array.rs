@@ -6,7 +6,7 @@ use std::{fmt, slice};
 
 use bytemuck::{Pod, cast_slice};
 
-use super::create::bytes_of;
+use super::memory::bytes_of;
 use super::{Element, Request, Segment, World};
 use crate::Result;
 use crate::raw::{self, Coordinates, Distribution, ElementType, Op};
@@ -67,7 +67,7 @@ impl sealed::Ranges for &[Range<usize>] {
 /// ```
 #[must_use = "an array's memory stays reserved unless it is freed"]
 pub struct Array<T> {
-    raw: raw::Array,
+    pub(super) raw: raw::Array,
     local_tile: Vec<Range<usize>>,
     elements: PhantomData<fn(T) -> T>,
 }
@@ -194,29 +194,6 @@ impl<T: Pod + Send> Array<T> {
     /// timeout it may be repeated.
     pub fn sync(&self) -> Result<()> {
         self.raw.sync()
-    }
-
-    /// Lends each rank its own part as a plain slice, between two [`sync`](Self::sync)s.
-    /// Collective. `body` sees all earlier writes, and all later reads see what it wrote.
-    ///
-    /// If it fails, another rank may still hold its slice, so this rank's operations are refused
-    /// until a `sync` succeeds.
-    ///
-    /// ```
-    /// # onesided::run(|world| {
-    /// let mut squares = world.array::<usize>(10, onesided::Distribution::Cyclic)?;
-    /// let indices = squares.local_indices();
-    /// squares.sync_local(|mine| mine.iter_mut().zip(indices).for_each(|(x, i)| *x = i * i))?;
-    /// assert_eq!(squares.get(7..10)?.wait()?, [49, 64, 81]);
-    /// # squares.free() }).unwrap();
-    /// ```
-    pub fn sync_local<R>(&mut self, body: impl FnOnce(&mut [T]) -> R) -> Result<R> {
-        self.raw.close()?;
-        // SAFETY: every rank has completed its operations and closed this very array, which it
-        // reopens only in a later call that this rank makes too. The unique borrow keeps out this
-        // rank's threads and segments, and the reference cannot outlive `body`.
-        let value = body(unsafe { &mut *self.local().as_ptr() });
-        self.raw.reopen().map(|()| value)
     }
 
     /// This rank's part, to copy in and out of at any time. It waits for nothing.

@@ -1,20 +1,8 @@
 //! Atomics on one element, which wait for the old value.
 
-use std::cell::Cell;
-
-use super::release::is_unsettled;
 use super::{Element, Epoch, Integer};
 use crate::Result;
 use crate::raw::Op;
-
-/// Room for the largest [`Element`].
-type Slot = [u128; 2];
-
-thread_local! {
-    /// Where fetched values land. Unlike the stack, it can be abandoned to a late reply, so a
-    /// timeout is an ordinary error.
-    static SLOT: Cell<Option<Box<Slot>>> = const { Cell::new(None) };
-}
 
 /// # Atomics
 ///
@@ -38,10 +26,7 @@ impl<T: Element> Epoch<'_, T> {
     /// ```
     #[inline]
     pub fn fetch_and_op(&self, value: T, rank: usize, offset: usize, op: Op) -> Result<T> {
-        // SAFETY: the operand is copied at once, and `fetch` looks after the result.
-        self.fetch(rank, |result| unsafe {
-            self.window.fetch_and_op(address(&value), result, rank, offset, T::ELEMENT, op)
-        })
+        self.window.fetch_one(value, (self.reach(rank)?, offset), T::ELEMENT, op)
     }
 
     /// [`fetch_and_op`](Self::fetch_and_op) with [`Op::Sum`]. Integers wrap.
@@ -65,35 +50,6 @@ impl<T: Element> Epoch<'_, T> {
     where
         T: Integer,
     {
-        let (new, expected) = (address(&new), address(&expected));
-        // SAFETY: as in `fetch_and_op`.
-        self.fetch(rank, |result| unsafe {
-            self.window.compare_and_swap(new, expected, result, rank, offset, T::ELEMENT)
-        })
+        self.window.compare_and_swap_one([expected, new], (self.reach(rank)?, offset), T::ELEMENT)
     }
-
-    /// Issues an operation that fetches one element to the given address, and waits for it.
-    #[inline]
-    fn fetch(&self, rank: usize, issue: impl FnOnce(*mut u8) -> Result<()>) -> Result<T> {
-        const { assert!(size_of::<T>() <= size_of::<Slot>()) };
-        self.reach(rank)?;
-        let slot = SLOT.try_with(Cell::take).ok().flatten().unwrap_or_default();
-        let slot = Box::into_raw(slot);
-        let outcome = issue(slot.cast()).and_then(|()| self.window.drain(Some(rank)));
-        if let Err(cause) = &outcome
-            && is_unsettled(cause)
-        {
-            return Err(cause.clone());
-        }
-        // SAFETY: the slot came from a box. The operation was refused or has been drained, since
-        // any other failure, and a panic, leaks the slot.
-        let slot = unsafe { Box::from_raw(slot) };
-        let value = bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&*slot)[..size_of::<T>()]);
-        let _ = SLOT.try_with(|cell| cell.set(Some(slot)));
-        outcome.map(|()| value)
-    }
-}
-
-fn address<T>(value: &T) -> *const u8 {
-    std::ptr::from_ref(value).cast()
 }

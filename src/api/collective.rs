@@ -6,8 +6,8 @@ use super::{Element, World};
 use crate::Result;
 use crate::raw::{ElementType, Op};
 
-/// What a reduction takes and gives back: one [`Element`], or an array, `Vec` or mutable slice of
-/// them. Several are reduced element by element, in place.
+/// What a reduction takes and gives back: one [`Element`], an array or `Vec` of them, or a mutable
+/// reference to a slice, array or `Vec`. Several are reduced element by element, in place.
 pub trait Values: sealed::Elements {}
 
 mod sealed {
@@ -38,6 +38,8 @@ values! {
     [const N: usize] [T; N] => AsMut::as_mut;
     [] Vec<T> => AsMut::as_mut;
     [] &mut [T] => AsMut::as_mut;
+    [const N: usize] &mut [T; N] => AsMut::as_mut;
+    [] &mut Vec<T> => AsMut::as_mut;
 }
 
 fn untyped<T: Element>(elements: &mut [T]) -> (&mut [u8], crate::raw::Element) {
@@ -61,7 +63,7 @@ impl World {
     /// assert_eq!(world.allreduce(1, Op::Sum)?, world.size());
     /// let [low, high] = world.allreduce([-0.5, 2.0], Op::Max)?;
     /// let mut gradient = vec![0.25_f32; 1000];
-    /// world.allreduce(&mut gradient[..], Op::Sum)?;
+    /// world.allreduce(&mut gradient, Op::Sum)?;
     /// # Ok(()) }).unwrap();
     /// ```
     pub fn allreduce<V: Values>(&self, mut values: V, op: Op) -> Result<V> {

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::panic::{self, AssertUnwindSafe};
-use std::ptr;
 
 use bytemuck::Pod;
 
@@ -187,17 +186,6 @@ impl<'env, T: Pod> Epoch<'env, T> {
     #[inline]
     pub fn local(&self) -> Segment<'env, T> {
         Segment::local(self.window)
-    }
-
-    /// The memory of `rank` in a [shared](super::World::allocate_shared) window, for loads, stores
-    /// and copies. The epoch must reach that rank.
-    pub fn segment(&self, rank: usize) -> Result<Segment<'_, T>> {
-        let base = self.window.enter_segment(self.reach(rank)?)?;
-        let len = self.window.extent_of(rank)?.0 / size_of::<T>();
-        // SAFETY: all ranks have elements of `T`, so the segments are aligned. The epoch holds the
-        // owner's lock, or the owner is in a fence or post that cannot end before this epoch does,
-        // so it has no reference to its segment. Its `free` needs this rank's too.
-        Ok(unsafe { Segment::new(ptr::slice_from_raw_parts_mut(base.cast(), len)) })
     }
 
     /// `rank`, unless the epoch is a lock on some other.

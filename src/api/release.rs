@@ -9,16 +9,6 @@ use crate::{Error, ErrorKind, Result, raw};
 /// How long operations to healthy ranks get to finish once a scope has failed.
 const GRACE: Duration = Duration::from_secs(1);
 
-/// Whether a call that failed this way may have left work under way. Every other error either
-/// refuses the call or reports on work that has ended.
-pub(super) fn is_unsettled(error: &Error) -> bool {
-    error.is_resumable()
-        || matches!(
-            error.kind(),
-            ErrorKind::PeerFailed | ErrorKind::Transport | ErrorKind::Protocol
-        )
-}
-
 /// Whether a wait reports that a target refused an access. It says so only once it is over.
 pub(super) fn is_refusal(error: &Error) -> bool {
     error.kind() == ErrorKind::Range

@@ -7,7 +7,7 @@ use std::{fmt, mem};
 use bytemuck::Pod;
 
 use super::Owned;
-use super::release::{is_unsettled, park};
+use super::release::park;
 use crate::error::error;
 use crate::raw::{self, Wait};
 use crate::{Error, Result};
@@ -80,7 +80,7 @@ impl<B: Send + 'static> Request<B> {
             Ok(raw) => Ok(Self { raw, buffer: Some(buffer), failure: None, pieces: None }),
             Err(cause) => {
                 // Part of the operation may have left, with no request to say when it ends.
-                if is_unsettled(&cause) {
+                if cause.is_unsettled() {
                     mem::forget(buffer);
                 }
                 Err(cause)

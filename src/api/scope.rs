@@ -139,39 +139,6 @@ impl<T: Pod, B> Window<T, B> {
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| body(&exposure)));
         if exposure.ended.get() { conclude(outcome, Ok(())) } else { scopes.end_post(raw, outcome) }
     }
-
-    /// Makes MPI's assertions for every later epoch of this rank, until the next call. Each kind
-    /// of epoch takes the flags that apply to it; fences know `NO_PRECEDE` and `NO_SUCCEED` anyway.
-    ///
-    /// # Safety
-    ///
-    /// The assertions are true. With [`Assert::NO_CHECK`], no rank holds or asks for a lock that
-    /// conflicts with this rank's ([`with_local`](Self::with_local) takes an exclusive one), every
-    /// target has posted before this rank starts, and both sides of a post assert it.
-    ///
-    /// ```
-    /// # onesided::run(|world| {
-    /// # let mut window = world.allocate::<u64>(1)?;
-    /// // SAFETY: this program takes no exclusive lock on the window.
-    /// unsafe { window.assume(onesided::Assert::NO_CHECK) };
-    /// window.lock_all(|epoch| epoch.fetch_add(1, 0, 0))?;
-    /// # window.free() }).unwrap();
-    /// ```
-    pub unsafe fn assume(&mut self, assertions: Assert) {
-        self.scopes.assumed = assertions;
-    }
-
-    /// Runs `body` while neither a peer nor another thread can reach this rank's memory.
-    ///
-    /// The unique borrow keeps out this rank's threads and segments. A peer gets in by a lock,
-    /// which the exclusive one here keeps out and only `assume` can skip, or else by a fence or
-    /// post of this rank's, and each of those has been seen to end.
-    pub(super) fn privately<R>(&mut self, body: impl FnOnce(&Self) -> Result<R>) -> Result<R> {
-        self.scopes.check_unexposed(&self.raw)?;
-        let rank = self.raw.world().rank();
-        self.raw.lock(Lock::Exclusive, rank, Assert::empty())?;
-        self.scopes.run(&self.raw, Close::Unlock(rank), || body(self))
-    }
 }
 
 /// The target's side of [`Window::post`].

@@ -1,5 +1,6 @@
 //! A window, and what it offers outside an epoch.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::panic::{self, AssertUnwindSafe};
@@ -7,8 +8,8 @@ use std::panic::{self, AssertUnwindSafe};
 use bytemuck::Pod;
 
 use super::closing::Scopes;
-use super::dynamic::Regions;
 use super::{Segment, release};
+use crate::platform::Mutex;
 use crate::raw::{self, Wait};
 use crate::{Result, Route};
 
@@ -39,8 +40,8 @@ use crate::{Result, Route};
 pub struct Window<T, B = ()> {
     pub(super) raw: raw::Window,
     pub(super) scopes: Scopes,
-    // Leaked on drop, because peers may still reach them.
-    pub(super) regions: ManuallyDrop<Regions<T>>,
+    /// The attached buffers, by address. These two are leaked on drop, since peers may reach them.
+    pub(super) regions: ManuallyDrop<Mutex<BTreeMap<usize, Vec<T>>>>,
     buffer: ManuallyDrop<B>,
 }
 
@@ -87,25 +88,6 @@ impl<T: Pod, B> Window<T, B> {
     #[inline]
     pub fn local(&self) -> Segment<'_, T> {
         Segment::local(&self.raw)
-    }
-
-    /// Lends this rank's memory to `body` as a plain slice, under this rank's exclusive lock.
-    ///
-    /// It waits for the peers that hold a lock on this rank, which includes those in
-    /// [`lock_all`](Self::lock_all), and keeps them out until `body` returns.
-    ///
-    /// ```
-    /// # onesided::run(|world| {
-    /// let mut window = world.allocate::<f64>(64)?;
-    /// window.with_local(|cells| cells.fill(20.0))?;
-    /// world.barrier()?;
-    /// # window.free() }).unwrap();
-    /// ```
-    pub fn with_local<R>(&mut self, body: impl FnOnce(&mut [T]) -> R) -> Result<R> {
-        let memory = self.local().as_ptr();
-        // SAFETY: the memory is this rank's part of the window, which `privately` keeps from every
-        // peer and thread. The reference cannot outlive `body`.
-        self.privately(|_| Ok(body(unsafe { &mut *memory })))
     }
 
     /// Waits until this rank's element `index` meets `condition`, and returns the value that did.

@@ -1,13 +1,13 @@
 //! Locked windows, waits on values, notified gets, and closures with their own errors.
 
 use std::sync::Arc;
-use std::thread::{sleep, spawn};
+use std::thread::sleep;
 use std::time::Duration;
 
 use harness::Setup;
 use onesided::{Error, ErrorKind, Lock, LockedWindow, Op, Result, Wait, WaitMode};
+use rayon::prelude::*;
 
-use crate::requests::block_on;
 use crate::support::{Kind, assert_all, on, on_windows, refused, right, within};
 
 #[test]
@@ -40,7 +40,7 @@ fn values_go_in_and_out_of_every_kind_of_window() {
 }
 
 #[test]
-fn a_locked_window_moves_to_threads_and_tasks() {
+fn a_locked_window_is_shared_by_rayon_and_by_tokio_tasks() {
     async fn count(table: Arc<LockedWindow<u64>>) -> Result<u64> {
         (0..500).try_for_each(|_| table.add(1, 0, 0))?;
         let (_, seen) = table.rget_accumulate(Vec::new(), vec![0], 0, 0, Op::NoOp)?.await?;
@@ -48,13 +48,20 @@ fn a_locked_window_moves_to_threads_and_tasks() {
     }
     on(2, |world| {
         let table = Arc::new(world.allocate::<u64>(1)?.into_locked()?);
-        let tasks = [(); 3].map(|()| count(table.clone()));
-        for thread in tasks.map(|task| spawn(|| block_on(task))) {
-            assert!(thread.join().unwrap()? >= 500);
+        let executor =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(2).build().unwrap();
+        let tasks = [(); 3].map(|()| executor.spawn(count(table.clone())));
+        (0..500).into_par_iter().try_for_each(|_| table.add(1, 0, 0))?;
+        for task in tasks {
+            assert!(executor.block_on(task).unwrap()? >= 500);
         }
+        drop(executor);
         let window = Arc::into_inner(table).unwrap().unlock()?;
         world.barrier()?;
-        assert_eq!(window.local().load(0)?, if world.rank() == 0 { 6 * 501 } else { 0 });
+        assert_eq!(
+            window.local().load(0)?,
+            if world.rank() == 0 { 2 * (3 * 501 + 500) } else { 0 }
+        );
         window.free()
     });
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use crate::platform::Mutex;
 
-use super::indexed::Entry;
-use super::partition::Share;
+use super::entry::Entry;
+use super::share::Share;
 use crate::error::Result;
 use crate::raw::staged::Staged;
 use crate::raw::{Request, Wait};

@@ -1,6 +1,8 @@
 //! Gather and scatter: indices are dealt into a bucket for each owner, and a bucket is one operation.
 
 use super::Array;
+use super::coordinates::Coordinates;
+use super::entry::{Entry, with_constant};
 use super::flight::{Fetch, Places};
 use crate::error::{Error, Result, ensure};
 use crate::raw::staged::Staged;
@@ -11,80 +13,6 @@ const BUCKET: usize = 4096;
 const ALL_BUCKETS: usize = 256 << 10;
 /// Or when its elements are this many bytes.
 const BUCKET_BYTES: usize = 256 << 10;
-
-/// An index into an array, or an array's shape: a `usize`, or one for each axis as `[usize; N]` or
-/// `&[usize]`.
-///
-/// In an array of several axes, a lone `usize` counts the elements in row-major order.
-pub trait Coordinates: sealed::Numbers {}
-
-pub(crate) mod sealed {
-    pub trait Numbers {
-        fn numbers(&self) -> &[usize];
-    }
-}
-
-macro_rules! coordinates {
-    ($([$($generics:tt)*] $type:ty => $numbers:expr;)*) => {$(
-        impl<$($generics)*> Coordinates for $type {}
-
-        impl<$($generics)*> sealed::Numbers for $type {
-            #[inline(always)]
-            fn numbers(&self) -> &[usize] {
-                $numbers(self)
-            }
-        }
-    )*};
-}
-
-coordinates! {
-    [] usize => std::slice::from_ref;
-    [const N: usize] [usize; N] => Self::as_slice;
-    [] &[usize] => Clone::clone;
-}
-
-/// One element of a gather or scatter.
-#[derive(Clone, Copy)]
-pub(in crate::raw) struct Entry {
-    /// Its place in the owner's memory, and in the caller's buffer.
-    pub offset: usize,
-    pub position: usize,
-}
-
-/// Runs `$body` with `$size` as a constant, if it is a common one, so that a copy is one move.
-macro_rules! with_constant {
-    ($size:ident, $body:expr) => {
-        match $size {
-            4 => with_constant!($size = 4, $body),
-            8 => with_constant!($size = 8, $body),
-            _ => $body,
-        }
-    };
-    ($size:ident = $value:literal, $body:expr) => {{
-        let $size = $value;
-        $body
-    }};
-}
-
-impl Entry {
-    fn pack(entries: &[Self], values: &[u8], size: usize) -> Vec<u8> {
-        let mut packed = vec![0; entries.len() * size];
-        with_constant!(size, {
-            for (entry, element) in entries.iter().zip(packed.chunks_exact_mut(size)) {
-                element.copy_from_slice(&values[entry.position * size..][..size]);
-            }
-        });
-        packed
-    }
-
-    pub(super) fn unpack(entries: &[Self], packed: &[u8], size: usize, result: &mut [u8]) {
-        with_constant!(size, {
-            for (entry, element) in entries.iter().zip(packed.chunks_exact(size)) {
-                result[entry.position * size..][..size].copy_from_slice(element);
-            }
-        });
-    }
-}
 
 impl Array {
     /// Starts to read the element at each of `indices` into `result`.

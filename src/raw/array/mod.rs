@@ -3,176 +3,18 @@
 //! Its epoch is open from creation to `free`, and takes no lock: nothing else can ask for one.
 //! Operations copy what they cannot finish at once, so no buffer is borrowed beyond its call.
 
+mod coordinates;
+mod entry;
 mod flight;
 mod indexed;
+mod lifecycle;
 mod partition;
+mod share;
 #[cfg(test)]
 mod tests;
 mod tile;
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
+pub use self::coordinates::Coordinates;
 pub use self::flight::Fetch;
-use self::flight::Leftovers;
-pub use self::indexed::Coordinates;
+pub use self::lifecycle::Array;
 pub use self::partition::{Distribution, Partition};
-use super::{Assert, Element, ElementType, Op, Options, Wait, Window, World};
-use crate::error::{Error, ErrorKind, Result, ensure};
-
-/// Elements of one size, dealt to the ranks of a group.
-pub struct Array {
-    window: Window,
-    partition: Partition,
-    element_size: usize,
-    /// The same on all ranks, and unlike that of the group's other arrays.
-    name: String,
-    /// Set while another rank may have its part to itself.
-    closed: AtomicBool,
-    /// Set while a [`Self::reopen`] that timed out has yet to be resumed.
-    reopening: AtomicBool,
-    leftovers: Arc<Leftovers>,
-}
-
-impl Array {
-    /// Collectively creates an array of zeros, on every rank or on none.
-    pub fn create(
-        world: &World,
-        shape: &[usize],
-        distribution: Distribution,
-        element: ElementType,
-    ) -> Result<Self> {
-        let allocate = |len, options: Options| Window::allocate(world, len, options);
-        Self::create_in(world, shape, distribution, element, allocate)
-    }
-
-    /// As [`Self::create`], in the window that `make` creates over so many bytes, or refuses.
-    pub fn create_in(
-        world: &World,
-        shape: &[usize],
-        distribution: Distribution,
-        element: ElementType,
-        make: impl FnOnce(Result<usize>, Options) -> Result<Window>,
-    ) -> Result<Self> {
-        let partition = Partition::new(shape, distribution, world.size());
-        let mine = |partition: &Partition| {
-            let owned = partition.owned_by(world.rank()).into_iter();
-            let len: usize = owned.map(|(range, step)| range.step_by(step).len()).product();
-            len.saturating_mul(element.size)
-        };
-        let bytes = partition.as_ref().map(mine).map_err(Clone::clone);
-        // Ranks that differ in any of this would look for an element in different places.
-        let description = format!("{element} in a {distribution:?} array of shape {shape:?}");
-        let options =
-            Options { unit: element.size, element: Some(&description), ..Options::default() };
-        let window = make(bytes, options)?;
-        window.lock_all(Assert::NO_CHECK)?;
-        let names = world.allgather(&window.base().addr().to_ne_bytes())?;
-        Ok(Self {
-            name: format!("array {:02x?}", names[0]),
-            window,
-            partition: partition?,
-            element_size: element.size,
-            closed: AtomicBool::new(false),
-            reopening: AtomicBool::new(false),
-            leftovers: Arc::default(),
-        })
-    }
-
-    /// Who owns what.
-    pub fn partition(&self) -> &Partition {
-        &self.partition
-    }
-
-    /// The window that holds this rank's part. It is not for epochs or operations.
-    pub fn window(&self) -> &Window {
-        &self.window
-    }
-
-    /// Waits until this rank's operations are complete, and visible at their owners.
-    pub fn flush(&self) -> Result<()> {
-        self.window.flush_all()?;
-        self.leftovers.wait_down_to(0)
-    }
-
-    /// Collectively waits until every rank's operations are complete.
-    pub fn sync(&self) -> Result<()> {
-        self.settle()?;
-        self.meet("sync")?;
-        // Every rank is in this call, so none has its part to itself.
-        self.closed.store(false, Relaxed);
-        Ok(())
-    }
-
-    /// Collectively syncs, and keeps this rank's operations out until [`Self::reopen`]. Once it has
-    /// succeeded, nothing but this rank's own loads and stores reaches its part.
-    ///
-    /// No other thread may be using the array.
-    pub fn close(&self) -> Result<()> {
-        self.settle()?;
-        // The others may get through although this rank fails, unless all hear of a mismatch.
-        let was_closed = self.closed.swap(true, Relaxed);
-        self.meet("sync_local").inspect_err(|error| {
-            self.closed.store(was_closed || error.kind() != ErrorKind::Argument, Relaxed);
-        })
-    }
-
-    /// Collectively ends what [`Self::close`] began.
-    pub fn reopen(&self) -> Result<()> {
-        let met = self.meet("the end of sync_local");
-        self.reopening.store(met.as_ref().is_err_and(Error::is_resumable), Relaxed);
-        met.map(|()| self.closed.store(false, Relaxed))
-    }
-
-    /// Collectively frees the array. It takes no further call, unless the ranks were in different
-    /// ones or this one timed out.
-    pub fn free(&self) -> Result<()> {
-        if self.window.open_epochs().lock_all {
-            self.settle()?;
-            self.meet("free")?;
-            self.closed.store(true, Relaxed);
-            self.window.unlock_all()?;
-        }
-        self.window.free()
-    }
-
-    /// Finishes what this rank has begun, before it meets the others.
-    fn settle(&self) -> Result<()> {
-        if self.reopening.load(Relaxed) {
-            self.reopen()?;
-        }
-        self.flush()
-    }
-
-    /// A barrier that only the same call on the same array matches.
-    fn meet(&self, call: &str) -> Result<()> {
-        self.window.world().group.barrier(&format!("{call} on {}", self.name), Wait::new())?;
-        self.window.sync()
-    }
-
-    fn fetch(&self) -> Fetch {
-        Fetch::new(self.element_size, self.leftovers.clone())
-    }
-
-    #[inline]
-    fn check_open(&self) -> Result<()> {
-        ensure!(
-            !self.closed.load(Relaxed),
-            Epoch,
-            "a sync_local has not ended on every rank; the array is closed until a sync succeeds"
-        );
-        Ok(())
-    }
-
-    fn check_reduction(&self, element: Element, op: Op) -> Result<()> {
-        let size = self.element_size;
-        ensure!(element.size() == size, Type, "the elements have {size} bytes, unlike {element:?}");
-        ensure!(element.supports(op), Op, "{op:?} is not defined on {element:?}");
-        Ok(())
-    }
-
-    #[cold]
-    fn blame(&self, call: &str, error: Error) -> Error {
-        error.during(format_args!("{call} on {}", self.name))
-    }
-}

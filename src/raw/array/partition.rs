@@ -3,9 +3,9 @@
 //! The ranks form a grid with an axis for each of the array's. Along an axis, indices are dealt to
 //! the grid's coordinates in blocks or in turn. A rank stores what it gets in row-major order.
 
-use std::fmt;
 use std::ops::Range;
 
+use super::share::{Run, Share, Side};
 use crate::error::{Error, Result, ensure, error};
 
 /// How an array's elements are dealt to the ranks, along each of its axes.
@@ -23,7 +23,6 @@ pub enum Distribution {
 pub struct Partition {
     shape: Vec<usize>,
     axes: Vec<Axis>,
-    distribution: Distribution,
     len: usize,
 }
 
@@ -35,14 +34,6 @@ struct Axis {
     cyclic: bool,
     /// The length of a block, or of a turn.
     period: Divisor,
-}
-
-/// Indices along one axis: `count` of them, `step` apart from `first` on.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Run {
-    pub first: usize,
-    pub count: usize,
-    pub step: usize,
 }
 
 impl Axis {
@@ -102,7 +93,7 @@ impl Partition {
         let cyclic = distribution == Distribution::Cyclic;
         let axes = shape.iter().zip(grid(shape, ranks));
         let axes = axes.map(|(&len, ranks)| Axis::new(len, ranks, cyclic)).collect();
-        Ok(Self { shape: shape.to_vec(), axes, distribution, len: shape.iter().product() })
+        Ok(Self { shape: shape.to_vec(), axes, len: shape.iter().product() })
     }
 
     /// The length of each axis.
@@ -211,29 +202,6 @@ impl Partition {
         }
         shares
     }
-}
-
-impl fmt::Display for Partition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "a {:?} array of shape {:?}", self.distribution, self.shape)
-    }
-}
-
-/// Elements of a tile that have one owner, in whose memory they are a box.
-#[derive(Clone)]
-pub(super) struct Share {
-    pub rank: usize,
-    pub sides: Vec<Side>,
-}
-
-/// A [`Share`] along one axis.
-#[derive(Clone, Copy)]
-pub(super) struct Side {
-    pub in_tile: Run,
-    pub tile_len: usize,
-    /// Where it starts among the indices that the owner has, and how many those are.
-    pub at_owner: usize,
-    pub owner_len: usize,
 }
 
 /// Factors `ranks` into a grid, by giving each prime to the axis that is longest so far.
