@@ -3,7 +3,6 @@
 use std::mem::{self, ManuallyDrop};
 use std::ops::Range;
 
-use numpy::prelude::*;
 use numpy::{PyArrayDescr, PyUntypedArray};
 use onesided::raw::{self, Backing, Element, ElementType};
 use onesided::{Error, ErrorKind, Result};
