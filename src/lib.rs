@@ -44,22 +44,23 @@
 
 mod api;
 mod bootstrap;
+mod collective;
 mod config;
 mod data;
 mod error;
-mod link;
+mod health;
 mod memory;
 mod network;
 mod platform;
-mod progress;
 mod protocol;
+mod ranks;
 #[doc(hidden)]
 pub mod raw;
-mod route;
 mod stats;
-mod sync;
-mod target;
+mod transport;
 mod ucx;
+mod wait;
+mod window;
 
 pub use api::{
     Array, Batch, Bool, Element, Epoch, Exposure, Integer, Layout, LockedWindow, LongDouble,

@@ -9,6 +9,8 @@ mod layout;
 mod number;
 mod piece;
 mod shape;
+mod span;
+mod stream;
 #[cfg(test)]
 mod tests;
 
@@ -20,3 +22,6 @@ pub(crate) use kernel::{copy, kernel, reduce, reduce_slice};
 pub use layout::Layout;
 pub(crate) use number::LongDouble;
 pub use shape::Shape;
+pub(crate) use span::{Blocks, Lent, LentMut, Span, SpanMut, append_value};
+pub use stream::Buffer;
+pub(crate) use stream::{SCRATCH, Stream, StreamMut};

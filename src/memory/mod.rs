@@ -1,7 +1,6 @@
-//! Memory that other ranks can reach: shared arenas, control words and attached regions.
+//! Memory that other ranks can reach: shared arenas and their mappings.
 
 mod arena;
-mod control;
 mod doorbell;
 mod file;
 mod fork;
@@ -15,7 +14,6 @@ mod range_map;
 mod tests;
 
 pub(crate) use arena::{Allocation, Arena};
-pub(crate) use control::ControlBlock;
 pub(crate) use doorbell::Doorbell;
 pub(crate) use file::FileRange;
 pub(crate) use fork::{Process, Uninherited, close_in_children, stop_closing_in_children};

@@ -1,50 +1,49 @@
-//! Flush generations. One flush is in flight at a time, and whoever comes later rides the next.
+//! Flush generations. One flush is in flight at a time, and whoever comes later waits for the next.
 
-/// Riders of type `R`, each waiting for a flush that starts after it boarded.
-pub(crate) struct Generations<R> {
-    boarded: Vec<R>,
+/// Waiters of type `W`, each of which needs a flush that starts after it was added.
+pub(crate) struct Generations<W> {
+    next: Vec<W>,
     wanted: bool,
     /// Empty unless a flush is in flight.
-    flying: Vec<R>,
+    current: Vec<W>,
     generation: u64,
 }
 
-impl<R> Default for Generations<R> {
+impl<W> Default for Generations<W> {
     fn default() -> Self {
-        Self { boarded: Vec::new(), wanted: false, flying: Vec::new(), generation: 0 }
+        Self { next: Vec::new(), wanted: false, current: Vec::new(), generation: 0 }
     }
 }
 
-impl<R> Generations<R> {
-    /// Adds a rider whose operation has been posted. It starts no flush until [`Self::want`].
-    pub fn board(&mut self, rider: R) {
-        self.boarded.push(rider);
+impl<W> Generations<W> {
+    /// Adds a waiter whose operation has been posted. It starts no flush until [`Self::want`].
+    pub fn add(&mut self, waiter: W) {
+        self.next.push(waiter);
     }
 
-    /// Asks for a flush for all who have boarded.
+    /// Asks for a flush for all that have been added.
     pub fn want(&mut self) {
-        self.wanted = !self.boarded.is_empty();
+        self.wanted = !self.next.is_empty();
     }
 
-    /// If a flush is due, returns its generation and riders. The caller must start it.
-    pub fn depart(&mut self) -> Option<(u64, &[R])> {
-        if !self.wanted || !self.flying.is_empty() {
+    /// If a flush is due, returns its generation and waiters. The caller must post it.
+    pub fn start(&mut self) -> Option<(u64, &[W])> {
+        if !self.wanted || !self.current.is_empty() {
             return None;
         }
         self.wanted = false;
         self.generation += 1;
-        std::mem::swap(&mut self.boarded, &mut self.flying);
-        Some((self.generation, &self.flying))
+        std::mem::swap(&mut self.next, &mut self.current);
+        Some((self.generation, &self.current))
     }
 
-    /// The generation in flight.
-    pub fn flying(&self) -> Option<u64> {
-        (!self.flying.is_empty()).then_some(self.generation)
+    pub fn in_flight(&self) -> Option<u64> {
+        (!self.current.is_empty()).then_some(self.generation)
     }
 
-    /// Releases a generation's riders. Where a second flush stood in, the later one releases none.
-    pub fn land(&mut self, generation: u64) -> impl Iterator<Item = R> {
-        let landed = if generation == self.generation { self.flying.len() } else { 0 };
-        self.flying.drain(..landed)
+    /// Releases a generation's waiters. Where a second flush stood in, the later one releases none.
+    pub fn finish(&mut self, generation: u64) -> impl Iterator<Item = W> {
+        let finished = if generation == self.generation { self.current.len() } else { 0 };
+        self.current.drain(..finished)
     }
 }

@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable, bytes_of};
 
 use super::lock::Lock;
 use super::{Action, Control, Ticket};
-use crate::data::{Axis, Element, Grid, Op};
+use crate::data::{Axis, Element, Grid, Op, append_value};
 
 /// No record covers more of the target than this.
 pub(crate) const LARGEST_RECORD: usize = 1 << 20;
@@ -13,35 +13,31 @@ pub(crate) const LARGEST_RECORD: usize = 1 << 20;
 pub(crate) const RECORD_OVERHEAD: usize = size_of::<Head>() + 3 * size_of::<WireAxis>();
 
 /// A frame that breaks the format.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("it sent a malformed frame")]
 pub(crate) struct Malformed;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub(crate) struct Header {
     pub kind: u16,
-    /// Requests: non-zero asks for a reply even if there is no data. Mail: more follows.
+    /// Requests: non-zero asks for a reply even if there is no data. Messages: more follows.
     pub flag: u16,
-    /// The receiver's id of the window.
-    pub window: u32,
-    /// The sender's rank in the window. Obituaries: the dead rank.
-    pub source: u32,
+    /// The target's id of the region.
+    pub region: u32,
+    /// The origin's id of the channel. Messages: the topic.
+    pub channel: u32,
     /// The credit that the origin has spent so far, wrapping. Replies echo it.
     pub spent: u32,
-    /// The last operation that is whole with this frame. Replies echo it. Mail: the group.
+    /// The last operation that is whole with this frame. Replies echo it. Messages: the tag.
     pub ticket: Ticket,
 }
 
 impl Header {
     pub const REQUEST: u16 = 0;
     pub const REPLY: u16 = 1;
-    pub const MAIL: u16 = 2;
-    pub const OBITUARY: u16 = 3;
-    /// Carries nothing, but makes the transport notice a dead receiver.
-    pub const PING: u16 = 4;
-    /// Asks which collective call the receiver is waiting in.
-    pub const QUESTION: u16 = 5;
-    pub const ANSWER: u16 = 6;
+    /// Plain bytes for the transport's client, in place of records.
+    pub const MESSAGE: u16 = 2;
 }
 
 #[repr(C)]
@@ -69,7 +65,7 @@ const FETCH: u8 = 3;
 const COMPARE_SWAP: u8 = 4;
 const LOCK: u8 = 5;
 const UNLOCK: u8 = 6;
-const AWAIT_POST: u8 = 7;
+const AWAIT_ADMISSION: u8 = 7;
 const SIGNAL: u8 = 8;
 const LOCATE: u8 = 9;
 const DATA: u8 = 10;
@@ -78,7 +74,7 @@ const NOTIFY: u8 = 12;
 
 /// A record from an origin.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Request<'a> {
+pub(crate) enum Record<'a> {
     /// The common case of `Grid`, kept small.
     Block {
         action: Action,
@@ -92,7 +88,7 @@ pub(crate) enum Request<'a> {
         operand: &'a [u8],
     },
     Control(Control),
-    /// Asks for the [`Location`] of an address in a dynamic window.
+    /// Asks for the [`Location`] of an address in a dynamic region.
     Locate(usize),
 }
 
@@ -107,7 +103,7 @@ pub(crate) enum Reply<'a> {
     },
 }
 
-/// The attached region around an address, with its remote key. All zeros if there is none.
+/// The attachment around an address, with its remote key. All zeros if there is none.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(crate) struct Location {
@@ -136,34 +132,22 @@ pub(crate) fn write_access(frame: &mut Vec<u8>, action: Action, grid: &Grid) {
         len: grid.block as u32,
         offset: grid.offset as u64,
     };
-    append(frame, head);
+    append_value(frame, head);
     for axis in &grid.axes[..axes] {
-        append(frame, WireAxis { count: axis.count as u64, stride: axis.stride as i64 });
+        append_value(frame, WireAxis { count: axis.count as u64, stride: axis.stride as i64 });
     }
 }
 
 #[inline(always)]
 fn write_head(frame: &mut Vec<u8>, code: u8, len: usize, offset: u64) {
-    append(frame, Head { code, len: len as u32, offset, ..Head::default() });
-}
-
-/// Stores the fields in place. Copying a value that was just built stalls on those stores, for a
-/// third of the time of a small put.
-#[inline(always)]
-fn append<T: Pod>(frame: &mut Vec<u8>, value: T) {
-    frame.reserve(size_of::<T>());
-    // SAFETY: the room was just reserved, and a `Pod` has no padding to leave uninitialised.
-    unsafe {
-        frame.as_mut_ptr().add(frame.len()).cast::<T>().write_unaligned(value);
-        frame.set_len(frame.len() + size_of::<T>());
-    }
+    append_value(frame, Head { code, len: len as u32, offset, ..Head::default() });
 }
 
 pub(crate) fn write_control(frame: &mut Vec<u8>, control: Control) {
     match control {
         Control::Lock(lock) => write_head(frame, LOCK, lock as usize, 0),
         Control::Unlock(lock) => write_head(frame, UNLOCK, lock as usize, 0),
-        Control::AwaitPost => write_head(frame, AWAIT_POST, 0, 0),
+        Control::AwaitAdmission => write_head(frame, AWAIT_ADMISSION, 0, 0),
         Control::Notify(counter) => write_head(frame, NOTIFY, counter as usize, 0),
         Control::Signal { word, amount } => write_head(frame, SIGNAL, word as usize, amount),
     }
@@ -222,6 +206,11 @@ impl<'a> Reader<'a> {
         [self.front, self.back].concat()
     }
 
+    pub fn append_to(self, bytes: &mut Vec<u8>) {
+        bytes.extend_from_slice(self.front);
+        bytes.extend_from_slice(self.back);
+    }
+
     pub fn unread(&self) -> usize {
         self.front.len() + self.back.len()
     }
@@ -242,7 +231,7 @@ impl<'a> Reader<'a> {
 
     /// An access that comes out is well-typed, but may lie anywhere.
     #[inline(always)]
-    pub fn request(&mut self) -> Result<Request<'a>, Malformed> {
+    pub fn record(&mut self) -> Result<Record<'a>, Malformed> {
         let head: Head = self.read()?;
         let element = || Element::from_code(head.element).ok_or(Malformed);
         let op = || Op::from_code(head.op).ok_or(Malformed);
@@ -252,14 +241,14 @@ impl<'a> Reader<'a> {
             ACCUMULATE => Action::Accumulate(element()?, op()?),
             FETCH => Action::Fetch(element()?, op()?),
             COMPARE_SWAP if head.axes == 0 => Action::CompareSwap(element()?),
-            _ => return other_request(head),
+            _ => return other_record(head),
         };
         let (offset, len) = (head.offset as isize, head.len as usize);
         if !(1..=LARGEST_RECORD).contains(&len) || !action.is_defined() || !action.fits(len) {
             return Err(Malformed);
         }
         if head.axes == 0 {
-            return Ok(Request::Block {
+            return Ok(Record::Block {
                 action,
                 offset,
                 len,
@@ -275,7 +264,7 @@ impl<'a> Reader<'a> {
             .checked_bytes()
             .filter(|bytes| (1..=LARGEST_RECORD).contains(bytes))
             .ok_or(Malformed)?;
-        Ok(Request::Grid { action, grid, operand: self.take(action.operand_len(bytes))? })
+        Ok(Record::Grid { action, grid, operand: self.take(action.operand_len(bytes))? })
     }
 
     #[inline]
@@ -291,15 +280,15 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn other_request(head: Head) -> Result<Request<'static>, Malformed> {
+fn other_record(head: Head) -> Result<Record<'static>, Malformed> {
     let lock = || [Lock::Shared, Lock::Exclusive].get(head.len as usize).copied().ok_or(Malformed);
-    Ok(Request::Control(match head.code {
+    Ok(Record::Control(match head.code {
         LOCK => Control::Lock(lock()?),
         UNLOCK => Control::Unlock(lock()?),
-        AWAIT_POST => Control::AwaitPost,
+        AWAIT_ADMISSION => Control::AwaitAdmission,
         NOTIFY => Control::Notify(head.len),
         SIGNAL => Control::Signal { word: head.len, amount: head.offset },
-        LOCATE => return Ok(Request::Locate(head.offset as usize)),
+        LOCATE => return Ok(Record::Locate(head.offset as usize)),
         _ => return Err(Malformed),
     }))
 }

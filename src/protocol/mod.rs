@@ -14,7 +14,7 @@ use crate::data::{Element, Op};
 /// Ranks whose versions differ refuse each other at start-up.
 pub(crate) const WIRE_VERSION: u32 = 2;
 
-/// Numbers the operations from one origin to one target in one window, from 1.
+/// Numbers the operations from one origin to one region, from 1.
 pub(crate) type Ticket = u64;
 
 /// What an operation does to the target's memory.
@@ -114,8 +114,8 @@ impl Action {
 pub(crate) enum Control {
     Lock(lock::Lock),
     Unlock(lock::Lock),
-    /// Holds back what follows until the target has posted to this origin.
-    AwaitPost,
+    /// Holds back what follows until the target has admitted this origin.
+    AwaitAdmission,
     /// Adds one to a notification counter. Unlike a signal, a flush waits for it.
     Notify(u32),
     /// Adds to one of the target's control words.

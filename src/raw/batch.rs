@@ -1,10 +1,9 @@
 //! Many pieces of one target, checked once and issued as one operation.
 
 use super::{Call, Request, Target, Window};
-use crate::data::{Element, Layout, Op, Shape};
+use crate::data::{Buffer, Element, Layout, Op, Shape};
 use crate::error::{Result, ensure, error};
 use crate::protocol::Action;
-use crate::route::Buffer;
 
 /// A checked list of pieces, with neighbours merged. Issuing it costs no check per piece.
 #[derive(Clone)]
@@ -47,7 +46,7 @@ impl Window {
         local_len: usize,
     ) -> Result<Batch> {
         let prepare = || {
-            let peer = self.peer(rank)?;
+            let part = self.part(rank)?;
             let counts = [local.len(), remote.len(), lengths.len()];
             let shortest = counts.into_iter().min().unwrap_or(0);
             ensure!(
@@ -60,7 +59,7 @@ impl Window {
             );
             ensure!(unit > 0, Argument, "the unit is 0");
             let (step, limit) =
-                if self.traits.dynamic { (1, usize::MAX) } else { (unit, peer.limit) };
+                if self.agreed.dynamic { (1, usize::MAX) } else { (unit, part.region.limit()) };
             Ok(Batch {
                 rank,
                 local: side("local buffer", (local, unit), (lengths, unit), local_len)?,

@@ -1,10 +1,9 @@
 //! An operation as the caller gives it, and its checks.
 
-use crate::data::{Element, Op, Shape};
+use crate::data::{Buffer, Element, Op, Shape};
 use crate::error::{Result, ensure, error};
 use crate::protocol::Action;
-use crate::route::{Buffer, Peer};
-use crate::sync::Traits;
+use crate::window::{Agreed, Part};
 
 /// The part of a rank's memory that an operation covers.
 #[derive(Clone, Copy)]
@@ -81,7 +80,7 @@ impl<'a> Call<'a> {
 
     /// Returns where the target's shape starts.
     #[inline(always)]
-    pub(super) fn check(&self, peer: &Peer, traits: Traits) -> Result<isize> {
+    pub(super) fn check(&self, part: &Part, agreed: Agreed) -> Result<isize> {
         let Call { action, origin, result, target: Target { rank, displacement, shape } } = *self;
         let len = shape.size();
         if !self.has_matching_sizes() {
@@ -111,17 +110,17 @@ impl<'a> Call<'a> {
             ensure!(whole, Type, "the target's {len} bytes are not whole elements of {element:?}");
         }
 
-        let limit = peer.limit;
+        let limit = part.region.limit();
         let span = shape.span();
         let offset =
-            displacement.checked_mul(peer.unit).and_then(|offset| isize::try_from(offset).ok());
+            displacement.checked_mul(part.unit).and_then(|offset| isize::try_from(offset).ok());
         let range = offset.and_then(|offset| {
             Some((offset, offset.checked_add(span.start)?, offset.checked_add(span.end)?))
         });
         let Some((offset, start, end)) = range else {
             return Err(error!(
                 Range,
-                "displacement {displacement} overflows in units of {} bytes", peer.unit
+                "displacement {displacement} overflows in units of {} bytes", part.unit
             ));
         };
         ensure!(
@@ -130,9 +129,9 @@ impl<'a> Call<'a> {
             "bytes {start}..{end} are outside the {limit} that rank {rank} exposes"
         );
 
-        if traits.single_word_atomics && action.element().is_some() && len > 0 {
+        if agreed.single_word_atomics && action.element().is_some() && len > 0 {
             let single = shape.is_plain()
-                && action.is_single_word(usize::from(peer.alignment) + offset as usize, len);
+                && action.is_single_word(part.region.aligned_like(offset as usize), len);
             ensure!(
                 single,
                 Op,

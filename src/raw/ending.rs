@@ -1,63 +1,70 @@
-//! The end of a job: no rank leaves while another needs it, and none waits for a dead one.
+//! Ends the job, by the steps that [`health`] lays down.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use super::World;
-use crate::error::{Error, Result};
-use crate::progress::{FINALIZE, Members, Wait};
-use crate::sync::Group;
+use super::world::World;
+use crate::collective::Group;
+use crate::error::Result;
+use crate::health::{self, FINALIZE, Health, Job};
+use crate::ranks::Members;
+use crate::transport::Engine;
+use crate::wait::{Awaited, Wait};
 
-/// For answers that a rank can do without.
-const BRIEFLY: Wait = Wait::new().timeout(Duration::from_secs(2));
 /// Not the world's own, where the program may have left a collective call unfinished.
 const CONTEXT: u64 = 1;
 
 impl World {
     /// Ends the runtime, together with all ranks of the job. Calling it again does nothing.
     pub fn finalize(&self) -> Result<()> {
-        let runtime = self.runtime();
-        if self.job.finalized.swap(true, SeqCst) {
+        if self.launch.finalized.swap(true, SeqCst) {
             return Ok(());
         }
-        let members = Members::All(self.job.sites.len());
-        let everyone = Group::new(runtime.clone(), members, runtime.host.rank, CONTEXT);
-        // The timeout setting limits waits for work, but ranks may finish theirs at any time.
-        let met = everyone.barrier(FINALIZE, Wait::UNLIMITED);
-        runtime.stop_thread();
-        if self.settings().stats {
-            self.print_stats();
-        }
-        if met.is_ok() {
-            self.settle(&everyone);
-        }
-        if !met.as_ref().is_err_and(Error::is_resumable) {
-            self.part(&everyone);
-        }
-        runtime.with_engine(|engine| engine.close());
-        met?;
-        let launcher = self.job.launcher.lock().take();
+        health::finalize(self)?;
+        let launcher = self.launch.launcher.lock().take();
         launcher.map_or(Ok(()), |mut launcher| launcher.finalize())
     }
 
-    /// Empties the connections, and stays until the others have, because they need this rank's
-    /// answers for that. All work is done by now, so a failure costs nothing.
-    fn settle(&self, everyone: &Group) {
-        let runtime = self.runtime();
-        runtime.with_engine(|engine| engine.flush_endpoints());
-        let flushed = || Ok(runtime.with_engine(|engine| engine.are_endpoints_flushed()));
-        let _ = self.wait_until("finalize", BRIEFLY, flushed);
-        let _ = everyone.barrier("leaving", Wait::UNLIMITED);
+    /// Prints `message`, and ends the whole job with `status`.
+    pub fn abort(&self, status: i32, message: &str) -> ! {
+        health::exit(self.runtime().ranks.host.rank, status, message, || {
+            let mut launcher = self.launch.launcher.try_lock();
+            if let Some(launcher) = launcher.as_deref_mut().and_then(Option::as_mut) {
+                launcher.abort(status, message);
+            }
+        })
+    }
+}
+
+impl Job for World {
+    fn meet(&self, call: &str, ranks: Option<&[usize]>, patience: Duration) -> Result<()> {
+        let (runtime, job) = (self.runtime(), &self.runtime().ranks);
+        let mut group =
+            Group::new(runtime.clone(), Members::All(job.sites.len()), job.host.rank, CONTEXT);
+        if let Some(ranks) = ranks {
+            group = group.subgroup(ranks, 0)?;
+        }
+        group.barrier(call, Wait::new().timeout(patience))
     }
 
-    /// Meets the ranks that are alive, so that none mistakes another's leaving for a death. It is
-    /// brief, because nothing confirms a job's last message, and a survivor may be waiting for this
-    /// rank in some other call.
-    fn part(&self, everyone: &Group) {
-        let alive: Vec<_> = self.runtime().with_engine(|engine| {
-            engine.ending = true;
-            (0..everyone.size()).filter(|&rank| engine.failures.of(rank).is_none()).collect()
-        });
-        let _ = everyone.subgroup(&alive, 0).and_then(|alive| alive.barrier("leaving", BRIEFLY));
+    fn wait_until(&self, patience: Duration, done: impl Fn(&Engine) -> bool) {
+        let (awaited, wait) =
+            (Awaited { silent: true, ..Awaited::call(FINALIZE) }, Wait::new().timeout(patience));
+        let _ =
+            self.runtime().wait_on_core(awaited, wait, |core| done(&core.transport).then_some(()));
+    }
+
+    fn stop_working(&self) {
+        let runtime = self.runtime();
+        runtime.stop_thread();
+        if runtime.settings.stats {
+            // One write, so that the lines of different ranks do not mix.
+            let lines = runtime.counters.report(runtime.ranks.host.rank, self.stats());
+            eprint!("{lines}");
+        }
+    }
+
+    fn with_health<R>(&self, work: impl FnOnce(&mut Health, &mut Engine) -> R) -> R {
+        self.runtime().with_core(|core| work(&mut core.health, &mut core.transport))
     }
 }

@@ -1,17 +1,14 @@
-//! The operations, and the choice of route for each.
+//! The operations. Each is checked here, and lends its buffers to the transport.
 //!
 //! In every function here, the buffers must stay valid until the operation is locally complete.
 
-use std::sync::atomic::Ordering::Relaxed;
-
-use super::{Call, Request, Target, Window};
-use crate::config::Route;
-use crate::data::{Element, Op, Shape, copy};
+use super::call::{Call, Target};
+use super::request::Request;
+use super::window::Window;
+use crate::data::{Buffer, Element, Op, Shape, copy};
 use crate::error::Result;
-use crate::progress::Wait;
 use crate::protocol::{Action, Ticket};
-use crate::route::{Block, Buffer, Gate, Operation, Peer, Transfer, mapped};
-use crate::target::{apply_block, apply_word};
+use crate::transport::{Operation, PlainOperation};
 
 /// The largest element.
 const LARGEST: usize = 32;
@@ -22,14 +19,14 @@ macro_rules! operations {
         #[doc = concat!("Issues [`Call::", stringify!($name), "`].")]
         #[inline(always)]
         pub unsafe fn $name(&self, $($argument: $type),*) -> Result<()> {
-            // SAFETY: as promised.
+            // SAFETY: the caller keeps the buffers valid until local completion.
             unsafe { self.issue(Call::$name($($argument),*), false) }.map(drop)
         }
 
         #[doc = concat!("As [`Self::", stringify!($name), "`], with a request.")]
         #[inline(always)]
         pub unsafe fn $request(&self, $($argument: $type),*) -> Result<Request> {
-            // SAFETY: as promised.
+            // SAFETY: the caller keeps the buffers valid until local completion.
             unsafe { self.issue(Call::$name($($argument),*), true) }
         }
     )*};
@@ -56,7 +53,7 @@ impl Window {
         element: Element,
         op: Op,
     ) -> Result<()> {
-        // SAFETY: as promised.
+        // SAFETY: the caller keeps the buffers valid until local completion.
         unsafe {
             self.issue_on_element(
                 Action::Fetch(element, op),
@@ -78,7 +75,7 @@ impl Window {
         displacement: usize,
         element: Element,
     ) -> Result<()> {
-        // SAFETY: as promised.
+        // SAFETY: the caller keeps the buffers valid until local completion.
         unsafe {
             self.issue_on_element(
                 Action::CompareSwap(element),
@@ -92,7 +89,7 @@ impl Window {
     /// A put, after which the target's `counter` grows by one.
     pub unsafe fn put_notify(&self, origin: Buffer, target: Target, counter: usize) -> Result<()> {
         let word = self.counter_word(counter).map_err(|error| self.blame("put", error))?;
-        // SAFETY: as promised.
+        // SAFETY: the caller keeps the buffers valid until local completion.
         unsafe { self.put(origin, target) }?;
         self.notify(target.rank, word).map_err(|error| self.blame("put", error))
     }
@@ -105,7 +102,7 @@ impl Window {
         result: *mut u8,
         place: (usize, usize),
     ) -> Result<()> {
-        // SAFETY: as promised.
+        // SAFETY: the caller keeps the buffers valid until local completion.
         unsafe {
             match action.grain() {
                 // A constant length turns each copy into one move.
@@ -141,7 +138,7 @@ impl Window {
 
     #[inline(always)]
     unsafe fn issue(&self, call: Call, requested: bool) -> Result<Request> {
-        // SAFETY: as promised.
+        // SAFETY: the caller keeps the buffers valid until local completion.
         unsafe {
             if self.issue_quickly(call, requested) {
                 return Ok(Request::DONE);
@@ -160,60 +157,24 @@ impl Window {
             self.tick();
         }
         let (len, atomic) = (target.shape.size(), action.element().is_some());
-        let Some(peer) = self.peers.get(target.rank) else { return false };
-        let Some(offset) = peer.offset_of(target.displacement, len) else { return false };
+        let Some(part) = self.parts.get(target.rank) else { return false };
+        let Some(offset) = part.offset_of(target.displacement, len) else { return false };
         let well_typed = !atomic || (action.is_defined() && action.fits(len));
         if !(call.is_plain() && call.has_matching_sizes() && well_typed) {
             return false;
         }
-        if !peer.allows(if atomic { Gate::UPDATE } else { Gate::COPY }) {
-            let block = Block { action, offset, len, origin: origin.base, result: result.base };
-            // SAFETY: the range lies in the peer's memory, and the buffers match it.
-            let gathered = peer.allows(Gate::GATHER)
-                && !(requested && action.fetches())
-                && unsafe { self.gather(target.rank, &block) };
-            if gathered {
-                self.count(action, Route::Framed, len);
-            }
-            return gathered;
-        }
-        if atomic && !(len <= mapped::BYTES_PER_HOLD && peer.control.try_lock_accumulates()) {
-            return false;
-        }
-        // SAFETY: the range lies in the peer's mapped memory, and the buffers match it.
-        unsafe {
-            apply_block(action, peer.base.wrapping_add(offset), len, origin.base, result.base)
-        };
-        if atomic {
-            peer.control.unlock_accumulates();
-        }
-        self.count(action, Route::Mapped, len);
-        true
-    }
-
-    #[inline(always)]
-    fn count(&self, action: Action, route: Route, len: usize) {
-        if self.counts {
-            self.world().job.count(action, route, len);
-        }
-    }
-
-    #[inline(never)]
-    unsafe fn gather(&self, rank: usize, block: &Block) -> bool {
-        // SAFETY: as promised.
-        self.runtime.with_engine(
-            #[inline(always)]
-            |engine| unsafe {
-                engine.windows.gather(self.channel(rank), block, &mut engine.network)
-            },
-        )
+        let buffers = (origin.base.cast_const(), result.base);
+        // SAFETY: the range lies in the part, the buffers match it, and the caller keeps them valid.
+        let operation =
+            unsafe { PlainOperation::new(action, buffers, &part.region, (offset, len)) };
+        self.issue_plain((target.rank, part), operation, requested)
     }
 
     /// Issues any call. Without `requested`, the request is of no use.
     #[inline(always)]
     pub unsafe fn issue_generally(&self, call: Call, requested: bool) -> Result<Request> {
         let Call { action, origin, result, target } = call;
-        // SAFETY: as promised. Building the call anew keeps it out of memory until here.
+        // SAFETY: the caller keeps the buffers valid until local completion. Building the call anew keeps it out of memory until here.
         let ticket = unsafe {
             self.issue_checked(&Call { action, origin, result, target }, requested, None)
         }?;
@@ -229,114 +190,15 @@ impl Window {
         post_size: Option<usize>,
     ) -> Result<Option<Ticket>> {
         let issue = || {
-            let rank = call.target.rank;
-            let peer = self.peer(rank)?;
-            let offset = call.check(peer, self.traits)?;
-            if !peer.allows(Gate::OPEN) {
-                self.admit(rank)?;
-            }
             let Call { action, origin, result, target } = *call;
-            let operation =
-                Operation { action, origin, result, offset, shape: target.shape, post_size };
-            // SAFETY: the operation has passed its checks, and the caller keeps its buffers valid.
-            unsafe { self.dispatch(&operation, rank, peer, requested) }
+            let part = self.part(target.rank)?;
+            let range = (call.check(part, self.agreed)?, target.shape);
+            // SAFETY: the call has passed its checks, and the caller keeps its buffers valid.
+            let mut operation =
+                unsafe { Operation::new(action, (origin, result), &part.region, range) };
+            operation.post_size = post_size;
+            self.issue_operation(target.rank, operation, requested)
         };
         issue().map_err(|error| self.blame(call.action.name(), error))
-    }
-
-    #[inline(always)]
-    unsafe fn dispatch(
-        &self,
-        operation: &Operation,
-        rank: usize,
-        peer: &Peer,
-        requested: bool,
-    ) -> Result<Option<Ticket>> {
-        let (action, len) = (operation.action, operation.len());
-        let atomic = action.element().is_some();
-        let route = if peer.route == Route::Mapped && atomic && !peer.direct {
-            Route::Rdma
-        } else {
-            peer.route
-        };
-        self.count(action, route, len);
-        if len == 0 || !(action.writes() || action.fetches()) {
-            return Ok(None);
-        }
-        // SAFETY: the operation has passed its checks, and the caller keeps its buffers valid.
-        unsafe {
-            if route == Route::Mapped {
-                return self.apply_mapped(operation, rank, peer);
-            }
-            loop {
-                let issued = self.runtime.with_engine(|engine| {
-                    engine.with_channel(self.channel(rank), |channel, network| {
-                        channel
-                            .has_room()
-                            .then(|| channel.issue(operation, requested, network))
-                            .transpose()
-                    })
-                });
-                match issued? {
-                    Some(ticket) => return Ok(ticket),
-                    None => self.await_room(action, rank)?,
-                }
-            }
-        }
-    }
-
-    #[cold]
-    fn await_room(&self, action: Action, rank: usize) -> Result<()> {
-        self.await_channel(
-            self.awaited(action.name(), Some(rank)),
-            rank,
-            Wait::new(),
-            |channel, _| channel.has_room().then_some(Ok(())),
-        )
-    }
-
-    #[inline(never)]
-    unsafe fn apply_mapped(
-        &self,
-        operation: &Operation,
-        rank: usize,
-        peer: &Peer,
-    ) -> Result<Option<Ticket>> {
-        let Operation { action, origin, result, offset, .. } = *operation;
-        // SAFETY: the operation has passed its checks, and the caller keeps its buffers valid.
-        let rest = unsafe {
-            match action.element() {
-                _ if peer.has_backlog() => {
-                    self.await_room(action, rank)?;
-                    Transfer::queued(operation)
-                }
-                None => {
-                    mapped::copy(peer, operation);
-                    return Ok(None);
-                }
-                Some(_) if self.traits.single_word_atomics => {
-                    let first =
-                        |buffer: Buffer| buffer.base.wrapping_offset(buffer.shape.span().start);
-                    let word = peer.base.offset(offset);
-                    apply_word(action, word, operation.len(), first(origin), first(result));
-                    return Ok(None);
-                }
-                Some(_) => {
-                    let mut transfer = Transfer::new(operation);
-                    if mapped::advance(peer, &mut transfer) {
-                        return Ok(None);
-                    }
-                    let begun = transfer.remaining() < operation.len();
-                    if begun { Box::new(transfer) } else { Transfer::queued(operation) }
-                }
-            }
-        };
-        let borrows = rest.borrows();
-        self.runtime.with_engine(|engine| {
-            self.backlogged.store(true, Relaxed);
-            let ticket =
-                engine.with_channel(self.channel(rank), |channel, _| channel.defer(rest))?;
-            Ok(borrows.then_some(ticket))
-        })
     }
 }

@@ -1,13 +1,12 @@
 //! The local completion of one operation.
 
 use std::task::{Context, Poll};
-use std::time::Instant;
 
-use super::Window;
-use crate::error::Result;
-use crate::platform;
-use crate::progress::{Engine, MEMBER_GRACE, Wait};
+use super::window::Window;
+use crate::error::{Error, Result};
+use crate::health::Grace;
 use crate::protocol::{Action, Ticket};
+use crate::wait::{Awaited, Core, Wait};
 
 /// Finishes when the operation's buffers are free again. Dropping it cancels nothing.
 #[must_use]
@@ -18,32 +17,21 @@ struct Pending {
     ticket: Ticket,
     rank: u32,
     action: Action,
-    /// When a poll first found the request unfinished, and some rank of its window dead.
-    in_doubt_since: Option<Instant>,
+    /// Begins when a poll finds the request unfinished, and some rank of its window dead.
+    grace: Grace,
 }
 
 impl Pending {
     /// `Some` once the buffers are released.
-    fn outcome(&self, engine: &mut Engine) -> Option<Result<()>> {
-        let id = self.window.channel(self.rank as usize);
-        // Freeing a window completes its operations.
-        if !engine.windows.get(id.window).is_some_and(|open| open.has_peers(&self.window.peers)) {
-            let key = (self.rank as usize, self.ticket);
-            return Some(self.window.refused_requests.lock().remove(&key).map_or(Ok(()), Err));
-        }
-        engine
-            .with_channel(id, |channel, network| {
-                channel.pursue_request(self.ticket, network).transpose()
-            })
-            .transpose()
+    fn outcome(&self, core: &mut Core) -> Option<Result<()>> {
+        self.window.request_outcome(self.rank as usize, self.ticket, core)
     }
 
     /// The operation may be stuck behind a lock that a dead rank held. Like a wait, a series of
     /// polls gives up on it after a while.
     #[cold]
-    fn doubt(&mut self, death: &crate::Error) {
-        if platform::now() - *self.in_doubt_since.get_or_insert_with(platform::now) >= MEMBER_GRACE
-        {
+    fn doubt(&mut self, death: &Error) {
+        if self.grace.is_over() {
             self.window.give_up(self.rank as usize, death);
         }
     }
@@ -65,7 +53,7 @@ impl Request {
             ticket,
             rank: rank as u32,
             action,
-            in_doubt_since: None,
+            grace: Grace::default(),
         }))
     }
 
@@ -100,7 +88,7 @@ impl Request {
         let Some(pending) = &self.0 else { return Ok(()) };
         let (window, rank) = (&pending.window, pending.rank as usize);
         let awaited = window.awaited(pending.action.name(), Some(rank));
-        match window.runtime.wait_on_engine(awaited, wait, |engine| pending.outcome(engine)) {
+        match window.runtime.wait_on_core(awaited, wait, |core| pending.outcome(core)) {
             Ok(outcome) => self.finish(outcome),
             Err(error) if error.is_resumable() => Err(error),
             Err(error) => {
@@ -117,14 +105,13 @@ impl Request {
         let runtime = pending.window.runtime.clone();
         runtime.poll();
         let waker = context.waker();
-        let outcome = self.check(|engine| {
-            if !engine.wakers.iter().any(|known| known.will_wake(waker)) {
-                engine.wakers.push(waker.clone());
+        let outcome = self.check(|core| {
+            if !core.wakers.iter().any(|known| known.will_wake(waker)) {
+                core.wakers.push(waker.clone());
             }
         });
         // Without a progress thread, or with a deadline to watch, the executor's polling has to do.
-        let is_unattended =
-            |pending: &Pending| pending.in_doubt_since.is_some() || !runtime.has_thread();
+        let is_unattended = |pending: &Pending| pending.grace.has_begun() || !runtime.has_thread();
         if self.0.as_ref().is_some_and(is_unattended) {
             waker.wake_by_ref();
         }
@@ -139,11 +126,8 @@ impl Request {
         };
         let (window, rank) = (first.window.clone(), first.rank as usize);
         // The requests may belong to several runtimes, of which only one can ring the bell.
-        let awaited = crate::progress::Awaited {
-            silent: true,
-            rank: None,
-            ..window.awaited("wait_any", Some(rank))
-        };
+        let awaited =
+            Awaited { silent: true, rank: None, ..window.awaited("wait_any", Some(rank)) };
         window.runtime.wait(awaited, wait, || {
             requests
                 .iter_mut()
@@ -153,14 +137,14 @@ impl Request {
     }
 
     /// `Some` if the request has finished. Otherwise runs `still_pending`, before that can change.
-    fn check(&mut self, still_pending: impl FnOnce(&mut Engine)) -> Option<Result<()>> {
+    fn check(&mut self, still_pending: impl FnOnce(&mut Core)) -> Option<Result<()>> {
         let Some(pending) = &mut self.0 else { return Some(Ok(())) };
         let mut death = None;
-        let outcome = pending.window.runtime.with_engine(|engine| {
-            let outcome = pending.outcome(engine);
+        let outcome = pending.window.runtime.with_core(|core| {
+            let outcome = pending.outcome(core);
             if outcome.is_none() {
-                still_pending(engine);
-                death = pending.window.dead_member(engine);
+                still_pending(core);
+                death = pending.window.first_death(core);
             }
             outcome
         });

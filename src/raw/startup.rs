@@ -6,15 +6,15 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable, bytes_of};
 
-use super::agreement::{agree, read_card};
-use super::routing::Site;
 use crate::bootstrap::Bootstrap;
+use crate::collective::{agree, read_card};
 use crate::config::{Config, Progress, Route, Settings};
 use crate::error::{Result, ensure};
-use crate::link::Host;
 use crate::platform::{Arena, Bell, Doorbell, Identity, Needs, Net, Survey, Transports};
-use crate::progress::{Engine, Runtime};
 use crate::protocol::WIRE_VERSION;
+use crate::ranks::{Host, Ranks, peer};
+use crate::transport::{Contact, Engine, Local, Site};
+use crate::wait::Runtime;
 
 /// What a rank tells all others first.
 #[repr(C)]
@@ -28,13 +28,13 @@ struct Card {
 }
 
 /// What a rank sets up by itself.
-struct Local {
+struct Preparation {
     settings: Settings,
     survey: Survey,
     doorbell: Arc<Doorbell>,
 }
 
-impl Local {
+impl Preparation {
     fn new(config: &Config) -> Result<Self> {
         let settings = config.resolve()?;
         let survey = Survey::new(transports(&settings))?;
@@ -52,7 +52,7 @@ impl Local {
     }
 
     /// Reaches the neighbours, and makes a worker for the rest.
-    fn connect(&self, rank: usize, cards: &[Card]) -> Result<(Host, Net, Bell)> {
+    fn connect(&self, rank: usize, cards: &[Card]) -> Result<(Host, Engine, Bell)> {
         let (settings, mine, mut neighbours) = (&self.settings, cards[rank], Vec::new());
         // Each starts with the next rank, so that they do not all queue at one doorbell.
         for other in (rank + 1..cards.len()).chain(0..rank) {
@@ -64,10 +64,12 @@ impl Local {
             let found = self.doorbell.reach(&cards[other].identity)?;
             neighbours.extend(found.map(|neighbour| (other, Arc::new(neighbour))));
         }
-        let host = Host::new(rank, self.doorbell.clone(), neighbours, settings.shm)?;
+        neighbours.sort_by_key(|(rank, _)| *rank);
+        let (process, arena) = (Arc::new(self.doorbell.owner()?), self.doorbell.arena().clone());
+        let host = Host { rank, process, arena, neighbours, shm: settings.shm };
 
         let forced = settings.route == Some(Route::Rdma);
-        let needs = if forced || host.all_near().count() < cards.len() {
+        let needs = if forced || host.near() < cards.len() {
             // A rank without an adapter takes `rdma` too, in a window with ranks that have one.
             let chosen = settings.route.is_none() && cards.iter().any(|card| card.native != 0);
             Needs {
@@ -81,7 +83,10 @@ impl Local {
         };
         let network = Net::new(&self.survey, needs)?;
         let bell = Bell::new(self.doorbell.clone(), &network)?;
-        Ok((host, network, bell))
+        let (id, process, near) = (peer(rank), host.process.clone(), host.near());
+        let local = Local { id, noun: "rank", process, arena: &host.arena, network, near };
+        let transport = Engine::new(local, settings)?;
+        Ok((host, transport, bell))
     }
 }
 
@@ -93,60 +98,51 @@ fn transports(settings: &Settings) -> Transports {
     }
 }
 
-/// Returns the runtime, and the site of every rank.
-pub(super) fn start(
-    config: &Config,
-    bootstrap: &mut dyn Bootstrap,
-) -> Result<(Arc<Runtime>, Vec<Site>)> {
-    match Local::new(config) {
-        Ok(local) => local
+pub(super) fn start(config: &Config, bootstrap: &mut dyn Bootstrap) -> Result<Arc<Runtime>> {
+    match Preparation::new(config) {
+        Ok(prepared) => prepared
             .doorbell
             .clone()
-            .answer_during(|answering| start_with(answering.map(|()| local), bootstrap)),
+            .answer_during(|answering| start_with(answering.map(|()| prepared), bootstrap)),
         failed => start_with(failed, bootstrap),
     }
 }
 
 fn start_with(
-    local: Result<Local>,
+    prepared: Result<Preparation>,
     bootstrap: &mut dyn Bootstrap,
-) -> Result<(Arc<Runtime>, Vec<Site>)> {
+) -> Result<Arc<Runtime>> {
     let rank = bootstrap.rank();
-    let mine = local.as_ref().map(|local| bytes_of(&local.card()).to_vec());
+    let mine = prepared.as_ref().map(|prepared| bytes_of(&prepared.card()).to_vec());
     let cards = agree(mine.map_err(Clone::clone), |mine| {
         same_version(WIRE_VERSION, mine, |mine| bootstrap.allgather(mine))
     })?;
     let cards = cards.iter().enumerate().map(|(other, card)| Ok(read_card(other, card)?.0));
-    let (local, cards) = (local?, cards.collect::<Result<Vec<Card>>>()?);
+    let (prepared, cards) = (prepared?, cards.collect::<Result<Vec<Card>>>()?);
 
-    // A host is named by its lowest rank.
-    let connected = local.connect(rank, &cards);
-    let mine = connected.as_ref().map(|(host, network, _)| {
-        let lowest = host.all_neighbours().next().map_or(rank, |(lowest, _)| lowest);
-        [bytes_of(&(lowest as u32)), network.address()].concat()
+    let connected = prepared.connect(rank, &cards);
+    let mine = connected.as_ref().map(|(host, transport, _)| {
+        [bytes_of(&host.name()), transport.network().address()].concat()
     });
     let answers = agree(mine.map_err(Clone::clone), |mine| bootstrap.allgather(mine))?;
-    let (mut sites, mut addresses) = (Vec::new(), Vec::new());
+    let (Preparation { settings, .. }, (host, mut transport, bell)) = (prepared, connected?);
+    let mut sites = Vec::new();
     for (other, answer) in answers.iter().enumerate() {
-        let (host, address) = read_card(other, answer)?;
-        sites.push(Site { host, native: cards[other].native != 0 });
-        addresses.push(address.into());
+        let (name, address) = read_card(other, answer)?;
+        sites.push(Site { host: name, native_rma: cards[other].native != 0 });
+        let (distance, neighbour) = (host.distance(other), host.process_of(other).cloned());
+        transport.add_peer(peer(other), Contact { distance, address: address.into(), neighbour });
     }
-    let (Local { settings, .. }, (host, network, bell)) = (local, connected?);
     if rank == 0 && settings.shm {
         warn_of_a_divided_machine(&cards, &sites);
     }
 
-    let host = Arc::new(host);
-    let engine = Engine::new(host.clone(), network, addresses, &settings);
-    let runtime = Arc::new(Runtime::new(settings, host, engine, bell));
+    let runtime = Arc::new(Runtime::new(settings, Ranks { host, sites }, transport, bell));
     // A death on another host is noticed, and passed on, only by ranks that make progress.
-    if runtime.settings.progress == Progress::Thread
-        || runtime.host.all_near().count() < sites.len()
-    {
+    if runtime.settings.progress == Progress::Thread || runtime.ranks.host.near() < cards.len() {
         runtime.start_thread()?;
     }
-    Ok((runtime, sites))
+    Ok(runtime)
 }
 
 fn warn_of_a_divided_machine(cards: &[Card], sites: &[Site]) {

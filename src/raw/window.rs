@@ -1,29 +1,23 @@
-//! A window's life and its memory. Its synchronisation comes from [`Synchronizer`].
+//! A window's life and its memory. Its synchronisation comes from [`WindowState`].
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
-use super::{Backing, Hints, Options, World, creation};
+use super::world::World;
 use crate::config::Route;
-use crate::error::{Result, ensure, error};
-use crate::memory::{ControlBlock, RangeMap};
-use crate::network::Network as _;
-use crate::platform::Registration;
-use crate::progress::{Engine, Wait};
-use crate::route::Peer;
-use crate::sync::Synchronizer;
-use crate::target::Extent;
+use crate::data::LentMut;
+use crate::error::{Result, ensure};
+use crate::window::{self, Backing, Hints, Options, Part, WindowState};
 
 /// A handle to a window. Clones refer to the same one.
 #[derive(Clone)]
-pub struct Window(Arc<(Synchronizer, World)>);
+pub struct Window(Arc<(WindowState, World)>);
 
 impl Deref for Window {
-    type Target = Synchronizer;
+    type Target = WindowState;
 
     #[inline(always)]
-    fn deref(&self) -> &Synchronizer {
+    fn deref(&self) -> &WindowState {
         &self.0.0
     }
 }
@@ -49,8 +43,8 @@ impl Window {
     /// As there.
     pub unsafe fn create_with(world: &World, backing: Backing, options: Options) -> Result<Self> {
         // SAFETY: the caller keeps borrowed memory valid.
-        let synchronizer = unsafe { creation::create(world, backing, options) }?;
-        Ok(Self(Arc::new((synchronizer, world.clone()))))
+        let state = unsafe { window::create(&world.group, backing, options) }?;
+        Ok(Self(Arc::new((state, world.clone()))))
     }
 
     /// Collectively frees the window. No other thread may be using it.
@@ -67,13 +61,13 @@ impl Window {
     /// This rank's memory.
     #[inline]
     pub fn base(&self) -> *mut u8 {
-        self.me().base
+        self.own_part().region.mapping()
     }
 
     /// The size of this rank's memory in bytes.
     #[inline]
     pub fn len(&self) -> usize {
-        self.len_of(self.me())
+        self.len_of(self.own_part())
     }
 
     /// Whether this rank exposes no fixed memory.
@@ -83,31 +77,31 @@ impl Window {
 
     /// The size of a rank's memory, and of its displacement unit, in bytes.
     pub fn extent_of(&self, rank: usize) -> Result<(usize, usize)> {
-        self.peer(rank).map(|peer| (self.len_of(peer), peer.unit))
+        self.part(rank).map(|part| (self.len_of(part), part.unit))
     }
 
     #[inline]
-    fn len_of(&self, peer: &Peer) -> usize {
-        if self.traits.dynamic { 0 } else { peer.limit }
+    fn len_of(&self, part: &Part) -> usize {
+        if self.agreed.dynamic { 0 } else { part.region.limit() }
     }
 
     /// The route by which this rank's puts and gets reach `rank`.
     pub fn route_to(&self, rank: usize) -> Result<Route> {
-        self.peer(rank).map(|peer| peer.route)
+        self.part(rank).map(|part| part.region.route())
     }
 
     /// A rank's memory, if this process can load from it and store to it.
     pub fn segment_of(&self, rank: usize) -> Result<Option<*mut u8>> {
-        self.peer(rank).map(|peer| Some(peer.base).filter(|base| !base.is_null()))
+        self.part(rank).map(|part| Some(part.region.mapping()).filter(|base| !base.is_null()))
     }
 
     /// A rank's memory in a shared window, once the open epoch has the use of it.
     pub fn enter_segment(&self, rank: usize) -> Result<*mut u8> {
         let enter = || {
-            let peer = self.peer(rank)?;
-            ensure!(self.traits.shared, WindowKind, "the window is not shared");
+            let part = self.part(rank)?;
+            ensure!(self.agreed.shared, WindowKind, "the window is not shared");
             self.admit(rank)?;
-            Ok(peer.base)
+            Ok(part.region.mapping())
         };
         enter().map_err(|error| self.blame("segment", error))
     }
@@ -117,57 +111,13 @@ impl Window {
     /// # Safety
     /// It stays valid until it has been detached, or the window freed.
     pub unsafe fn attach(&self, base: *mut u8, len: usize) -> Result<()> {
-        let attach = |engine: &mut Engine| {
-            ensure!(len == 0 || !base.is_null(), Argument, "{len} bytes at a null address");
-            self.regions(engine)?;
-            // SAFETY: the registration is dropped when the memory is detached.
-            let registration = self
-                .traits
-                .rdma
-                .then(|| unsafe { engine.worker().register(base, len) })
-                .transpose()?;
-            self.regions(engine)?.insert(base.expose_provenance(), len, registration)
-        };
-        self.runtime.with_engine(attach).map_err(|error| self.blame("attach", error))
+        // SAFETY: the caller lends the memory until then.
+        let memory = unsafe { LentMut::new(base, len) };
+        self.attach_memory(memory).map_err(|error| self.blame("attach", error))
     }
 
     /// Ends the exposure of the region that was attached at `base`.
     pub fn detach(&self, base: *const u8) -> Result<()> {
-        let detach = |engine: &mut Engine| {
-            self.regions(engine)?.remove(base.addr())?;
-            self.me().control.word(ControlBlock::GENERATION).fetch_add(1, SeqCst);
-            Ok(engine
-                .windows
-                .get(self.id())
-                .into_iter()
-                .flat_map(|window| window.exposure.loans())
-                .collect::<Vec<_>>())
-        };
-        let loans =
-            self.runtime.with_engine(detach).map_err(|error| self.blame("detach", error))?;
-        // An answer that is still leaving reads the memory, so this wait must not end early.
-        let returned = |engine: &mut Engine| {
-            loans
-                .iter()
-                .all(|&(rank, position)| engine.network.outbox.has_released(rank, position))
-                .then_some(())
-        };
-        while self
-            .runtime
-            .wait_on_engine(self.awaited("detach", None), Wait::new(), returned)
-            .is_err()
-        {}
-        Ok(())
-    }
-
-    fn regions<'a>(
-        &self,
-        engine: &'a mut Engine,
-    ) -> Result<&'a mut RangeMap<Option<Registration>>> {
-        match engine.windows.get(self.id()).map(|window| window.exposure.extent()) {
-            Some(Extent::Dynamic(regions)) => Ok(regions),
-            Some(Extent::Fixed { .. }) => Err(error!(WindowKind, "the window is not dynamic")),
-            None => Err(error!(Epoch, "the window has been freed")),
-        }
+        self.detach_memory(base.addr()).map_err(|error| self.blame("detach", error))
     }
 }

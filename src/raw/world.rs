@@ -1,19 +1,19 @@
 //! A group of ranks on one runtime.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use super::routing::{Router, Site};
 use super::startup;
 use crate::bootstrap::{self, Bootstrap, Supplied};
+use crate::collective::Group;
 use crate::config::{Config, Route, Settings};
 use crate::error::{Result, ensure};
-use crate::platform::{self, Allocation, Mutex};
-use crate::progress::{Awaited, IdleHook, Members, Runtime, Wait};
-use crate::protocol::Action;
+use crate::platform::{Allocation, Mutex};
+use crate::ranks::Members;
 use crate::stats::Stats;
-use crate::sync::Group;
+use crate::wait::{Awaited, IdleHook, Runtime, Wait};
+use crate::window::terms_for;
 
 /// Gets this rank's part, and fills in those of all ranks, which are equally long.
 pub type Allgather<'a> = dyn FnMut(&[u8], &mut [u8]) -> Result<(), String> + 'a;
@@ -32,32 +32,18 @@ pub struct Info {
     pub launcher: &'static str,
 }
 
-/// What all groups of a runtime share, beyond the runtime.
-pub(super) struct Job {
-    pub sites: Vec<Site>,
+/// How the job was started, and whether it has ended.
+pub(super) struct Launch {
     launcher_name: &'static str,
     pub launcher: Mutex<Option<Box<dyn Bootstrap + Send>>>,
     pub finalized: AtomicBool,
-    /// Operations by kind (put, get, atomic), and the bytes that they covered, by route.
-    operations: [AtomicU64; 3],
-    bytes: [AtomicU64; 3],
-}
-
-impl Job {
-    #[cold]
-    pub fn count(&self, action: Action, route: Route, bytes: usize) {
-        let kind =
-            [Action::Put, Action::Get].iter().position(|&plain| plain == action).unwrap_or(2);
-        self.operations[kind].fetch_add(1, Relaxed);
-        self.bytes[route as usize].fetch_add(bytes as u64, Relaxed);
-    }
 }
 
 /// A group of ranks: the whole job, or a subgroup of it.
 #[derive(Clone)]
 pub struct World {
     pub(super) group: Arc<Group>,
-    pub(super) job: Arc<Job>,
+    pub(super) launch: Arc<Launch>,
 }
 
 impl World {
@@ -65,7 +51,7 @@ impl World {
     pub fn init(config: &Config) -> Result<Self> {
         let mut launcher = bootstrap::from_launcher()?;
         let world = Self::start(config, &mut *launcher)?;
-        *world.job.launcher.lock() = Some(launcher);
+        *world.launch.launcher.lock() = Some(launcher);
         Ok(world)
     }
 
@@ -80,29 +66,20 @@ impl World {
     }
 
     fn start(config: &Config, bootstrap: &mut dyn Bootstrap) -> Result<Self> {
-        let (runtime, sites) = startup::start(config, bootstrap)?;
+        let runtime = startup::start(config, bootstrap)?;
         let group =
             Arc::new(Group::new(runtime, Members::All(bootstrap.size()), bootstrap.rank(), 0));
         // The links that this makes are the ones over which a death is noticed and passed on.
         group.barrier("start-up", Wait::UNLIMITED).inspect_err(|_| group.runtime.stop_thread())?;
-        let job = Job {
-            sites,
-            launcher_name: bootstrap.name(),
-            launcher: Mutex::new(None),
-            finalized: AtomicBool::new(false),
-            operations: Default::default(),
-            bytes: Default::default(),
-        };
-        Ok(Self { group, job: Arc::new(job) })
+        let (launcher, finalized) = (Mutex::new(None), AtomicBool::new(false));
+        Ok(Self {
+            group,
+            launch: Arc::new(Launch { launcher_name: bootstrap.name(), launcher, finalized }),
+        })
     }
 
     pub(super) fn runtime(&self) -> &Arc<Runtime> {
         &self.group.runtime
-    }
-
-    pub(super) fn router(&self, dynamic: bool) -> Router<'_> {
-        let members = (0..self.size()).map(|rank| self.group.members.get(rank));
-        Router::new(self.settings(), &self.job.sites, members, dynamic)
     }
 
     /// This process's place in the group.
@@ -118,7 +95,7 @@ impl World {
     /// The group of `ranks`, in that order. Each member calls this, and no message is sent.
     /// Collectives match by members and tag, so groups that are used at once need distinct tags.
     pub fn subgroup(&self, ranks: &[usize], tag: u64) -> Result<Self> {
-        Ok(Self { group: Arc::new(self.group.subgroup(ranks, tag)?), job: self.job.clone() })
+        Ok(Self { group: Arc::new(self.group.subgroup(ranks, tag)?), launch: self.launch.clone() })
     }
 
     /// Waits for all ranks of the group.
@@ -167,7 +144,7 @@ impl World {
 
     /// Zeroed memory, aligned to 64 bytes. A window over it gets the `mapped` route.
     pub fn allocate_memory(&self, len: usize) -> Result<Memory> {
-        let block = self.runtime().host.arena.allocate(len)?;
+        let block = self.runtime().ranks.host.arena.allocate(len)?;
         block.publish();
         Ok(Memory { block, len })
     }
@@ -179,23 +156,16 @@ impl World {
 
     /// What this rank has done so far.
     pub fn stats(&self) -> Stats {
-        let [puts, gets, accumulates] =
-            self.job.operations.each_ref().map(|count| count.load(Relaxed));
-        let bytes = self.job.bytes.iter().map(|bytes| bytes.load(Relaxed)).sum();
-        Stats {
-            puts,
-            gets,
-            accumulates,
-            bytes,
-            ..self.runtime().with_engine(|engine| engine.network.outbox.stats)
-        }
+        self.runtime()
+            .counters
+            .added_to(self.runtime().with_transport(|transport| transport.stats()))
     }
 
     /// The library, the transports and the launcher.
     pub fn info(&self) -> Info {
-        self.runtime().with_engine(|engine| {
-            let (ucx_version, ucx_path, transports) = engine.worker().describe();
-            Info { ucx_version, ucx_path, transports, launcher: self.job.launcher_name }
+        self.runtime().with_transport(|transport| {
+            let (ucx_version, ucx_path, transports) = transport.network().describe();
+            Info { ucx_version, ucx_path, transports, launcher: self.launch.launcher_name }
         })
     }
 
@@ -207,33 +177,8 @@ impl World {
             "rank {rank} is not in the group, which has {} ranks",
             self.size()
         );
-        Ok(self.router(false).route(self.runtime().host.rank, self.group.members.get(rank), true))
-    }
-
-    pub(super) fn print_stats(&self) {
-        let rank = self.runtime().host.rank;
-        let routes = [Route::Mapped, Route::Rdma, Route::Framed]
-            .map(|route| format!("{route}={}", self.job.bytes[route as usize].load(Relaxed)));
-        let counters: Vec<_> =
-            self.stats().counters().map(|(name, count)| format!("{name}={count}")).collect();
-        // One write, so that the lines of different ranks do not mix.
-        let lines = format!(
-            "onesided: rank {rank} bytes by route: {}\nonesided: rank {rank} {}\n",
-            routes.join(" "),
-            counters.join(" ")
-        );
-        eprint!("{lines}");
-    }
-
-    /// Prints `message`, and ends the whole job with `status`.
-    pub fn abort(&self, status: i32, message: &str) -> ! {
-        let line = format!("onesided: rank {}: {message}\n", self.runtime().host.rank);
-        eprint!("{line}");
-        if let Some(launcher) = self.job.launcher.try_lock().as_deref_mut().and_then(Option::as_mut)
-        {
-            launcher.abort(status, message);
-        }
-        platform::exit(status)
+        let distance = self.runtime().ranks.host.distance(self.group.members.get(rank));
+        Ok(terms_for(&self.group, false).route(distance, true))
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! No sleep ends by itself here, so a lost wake-up is a deadlock, which loom reports.
 
-#[path = "../../src/progress/handover.rs"]
+#[path = "../../src/wait/handover.rs"]
 mod handover;
 
 use std::time::Duration;

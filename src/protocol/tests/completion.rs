@@ -5,38 +5,39 @@ use proptest::sample::Index;
 use crate::protocol::flush::Generations;
 use crate::protocol::ledger::{Depth, Ledger};
 
-/// Riders are numbered as they board, so a flush covers those below some number.
+/// Waiters are numbered as they add, so a flush covers those below some number.
 #[derive(Default)]
 struct Flushes {
     generations: Generations<usize>,
-    boarded: usize,
+    added: usize,
     wanted: usize,
     released: usize,
-    /// Each flush under way: its generation, and how many had boarded when it started.
-    flying: Vec<(u64, usize)>,
+    /// Each flush under way: its generation, and how many had been added when it started.
+    in_flight: Vec<(u64, usize)>,
 }
 
 impl Flushes {
-    fn depart(&mut self) {
-        let was_flying = self.generations.flying();
-        if let Some((generation, riders)) = self.generations.depart() {
-            assert_eq!(was_flying, None, "two generations are in flight");
-            assert!(riders.iter().copied().eq(self.released..self.boarded));
+    fn start(&mut self) {
+        let earlier = self.generations.in_flight();
+        if let Some((generation, waiters)) = self.generations.start() {
+            assert_eq!(earlier, None, "two generations are in flight");
+            assert!(waiters.iter().copied().eq(self.released..self.added));
             assert!(self.released < self.wanted, "nobody asked for this flush");
-            self.flying.push((generation, self.boarded));
+            self.in_flight.push((generation, self.added));
         }
     }
 
     /// Starts a second flush for the generation in flight.
     fn stand_in(&mut self) {
-        self.flying.extend(self.generations.flying().map(|generation| (generation, self.boarded)));
+        self.in_flight
+            .extend(self.generations.in_flight().map(|generation| (generation, self.added)));
     }
 
     fn complete(&mut self, nth: usize) {
-        let (generation, covered) = self.flying.swap_remove(nth);
-        for rider in self.generations.land(generation) {
-            assert!(rider < covered, "released by a flush that started before it boarded");
-            assert_eq!(rider, self.released, "lost, or released twice");
+        let (generation, covered) = self.in_flight.swap_remove(nth);
+        for waiter in self.generations.finish(generation) {
+            assert!(waiter < covered, "released by a flush that started before it was added");
+            assert_eq!(waiter, self.released, "lost, or released twice");
             self.released += 1;
         }
     }
@@ -44,35 +45,35 @@ impl Flushes {
 
 proptest! {
     #[test]
-    fn a_rider_is_released_once_by_a_flush_that_started_after_it(
+    fn a_waiter_is_released_once_by_a_flush_that_started_after_it(
         moves in vec((0..9, any::<Index>()), 0..200),
     ) {
         let mut flushes = Flushes::default();
         for (what, index) in moves {
             match what {
                 0..3 => {
-                    flushes.generations.board(flushes.boarded);
-                    flushes.boarded += 1;
+                    flushes.generations.add(flushes.added);
+                    flushes.added += 1;
                 }
                 3 => {
                     flushes.generations.want();
-                    flushes.wanted = flushes.boarded;
+                    flushes.wanted = flushes.added;
                 }
-                4 => flushes.depart(),
+                4 => flushes.start(),
                 5 => flushes.stand_in(),
-                _ if flushes.flying.is_empty() => {}
-                // A flush that fails or sticks never lands, and another stands in for it.
+                _ if flushes.in_flight.is_empty() => {}
+                // A flush that fails or sticks never finishes, and another stands in for it.
                 6 => {
-                    flushes.flying.swap_remove(index.index(flushes.flying.len()));
+                    flushes.in_flight.swap_remove(index.index(flushes.in_flight.len()));
                     flushes.stand_in();
                 }
-                _ => flushes.complete(index.index(flushes.flying.len())),
+                _ => flushes.complete(index.index(flushes.in_flight.len())),
             }
         }
-        flushes.depart();
-        while !flushes.flying.is_empty() {
+        flushes.start();
+        while !flushes.in_flight.is_empty() {
             flushes.complete(0);
-            flushes.depart();
+            flushes.start();
         }
         prop_assert!(flushes.released >= flushes.wanted, "a wanted flush never started");
     }

@@ -3,19 +3,19 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
 use crate::data::{Axis, Element, Grid, Op};
-use crate::protocol::frame::{self, LARGEST_RECORD, OpenData, Reader, Reply, Request};
+use crate::protocol::frame::{self, LARGEST_RECORD, OpenData, Reader, Record, Reply};
 use crate::protocol::lock::Lock;
 use crate::protocol::{Action, Control};
 
 /// A well-formed request.
 #[derive(Clone, Debug)]
-enum Record {
+enum Written {
     Access(Action, Grid),
     Control(Control),
     Locate(usize),
 }
 
-impl Record {
+impl Written {
     fn operand(&self) -> Vec<u8> {
         let Self::Access(action, grid) = self else { return Vec::new() };
         (0..action.operand_len(grid.bytes())).map(|at| (at % 251) as u8).collect()
@@ -30,19 +30,19 @@ impl Record {
         frame.extend(self.operand());
     }
 
-    fn as_request<'a>(&self, operand: &'a [u8]) -> Request<'a> {
+    fn as_request<'a>(&self, operand: &'a [u8]) -> Record<'a> {
         match *self {
             Self::Access(action, grid) if grid.is_contiguous() => {
-                Request::Block { action, offset: grid.offset, len: grid.block, operand }
+                Record::Block { action, offset: grid.offset, len: grid.block, operand }
             }
-            Self::Access(action, grid) => Request::Grid { action, grid, operand },
-            Self::Control(control) => Request::Control(control),
-            Self::Locate(address) => Request::Locate(address),
+            Self::Access(action, grid) => Record::Grid { action, grid, operand },
+            Self::Control(control) => Record::Control(control),
+            Self::Locate(address) => Record::Locate(address),
         }
     }
 }
 
-fn access(base: isize) -> impl Strategy<Value = Record> {
+fn access(base: isize) -> impl Strategy<Value = Written> {
     let action = (0..5, select(Element::ALL), select(Op::ALL)).prop_map(|(code, element, op)| {
         let op = if element.supports(op) { op } else { Op::Replace };
         let integer = if element.is_integer() { element } else { Element::U64 };
@@ -68,28 +68,28 @@ fn access(base: isize) -> impl Strategy<Value = Record> {
                     *axis = Axis { count, stride };
                 }
             }
-            Record::Access(action, grid)
+            Written::Access(action, grid)
         },
     )
 }
 
-fn record(base: isize) -> impl Strategy<Value = Record> {
+fn record(base: isize) -> impl Strategy<Value = Written> {
     let lock = || select(&[Lock::Shared, Lock::Exclusive][..]);
     let control = prop_oneof![
         lock().prop_map(Control::Lock),
         lock().prop_map(Control::Unlock),
-        Just(Control::AwaitPost),
+        Just(Control::AwaitAdmission),
         (0..20u32).prop_map(Control::Notify),
         (0..99u32, any::<u64>()).prop_map(|(word, amount)| Control::Signal { word, amount }),
     ];
     prop_oneof![
         16 => access(base),
-        3 => control.prop_map(Record::Control),
-        1 => any::<usize>().prop_map(Record::Locate),
+        3 => control.prop_map(Written::Control),
+        1 => any::<usize>().prop_map(Written::Locate),
     ]
 }
 
-fn encode(records: &[Record]) -> Vec<u8> {
+fn encode(records: &[Written]) -> Vec<u8> {
     let mut frame = Vec::new();
     records.iter().for_each(|record| record.write(&mut frame));
     frame
@@ -121,7 +121,7 @@ proptest! {
             let mut reader = Reader::new(front, back);
             for record in &records {
                 let operand = record.operand();
-                prop_assert_eq!(reader.request(), Ok(record.as_request(&operand)));
+                prop_assert_eq!(reader.record(), Ok(record.as_request(&operand)));
             }
             prop_assert_eq!(reader.unread(), 0);
         }
@@ -156,11 +156,11 @@ proptest! {
         let (front, back) = frame.split_at(split.index(frame.len() + 1));
         for start in [Reader::new(&frame, &[]), Reader::new(front, back)] {
             let mut reader = start;
-            while let Ok(request) = reader.request() {
+            while let Ok(request) = reader.record() {
                 let (action, grid, operand) = match request {
-                    Request::Block { action, offset, len, operand } => (action, Grid::contiguous(offset, len), operand),
-                    Request::Grid { action, grid, operand } => (action, grid, operand),
-                    Request::Control(_) | Request::Locate(_) => continue,
+                    Record::Block { action, offset, len, operand } => (action, Grid::contiguous(offset, len), operand),
+                    Record::Grid { action, grid, operand } => (action, grid, operand),
+                    Record::Control(_) | Record::Locate(_) => continue,
                 };
                 let bytes = grid.checked_bytes().expect("its size does not overflow");
                 prop_assert!((1..=LARGEST_RECORD).contains(&bytes));

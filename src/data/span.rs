@@ -1,0 +1,245 @@
+//! Bytes that other threads, processes or adapters may change, so that no reference may point to them.
+//!
+//! Making a [`Span`] or [`Blocks`] from a pointer takes a promise. Using one is safe.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::slice::from_raw_parts;
+use std::sync::atomic::AtomicU32;
+
+use super::element::{Element, Op};
+use super::grid::Grid;
+use super::kernel::{copy, reduce};
+use crate::platform::AtomicWord;
+
+/// One block of bytes that is valid for `'a`. Spans may overlap.
+#[derive(Clone, Copy)]
+pub(crate) struct Span<'a, const WRITABLE: bool = false> {
+    start: *mut u8,
+    len: usize,
+    life: PhantomData<&'a [Cell<u8>]>,
+}
+
+pub(crate) type SpanMut<'a> = Span<'a, true>;
+
+/// A span whose owner keeps it valid until the transport reports that it has let go.
+pub(crate) type Lent<const WRITABLE: bool = false> = Span<'static, WRITABLE>;
+pub(crate) type LentMut = Lent<true>;
+
+impl<'a, const WRITABLE: bool> Span<'a, WRITABLE> {
+    pub const EMPTY: Self = Self { start: std::ptr::null_mut(), len: 0, life: PhantomData };
+
+    /// # Safety
+    /// The bytes are readable for `'a`, and writable too if the type says so.
+    #[inline(always)]
+    pub unsafe fn new(start: *const u8, len: usize) -> Self {
+        Self { start: start.cast_mut(), len, life: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    #[inline(always)]
+    pub fn start(self) -> *mut u8 {
+        self.start
+    }
+
+    #[inline(always)]
+    pub fn read_only(self) -> Span<'a> {
+        Span { start: self.start, len: self.len, life: PhantomData }
+    }
+
+    /// The `len` bytes at `offset`, if they all lie in this span.
+    #[inline(always)]
+    pub fn part(self, offset: usize, len: usize) -> Option<Self> {
+        let inside = offset.checked_add(len).is_some_and(|end| end <= self.len);
+        inside.then_some(Self { start: self.start.wrapping_add(offset), len, ..self })
+    }
+
+    /// Takes the first `len` bytes off.
+    #[inline(always)]
+    pub fn split_off(&mut self, len: usize) -> Self {
+        assert!(len <= self.len);
+        let front = Self { len, ..*self };
+        (self.start, self.len) = (self.start.wrapping_add(len), self.len - len);
+        front
+    }
+
+    #[inline(always)]
+    pub fn append_to(self, bytes: &mut Vec<u8>) {
+        // SAFETY: the span is readable, and the copy fills all the room.
+        unsafe { append(bytes, self.len, |room| copy(room, self.start, self.len)) }
+    }
+
+    #[inline(always)]
+    pub fn equals(self, other: Span) -> bool {
+        // SAFETY: both spans hold `len` bytes, and the slices do not outlive the comparison.
+        let same =
+            |len| unsafe { from_raw_parts(self.start, len) == from_raw_parts(other.start, len) };
+        // Constant lengths compile to one comparison.
+        match self.len {
+            len if len != other.len => false,
+            0 => true,
+            4 => same(4),
+            8 => same(8),
+            len => same(len),
+        }
+    }
+}
+
+impl<'a> SpanMut<'a> {
+    #[inline(always)]
+    pub fn copy_from(self, from: Span) {
+        assert!(self.len == from.len);
+        // SAFETY: both spans hold `len` bytes, and the copy allows overlap.
+        unsafe { copy(self.start, from.start, self.len) }
+    }
+
+    /// Copies past the cache. A later release store publishes the bytes, as it would those of any copy.
+    #[cfg(target_arch = "x86_64")]
+    pub fn stream_from(mut self, mut from: Span) {
+        use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+        const LINE: usize = 64;
+
+        assert!(self.len == from.len);
+        let head = self.start.align_offset(LINE).min(self.len);
+        let (to_head, from_head) = (self.split_off(head), from.split_off(head));
+        let lines = self.len - self.len % LINE;
+        let (to, source) = (self.split_off(lines).start, from.split_off(lines).start);
+        // SAFETY: both spans hold `lines` bytes, and `to` is aligned. The fence orders the stores
+        // before any later access.
+        unsafe {
+            for at in (0..lines).step_by(size_of::<__m128i>()) {
+                _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(source.add(at).cast()));
+            }
+            self.copy_from(from);
+            to_head.copy_from(from_head);
+            _mm_sfence();
+        }
+    }
+
+    #[cfg(not(target_arch = "x86_64"))]
+    pub fn stream_from(self, from: Span) {
+        self.copy_from(from);
+    }
+
+    #[inline(always)]
+    pub fn reduce(self, element: Element, op: Op, operand: Span) {
+        assert!(self.len == operand.len);
+        // SAFETY: both spans hold `len` bytes.
+        unsafe { reduce(element, op, self.start, operand.start, self.len) }
+    }
+
+    /// The span as one aligned word of 4 bytes, if it is one.
+    pub fn as_atomic_32(self) -> Option<&'a AtomicU32> {
+        // SAFETY: the word is writable and aligned.
+        self.is_word(4).then(|| unsafe { AtomicU32::from_ptr(self.start.cast()) })
+    }
+
+    /// The span as one aligned word of 8 bytes, if it is one.
+    pub fn as_atomic_64(self) -> Option<&'a AtomicWord> {
+        // SAFETY: the word is writable and aligned.
+        self.is_word(8).then(|| unsafe { &*self.start.cast::<AtomicWord>() })
+    }
+
+    fn is_word(self, width: usize) -> bool {
+        self.len == width && self.start.addr().is_multiple_of(width)
+    }
+}
+
+impl<'a> From<&'a [u8]> for Span<'a> {
+    #[inline(always)]
+    fn from(bytes: &'a [u8]) -> Self {
+        Self { start: bytes.as_ptr().cast_mut(), len: bytes.len(), life: PhantomData }
+    }
+}
+
+impl<'a> From<&'a mut [u8]> for SpanMut<'a> {
+    #[inline(always)]
+    fn from(bytes: &'a mut [u8]) -> Self {
+        Self { start: bytes.as_mut_ptr(), len: bytes.len(), life: PhantomData }
+    }
+}
+
+impl<'a> From<&'a [Cell<u8>]> for SpanMut<'a> {
+    fn from(bytes: &'a [Cell<u8>]) -> Self {
+        Self { start: bytes.as_ptr().cast_mut().cast(), len: bytes.len(), life: PhantomData }
+    }
+}
+
+/// The blocks of a grid, in memory that is writable for `'a`.
+#[derive(Clone, Copy)]
+pub(crate) struct Blocks<'a> {
+    base: *mut u8,
+    grid: &'a Grid,
+    len: usize,
+}
+
+impl<'a> Blocks<'a> {
+    /// # Safety
+    /// Each block, counted from `base`, is writable for `'a`.
+    #[inline(always)]
+    pub unsafe fn new(base: *mut u8, grid: &'a Grid) -> Self {
+        Self { base, grid, len: grid.bytes() }
+    }
+
+    #[inline(always)]
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    /// The one block, if there are no more.
+    #[inline(always)]
+    pub fn as_span(self) -> Option<SpanMut<'a>> {
+        let start = self.base.wrapping_offset(self.grid.offset);
+        self.grid.is_contiguous().then_some(Span { start, len: self.len, life: PhantomData })
+    }
+
+    #[inline(always)]
+    pub fn gather(self, into: SpanMut) {
+        assert!(self.len == into.len);
+        // SAFETY: the blocks are readable, and the span has room for them all.
+        unsafe { self.grid.gather(self.base, into.start) }
+    }
+
+    pub fn append_to(self, bytes: &mut Vec<u8>) {
+        // SAFETY: the blocks are readable, and together fill all the room.
+        unsafe { append(bytes, self.len, |room| self.grid.gather(self.base, room)) }
+    }
+
+    #[inline(always)]
+    pub fn scatter(self, from: Span) {
+        assert!(self.len == from.len);
+        // SAFETY: the blocks are writable, and the span holds enough for them all.
+        unsafe { self.grid.scatter(self.base, from.start) }
+    }
+
+    #[inline(always)]
+    pub fn reduce(self, element: Element, op: Op, operand: Span) {
+        assert!(self.len == operand.len);
+        // SAFETY: the blocks are writable, and the span holds enough for them all.
+        unsafe { self.grid.reduce(self.base, operand.start, element, op) }
+    }
+}
+
+/// Lengthens `bytes` without zeroing the new ones first.
+///
+/// # Safety
+/// `fill` writes all `len` bytes at the pointer that it gets.
+#[inline(always)]
+pub(super) unsafe fn append(bytes: &mut Vec<u8>, len: usize, fill: impl FnOnce(*mut u8)) {
+    bytes.reserve(len);
+    fill(bytes.spare_capacity_mut().as_mut_ptr().cast());
+    // SAFETY: the room was reserved, and `fill` has initialised it.
+    unsafe { bytes.set_len(bytes.len() + len) };
+}
+
+/// Appends a value by storing its fields in place. Copying a value that was just built stalls on
+/// those stores, for a third of the time of a small put.
+#[inline(always)]
+pub(crate) fn append_value<T: bytemuck::Pod>(bytes: &mut Vec<u8>, value: T) {
+    // SAFETY: the room fits a `T`, and a `Pod` has no padding to leave uninitialised.
+    unsafe { append(bytes, size_of::<T>(), |room| room.cast::<T>().write_unaligned(value)) }
+}

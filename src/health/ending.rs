@@ -1,0 +1,45 @@
+//! The end of a job: no rank leaves while another needs it, and none waits for a dead one.
+
+use std::time::Duration;
+
+use super::inquiry::FINALIZE;
+use super::monitor::Health;
+use crate::error::{Error, Result};
+use crate::transport::Engine;
+
+/// For answers that a rank can do without.
+const BRIEFLY: Duration = Duration::from_secs(2);
+/// The timeout setting limits waits for work, but ranks may finish theirs at any time.
+const FOR_EVER: Duration = Duration::MAX;
+const LEAVING: &str = "leaving";
+
+/// What ending a job takes from the layers above.
+pub(crate) trait Job {
+    /// A barrier of `ranks`, or else of all, apart from the program's own collective calls.
+    fn meet(&self, call: &str, ranks: Option<&[usize]>, patience: Duration) -> Result<()>;
+    fn wait_until(&self, patience: Duration, done: impl Fn(&Engine) -> bool);
+    /// Stops the progress thread, and reports on the work that was done.
+    fn stop_working(&self);
+    fn with_health<R>(&self, work: impl FnOnce(&mut Health, &mut Engine) -> R) -> R;
+}
+
+/// Ends the runtime, together with the ranks that are alive. It has ended even if this fails.
+pub(crate) fn finalize(job: &impl Job) -> Result<()> {
+    let met = job.meet(FINALIZE, None, FOR_EVER);
+    job.stop_working();
+    if met.is_ok() {
+        // Others need this rank's answers to empty their connections. All work is done by now, so
+        // a failure costs nothing.
+        job.with_health(|_, transport| transport.flush_endpoints());
+        job.wait_until(BRIEFLY, Engine::are_endpoints_flushed);
+        let _ = job.meet(LEAVING, None, FOR_EVER);
+    }
+    if !met.as_ref().is_err_and(Error::is_resumable) {
+        // This keeps a rank from mistaking another's leaving for a death. It is brief, because
+        // nothing confirms a job's last message, and a survivor may be waiting in some other call.
+        let alive = job.with_health(|health, _| health.begin_to_leave());
+        let _ = job.meet(LEAVING, Some(&alive), BRIEFLY);
+    }
+    job.with_health(Health::end);
+    met
+}

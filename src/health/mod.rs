@@ -1,0 +1,14 @@
+//! Who is dead, how long a wait outlives a death, and the ways in which a job ends.
+
+mod ending;
+mod exit;
+mod grace;
+mod inquiry;
+mod jam;
+mod monitor;
+
+pub(crate) use ending::{Job, finalize};
+pub(crate) use exit::exit;
+pub(crate) use grace::Grace;
+pub(crate) use inquiry::FINALIZE;
+pub(crate) use monitor::Health;

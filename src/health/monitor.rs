@@ -1,0 +1,103 @@
+//! Notices deaths, keeps the record of them, and passes them on.
+
+use super::inquiry::Inquiries;
+use super::jam::JamCheck;
+use crate::error::{Error, error};
+use crate::ranks::{Members, Topic, peer};
+use crate::transport::{Engine, Message};
+
+pub(crate) struct Health {
+    pub inquiries: Inquiries,
+    rank: usize,
+    size: usize,
+    /// In the order in which they were noticed, each with the error that names it.
+    deaths: Vec<(usize, Error)>,
+    /// Set once ranks may be leaving, when peers that vanish are no longer news for others.
+    leaving: bool,
+    /// Once the runtime has ended, every rank is out of reach.
+    ended: Option<Error>,
+    jam: JamCheck,
+}
+
+impl Health {
+    pub fn new(rank: usize, size: usize) -> Self {
+        let (inquiries, deaths, leaving, ended) = Default::default();
+        Self { inquiries, rank, size, deaths, leaving, ended, jam: JamCheck::new(rank) }
+    }
+
+    pub fn death_of(&self, rank: usize) -> Option<&Error> {
+        self.first(|dead| dead == rank)
+    }
+
+    /// The earliest death among some ranks, which is the likeliest cause of the later ones.
+    pub fn first_death(&self, among: &Members) -> Option<&Error> {
+        self.first(|dead| among.contains(dead))
+    }
+
+    fn first(&self, among: impl Fn(usize) -> bool) -> Option<&Error> {
+        let death = self.deaths.iter().find(|(rank, _)| among(*rank));
+        death.map(|(_, error)| error).or(self.ended.as_ref())
+    }
+
+    /// Records that the transport has lost a rank. Every death comes through here.
+    pub fn note_loss(&mut self, dead: usize, error: Error, transport: &mut Engine) {
+        log::warn!("{error}");
+        self.deaths.push((dead, error));
+        if self.leaving {
+            return;
+        }
+        // The ranks at distances 1, 2, 4 and so on pass it on, so all know in log p hops.
+        for distance in (0..usize::BITS).map(|bit| 1 << bit).take_while(|&step| step < self.size) {
+            let mut successors = (distance..self.size).map(|step| (self.rank + step) % self.size);
+            if let Some(listener) = successors.find(|&rank| self.death_of(rank).is_none()) {
+                Topic::DeathNotice.send(transport, listener, dead as u64, &[]);
+            }
+        }
+        self.jam.start(dead, transport.network());
+    }
+
+    /// Acts on the end of a neighbour's process, after reading what it sent before.
+    pub fn note_exit(&self, rank: usize, transport: &mut Engine) {
+        if self.death_of(rank).is_none() {
+            transport.receive_all();
+            transport.remove_peer(peer(rank), "its process has ended");
+        }
+    }
+
+    /// Acts on any message but mail.
+    pub fn receive(&mut self, message: Message, transport: &mut Engine) {
+        let from = message.from.0 as usize;
+        match Topic::of(message.subject) {
+            Some(Topic::DeathNotice) => {
+                let dead = peer(message.subject.tag as usize);
+                transport.remove_peer(dead, "another rank lost contact with it");
+            }
+            Some(Topic::Question) => self.inquiries.answer(from, transport),
+            Some(Topic::Answer) => self.inquiries.receive(from, &message.bytes),
+            Some(Topic::Ping | Topic::Mail) => {}
+            None => transport.remove_peer(message.from, "it sent a message on no known topic"),
+        }
+    }
+
+    /// The nearest live rank below this one. If each pings that, every rank has a watcher.
+    pub fn watched_rank(&self) -> Option<usize> {
+        let mut below = (1..self.size).map(|step| (self.rank + self.size - step) % self.size);
+        below.find(|&rank| self.death_of(rank).is_none()).filter(|_| !self.leaving)
+    }
+
+    /// Ends the process if a death has jammed its queue for good. True if there was cause to look.
+    pub fn look_for_jam(&mut self, transport: &mut Engine) -> bool {
+        self.jam.look(transport)
+    }
+
+    /// From now on, a rank that vanishes may only have left. Returns those that are alive.
+    pub(super) fn begin_to_leave(&mut self) -> Vec<usize> {
+        self.leaving = true;
+        (0..self.size).filter(|&rank| self.death_of(rank).is_none()).collect()
+    }
+
+    /// Every later call fails.
+    pub(super) fn end(&mut self, transport: &mut Engine) {
+        transport.shut_down(self.ended.insert(error!(Epoch, "the runtime has been finalized")));
+    }
+}

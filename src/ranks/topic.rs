@@ -1,0 +1,35 @@
+//! What ranks send each other, besides operations.
+
+use super::table::peer;
+use crate::transport::{Engine, Position, Subject};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Topic {
+    /// A step of a collective call. The tag is the group's context.
+    Mail,
+    /// The tag is a rank that has died.
+    DeathNotice,
+    /// Carries nothing, but makes the network notice a dead receiver.
+    Ping,
+    /// Asks which collective call the receiver is waiting in.
+    Question,
+    Answer,
+}
+
+impl Topic {
+    pub fn of(subject: Subject) -> Option<Self> {
+        let all = [Self::Mail, Self::DeathNotice, Self::Ping, Self::Question, Self::Answer];
+        all.get(subject.topic as usize).copied()
+    }
+
+    pub fn send(self, transport: &mut Engine, to: usize, tag: u64, bytes: &[u8]) -> Position {
+        transport.send(peer(to), Subject { topic: self as u32, tag }, bytes)
+    }
+
+    /// Sends an empty message, unless earlier ones have yet to leave, so that repeats do not pile up.
+    pub fn send_unless_backed_up(self, transport: &mut Engine, to: usize) {
+        if transport.has_sent(peer(to), None) {
+            self.send(transport, to, 0, &[]);
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! What each action does to memory. Every route ends here.
+//!
+//! The caller holds the accumulate lock for an atomic action, unless it is on a single word.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use crate::data::{Blocks, Op, Span, SpanMut};
+use crate::protocol::Action;
+
+/// Fetches the old bytes if the action does, and then updates them.
+#[inline(always)]
+pub(super) fn apply(action: Action, target: SpanMut, operand: Span, result: SpanMut) {
+    if action.fetches() {
+        result.copy_from(target.read_only());
+    }
+    update(action, target, operand);
+}
+
+/// The half of an action that writes.
+#[inline(always)]
+pub(super) fn update(action: Action, target: SpanMut, mut operand: Span) {
+    match action {
+        Action::Get | Action::Accumulate(_, Op::NoOp) | Action::Fetch(_, Op::NoOp) => {}
+        Action::Put => target.copy_from(operand),
+        Action::Accumulate(element, op) | Action::Fetch(element, op) => {
+            target.reduce(element, op, operand)
+        }
+        Action::CompareSwap(_) => {
+            let new = operand.split_off(target.len());
+            if target.equals(operand) {
+                target.copy_from(new);
+            }
+        }
+    }
+}
+
+/// As [`update`], for a grid.
+#[inline(always)]
+pub(super) fn update_blocks(action: Action, target: Blocks, operand: Span) {
+    match (target.as_span(), action) {
+        (Some(target), _) => update(action, target, operand),
+        (_, Action::Put) => target.scatter(operand),
+        (_, Action::Accumulate(element, op) | Action::Fetch(element, op)) if action.writes() => {
+            target.reduce(element, op, operand)
+        }
+        _ => {}
+    }
+}
+
+/// Applies an action for which [`Action::is_single_word`] holds with one atomic instruction.
+/// Returns the old bytes, at the front.
+pub(super) fn update_word(action: Action, target: SpanMut, mut operand: Span) -> [u8; 8] {
+    let mut old = [0; 8];
+    macro_rules! on {
+        ($word:expr, $type:ty) => {{
+            let mut argument = || {
+                let mut bytes = [0; size_of::<$type>()];
+                SpanMut::from(&mut bytes[..]).copy_from(operand.split_off(size_of::<$type>()));
+                <$type>::from_ne_bytes(bytes)
+            };
+            let value = match action {
+                Action::Accumulate(_, op) | Action::Fetch(_, op) => match op {
+                    Op::Sum => $word.fetch_add(argument(), SeqCst),
+                    Op::BitAnd => $word.fetch_and(argument(), SeqCst),
+                    Op::BitOr => $word.fetch_or(argument(), SeqCst),
+                    Op::BitXor => $word.fetch_xor(argument(), SeqCst),
+                    Op::Replace => $word.swap(argument(), SeqCst),
+                    _ => $word.load(SeqCst),
+                },
+                _ => {
+                    let (new, expected) = (argument(), argument());
+                    $word.compare_exchange(expected, new, SeqCst, SeqCst).unwrap_or_else(|old| old)
+                }
+            };
+            old[..size_of::<$type>()].copy_from_slice(&value.to_ne_bytes());
+        }};
+    }
+    match (target.as_atomic_32(), target.as_atomic_64()) {
+        (Some(word), _) => on!(word, u32),
+        (_, Some(word)) => on!(word, u64),
+        _ => unreachable!("a single word has been checked for its size and alignment"),
+    }
+    old
+}

@@ -1,0 +1,178 @@
+//! All the work in flight from this process to one region.
+
+use std::collections::BTreeMap;
+
+use super::losses::{LossClock, Losses};
+use super::operation::{Operation, PlainOperation};
+use super::route::{AnyDriver, Driver, Sender};
+use crate::error::{Error, Result};
+use crate::protocol::ledger::Depth;
+use crate::protocol::{Control, Ticket};
+
+/// What became of an operation.
+pub(crate) enum Issued {
+    /// It is locally complete.
+    Done,
+    Pending(Ticket),
+    /// It was not taken. The caller drives progress until the channel has room.
+    Full,
+}
+
+pub(super) struct ChannelState {
+    pub driver: AnyDriver,
+    pub losses: Losses,
+    /// Why no more work is taken, and the last ticket that was locally complete by then.
+    failure: Option<(Error, Ticket)>,
+    pub peer_is_gone: bool,
+    /// Whether it is on the list of channels that progress steps.
+    pub scheduled: bool,
+}
+
+impl ChannelState {
+    pub fn new(driver: AnyDriver) -> Self {
+        Self {
+            driver,
+            losses: Losses::default(),
+            failure: None,
+            peer_is_gone: false,
+            scheduled: false,
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_working(&self) -> bool {
+        self.failure.is_none()
+    }
+
+    #[inline(always)]
+    pub fn is_busy(&self) -> bool {
+        self.is_working() && self.driver.is_busy()
+    }
+
+    pub fn holds_buffers(&self, sender: &Sender) -> bool {
+        self.driver.holds_buffers(self.peer_is_gone, sender)
+    }
+
+    pub fn fail(&mut self, error: &Error, sender: &mut Sender, clock: &LossClock) {
+        if self.is_working() {
+            if !self.driver.is_settled(Depth::Remote, sender) {
+                self.losses.record(error.clone(), None, clock);
+            }
+            self.failure = Some((error.clone(), self.driver.abandon(sender)));
+        }
+    }
+
+    /// The requests that were lost and have not been told.
+    pub fn into_lost_requests(mut self) -> BTreeMap<Ticket, Error> {
+        self.losses.take_requests()
+    }
+}
+
+/// A channel, on loan from the engine. When the loan ends, progress takes over what is left to do.
+///
+/// Work takes effect in the order of its tickets, as far as its route promises.
+pub(crate) struct Channel<'a> {
+    pub(super) id: u32,
+    pub(super) state: &'a mut ChannelState,
+    pub(super) sender: &'a mut Sender,
+    pub(super) schedule: &'a mut Vec<u32>,
+    pub(super) clock: &'a LossClock,
+}
+
+impl Channel<'_> {
+    #[inline(always)]
+    pub fn issue(&mut self, operation: &Operation, requested: bool) -> Result<Issued> {
+        self.check()?;
+        // What has begun must be finished, even if the caller's wait for room would fail.
+        if !self.has_room() && operation.applied == 0 {
+            return Ok(Issued::Full);
+        }
+        let ticket = self.state.driver.issue(operation, requested, self.sender);
+        Ok(ticket.map_or(Issued::Done, Issued::Pending))
+    }
+
+    /// Copies a small operation into a message. False if it is left to [`Self::issue`].
+    #[inline(always)]
+    pub fn gather(&mut self, operation: &PlainOperation) -> bool {
+        self.state.is_working() && self.state.driver.gather(operation, self.sender)
+    }
+
+    /// Queues `control` behind the operations so far. It never waits for room.
+    pub fn control(&mut self, control: Control) -> Result<Ticket> {
+        self.check()?;
+        Ok(self.state.driver.control(control, self.sender))
+    }
+
+    /// Does what it takes for the work up to `ticket` to reach `depth`. True once it has, or has
+    /// failed and let go of its buffers.
+    #[inline]
+    pub fn flush(&mut self, ticket: Ticket, depth: Depth) -> bool {
+        match self.state.is_working() {
+            true => self.state.driver.flush(ticket, depth, self.sender),
+            false => !self.holds_buffers(),
+        }
+    }
+
+    /// As [`Self::flush`], for one request. `Some` once its buffers are released.
+    #[inline]
+    pub fn flush_request(&mut self, ticket: Ticket) -> Option<Result<()>> {
+        let released = match self.state.is_working() {
+            true => self.state.driver.flush_request(ticket, self.sender),
+            false => !self.holds_buffers(),
+        };
+        released.then(|| match &self.state.failure {
+            Some((error, sound_until)) if ticket > *sound_until => Err(error.clone()),
+            _ => self.state.losses.tell_request(ticket),
+        })
+    }
+
+    #[inline]
+    pub fn last(&self) -> Ticket {
+        self.state.driver.last()
+    }
+
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        !self.state.is_working() || self.state.driver.has_room()
+    }
+
+    /// Whether anything is under way, even what no flush waits for.
+    pub fn is_busy(&self) -> bool {
+        self.state.is_busy()
+    }
+
+    /// Whether a flush to `depth` would have nothing to wait for.
+    pub fn is_settled(&self, depth: Depth) -> bool {
+        !self.state.is_working() || self.state.driver.is_settled(depth, self.sender)
+    }
+
+    /// Whether a buffer of the program's may still be read or written.
+    pub fn holds_buffers(&self) -> bool {
+        self.state.holds_buffers(self.sender)
+    }
+
+    /// Fails if the channel has.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        self.state.failure.as_ref().map_or(Ok(()), |(error, _)| Err(error.clone()))
+    }
+
+    pub fn losses(&mut self) -> &mut Losses {
+        &mut self.state.losses
+    }
+
+    /// Gives up all unfinished work. Every later call fails with `error`.
+    pub fn fail(&mut self, error: &Error) {
+        self.state.fail(error, self.sender, self.clock);
+    }
+}
+
+impl Drop for Channel<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if !self.state.scheduled && self.state.is_busy() {
+            self.state.scheduled = true;
+            self.schedule.push(self.id);
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! All that a peer needs to reach a region, as plain bytes.
+
+use bytemuck::{Pod, Zeroable, bytes_of};
+
+use crate::error::{Result, error};
+use crate::platform::FileRange;
+
+// The kinds of memory. See `Contents`.
+pub(super) const SHAREABLE: u32 = 0;
+pub(super) const PRIVATE: u32 = 1;
+pub(super) const ADDRESSES: u32 = 2;
+pub(super) const DYNAMIC: u32 = 3;
+
+/// A range of the owner's memory.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct Area {
+    pub address: u64,
+    pub len: u64,
+    /// For neighbours, if the memory is shareable.
+    pub in_file: FileRange,
+    /// The length of the remote key, which is 0 if the range is not registered.
+    pub key_len: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct Head {
+    pub region: u32,
+    pub kind: u32,
+    pub control: Area,
+    pub data: Area,
+}
+
+/// A head, followed by the remote keys of the control words and of the data.
+#[derive(Clone)]
+pub(crate) struct Descriptor {
+    pub(super) head: Head,
+    pub(super) keys: Box<[u8]>,
+}
+
+impl Descriptor {
+    pub fn to_bytes(&self) -> Vec<u8> {
+        [bytes_of(&self.head), &self.keys].concat()
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let parse = || {
+            let (head, keys) = bytes.split_at_checked(size_of::<Head>())?;
+            let head: Head = bytemuck::pod_read_unaligned(head);
+            let keys_len = head.control.key_len.checked_add(head.data.key_len)?;
+            (head.kind <= DYNAMIC && keys_len == keys.len() as u64)
+                .then(|| Self { head, keys: keys.into() })
+        };
+        parse()
+            .ok_or_else(|| error!(Protocol, "{} bytes are not a region's descriptor", bytes.len()))
+    }
+
+    /// The owner's id of the region.
+    pub fn region(&self) -> u32 {
+        self.head.region
+    }
+
+    pub fn is_shareable(&self) -> bool {
+        self.head.kind == SHAREABLE
+    }
+
+    /// Whether the memory can be neither mapped nor registered.
+    pub fn needs_frames(&self) -> bool {
+        self.head.kind == ADDRESSES
+    }
+
+    /// Those of the control words and of the data.
+    pub(super) fn split_keys(&self) -> (&[u8], &[u8]) {
+        self.keys.split_at(self.head.control.key_len as usize)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn survives_as_bytes_and_refuses_any_other_length() {
+        let mut head = Head { region: 7, kind: PRIVATE, ..Head::zeroed() };
+        (head.control.key_len, head.data.key_len) = (2, 1);
+        let mut bytes = Descriptor { head, keys: [1, 2, 3].into() }.to_bytes();
+        let read = Descriptor::from_bytes(&bytes).unwrap();
+        assert_eq!((read.region(), read.split_keys()), (7, (&[1, 2][..], &[3][..])));
+        assert!((0..bytes.len()).all(|len| Descriptor::from_bytes(&bytes[..len]).is_err()));
+        bytes.push(0);
+        assert!(Descriptor::from_bytes(&bytes).is_err());
+    }
+}

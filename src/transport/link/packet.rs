@@ -1,0 +1,85 @@
+//! A message under construction.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::data::{Lent, Span};
+use crate::network::PeerId;
+use crate::protocol::frame::Header;
+
+/// Goes in front of a message over the network, which names no sender and promises no order.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct Envelope {
+    pub from: u32,
+    pub sequence: u32,
+}
+
+const ENVELOPE: usize = size_of::<Envelope>();
+const PREAMBLE: usize = ENVELOPE + size_of::<Header>();
+
+/// Where the frames of one channel go, in either direction.
+#[derive(Clone, Copy)]
+pub(crate) struct Address {
+    pub peer: PeerId,
+    /// The target's id of the region.
+    pub region: u32,
+    /// The origin's id of the channel.
+    pub channel: u32,
+}
+
+impl Address {
+    pub fn header(self, kind: u16) -> Header {
+        Header { kind, region: self.region, channel: self.channel, ..Header::default() }
+    }
+}
+
+pub(crate) struct Packet {
+    /// Room for the envelope and the header, then the records.
+    pub bytes: Vec<u8>,
+    /// The last record's data, if it is sent from where it lies.
+    pub(super) lent: Lent,
+}
+
+impl Packet {
+    /// The most bytes of records that may precede lent data. UCX sends them as the header.
+    pub const LENDING_ROOM: usize = 64 - PREAMBLE;
+
+    pub(super) fn new(mut bytes: Vec<u8>) -> Self {
+        bytes.clear();
+        bytes.extend_from_slice(&[0; PREAMBLE]);
+        Self { bytes, lent: Lent::EMPTY }
+    }
+
+    /// The bytes of records so far, less any that are lent.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.bytes.len() - PREAMBLE
+    }
+
+    /// Ends the packet with bytes that are not copied. The outbox says when it has released them.
+    pub fn lend(&mut self, data: Lent) {
+        debug_assert!(self.len() <= Self::LENDING_ROOM);
+        self.lent = data;
+    }
+
+    #[inline]
+    pub fn lent_len(&self) -> usize {
+        self.lent.len()
+    }
+
+    pub(super) fn address(&mut self, envelope: Envelope, header: Header) {
+        self.bytes[..ENVELOPE].copy_from_slice(bytemuck::bytes_of(&envelope));
+        self.bytes[ENVELOPE..PREAMBLE].copy_from_slice(bytemuck::bytes_of(&header));
+    }
+
+    /// The envelope, and the frame up to its lent data.
+    pub(super) fn split(&self) -> (&[u8], &[u8]) {
+        self.bytes.split_at(ENVELOPE)
+    }
+
+    /// The two parts of a message on the network.
+    pub(super) fn header_and_payload(&self) -> (&[u8], Span<'_>) {
+        let (envelope, frame) = self.split();
+        if self.lent_len() == 0 { (envelope, frame.into()) } else { (&self.bytes, self.lent) }
+    }
+}

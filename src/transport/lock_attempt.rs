@@ -1,0 +1,59 @@
+//! Runs the region lock's protocol against the clock, and on the CPU.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use crate::platform::{self, AtomicWord};
+use crate::protocol::lock::{Acquire, Lock, Outcome, WordOp};
+
+/// An attempt to take a region's lock, which remembers how long it has been blocked.
+pub(crate) struct LockAttempt {
+    acquire: Acquire,
+    blocked_since: Option<Instant>,
+}
+
+impl LockAttempt {
+    /// `recent` is any earlier value of the lock's word.
+    #[inline]
+    pub fn new(lock: Lock, recent: u64) -> Self {
+        Self { acquire: Acquire::new(lock, recent), blocked_since: None }
+    }
+
+    pub fn next(&self) -> WordOp {
+        self.acquire.next()
+    }
+
+    #[inline]
+    pub fn observe(&mut self, word: u64) -> Outcome {
+        let outcome = self.acquire.observe(
+            word,
+            self.blocked_since.map_or(Duration::ZERO, |since| platform::now() - since),
+        );
+        if outcome == Outcome::Blocked {
+            self.blocked_since.get_or_insert_with(platform::now);
+        }
+        outcome
+    }
+
+    /// Gets as far as it can without waiting. True once the lock is held.
+    #[inline]
+    pub fn try_take(&mut self, word: &AtomicWord) -> bool {
+        loop {
+            let old = match self.next() {
+                WordOp::Load => word.load(SeqCst),
+                WordOp::Add(amount) => word.fetch_add(amount, SeqCst),
+                WordOp::CompareSwap { expected, new } => {
+                    word.compare_exchange(expected, new, SeqCst, SeqCst).unwrap_or_else(|old| old)
+                }
+            };
+            match self.observe(old) {
+                Outcome::Continue => {}
+                outcome => return outcome == Outcome::Granted,
+            }
+        }
+    }
+
+    pub fn withdraw(self, word: &AtomicWord) {
+        word.fetch_add(self.acquire.withdraw(), SeqCst);
+    }
+}

@@ -1,0 +1,41 @@
+//! Moves bytes between this process and its peers. It knows no window and no rank.
+//!
+//! A client adds peers to an [`Engine`], exposes a [`Region`] of its memory, and sends that region's
+//! [`Descriptor`] to others by any means. They open it as a [`RemoteRegion`], and issue operations
+//! through its [`Channel`]. Nothing here ever waits.
+
+mod apply;
+mod channel;
+mod channels;
+mod control;
+mod descriptor;
+mod engine;
+mod link;
+mod lock_attempt;
+mod losses;
+mod messages;
+mod operation;
+mod peers;
+mod region;
+mod regions;
+mod remote;
+mod route;
+mod table;
+mod target;
+mod terms;
+
+pub(crate) use channel::{Channel, Issued};
+pub(crate) use control::ControlBlock;
+pub(crate) use descriptor::Descriptor;
+pub(crate) use engine::{Engine, Local, News, Rest};
+pub(crate) use link::Position;
+pub(crate) use lock_attempt::LockAttempt;
+pub use losses::Mark;
+pub(crate) use losses::{LossClock, Losses};
+pub(crate) use messages::{Message, Subject};
+pub(crate) use operation::{Operation, PlainOperation};
+pub(crate) use peers::Contact;
+pub(crate) use region::{Contents, Region};
+pub(crate) use remote::RemoteRegion;
+pub(crate) use route::mapped;
+pub(crate) use terms::{Access, Atomics, Distance, Site, Terms};

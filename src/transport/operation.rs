@@ -1,0 +1,257 @@
+//! Operations that have passed their checks.
+//!
+//! Their two constructors carry the one promise on which the transport rests: the buffers stay
+//! valid until it reports the operation locally complete. So no route needs `unsafe` of its own.
+
+use super::apply::{apply, update_blocks};
+use super::remote::RemoteRegion;
+use crate::data::{
+    Blocks, Buffer, Cursor, Grid, LentMut, SCRATCH, Shape, Span, SpanMut, Stream, StreamMut,
+};
+use crate::protocol::Action;
+
+/// Origins up to this size are worth copying, to release them at once.
+const SMALL_ORIGIN: usize = 256;
+
+/// An operation of which every side is one block.
+pub(crate) struct PlainOperation<'a> {
+    action: Action,
+    offset: usize,
+    len: usize,
+    origin: Span<'a>,
+    result: LentMut,
+    mapping: *mut u8,
+}
+
+impl<'a> PlainOperation<'a> {
+    /// # Safety
+    /// As for [`Operation::new`], with `len` bytes for each shape.
+    #[inline(always)]
+    pub unsafe fn new(
+        action: Action,
+        (origin, result): (*const u8, *mut u8),
+        target: &RemoteRegion,
+        (offset, len): (usize, usize),
+    ) -> Self {
+        let result_len = if action.fetches() { len } else { 0 };
+        // SAFETY: the caller lends both buffers, for as many bytes as the action uses.
+        let (origin, result) =
+            unsafe { (Span::new(origin, action.operand_len(len)), Span::new(result, result_len)) };
+        Self { action, offset, len, origin, result, mapping: target.mapping() }
+    }
+
+    #[inline(always)]
+    pub fn action(&self) -> Action {
+        self.action
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline(always)]
+    pub(super) fn offset(&self) -> usize {
+        self.offset
+    }
+
+    #[inline(always)]
+    pub(super) fn buffers(&self) -> (Span<'a>, LentMut) {
+        (self.origin, self.result)
+    }
+
+    /// Does the work on the target, which is mapped.
+    #[inline(always)]
+    pub(super) fn apply(&self) {
+        assert!(!self.mapping.is_null() || self.len == 0);
+        // SAFETY: the range lies in the target, whose mapping stays while it is open.
+        let target = unsafe { Span::new(self.mapping.wrapping_add(self.offset), self.len) };
+        apply(self.action, target, self.origin, self.result);
+    }
+}
+
+pub(crate) struct Operation<'a> {
+    action: Action,
+    origin: Buffer<'a>,
+    result: Buffer<'a>,
+    offset: isize,
+    shape: Shape<'a>,
+    target: &'a RemoteRegion,
+    /// For a batch, how many blocks are posted together.
+    pub post_size: Option<usize>,
+    /// How many bytes of the target have been dealt with through its mapping.
+    pub(super) applied: usize,
+}
+
+impl<'a> Operation<'a> {
+    /// `offset` is where `shape` starts: bytes into the target, or an address if that is dynamic.
+    ///
+    /// # Safety
+    /// The shape lies within the target's limit, and the buffers are as long as the action needs.
+    /// They stay valid, and the target stays open, until the operation is locally complete.
+    #[inline(always)]
+    pub unsafe fn new(
+        action: Action,
+        (origin, result): (Buffer<'a>, Buffer<'a>),
+        target: &'a RemoteRegion,
+        (offset, shape): (isize, Shape<'a>),
+    ) -> Self {
+        Self { action, origin, result, offset, shape, target, post_size: None, applied: 0 }
+    }
+
+    #[inline(always)]
+    pub fn action(&self) -> Action {
+        self.action
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.shape.size()
+    }
+
+    #[inline(always)]
+    pub fn target(&self) -> &'a RemoteRegion {
+        self.target
+    }
+
+    /// The most blocks that any side has.
+    pub(super) fn blocks(&self) -> usize {
+        self.shape.blocks().max(self.origin.shape.blocks()).max(self.result.shape.blocks())
+    }
+
+    /// The target's bytes, from the first to the last.
+    pub(super) fn bounds(&self) -> std::ops::Range<usize> {
+        let span = self.shape.span();
+        (self.offset + span.start) as usize..(self.offset + span.end) as usize
+    }
+
+    #[inline(always)]
+    pub(super) fn as_plain(&self) -> Option<PlainOperation<'a>> {
+        let Self { action, origin, result, offset, shape, target, .. } = *self;
+        let (buffers, range) =
+            ((origin.base.cast_const(), result.base), (offset as usize, self.len()));
+        // SAFETY: the promise made to `new` covers the same bytes.
+        (shape.is_plain() && origin.shape.is_plain() && result.shape.is_plain())
+            .then(|| unsafe { PlainOperation::new(action, buffers, target, range) })
+    }
+
+    /// The target's bytes in its mapping, if they are one block.
+    pub(super) fn mapped_block(&self) -> Option<SpanMut<'a>> {
+        let mapping = Some(self.target.mapping()).filter(|mapping| !mapping.is_null())?;
+        // SAFETY: the range lies in the target, whose mapping stays while it is open.
+        (self.shape.is_plain())
+            .then(|| unsafe { Span::new(mapping.wrapping_offset(self.offset), self.len()) })
+    }
+
+    #[inline]
+    pub(super) fn transfer(&self) -> Transfer {
+        // SAFETY: both buffers were lent to `new`.
+        let (origin, result) = unsafe { (Stream::new(self.origin), Stream::new(self.result)) };
+        Transfer {
+            action: self.action,
+            origin,
+            result: self.action.fetches().then_some(result),
+            post_size: self.post_size.unwrap_or(usize::MAX),
+            offset: self.offset,
+            target: self.shape.cursor(),
+            mapping: self.target.mapping(),
+            scattered_buffers: !(self.origin.shape.is_plain() && self.result.shape.is_plain()),
+        }
+    }
+
+    /// What is left as a transfer that outlives the call, with its own copy of a small origin.
+    pub(super) fn queued(&self) -> Box<Transfer> {
+        let mut transfer = Box::new(self.transfer());
+        if self.applied > 0 {
+            transfer.target.skip(self.applied);
+            transfer.origin.skip(self.action.operand_len(self.applied));
+            transfer.result.iter_mut().for_each(|result| result.skip(self.applied));
+        }
+        if (1..=SMALL_ORIGIN).contains(&transfer.origin.remaining()) {
+            transfer.origin.keep_copy();
+        }
+        transfer
+    }
+}
+
+/// An operation that proceeds piece by piece.
+pub(super) struct Transfer {
+    pub action: Action,
+    pub origin: Stream,
+    pub result: Option<StreamMut>,
+    pub post_size: usize,
+    offset: isize,
+    target: Cursor,
+    mapping: *mut u8,
+    scattered_buffers: bool,
+}
+
+impl Transfer {
+    /// Whether a buffer of the caller's is still needed.
+    pub fn borrows(&self) -> bool {
+        self.action.fetches() || !self.origin.is_copy()
+    }
+
+    /// The bytes of the target that no piece has covered yet.
+    #[inline]
+    pub fn remaining(&self) -> usize {
+        self.target.remaining()
+    }
+
+    /// `limit`, lowered so that it splits no element.
+    #[inline]
+    pub fn whole(&self, limit: usize) -> usize {
+        limit - limit % self.action.grain()
+    }
+
+    /// `limit`, lowered to what can be applied at once.
+    pub fn applicable(&self, limit: usize) -> usize {
+        self.whole(if self.scattered_buffers { limit.min(SCRATCH) } else { limit })
+    }
+
+    /// The next regular piece of the target. `limit` splits no element.
+    #[inline]
+    pub fn next_grid(&mut self, limit: usize) -> Option<Grid> {
+        let grid = self.target.next_grid(limit)?;
+        Some(Grid { offset: grid.offset + self.offset, ..grid })
+    }
+
+    /// The offset and length of the target's next block. `limit` splits no element.
+    pub fn next_block(&mut self, limit: usize) -> Option<(usize, usize)> {
+        self.target.next_block(limit).map(|(offset, len)| ((offset + self.offset) as usize, len))
+    }
+
+    /// Applies pieces of at most `limit` bytes to the target, which is mapped, until no more than
+    /// `rest` bytes remain. `limit` is [applicable](Self::applicable).
+    pub fn apply_mapped(&mut self, limit: usize, rest: usize) {
+        assert!(!self.mapping.is_null());
+        while self.remaining() > rest
+            && let Some(grid) = self.next_grid(limit)
+        {
+            // SAFETY: the grid lies in the target, whose mapping stays while it is open.
+            self.apply_to(unsafe { Blocks::new(self.mapping, &grid) });
+        }
+    }
+
+    /// Applies the buffers' next bytes to a copy of a piece of the target.
+    pub fn apply_staged(&mut self, staged: SpanMut) {
+        let grid = Grid::contiguous(0, staged.len());
+        // SAFETY: the grid's one block is the span.
+        self.apply_to(unsafe { Blocks::new(staged.start(), &grid) });
+    }
+
+    #[inline(always)]
+    fn apply_to(&mut self, target: Blocks) {
+        let (action, len) = (self.action, target.len());
+        if let Some(result) = &mut self.result {
+            result.fill_next(len, |result| match target.as_span() {
+                Some(block) => result.copy_from(block.read_only()),
+                None => target.gather(result),
+            });
+        }
+        if action.writes() {
+            let update = |operand: Span| update_blocks(action, target, operand);
+            self.origin.with_next(action.operand_len(len), update);
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! A region that this process has opened, as any thread sees it without the engine's lock.
+
+use std::sync::atomic::{AtomicU8, Ordering::*};
+use std::sync::{Arc, OnceLock};
+
+use super::control::ControlBlock;
+use super::descriptor::{DYNAMIC, Descriptor};
+use super::terms::{Access, Terms};
+use crate::config::Route;
+use crate::error::{Error, Result};
+use crate::network::PeerId;
+use crate::platform::Neighbour;
+use crate::protocol::Action;
+
+// What shuts the ways around the channel.
+const BACKLOG: u8 = 1;
+const FAILED: u8 = 2;
+
+pub(crate) struct RemoteRegion {
+    obstacles: AtomicU8,
+    access: Access,
+    route: Route,
+    /// The low bits of its address in its owner's process.
+    alignment: u8,
+    /// The id of its channel.
+    pub(super) channel: u32,
+    /// Its address in this process, or 0. The engine keeps that mapped while the region is open.
+    mapping: usize,
+    limit: usize,
+    /// Present if the owner is on this host.
+    near: Option<(ControlBlock, Arc<Neighbour>)>,
+    pub(super) peer: PeerId,
+    pub(super) terms: Terms,
+    failure: OnceLock<Error>,
+}
+
+/// What an origin has mapped of a region.
+pub(super) struct Mapped {
+    pub data: *mut u8,
+    pub near: Option<(ControlBlock, Arc<Neighbour>)>,
+}
+
+impl RemoteRegion {
+    pub(super) fn new(
+        (peer, channel): (PeerId, u32),
+        descriptor: &Descriptor,
+        (terms, route): (Terms, Route),
+        mapped: Mapped,
+    ) -> Self {
+        let (data, dynamic) = (descriptor.head.data, descriptor.head.kind == DYNAMIC);
+        Self {
+            obstacles: AtomicU8::new(0),
+            access: terms.access(route),
+            route,
+            alignment: data.address as u8,
+            channel,
+            mapping: mapped.data.expose_provenance(),
+            limit: if dynamic { isize::MAX as usize } else { data.len as usize },
+            near: mapped.near,
+            peer,
+            terms,
+            failure: OnceLock::new(),
+        }
+    }
+
+    /// Whether the route allows this at all.
+    #[inline(always)]
+    pub fn has(&self, access: Access) -> bool {
+        self.access.contains(access)
+    }
+
+    /// Whether that can be done at once: the peer lives, and no earlier work would be overtaken.
+    #[inline(always)]
+    pub fn allows(&self, access: Access) -> bool {
+        self.has(access) && self.obstacles.load(Acquire) == 0
+    }
+
+    /// Whether operations on a mapped region wait in its channel.
+    #[inline(always)]
+    pub fn has_backlog(&self) -> bool {
+        self.obstacles.load(Acquire) & BACKLOG != 0
+    }
+
+    /// Whether every operation on it was complete when its call returned.
+    #[inline(always)]
+    pub fn is_direct(&self) -> bool {
+        self.has(Access::DIRECT) && !self.has_backlog()
+    }
+
+    /// The route of puts and gets, for people to read.
+    pub fn route(&self) -> Route {
+        self.route
+    }
+
+    /// The route of one action, for statistics.
+    pub fn route_of(&self, action: Action) -> Route {
+        if self.terms.rdma && action.element().is_some() { Route::Rdma } else { self.route }
+    }
+
+    /// Its first byte in this process, or null.
+    #[inline(always)]
+    pub fn mapping(&self) -> *mut u8 {
+        std::ptr::with_exposed_provenance_mut(self.mapping)
+    }
+
+    /// Where its memory ends, as far as an origin can tell.
+    #[inline(always)]
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    /// An address with the alignment that the byte at `offset` has for its owner.
+    pub fn aligned_like(&self, offset: usize) -> usize {
+        usize::from(self.alignment) + offset
+    }
+
+    /// Whether the owner is on this host, so that [`Self::control`] can be used.
+    #[inline(always)]
+    pub fn is_on_this_host(&self) -> bool {
+        self.near.is_some()
+    }
+
+    #[inline(always)]
+    pub fn control(&self) -> &ControlBlock {
+        &self.near.as_ref().expect("the region is on this host").0
+    }
+
+    /// Adds to a control word on this host, after everything that this thread wrote before.
+    #[inline]
+    pub fn signal(&self, word: usize, amount: u64) {
+        let (control, owner) = self.near.as_ref().expect("the region is on this host");
+        control.word(word).fetch_add(amount, SeqCst);
+        owner.wake();
+    }
+
+    /// Fails if the owner is lost, or the engine has shut down.
+    #[inline(always)]
+    pub fn check(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    pub(super) fn fail(&self, error: &Error) {
+        self.failure.get_or_init(|| error.clone());
+        self.obstacles.fetch_or(FAILED, SeqCst);
+    }
+
+    /// Its release makes the backlog's work visible to a thread that finds none.
+    pub(super) fn set_backlog(&self, waiting: bool) {
+        match waiting {
+            true => self.obstacles.fetch_or(BACKLOG, SeqCst),
+            false => self.obstacles.fetch_and(!BACKLOG, SeqCst),
+        };
+    }
+}

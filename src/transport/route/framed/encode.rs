@@ -1,0 +1,123 @@
+//! Turns operations into records, and records into frames.
+
+use super::{Entry, Frames, UNSENT};
+use crate::protocol::Control;
+use crate::protocol::frame::{self, Header, RECORD_OVERHEAD};
+use crate::transport::link::{Outbox, Packet};
+use crate::transport::operation::Transfer;
+
+impl Frames {
+    /// False if credit ran out first. The entry then remembers how far it got.
+    pub(super) fn encode(&mut self, entry: &mut Entry, outbox: &mut Outbox) -> bool {
+        let held = match entry {
+            Entry::Transfer { transfer, lent } => {
+                if !self.encode_transfer(transfer, lent, outbox) {
+                    return false;
+                }
+                *lent
+            }
+            // An origin may run ahead of a target that has not admitted it, but not without bound.
+            Entry::Control(Control::AwaitAdmission) if !self.credit.is_left() => return false,
+            Entry::Control(control) => {
+                frame::write_control(&mut self.packet_with_room(0, outbox).bytes, *control);
+                self.credit.spend_on_record(0);
+                // Whoever signals must not leave before the signal has.
+                matches!(control, Control::Signal { .. })
+            }
+            Entry::Locate(address) => {
+                frame::write_locate(&mut self.packet_with_room(0, outbox).bytes, *address);
+                false
+            }
+        };
+        self.encoded += 1;
+        if held {
+            let position =
+                if self.open.is_some() { UNSENT } else { outbox.last_position(self.to.peer) };
+            self.holds.push_back((self.encoded, position));
+        }
+        true
+    }
+
+    fn encode_transfer(
+        &mut self,
+        transfer: &mut Transfer,
+        lent: &mut bool,
+        outbox: &mut Outbox,
+    ) -> bool {
+        let action = transfer.action;
+        let limit = transfer.whole(self.limits.piece);
+        let mut blocks = 0;
+        while self.credit.is_left()
+            && let Some(grid) = transfer.next_grid(limit)
+        {
+            let (len, operand_len) = (grid.bytes(), action.operand_len(grid.bytes()));
+            let lendable = operand_len >= self.limits.lend
+                && grid.axes[1..].iter().all(|axis| axis.count == 1);
+            let data = if lendable { transfer.origin.lend(operand_len) } else { None };
+            if data.is_some() {
+                self.seal(outbox);
+            }
+            let packet =
+                self.packet_with_room(if data.is_some() { 0 } else { operand_len }, outbox);
+            frame::write_access(&mut packet.bytes, action, &grid);
+            match data {
+                Some(data) => packet.lend(data),
+                None if operand_len > 0 => {
+                    transfer.origin.append_to(&mut packet.bytes, operand_len)
+                }
+                None => {}
+            }
+            *lent |= data.is_some();
+            self.credit.spend_on_record(len);
+            blocks += len / grid.block;
+            // The last frame stays open, for a flush to ride on.
+            if transfer.remaining() > 0 && (blocks >= transfer.post_size || self.is_full()) {
+                blocks = 0;
+                self.seal(outbox);
+                outbox.pump();
+            }
+        }
+        transfer.remaining() == 0
+    }
+
+    /// The open frame, which takes another record with `len` bytes of data.
+    #[inline(always)]
+    pub(super) fn packet_with_room(&mut self, len: usize, outbox: &mut Outbox) -> &mut Packet {
+        let crowded = |packet: &Packet| {
+            packet.lent_len() > 0 || packet.len() + len > self.limits.piece + RECORD_OVERHEAD
+        };
+        if self.open.as_ref().is_some_and(crowded) {
+            self.seal(outbox);
+        }
+        self.open.get_or_insert_with(|| outbox.packet())
+    }
+
+    #[inline(always)]
+    pub(super) fn is_full(&self) -> bool {
+        self.open
+            .as_ref()
+            .is_some_and(|packet| packet.len() + packet.lent_len() >= self.limits.frame)
+    }
+
+    /// Sends the open frame, if there is one.
+    pub(super) fn seal(&mut self, outbox: &mut Outbox) {
+        let Some(packet) = self.open.take() else { return };
+        let ask = self.credit.spend_on_frame(self.needs_confirmation());
+        if ask {
+            self.asked = self.encoded;
+        }
+        let header = Header {
+            flag: ask.into(),
+            spent: self.credit.spent(),
+            ticket: self.encoded,
+            ..self.to.header(Header::REQUEST)
+        };
+        let position = outbox.send(self.to.peer, header, packet);
+        for hold in self.holds.iter_mut().rev().take_while(|hold| hold.1 == UNSENT) {
+            hold.1 = position;
+        }
+        while self.holds.front().is_some_and(|hold| self.has_left(hold.1, outbox)) {
+            self.holds.pop_front();
+        }
+    }
+}

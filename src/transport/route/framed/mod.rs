@@ -1,0 +1,283 @@
+//! The `framed` route: operations gather in a frame, which the target applies.
+//!
+//! The target applies frames in order, so one echoed ticket confirms everything up to it. Each
+//! record spends credit, which the echo repays; without credit, work waits in the backlog.
+
+mod credit;
+mod encode;
+mod reads;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+
+use self::credit::Credit;
+use self::reads::{Destination, Reads};
+use super::driver::{Driver, OnRefusal};
+use super::sender::Sender;
+use crate::data::Grid;
+use crate::network::PeerId;
+use crate::protocol::frame::{self, Header, Location, Malformed, Reader};
+use crate::protocol::ledger::Depth;
+use crate::protocol::{Control, Ticket};
+use crate::transport::link::{Address, Limits, Outbox, Packet, Position};
+use crate::transport::operation::{Operation, PlainOperation, Transfer};
+
+/// Past this many waiting operations, the caller has to drive progress.
+const BACKLOG: usize = 1024;
+/// The position of a frame that is still open.
+const UNSENT: Position = Position::MAX;
+
+pub(in crate::transport) struct Frames {
+    to: Address,
+    limits: Limits,
+    open: Option<Packet>,
+    backlog: VecDeque<Entry>,
+    reads: Reads,
+    /// Operations that are locally complete once the link has released a position.
+    holds: VecDeque<(Ticket, Position)>,
+    credit: Credit,
+    issued: Ticket,
+    /// The last ticket that a flush must see confirmed. Signals between epochs need not be.
+    last_effect: Ticket,
+    encoded: Ticket,
+    /// How far confirmation is wanted, has been asked for, and has arrived.
+    wanted: Ticket,
+    asked: Ticket,
+    confirmed: Ticket,
+}
+
+enum Entry {
+    Transfer { transfer: Box<Transfer>, lent: bool },
+    Control(Control),
+    Locate(usize),
+}
+
+impl Frames {
+    pub(super) fn new(to: Address, sender: &Sender) -> Self {
+        Self {
+            to,
+            limits: sender.outbox.limits(to.peer),
+            open: None,
+            backlog: VecDeque::new(),
+            reads: Reads::default(),
+            holds: VecDeque::new(),
+            credit: Credit::new(sender.budget),
+            issued: 0,
+            last_effect: 0,
+            encoded: 0,
+            wanted: 0,
+            asked: 0,
+            confirmed: 0,
+        }
+    }
+
+    pub(super) fn peer(&self) -> PeerId {
+        self.to.peer
+    }
+
+    /// Issues a transfer. A refusal of what it fetches is kept for `request`.
+    pub(super) fn enqueue(
+        &mut self,
+        mut transfer: Box<Transfer>,
+        request: Option<Ticket>,
+        outbox: &mut Outbox,
+    ) -> Ticket {
+        self.last_effect = self.issued + 1;
+        if let Some(result) = transfer.result.take() {
+            let into = Destination::Stream(Box::new(result));
+            self.reads.expect(self.issued + 1, request, into, transfer.remaining());
+        }
+        self.push(Entry::Transfer { transfer, lent: false }, outbox)
+    }
+
+    /// Asks the target which attached range holds `address`. One question is open at a time.
+    pub(super) fn locate(&mut self, address: usize, outbox: &mut Outbox) {
+        self.reads.expect(self.issued + 1, None, Destination::Location, size_of::<Location>());
+        self.push(Entry::Locate(address), outbox);
+    }
+
+    /// The answer to [`Self::locate`], once.
+    pub(super) fn take_location(&mut self) -> Option<Location> {
+        self.reads.take_location()
+    }
+
+    #[inline]
+    pub(super) fn has_reached(&self, ticket: Ticket, depth: Depth, outbox: &Outbox) -> bool {
+        (depth == Depth::Local || self.is_confirmed(ticket)) && self.released(outbox) >= ticket
+    }
+
+    /// Copies a small operation into the open frame. False if it is large, or has to queue.
+    #[inline(always)]
+    fn append(
+        &mut self,
+        operation: &PlainOperation,
+        request: Option<Ticket>,
+        outbox: &mut Outbox,
+    ) -> bool {
+        let (action, len, (operand, result)) =
+            (operation.action(), operation.len(), operation.buffers());
+        if !((1..self.limits.lend).contains(&len)
+            && self.backlog.is_empty()
+            && self.credit.is_left())
+        {
+            return false;
+        }
+        self.issued += 1;
+        (self.last_effect, self.encoded) = (self.issued, self.issued);
+        if action.fetches() {
+            self.reads.expect(self.issued, request, Destination::Block(result), len);
+        }
+        let frame = &mut self.packet_with_room(operand.len(), outbox).bytes;
+        frame::write_access(frame, action, &Grid::contiguous(operation.offset() as isize, len));
+        operand.append_to(frame);
+        self.credit.spend_on_record(len);
+        if self.is_full() {
+            self.seal(outbox);
+        }
+        true
+    }
+
+    fn push(&mut self, mut entry: Entry, outbox: &mut Outbox) -> Ticket {
+        self.issued += 1;
+        if !(self.backlog.is_empty() && self.encode(&mut entry, outbox)) {
+            self.backlog.push_back(entry);
+        }
+        self.issued
+    }
+
+    /// The last ticket up to which every operation is locally complete.
+    #[inline]
+    fn released(&self, outbox: &Outbox) -> Ticket {
+        let answered = self.reads.oldest().map_or(self.encoded, |read| self.encoded.min(read - 1));
+        if self.holds.is_empty() {
+            return answered;
+        }
+        let first_held =
+            self.holds.partition_point(|&(_, position)| self.has_left(position, outbox));
+        self.holds.get(first_held).map_or(answered, |&(held, _)| answered.min(held - 1))
+    }
+
+    fn has_left(&self, position: Position, outbox: &Outbox) -> bool {
+        position != UNSENT && outbox.has_released(self.to.peer, position)
+    }
+
+    fn is_confirmed(&self, ticket: Ticket) -> bool {
+        self.confirmed >= ticket.min(self.last_effect)
+    }
+
+    fn needs_confirmation(&self) -> bool {
+        self.wanted > self.asked && self.encoded >= self.wanted
+    }
+}
+
+impl Driver for Frames {
+    #[inline]
+    fn last(&self) -> Ticket {
+        self.issued
+    }
+
+    #[inline]
+    fn has_room(&self) -> bool {
+        self.backlog.len() < BACKLOG
+    }
+
+    #[inline]
+    fn is_busy(&self) -> bool {
+        self.open.is_some() || !self.backlog.is_empty()
+    }
+
+    #[inline(always)]
+    fn issue(
+        &mut self,
+        operation: &Operation,
+        requested: bool,
+        sender: &mut Sender,
+    ) -> Option<Ticket> {
+        let (outbox, fetches) = (&mut sender.outbox, operation.action().fetches());
+        let request = requested.then_some(self.issued + 1);
+        let is_alone = self.open.is_none() && self.reads.oldest().is_none();
+        if let Some(plain) = operation.as_plain()
+            && self.append(&plain, request, outbox)
+        {
+            // The answer then travels while the program goes on. Later requests gather as usual.
+            if requested && fetches && is_alone && self.limits.eager {
+                self.seal(outbox);
+            }
+            return fetches.then_some(self.issued);
+        }
+        let transfer = operation.queued();
+        let borrows = transfer.borrows();
+        Some(self.enqueue(transfer, request, outbox)).filter(|_| borrows)
+    }
+
+    #[inline(always)]
+    fn gather(&mut self, operation: &PlainOperation, sender: &mut Sender) -> bool {
+        self.append(operation, None, &mut sender.outbox)
+    }
+
+    fn control(&mut self, control: Control, sender: &mut Sender) -> Ticket {
+        if !matches!(control, Control::Signal { .. } | Control::AwaitAdmission) {
+            self.last_effect = self.issued + 1;
+        }
+        self.push(Entry::Control(control), &mut sender.outbox)
+    }
+
+    fn step(&mut self, sender: &mut Sender) -> bool {
+        let (outbox, spent) = (&mut sender.outbox, self.credit.spent());
+        while let Some(mut entry) = self.backlog.pop_front() {
+            if !self.encode(&mut entry, outbox) {
+                self.backlog.push_front(entry);
+                break;
+            }
+        }
+        if self.open.is_none() && self.needs_confirmation() {
+            self.open = Some(outbox.packet());
+        }
+        self.seal(outbox);
+        self.credit.spent() != spent
+    }
+
+    #[inline]
+    fn flush(&mut self, ticket: Ticket, depth: Depth, sender: &mut Sender) -> bool {
+        if self.has_reached(ticket, depth, &sender.outbox) {
+            return true;
+        }
+        if depth == Depth::Remote && !self.is_confirmed(ticket) {
+            self.wanted = self.wanted.max(ticket);
+        }
+        (self.is_busy() || self.needs_confirmation()) && {
+            self.step(sender);
+            self.has_reached(ticket, depth, &sender.outbox)
+        }
+    }
+
+    fn is_settled(&self, depth: Depth, sender: &Sender) -> bool {
+        self.has_reached(self.issued, depth, &sender.outbox)
+    }
+
+    #[inline]
+    fn receive(
+        &mut self,
+        header: Header,
+        records: Reader,
+        refused: OnRefusal,
+    ) -> Result<(), Malformed> {
+        self.reads.receive(records, refused)?;
+        if header.flag != 0 {
+            self.confirmed = header.ticket;
+            self.credit.repay(header.spent);
+        }
+        Ok(())
+    }
+
+    fn abandon(&mut self, sender: &mut Sender) -> Ticket {
+        let released = self.released(&sender.outbox);
+        (self.backlog, self.reads, self.open) = Default::default();
+        self.holds.retain(|&(_, position)| position != UNSENT);
+        // Earlier pieces of a dropped transfer may be on their way.
+        self.holds.push_back((self.encoded + 1, sender.outbox.last_position(self.to.peer)));
+        (self.encoded, self.confirmed, self.wanted) = (self.issued, self.issued, 0);
+        released
+    }
+}

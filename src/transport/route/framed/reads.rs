@@ -1,0 +1,88 @@
+//! Where the target's answers go.
+
+use std::collections::VecDeque;
+
+use crate::data::{LentMut, StreamMut};
+use crate::protocol::Ticket;
+use crate::protocol::frame::{Location, Malformed, Reader, Reply};
+use crate::transport::route::driver::OnRefusal;
+
+pub(super) enum Destination {
+    Block(LentMut),
+    Stream(Box<StreamMut>),
+    /// Kept here until it is taken.
+    Location,
+}
+
+struct Read {
+    ticket: Ticket,
+    request: Option<Ticket>,
+    into: Destination,
+    missing: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Reads {
+    pending: VecDeque<Read>,
+    location: Vec<u8>,
+}
+
+impl Reads {
+    #[inline(always)]
+    pub fn expect(
+        &mut self,
+        ticket: Ticket,
+        request: Option<Ticket>,
+        into: Destination,
+        len: usize,
+    ) {
+        self.pending.extend(std::iter::once(Read { ticket, request, into, missing: len }));
+    }
+
+    pub fn oldest(&self) -> Option<Ticket> {
+        self.pending.front().map(|read| read.ticket)
+    }
+
+    pub fn take_location(&mut self) -> Option<Location> {
+        let location = bytemuck::try_pod_read_unaligned(&self.location).ok()?;
+        self.location.clear();
+        Some(location)
+    }
+
+    pub fn receive(&mut self, mut records: Reader, refused: OnRefusal) -> Result<(), Malformed> {
+        while !records.is_empty() {
+            match records.reply()? {
+                Reply::Data(data) => self.fill(Some(data), data.len())?,
+                Reply::Refusal { address, skipped } => {
+                    let read = self.pending.front().filter(|_| skipped > 0);
+                    refused(address, read.and_then(|read| read.request));
+                    self.fill(None, skipped)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies the `len` bytes of `data` to the oldest reads, or else skips as many.
+    #[inline(always)]
+    fn fill(&mut self, mut data: Option<&[u8]>, mut len: usize) -> Result<(), Malformed> {
+        while len > 0 {
+            let read = self.pending.front_mut().ok_or(Malformed)?;
+            let part = read.missing.min(len);
+            match (&mut read.into, data.as_mut().and_then(|data| data.split_off(..part))) {
+                (Destination::Block(rest), Some(bytes)) => {
+                    rest.split_off(part).copy_from(bytes.into())
+                }
+                (Destination::Block(rest), None) => _ = rest.split_off(part),
+                (Destination::Stream(stream), Some(bytes)) => stream.write(bytes.into()),
+                (Destination::Stream(stream), None) => stream.skip(part),
+                (Destination::Location, bytes) => self.location.extend(bytes.ok_or(Malformed)?),
+            }
+            (len, read.missing) = (len - part, read.missing - part);
+            if read.missing == 0 {
+                self.pending.pop_front();
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,204 @@
+//! The `mapped` route: this thread does the work itself, through a mapping of the target's memory.
+//!
+//! The functions here need no engine. Only what they cannot do at once goes to a channel.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::driver::Driver;
+use super::sender::Sender;
+use crate::platform;
+use crate::protocol::ledger::Depth;
+use crate::protocol::{Control, Ticket};
+use crate::transport::apply::update_word;
+use crate::transport::control::{BYTES_PER_HOLD, ControlBlock};
+use crate::transport::operation::{Operation, PlainOperation, Transfer};
+use crate::transport::remote::RemoteRegion;
+use crate::transport::terms::Access;
+
+/// Past this many waiting operations, the caller has to drive progress.
+const BACKLOG: usize = 1 << 16;
+
+/// Does all of a common operation, or none of it.
+#[inline(always)]
+pub(crate) fn apply_plain(target: &RemoteRegion, operation: &PlainOperation) -> bool {
+    if operation.action().element().is_none() {
+        return target.allows(Access::COPY) && {
+            operation.apply();
+            true
+        };
+    }
+    let locked = target.allows(Access::UPDATE)
+        && operation.len() <= BYTES_PER_HOLD
+        && target.control().try_lock_accumulates();
+    if locked {
+        operation.apply();
+        target.control().unlock_accumulates();
+    }
+    locked
+}
+
+/// Does as much of any operation as needs no wait. False if some is left for the channel.
+#[inline(always)]
+pub(crate) fn apply(operation: &mut Operation) -> bool {
+    let atomic = operation.action().element().is_some();
+    operation.target().allows(if atomic { Access::DIRECT } else { Access::COPY })
+        && apply_allowed(operation, atomic)
+}
+
+#[inline(never)]
+fn apply_allowed(operation: &mut Operation, atomic: bool) -> bool {
+    if !atomic {
+        copy(operation);
+    } else if operation.target().terms.has_single_words() {
+        update_single_word(operation);
+    } else {
+        let mut transfer = operation.transfer();
+        advance(operation.target(), &mut transfer);
+        operation.applied = operation.len() - transfer.remaining();
+        return transfer.remaining() == 0;
+    }
+    true
+}
+
+fn copy(operation: &Operation) {
+    if let Some(plain) = operation.as_plain() {
+        return plain.apply();
+    }
+    let mut transfer = operation.transfer();
+    match (operation.mapped_block(), &mut transfer.result) {
+        (Some(block), None) => transfer.origin.read(block),
+        (Some(block), Some(result)) => result.write(block.read_only()),
+        (None, _) => transfer.apply_mapped(transfer.applicable(operation.len()), 0),
+    }
+}
+
+fn update_single_word(operation: &Operation) {
+    let (action, len) = (operation.action(), operation.len());
+    let word = operation.mapped_block().expect("a single word is one block");
+    if let Some((operand, result)) = operation.as_plain().map(|plain| plain.buffers()) {
+        return result.copy_from(update_word(action, word, operand)[..result.len()].into());
+    }
+    let Transfer { mut origin, result, .. } = operation.transfer();
+    origin.with_next(action.operand_len(len), |operand| {
+        let old = update_word(action, word, operand);
+        result.into_iter().for_each(|mut result| result.write(old[..len].into()));
+    });
+}
+
+/// Applies a transfer until it ends, or somebody else has the accumulate lock.
+fn advance(target: &RemoteRegion, transfer: &mut Transfer) {
+    let (limit, locks) = (transfer.applicable(BYTES_PER_HOLD), transfer.action.element().is_some());
+    let control = target.control();
+    while transfer.remaining() > 0 && (!locks || control.contend_for_accumulates()) {
+        let rest = transfer.remaining().saturating_sub(limit.max(BYTES_PER_HOLD / 2));
+        transfer.apply_mapped(limit, rest);
+        if locks {
+            control.unlock_accumulates();
+            if transfer.remaining() > 0 && control.take_accumulates_wanted() {
+                platform::yield_now();
+            }
+        }
+    }
+}
+
+/// An accumulate that found the accumulate lock taken, and all that was issued after it.
+pub(in crate::transport) struct Backlog {
+    target: Arc<RemoteRegion>,
+    entries: VecDeque<Entry>,
+    issued: Ticket,
+}
+
+enum Entry {
+    Transfer(Box<Transfer>),
+    Control(Control),
+}
+
+impl Backlog {
+    pub(super) fn new(target: Arc<RemoteRegion>) -> Self {
+        Self { target, entries: VecDeque::new(), issued: 0 }
+    }
+
+    fn applied(&self) -> Ticket {
+        self.issued - self.entries.len() as Ticket
+    }
+
+    fn push(&mut self, entry: Entry) -> Ticket {
+        self.target.set_backlog(true);
+        self.entries.push_back(entry);
+        self.issued += 1;
+        self.issued
+    }
+}
+
+impl Entry {
+    /// True once it is done.
+    fn advance(&mut self, target: &RemoteRegion) -> bool {
+        match *self {
+            Self::Transfer(ref mut transfer) => {
+                advance(target, transfer);
+                return transfer.remaining() == 0;
+            }
+            Self::Control(Control::Unlock(lock)) => {
+                target.control().word(ControlBlock::LOCK).fetch_add(lock.release(), SeqCst);
+            }
+            Self::Control(Control::Notify(counter)) => {
+                target.signal(ControlBlock::NOTIFY + counter as usize, 1)
+            }
+            Self::Control(Control::Signal { word, amount }) => target.signal(word as usize, amount),
+            Self::Control(Control::Lock(_) | Control::AwaitAdmission) => {
+                unreachable!("the caller waits for these through the mapping")
+            }
+        }
+        true
+    }
+}
+
+impl Driver for Backlog {
+    fn last(&self) -> Ticket {
+        self.issued
+    }
+
+    fn has_room(&self) -> bool {
+        self.entries.len() < BACKLOG
+    }
+
+    fn is_busy(&self) -> bool {
+        !self.entries.is_empty()
+    }
+
+    fn issue(&mut self, operation: &Operation, _: bool, _: &mut Sender) -> Option<Ticket> {
+        let transfer = operation.queued();
+        let borrows = transfer.borrows();
+        Some(self.push(Entry::Transfer(transfer))).filter(|_| borrows)
+    }
+
+    fn control(&mut self, control: Control, _: &mut Sender) -> Ticket {
+        self.push(Entry::Control(control))
+    }
+
+    fn step(&mut self, _: &mut Sender) -> bool {
+        let before = self.entries.len();
+        while self.entries.pop_front_if(|entry| entry.advance(&self.target)).is_some() {}
+        if self.entries.is_empty() {
+            self.target.set_backlog(false);
+        }
+        self.entries.len() < before
+    }
+
+    fn flush(&mut self, ticket: Ticket, _: Depth, sender: &mut Sender) -> bool {
+        self.step(sender);
+        self.applied() >= ticket
+    }
+
+    fn is_settled(&self, _: Depth, _: &Sender) -> bool {
+        self.entries.is_empty()
+    }
+
+    fn abandon(&mut self, _: &mut Sender) -> Ticket {
+        let applied = self.applied();
+        self.entries.clear();
+        applied
+    }
+}

@@ -1,0 +1,13 @@
+//! The three ways to a region. They start work and never wait.
+
+mod dispatch;
+mod driver;
+mod framed;
+pub(crate) mod mapped;
+mod posts;
+mod rdma;
+mod sender;
+
+pub(super) use dispatch::AnyDriver;
+pub(super) use driver::Driver;
+pub(super) use sender::Sender;

@@ -1,0 +1,87 @@
+//! Makes puts visible and completes requests, with as few flushes as will do.
+
+use std::time::{Duration, Instant};
+
+use super::port::Port;
+use crate::config::Completion;
+use crate::error::Result;
+use crate::platform;
+use crate::protocol::Ticket;
+use crate::protocol::flush::Generations;
+use crate::protocol::lock::WordOp;
+use crate::transport::control::ControlBlock;
+use crate::transport::route::posts::{Done, Work};
+use crate::transport::route::sender::Sender;
+
+/// A worker flush waits for traffic that no channel knows of, such as answers to other peers.
+/// After this long, an endpoint flush stands in.
+const WORKER_FLUSH_PATIENCE: Duration = Duration::from_millis(1);
+
+/// Who waits for a flush.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Waiter {
+    /// A put, to be visible.
+    Visible(Ticket),
+    Request(Ticket),
+    /// The chain, before it unlocks.
+    Chain,
+}
+
+#[derive(Default)]
+pub(super) struct Completer {
+    pub flushes: Generations<Waiter>,
+    /// The atomics that replace flushes for requests.
+    pub probes: Generations<Waiter>,
+    /// When the generation in flight started, while a worker flush alone carries it.
+    on_worker_since: Option<Instant>,
+}
+
+impl Completer {
+    /// A put starts no flush by itself, since many can share the one that is asked for later.
+    pub fn add(&mut self, waiter: Waiter, sender: &Sender) {
+        let generations = match waiter {
+            Waiter::Visible(_) => return self.flushes.add(waiter),
+            Waiter::Request(_) if sender.completion == Completion::Atomic => &mut self.probes,
+            Waiter::Request(_) | Waiter::Chain => &mut self.flushes,
+        };
+        generations.add(waiter);
+        generations.want();
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.flushes.in_flight().or(self.probes.in_flight()).is_some()
+    }
+
+    pub fn step(&mut self, port: &mut Port, sender: &mut Sender) -> Result<()> {
+        if let Some((generation, _)) = self.probes.start() {
+            sender.outbox.stats.atomic_completions += 1;
+            let probe = port.on_control_word(ControlBlock::PROBE, WordOp::Load);
+            port.post(probe, Done::Probe(generation), sender)?;
+        }
+        // With other peers at work, a worker flush would make this one wait for the slowest.
+        let alone = sender.posts.active_channels <= 1;
+        let is_late =
+            |since: &mut Instant| !alone || platform::now() - *since > WORKER_FLUSH_PATIENCE;
+        let generation = if let Some((generation, waiters)) = self.flushes.start() {
+            self.on_worker_since = None;
+            let for_requests = waiters.iter().any(|waiter| matches!(waiter, Waiter::Request(_)));
+            if for_requests && alone && !sender.posts.worker_flush_in_flight {
+                if port.post(Work::FlushWorker, Done::Flush(generation), sender).is_ok() {
+                    sender.outbox.stats.worker_flushes += 1;
+                    self.on_worker_since = Some(platform::now());
+                    return Ok(());
+                }
+                sender.completion = Completion::Atomic;
+            }
+            generation
+        } else if let Some(generation) = self.flushes.in_flight()
+            && self.on_worker_since.take_if(is_late).is_some()
+        {
+            generation
+        } else {
+            return Ok(());
+        };
+        sender.outbox.stats.endpoint_flushes += 1;
+        port.post(Work::FlushEndpoint, Done::Flush(generation), sender)
+    }
+}

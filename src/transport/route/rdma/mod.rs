@@ -1,0 +1,404 @@
+//! The `rdma` route: the network's puts, gets and atomics, which need no help from the target's CPU.
+//!
+//! Work starts in the order of issue, and each completion starts the next step. Whatever involves
+//! the target anyway goes by frames: signals, and layouts too fine to be worth a message a piece.
+
+mod accumulator;
+mod completer;
+mod directory;
+mod lock;
+mod port;
+mod task;
+mod words;
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Instant;
+
+use self::accumulator::Accumulator;
+use self::completer::{Completer, Waiter};
+use self::directory::Directory;
+use self::lock::RegionLock;
+use self::port::Port;
+use self::task::{POSTS, Task, Way};
+use self::words::Words;
+use super::driver::{Driver, OnRefusal};
+use super::framed::Frames;
+use super::posts::{Done, Finished, RemoteAddress, Work};
+use super::sender::Sender;
+use crate::error::Result;
+use crate::network::Network;
+use crate::protocol::chain::Event;
+use crate::protocol::frame::{Header, Malformed, Reader};
+use crate::protocol::ledger::{Depth, Ledger};
+use crate::protocol::{Action, Control, Ticket};
+use crate::transport::descriptor::Descriptor;
+use crate::transport::link::Address;
+use crate::transport::operation::Operation;
+use crate::transport::terms::Atomics;
+
+/// Past this many unfinished operations, the caller has to drive progress.
+const UNFINISHED: usize = 8192;
+
+enum Item {
+    Task(Task),
+    Control(Ticket, Control),
+}
+
+pub(in crate::transport) struct Rdma {
+    port: Port,
+    frames: Frames,
+    ledger: Ledger,
+    queue: VecDeque<Item>,
+    directory: Directory,
+    lock: RegionLock,
+    completer: Completer,
+    accumulator: Accumulator,
+    /// Under the single-word hint, this takes the accumulator's place.
+    words: Option<Words>,
+    /// Puts and gets that went by frames, with their tickets there.
+    delegated: VecDeque<(Ticket, Ticket)>,
+    /// Signals that wait for all earlier operations to be visible.
+    signals: VecDeque<(Ticket, Control)>,
+    /// The last ticket that a flush waits for.
+    wanted: Ticket,
+    /// Whether it is counted among the active channels.
+    counted: bool,
+    /// Set once a post has failed or the work is given up. No step is taken after that.
+    stopped: bool,
+    abandoned: bool,
+}
+
+impl Rdma {
+    pub(super) fn connect(
+        to: Address,
+        descriptor: &Descriptor,
+        atomics: Atomics,
+        sender: &mut Sender,
+    ) -> Result<Self> {
+        let outbox = &mut sender.outbox;
+        let endpoint = outbox.peers.endpoint(to.peer).map_err(|cause| {
+            let error = outbox.peers.failure(to.peer, &cause);
+            outbox.unreachable.push((to.peer, cause));
+            error
+        })?;
+        let unpack = |address, key| -> Result<_> {
+            Ok(RemoteAddress {
+                address,
+                key: Rc::new(outbox.peers.network.unpack(&endpoint, key)?),
+            })
+        };
+        let (head, (control_key, data_key)) = (descriptor.head, descriptor.split_keys());
+        let directory = match data_key {
+            [] => Directory::Dynamic(Default::default()),
+            key => Directory::Fixed(unpack(head.data.address, key)?),
+        };
+        let control = unpack(head.control.address, control_key)?;
+        Ok(Self {
+            port: Port::new(to.channel, endpoint, control),
+            frames: Frames::new(to, sender),
+            ledger: Ledger::default(),
+            queue: VecDeque::new(),
+            directory,
+            lock: RegionLock::default(),
+            completer: Completer::default(),
+            accumulator: Accumulator::default(),
+            words: (atomics != Atomics::Locked)
+                .then(|| Words::new(atomics == Atomics::OrderedWords)),
+            delegated: VecDeque::new(),
+            signals: VecDeque::new(),
+            wanted: 0,
+            counted: false,
+            stopped: false,
+            abandoned: false,
+        })
+    }
+
+    /// Acts on what has finished, and starts all that may start, until nothing more has finished.
+    fn advance(&mut self, sender: &mut Sender) -> Result<()> {
+        loop {
+            while let Some(finished) = self.port.next_finished() {
+                self.absorb(finished.done, finished.value, sender)?;
+            }
+            while let Some((ticket, _)) = self.delegated.pop_front_if(|(_, framed)| {
+                self.frames.has_reached(*framed, Depth::Remote, &sender.outbox)
+            }) {
+                self.ledger.release(ticket, Depth::Local);
+            }
+            while let Some(item) = self.queue.pop_front() {
+                let waiting = match item {
+                    Item::Task(task) => self.start_task(task, sender)?.map(Item::Task),
+                    Item::Control(ticket, control) => {
+                        (!self.start_control(ticket, control, sender)?).then_some(item)
+                    }
+                };
+                if let Some(item) = waiting {
+                    self.queue.push_front(item);
+                    break;
+                }
+            }
+            let Self { port, ledger, completer, frames, .. } = self;
+            self.accumulator.step(port, ledger, completer, frames, sender)?;
+            while let Some((ticket, control)) = self
+                .signals
+                .pop_front_if(|(ticket, _)| ledger.reached(Depth::Remote) + 1 == *ticket)
+            {
+                frames.control(control, sender);
+                ledger.release(ticket, depth_of(control));
+            }
+            if self.wanted > ledger.reached(Depth::Remote) || ledger.unfinished() >= UNFINISHED / 2
+            {
+                completer.flushes.want();
+            }
+            self.count_as_active(self.ledger.unfinished() + self.port.in_flight() > 0, sender);
+            self.completer.step(&mut self.port, sender)?;
+            if !self.port.has_finished() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn count_as_active(&mut self, active: bool, sender: &mut Sender) {
+        sender.posts.active_channels += usize::from(active);
+        sender.posts.active_channels -= usize::from(std::mem::replace(&mut self.counted, active));
+    }
+
+    fn absorb(&mut self, done: Done, value: u64, sender: &mut Sender) -> Result<()> {
+        let release = |waiter| match waiter {
+            Waiter::Visible(ticket) => self.ledger.release(ticket, Depth::Remote),
+            Waiter::Request(ticket) => self.ledger.release(ticket, Depth::Local),
+            Waiter::Chain => self.accumulator.on(Event::Visible),
+        };
+        match done {
+            Done::Nothing => {}
+            Done::Flush(generation) => self.completer.flushes.finish(generation).for_each(release),
+            Done::Probe(generation) => self.completer.probes.finish(generation).for_each(release),
+            Done::Data(ticket) => self.ledger.release(ticket, Depth::Local),
+            Done::Word(ticket, mut transfer, width) => {
+                if let Some(result) = &mut transfer.result {
+                    result.write(value.to_ne_bytes()[..width].into());
+                }
+                self.words.iter_mut().for_each(Words::finish_one);
+                self.ledger.release(ticket, Depth::Local);
+            }
+            Done::Bitwise => {
+                if let Some(words) = &mut self.words
+                    && let Some(done) = words.observe(value, &mut self.port, sender)?
+                {
+                    self.absorb(done, value, sender)?;
+                }
+            }
+            Done::RegionLock => self.lock.observe(value),
+            Done::Generation { covers } => self.directory.observe(value, covers),
+            Done::ChainLock => self.accumulator.observe_lock(value),
+            Done::Chain(event) => self.accumulator.on(event),
+        }
+        Ok(())
+    }
+
+    /// False if the control, and all behind it, must wait.
+    fn start_control(
+        &mut self,
+        ticket: Ticket,
+        control: Control,
+        sender: &mut Sender,
+    ) -> Result<bool> {
+        if let Control::Lock(lock) = control {
+            if !self.lock.acquire(lock, &mut self.port, sender)? {
+                return Ok(false);
+            }
+        } else {
+            self.wanted = self.wanted.max(ticket - 1);
+            let Control::Unlock(lock) = control else {
+                self.signals.push_back((ticket, control));
+                return Ok(true);
+            };
+            if self.ledger.reached(Depth::Remote) + 1 < ticket {
+                return Ok(false);
+            }
+            self.lock.release(lock, &mut self.port, sender)?;
+        }
+        self.ledger.release(ticket, Depth::Remote);
+        Ok(true)
+    }
+
+    /// Returns the task if it, and all behind it, must wait.
+    fn start_task(&mut self, mut task: Task, sender: &mut Sender) -> Result<Option<Task>> {
+        if let Way::Unresolved = task.way {
+            let asked = (&task, self.ledger.last());
+            task.way = self.directory.resolve(asked, &mut self.port, &mut self.frames, sender)?;
+        }
+        match (&task.way, task.transfer.action.element(), &mut self.words) {
+            (Way::Unresolved, ..) => return Ok(Some(task)),
+            (_, Some(_), None) => self.accumulator.push(task, &mut self.ledger),
+            (Way::Frames, ..) => self.delegated.push_back(task.delegate(&mut self.frames, sender)),
+            (_, Some(_), Some(words)) if !words.has_room() => return Ok(Some(task)),
+            (Way::Direct(base), Some(_), Some(words)) => {
+                let base = base.clone();
+                words.start(task, &base, &mut self.port, sender)?
+            }
+            (Way::Direct(base), None, _) => return self.copy(&base.clone(), task, sender),
+        }
+        Ok(None)
+    }
+
+    /// Posts blocks of a put or a get. Returns the task if some are left.
+    fn copy(
+        &mut self,
+        base: &RemoteAddress,
+        mut task: Task,
+        sender: &mut Sender,
+    ) -> Result<Option<Task>> {
+        let (ticket, transfer) = (task.ticket, &mut *task.transfer);
+        for _ in 0..transfer.post_size {
+            let has_room = self.port.in_flight() < POSTS;
+            let Some((offset, len)) = has_room.then(|| transfer.next_block(usize::MAX)).flatten()
+            else {
+                break;
+            };
+            let mut posted = 0;
+            while posted < len {
+                let (at, left) = (base.add(offset + posted), len - posted);
+                let next = match &mut transfer.result {
+                    Some(result) => {
+                        result.lend_block(left).map(|into| (into.len(), Work::Get(into, at)))
+                    }
+                    None => transfer
+                        .origin
+                        .lend_block(left)
+                        .map(|from| (from.len(), Work::Put(from, at))),
+                };
+                let (part, work) = next.expect("the buffer is as long as the target");
+                posted += part;
+                self.ledger.hold(ticket, Depth::Local);
+                self.port.post(work, Done::Data(ticket), sender)?;
+            }
+        }
+        if transfer.remaining() > 0 {
+            return Ok(Some(task));
+        }
+        if transfer.action == Action::Put {
+            self.ledger.hold(ticket, Depth::Remote);
+            self.completer.add(Waiter::Visible(ticket), sender);
+        }
+        if task.requested {
+            self.ledger.hold(ticket, Depth::Local);
+            self.completer.add(Waiter::Request(ticket), sender);
+        }
+        self.ledger.release(ticket, Depth::Local);
+        Ok(None)
+    }
+
+    /// Changes whenever a step has done something.
+    fn state(&self) -> (u64, [Ticket; 2]) {
+        (self.port.posted(), [Depth::Local, Depth::Remote].map(|depth| self.ledger.reached(depth)))
+    }
+}
+
+/// A flush waits for every control but a signal.
+fn depth_of(control: Control) -> Depth {
+    if matches!(control, Control::Signal { .. }) { Depth::Local } else { Depth::Remote }
+}
+
+impl Driver for Rdma {
+    fn last(&self) -> Ticket {
+        self.ledger.last()
+    }
+
+    fn has_room(&self) -> bool {
+        self.ledger.unfinished() < UNFINISHED && self.frames.has_room()
+    }
+
+    fn is_busy(&self) -> bool {
+        self.queue.len() + self.delegated.len() + self.signals.len() > 0
+            || self.port.is_busy()
+            || self.accumulator.is_busy()
+            || self.completer.is_busy()
+            || self.frames.is_busy()
+    }
+
+    fn pause_end(&self) -> Option<Instant> {
+        let under_way = self.port.is_busy()
+            || self.completer.is_busy()
+            || self.frames.is_busy()
+            || !self.delegated.is_empty();
+        let ends = self.lock.pause_end().into_iter().chain(self.accumulator.pause_end());
+        ends.min().filter(|_| !under_way)
+    }
+
+    fn issue(
+        &mut self,
+        operation: &Operation,
+        requested: bool,
+        sender: &mut Sender,
+    ) -> Option<Ticket> {
+        let ticket = self.ledger.open(Depth::Local);
+        self.queue.push_back(Item::Task(Task::new(ticket, operation, requested)));
+        self.step(sender);
+        Some(ticket)
+    }
+
+    fn control(&mut self, control: Control, sender: &mut Sender) -> Ticket {
+        let ticket = self.ledger.open(depth_of(control));
+        self.queue.push_back(Item::Control(ticket, control));
+        self.step(sender);
+        ticket
+    }
+
+    fn step(&mut self, sender: &mut Sender) -> bool {
+        let before = self.state();
+        if !self.stopped
+            && let Err(cause) = self.advance(sender)
+        {
+            self.stopped = true;
+            sender.outbox.unreachable.push((self.frames.peer(), cause));
+        }
+        self.frames.step(sender) | (self.state() != before)
+    }
+
+    fn flush(&mut self, ticket: Ticket, depth: Depth, sender: &mut Sender) -> bool {
+        if depth == Depth::Remote && ticket > self.wanted {
+            self.wanted = ticket;
+            self.step(sender);
+        }
+        self.ledger.reached(depth) >= ticket && self.frames.flush(self.frames.last(), depth, sender)
+    }
+
+    fn flush_request(&mut self, ticket: Ticket, _: &mut Sender) -> bool {
+        self.ledger.is_released(ticket)
+    }
+
+    fn is_settled(&self, depth: Depth, sender: &Sender) -> bool {
+        self.ledger.reached(depth) == self.last() && self.frames.is_settled(depth, sender)
+    }
+
+    /// A post cannot be withdrawn. It ends with its completion, or with the connection.
+    fn holds_buffers(&self, peer_is_gone: bool, sender: &Sender) -> bool {
+        if !self.abandoned {
+            return !self.is_settled(Depth::Local, sender);
+        }
+        (self.port.in_flight() > 0 && !peer_is_gone)
+            || self.frames.holds_buffers(peer_is_gone, sender)
+    }
+
+    fn receive(
+        &mut self,
+        header: Header,
+        records: Reader,
+        refused: OnRefusal,
+    ) -> Result<(), Malformed> {
+        self.frames.receive(header, records, refused)
+    }
+
+    fn finish_post(&mut self, finished: Finished) {
+        self.port.accept(finished);
+    }
+
+    fn abandon(&mut self, sender: &mut Sender) -> Ticket {
+        (self.stopped, self.abandoned) = (true, true);
+        self.accumulator.on(Event::Failed);
+        self.count_as_active(false, sender);
+        self.frames.abandon(sender);
+        self.ledger.reached(Depth::Local)
+    }
+}

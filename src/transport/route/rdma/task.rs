@@ -1,0 +1,56 @@
+//! An operation on its way through the `rdma` route.
+
+use std::ops::Range;
+
+use crate::protocol::ledger::Depth;
+use crate::protocol::{Action, Ticket};
+use crate::transport::operation::{Operation, Transfer};
+use crate::transport::route::driver::Driver;
+use crate::transport::route::framed::Frames;
+use crate::transport::route::posts::RemoteAddress;
+use crate::transport::route::sender::Sender;
+
+/// UCX queues without bound, so a channel hands it no more posts than this.
+pub(super) const POSTS: usize = 512;
+/// A layout goes by frames if it has more blocks than this, of fewer bytes than that.
+const FINE_LAYOUT: (usize, usize) = (8, 512);
+
+pub(super) struct Task {
+    pub ticket: Ticket,
+    pub transfer: Box<Transfer>,
+    pub requested: bool,
+    /// The target's bytes, from the first to the last.
+    pub bounds: Range<usize>,
+    pub way: Way,
+}
+
+pub(super) enum Way {
+    Unresolved,
+    /// The transfer's offsets count from here.
+    Direct(RemoteAddress),
+    Frames,
+}
+
+impl Task {
+    pub fn new(ticket: Ticket, operation: &Operation, requested: bool) -> Self {
+        let transfer = match operation.action() {
+            // The network reads a put's origin itself, which may be after the task has gone.
+            Action::Put => Box::new(operation.transfer()),
+            _ => operation.queued(),
+        };
+        let blocks = operation.blocks();
+        let fine = operation.post_size.is_none()
+            && blocks > FINE_LAYOUT.0
+            && operation.len() / blocks < FINE_LAYOUT.1;
+        let way = if fine { Way::Frames } else { Way::Unresolved };
+        Self { ticket, transfer, requested, bounds: operation.bounds(), way }
+    }
+
+    /// Has the target apply it, and confirm that. Returns its tickets here and in the frames.
+    pub fn delegate(self, frames: &mut Frames, sender: &mut Sender) -> (Ticket, Ticket) {
+        let request = self.requested.then_some(self.ticket);
+        let framed = frames.enqueue(self.transfer, request, &mut sender.outbox);
+        frames.flush(framed, Depth::Remote, sender);
+        (self.ticket, framed)
+    }
+}

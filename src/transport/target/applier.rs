@@ -1,0 +1,201 @@
+//! Applies the records of one frame, in place and in order, until one has to wait.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use super::extent::Extent;
+use super::replier::Replier;
+use crate::data::Grid;
+use crate::protocol::frame::{Malformed, Reader, Record};
+use crate::protocol::lock::Lock;
+use crate::protocol::{Action, Control};
+use crate::transport::apply::{update, update_blocks, update_word};
+use crate::transport::control::{BYTES_PER_HOLD, ControlBlock};
+use crate::transport::lock_attempt::LockAttempt;
+
+/// What frames act on.
+pub(in crate::transport) struct Exposed {
+    pub extent: Extent,
+    pub control: ControlBlock,
+    /// Whether atomics are single words, which need no lock.
+    pub lock_free: bool,
+}
+
+/// What an origin holds or waits for.
+#[derive(Default)]
+pub(super) struct Rights {
+    pub locking: Option<LockAttempt>,
+    pub holding: Option<Lock>,
+    pub admitted: bool,
+}
+
+pub(super) struct Applier<'a> {
+    memory: &'a Exposed,
+    origin: &'a mut Rights,
+    pub replier: Replier<'a>,
+    /// The bytes accumulated since the accumulate lock was taken, while it is held.
+    held: Option<usize>,
+}
+
+impl<'a> Applier<'a> {
+    pub fn new(memory: &'a Exposed, origin: &'a mut Rights, replier: Replier<'a>) -> Self {
+        Self { memory, origin, replier, held: None }
+    }
+
+    /// Leaves `records` at the first one that must wait, or empty.
+    pub fn run(&mut self, records: &mut Reader) -> Result<(), Malformed> {
+        let outcome = self.apply_all(records);
+        self.unlock_accumulates();
+        outcome
+    }
+
+    #[inline(always)]
+    fn apply_all(&mut self, records: &mut Reader) -> Result<(), Malformed> {
+        let mut rest = *records;
+        while !rest.is_empty() {
+            let unapplied = rest;
+            let applied = match rest.record()? {
+                Record::Block { action, offset, len, operand } => {
+                    self.block(action, offset, len, operand)?
+                }
+                Record::Grid { action, grid, operand } => self.grid(action, &grid, operand)?,
+                Record::Control(control) => self.control(control)?,
+                Record::Locate(address) => self.locate(address),
+            };
+            if !applied {
+                rest = unapplied;
+                break;
+            }
+        }
+        *records = rest;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn block(
+        &mut self,
+        action: Action,
+        offset: isize,
+        len: usize,
+        operand: &[u8],
+    ) -> Result<bool, Malformed> {
+        let Some(target) = self.memory.extent.block(offset, len) else {
+            return Ok(self.refuse(action, offset, len));
+        };
+        let lock_free = self.memory.lock_free && action.element().is_some();
+        if lock_free && !action.is_single_word(target.start().addr(), len) {
+            return Err(Malformed);
+        }
+        if !lock_free && !self.lock_accumulates(action, len) {
+            return Ok(false);
+        }
+        if action == Action::Get && self.replier.would_lend(len) {
+            // Unlocks, signals and detachments wait for what is lent, so it stays exposed.
+            self.replier.lend(target.read_only());
+        } else if lock_free {
+            let old = update_word(action, target, operand.into());
+            if action.fetches() {
+                self.replier.room(len).extend_from_slice(&old[..len]);
+            }
+        } else {
+            if action.fetches() {
+                target.append_to(self.replier.room(len));
+            }
+            update(action, target, operand.into());
+        }
+        Ok(true)
+    }
+
+    fn grid(&mut self, action: Action, grid: &Grid, operand: &[u8]) -> Result<bool, Malformed> {
+        if self.memory.lock_free && action.element().is_some() {
+            return Err(Malformed);
+        }
+        let Some(target) = self.memory.extent.blocks(grid) else {
+            return Ok(self.refuse(action, grid.offset, grid.bytes()));
+        };
+        if !self.lock_accumulates(action, target.len()) {
+            return Ok(false);
+        }
+        if action.fetches() {
+            target.append_to(self.replier.room(target.len()));
+        }
+        update_blocks(action, target, operand.into());
+        Ok(true)
+    }
+
+    #[cold]
+    fn refuse(&mut self, action: Action, offset: isize, len: usize) -> bool {
+        self.replier.refuse(offset as usize, if action.fetches() { len } else { 0 });
+        true
+    }
+
+    fn locate(&mut self, address: usize) -> bool {
+        let location = self.memory.extent.locate(address);
+        let bytes = bytemuck::bytes_of(&location);
+        self.replier.room(bytes.len()).extend_from_slice(bytes);
+        true
+    }
+
+    fn control(&mut self, control: Control) -> Result<bool, Malformed> {
+        let words = &self.memory.control;
+        let (word, amount) = match control {
+            // Either would corrupt the lock's word for every origin.
+            Control::Lock(_) if self.origin.holding.is_some() => return Err(Malformed),
+            Control::Unlock(lock) if self.origin.holding != Some(lock) => return Err(Malformed),
+            Control::Lock(lock) => {
+                let word = words.word(ControlBlock::LOCK);
+                let mut attempt = self
+                    .origin
+                    .locking
+                    .take()
+                    .unwrap_or_else(|| LockAttempt::new(lock, word.load(Relaxed)));
+                let granted = attempt.try_take(word);
+                self.origin.locking = (!granted).then_some(attempt);
+                self.origin.holding = granted.then_some(lock);
+                return Ok(granted);
+            }
+            Control::AwaitAdmission => return Ok(std::mem::take(&mut self.origin.admitted)),
+            Control::Unlock(lock) => (ControlBlock::LOCK, lock.release()),
+            Control::Notify(counter) if (counter as usize) < ControlBlock::NOTIFY_COUNTERS => {
+                (ControlBlock::NOTIFY + counter as usize, 1)
+            }
+            Control::Signal { word, amount }
+                if (ControlBlock::SIGNALS..words.len()).contains(&(word as usize)) =>
+            {
+                (word as usize, amount)
+            }
+            Control::Notify(_) | Control::Signal { .. } => return Err(Malformed),
+        };
+        // Each of these lets somebody change memory that an earlier get may still be reading.
+        if self.replier.is_lending() {
+            return Ok(false);
+        }
+        self.origin.holding.take_if(|lock| control == Control::Unlock(*lock));
+        words.word(word).fetch_add(amount, SeqCst);
+        Ok(true)
+    }
+
+    /// False if the action needs the accumulate lock, and another origin holds it.
+    #[inline(always)]
+    fn lock_accumulates(&mut self, action: Action, len: usize) -> bool {
+        if action.element().is_none() {
+            return true;
+        }
+        if self.held.is_some_and(|bytes| bytes >= BYTES_PER_HOLD) {
+            self.unlock_accumulates();
+            if self.memory.control.take_accumulates_wanted() {
+                return false;
+            }
+        }
+        if self.held.is_none() && !self.memory.control.contend_for_accumulates() {
+            return false;
+        }
+        self.held = Some(self.held.unwrap_or(0) + len);
+        true
+    }
+
+    fn unlock_accumulates(&mut self) {
+        if self.held.take().is_some() {
+            self.memory.control.unlock_accumulates();
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The memory that a region exposes, and the bounds check on it.
+
+use std::ops::Range;
+
+use bytemuck::Zeroable;
+
+use crate::data::{Blocks, Grid, LentMut};
+use crate::error::Result;
+use crate::memory::RangeMap;
+use crate::network::Network;
+use crate::platform::{Net, Registration};
+use crate::protocol::frame::Location;
+
+pub(in crate::transport) enum Extent {
+    Fixed(LentMut),
+    /// Offsets are addresses.
+    Dynamic(Attachments),
+}
+
+/// Lent ranges, which are registered if the region uses `rdma`.
+#[derive(Default)]
+pub(in crate::transport) struct Attachments(RangeMap<Option<Registration>>);
+
+impl Attachments {
+    pub fn insert(&mut self, memory: LentMut, registration: Option<Registration>) -> Result<()> {
+        self.0.insert(memory.start().expose_provenance(), memory.len(), registration)
+    }
+
+    pub fn remove(&mut self, address: usize) -> Result<()> {
+        self.0.remove(address).map(drop)
+    }
+}
+
+/// Lets adapters reach memory. The region drops the result before it lets go of the memory.
+pub(in crate::transport) fn register(network: &Net, memory: LentMut) -> Result<Registration> {
+    // SAFETY: lent memory stays mapped until the transport has let go of it.
+    unsafe { network.register(memory.start(), memory.len()) }
+}
+
+impl Extent {
+    /// The `len` bytes at `offset`, if all are exposed.
+    #[inline(always)]
+    pub(super) fn block(&self, offset: isize, len: usize) -> Option<LentMut> {
+        let inside = self.holds(offset..offset.checked_add_unsigned(len)?);
+        // SAFETY: the range lies in lent memory.
+        inside.then(|| unsafe { LentMut::new(self.base().wrapping_offset(offset), len) })
+    }
+
+    /// The blocks of a grid, if all are exposed. Its gaps need not be.
+    pub(super) fn blocks<'a>(&'a self, grid: &'a Grid) -> Option<Blocks<'a>> {
+        let inside = self.holds(grid.checked_span()?) || {
+            let mut inside = true;
+            grid.for_each_block(|offset| {
+                inside = inside && self.block(offset, grid.block).is_some()
+            });
+            inside
+        };
+        // SAFETY: every block lies in lent memory.
+        inside.then(|| unsafe { Blocks::new(self.base(), grid) })
+    }
+
+    #[inline(always)]
+    fn base(&self) -> *mut u8 {
+        match self {
+            Self::Fixed(memory) => memory.start(),
+            Self::Dynamic(_) => std::ptr::with_exposed_provenance_mut(0),
+        }
+    }
+
+    #[inline(always)]
+    fn holds(&self, span: Range<isize>) -> bool {
+        span.start >= 0
+            && match self {
+                Self::Fixed(memory) => span.end as usize <= memory.len(),
+                Self::Dynamic(ranges) => ranges.0.covers(span.start as usize..span.end as usize),
+            }
+    }
+
+    pub(super) fn locate(&self, address: usize) -> Location {
+        let mut location = Location::zeroed();
+        if let Self::Dynamic(ranges) = self
+            && let Some((range, Some(registration))) = ranges.0.find(address)
+            && let Some(key) = location.key.get_mut(..registration.as_ref().len())
+        {
+            key.copy_from_slice(registration.as_ref());
+            (location.start, location.len, location.key_len) =
+                (range.start as u64, range.len() as u64, key.len() as u64);
+        }
+        location
+    }
+}

@@ -1,0 +1,96 @@
+//! Gathers the answers to one frame into as few messages as will do.
+
+use crate::data::Lent;
+use crate::protocol::frame::{self, Header, OpenData};
+use crate::transport::link::{Address, Limits, Outbox, Packet, Position};
+
+pub(super) struct Replier<'a> {
+    outbox: &'a mut Outbox,
+    to: Address,
+    limits: Limits,
+    packet: Option<Packet>,
+    data: Option<OpenData>,
+    /// The last reply that is sent straight from the region.
+    pub lent_until: Position,
+}
+
+impl<'a> Replier<'a> {
+    pub fn new(outbox: &'a mut Outbox, to: Address, limits: Limits, lent_until: Position) -> Self {
+        Self { outbox, to, limits, packet: None, data: None, lent_until }
+    }
+
+    /// A message to which `len` bytes of fetched data can be appended.
+    #[inline(always)]
+    pub fn room(&mut self, len: usize) -> &mut Vec<u8> {
+        self.make_room(len);
+        let packet = self.packet.get_or_insert_with(|| self.outbox.packet());
+        self.data.get_or_insert_with(|| OpenData::begin(&mut packet.bytes));
+        &mut packet.bytes
+    }
+
+    pub fn would_lend(&self, len: usize) -> bool {
+        len >= self.limits.lend
+    }
+
+    /// Answers with bytes that are not copied, and are read until the outbox has released
+    /// [`Self::lent_until`].
+    pub fn lend(&mut self, data: Lent) {
+        self.send(None);
+        let packet = self.packet.insert(self.outbox.packet());
+        self.data = Some(OpenData::begin(&mut packet.bytes));
+        packet.lend(data);
+    }
+
+    pub fn refuse(&mut self, address: usize, skipped: usize) {
+        self.end_data();
+        self.make_room(0);
+        let packet = self.packet.get_or_insert_with(|| self.outbox.packet());
+        frame::write_refusal(&mut packet.bytes, address, skipped);
+    }
+
+    /// Whether some answer still reads the region.
+    pub fn is_lending(&mut self) -> bool {
+        if self.packet.as_ref().is_some_and(|packet| packet.lent_len() > 0) {
+            self.send(None);
+        }
+        !self.outbox.has_released(self.to.peer, self.lent_until)
+    }
+
+    /// Sends what has gathered. `applied` is the header of a frame that is now wholly applied.
+    #[inline]
+    pub fn send(&mut self, applied: Option<&Header>) {
+        self.end_data();
+        let demanded = applied.is_some_and(|request| request.flag != 0);
+        let Some(packet) = self.packet.take().or_else(|| demanded.then(|| self.outbox.packet()))
+        else {
+            return;
+        };
+        let mut header = self.to.header(Header::REPLY);
+        if let Some(request) = applied {
+            (header.flag, header.ticket, header.spent) = (1, request.ticket, request.spent);
+        }
+        let lends = packet.lent_len() > 0;
+        let position = self.outbox.send(self.to.peer, header, packet);
+        if lends {
+            self.lent_until = position;
+        }
+    }
+
+    #[inline(always)]
+    fn make_room(&mut self, len: usize) {
+        if self
+            .packet
+            .as_ref()
+            .is_some_and(|packet| packet.lent_len() > 0 || packet.len() + len > self.limits.piece)
+        {
+            self.send(None);
+        }
+    }
+
+    fn end_data(&mut self) {
+        if let (Some(data), Some(packet)) = (self.data.take(), &mut self.packet) {
+            let lent = packet.lent_len();
+            data.end(&mut packet.bytes, lent);
+        }
+    }
+}

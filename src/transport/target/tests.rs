@@ -1,0 +1,150 @@
+//! Arbitrary bytes applied as frames to a region between guards.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::Index;
+
+use super::applier::Exposed;
+use super::extent::{Attachments, Extent};
+use super::origins::Origins;
+use crate::data::LentMut;
+use crate::network::PeerId;
+use crate::platform::{Allocation, Arena, Needs, Net, Survey, Transports};
+use crate::protocol::Control;
+use crate::protocol::frame::{self, Header, Reader};
+use crate::protocol::lock::Lock;
+use crate::protocol::tests::frames::any_bytes;
+use crate::transport::control::ControlBlock;
+use crate::transport::link::Outbox;
+use crate::transport::peers::{Contact, Peers};
+use crate::transport::terms::Distance;
+
+const PEERS: u32 = 2;
+const GUARD: u8 = 0xa5;
+/// The region's offset in the memory, and the whole memory's size.
+const START: usize = 1024;
+const SIZE: usize = 2560;
+const FIXED: Range<usize> = START..START + 512;
+/// Two that adjoin, a gap, and a third.
+const ATTACHED: [Range<usize>; 3] =
+    [START..START + 100, START + 100..START + 300, START + 320..START + 512];
+/// The control words, which as many again follow as guards.
+const WORDS: usize = ControlBlock::SIGNALS + 41;
+
+/// A real process, whose outbox is never pumped.
+struct Owner {
+    arena: Arc<Arena>,
+    network: Rc<Net>,
+    memory: Allocation,
+    /// How many cases changed the region, and how many frames were malformed.
+    changed: Cell<usize>,
+    malformed: Cell<usize>,
+}
+
+impl Owner {
+    fn new() -> Self {
+        let arena = Arena::new().unwrap();
+        let memory = arena.allocate(SIZE).unwrap();
+        let needs = Needs::messages(Transports::Only("self"));
+        let network = Rc::new(Net::new(&Survey::default(), needs).unwrap());
+        Self { arena, network, memory, changed: Cell::new(0), malformed: Cell::new(0) }
+    }
+
+    fn extent(&self, dynamic: bool) -> Extent {
+        // SAFETY: the block has `SIZE` bytes, and outlives the extent.
+        let all = unsafe { LentMut::new(self.memory.base(), SIZE) };
+        all.copy_from([GUARD; SIZE][..].into());
+        let part = |range: Range<usize>| all.part(range.start, range.len()).unwrap();
+        if !dynamic {
+            return Extent::Fixed(part(FIXED));
+        }
+        let mut attachments = Attachments::default();
+        ATTACHED.into_iter().for_each(|range| attachments.insert(part(range), None).unwrap());
+        Extent::Dynamic(attachments)
+    }
+
+    fn outbox(&self) -> Outbox {
+        let mut peers = Peers::new(self.network.clone(), "peer");
+        for peer in 0..PEERS {
+            let contact =
+                Contact { distance: Distance::OtherHost, address: Box::default(), neighbour: None };
+            peers.insert(PeerId(peer), contact);
+        }
+        Outbox::new(peers, PeerId(0), &self.arena, 0).unwrap()
+    }
+
+    /// Each frame comes with its sender, and with where it is split in two.
+    fn receive(&self, dynamic: bool, lock_free: bool, frames: &[(u32, Vec<u8>, Option<Index>)]) {
+        let words = self.arena.allocate(2 * 8 * WORDS).unwrap();
+        let control = |len| ControlBlock::new(words.view().clone(), 8 * len).unwrap();
+        let exposed = Exposed { extent: self.extent(dynamic), control: control(WORDS), lock_free };
+        let (mut outbox, mut origins) = (self.outbox(), Origins::default());
+
+        for (peer, frame, split) in frames {
+            let (peer, header) = (PeerId(*peer), Header { flag: 1, ..Header::default() });
+            let (front, back) =
+                frame.split_at(split.map_or(frame.len(), |at| at.index(frame.len() + 1)));
+            let outcome =
+                origins.receive(&exposed, (peer, header, Reader::new(front, back)), &mut outbox);
+            self.malformed.set(self.malformed.get() + usize::from(outcome.is_err()));
+            origins.admit(peer, &outbox);
+            origins.resume(&exposed, &mut outbox);
+            for (sender, _) in outbox.unreachable.drain(..) {
+                origins.forget(sender, &exposed.control);
+            }
+        }
+
+        assert!(exposed.control.try_lock_accumulates(), "the accumulate lock was left taken");
+        let guarded = control(2 * WORDS);
+        assert!((WORDS..2 * WORDS).all(|word| guarded.word(word).load(Relaxed) == 0));
+        // SAFETY: the block has `SIZE` bytes, which nothing writes any more.
+        let memory = unsafe { std::slice::from_raw_parts(self.memory.base(), SIZE) };
+        let exposed = if dynamic { &ATTACHED[..] } else { &[FIXED][..] };
+        let written: Vec<_> = (0..SIZE).filter(|&at| memory[at] != GUARD).collect();
+        let stray = written.iter().find(|at| !exposed.iter().any(|range| range.contains(at)));
+        assert_eq!(stray, None, "a write outside the region");
+        self.changed.set(self.changed.get() + usize::from(!written.is_empty()));
+    }
+}
+
+#[test]
+fn any_bytes_give_an_error_or_stay_inside_the_region() {
+    for dynamic in [false, true] {
+        let owner = Owner::new();
+        let base = if dynamic { owner.memory.base().addr() + START } else { 0 };
+        let split = proptest::option::weighted(0.2, any::<Index>());
+        let frames = vec((0..PEERS, any_bytes(base as isize), split), 1..4);
+        proptest!(ProptestConfig::with_cases(1500), |(frames in frames, lock_free in prop::bool::weighted(0.2))| {
+            owner.receive(dynamic, lock_free, &frames);
+        });
+        assert!(
+            owner.changed.get() > 200 && owner.malformed.get() > 200,
+            "the frames are too tame"
+        );
+    }
+}
+
+/// Such frames once left the word in a state on which the next attempt spun for ever.
+#[test]
+fn a_lock_or_unlock_out_of_turn_is_malformed() {
+    let owner = Owner::new();
+    let (lock, unlock) = (Control::Lock(Lock::Shared), Control::Unlock(Lock::Shared));
+    for (controls, malformed) in [
+        (&[lock, unlock, lock, unlock][..], 0),
+        (&[unlock], 1),
+        (&[lock, lock], 1),
+        (&[lock, unlock, unlock], 1),
+        (&[lock, Control::Unlock(Lock::Exclusive)], 1),
+    ] {
+        let mut bytes = Vec::new();
+        controls.iter().for_each(|&control| frame::write_control(&mut bytes, control));
+        owner.receive(false, false, &[(0, bytes, None)]);
+        assert_eq!(owner.malformed.take(), malformed, "{controls:?}");
+    }
+}

@@ -1,0 +1,66 @@
+//! How to wait, and for what.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::config::WaitMode;
+use crate::ranks::Members;
+
+/// How to wait in one call. What is not set comes from the settings.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Wait {
+    pub(super) mode: Option<WaitMode>,
+    pub(super) timeout: Option<Duration>,
+}
+
+impl Wait {
+    /// Never times out, whatever the settings say.
+    pub(crate) const UNLIMITED: Self = Self::new().timeout(Duration::MAX);
+
+    /// As the settings say.
+    pub const fn new() -> Self {
+        Self { mode: None, timeout: None }
+    }
+
+    /// Whether to spin, to sleep, or to do one after the other.
+    #[must_use]
+    pub const fn mode(self, mode: WaitMode) -> Self {
+        Self { mode: Some(mode), ..self }
+    }
+
+    /// Fails the wait after this long. That cancels nothing.
+    #[must_use]
+    pub const fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+}
+
+/// What a wait is for.
+#[derive(Clone, Copy)]
+pub(crate) struct Awaited<'a> {
+    pub operation: &'a str,
+    pub window: Option<u32>,
+    /// The rank in the job that must act next, if that is known.
+    pub rank: Option<usize>,
+    pub members: &'a Members,
+    /// Whether the awaited change rings no bell, so that sleeps must be short.
+    pub silent: bool,
+    /// Whether `rank` has to make a matching call.
+    pub collective: bool,
+}
+
+impl<'a> Awaited<'a> {
+    /// A wait in `operation`, for no rank in particular.
+    #[inline(always)]
+    pub fn call(operation: &'a str) -> Self {
+        let members = Members::NONE;
+        Self { operation, window: None, rank: None, members, silent: false, collective: false }
+    }
+}
+
+impl fmt::Display for Awaited<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}", self.operation)?;
+        self.window.map_or(Ok(()), |window| write!(formatter, " on window {window}"))
+    }
+}

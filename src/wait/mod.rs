@@ -1,0 +1,14 @@
+//! Sharing the transport among threads, and the ways to wait for it.
+
+mod awaited;
+mod core;
+mod handover;
+mod runtime;
+mod service;
+mod thread;
+mod waiting;
+
+pub(crate) use self::awaited::Awaited;
+pub use self::awaited::Wait;
+pub(crate) use self::core::Core;
+pub(crate) use self::runtime::{IdleHook, Runtime};

@@ -1,0 +1,86 @@
+//! The progress thread, which answers other ranks and finishes work while the program computes.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::*;
+use std::time::Duration;
+
+use super::runtime::{LONGEST_SLEEP, Runtime};
+use crate::config::Progress;
+use crate::error::{Result, error};
+use crate::platform::{self, Nap};
+
+/// While the program drives progress, the thread looks in this often. It takes over within two.
+const NAP: Duration = Duration::from_micros(440);
+/// A program that prolonged a nap polls densely, so this much silence shows that it has stopped.
+const GLANCE: Duration = Duration::from_micros(100);
+/// After some work, more is likely, and is worth waiting for awake.
+const LINGER: Duration = Duration::from_micros(30);
+
+impl Runtime {
+    /// Starts the thread, unless it runs or the settings forbid it.
+    pub fn start_thread(self: &Arc<Self>) -> Result<()> {
+        let mut handle = self.thread.handle.lock();
+        if handle.is_none()
+            && self.settings.progress != Progress::Manual
+            && !self.thread.stopping.load(SeqCst)
+        {
+            let runtime = self.clone();
+            let spawn = |_| platform::spawn_progress_thread(move || runtime.run_thread());
+            let started = self.thread.nap.get_or_try_init(Nap::new).and_then(spawn);
+            *handle =
+                Some(started.map_err(|cause| {
+                    error!(Resource, "cannot start the progress thread: {cause}")
+                })?);
+        }
+        Ok(())
+    }
+
+    pub fn has_thread(&self) -> bool {
+        self.thread.handle.lock().is_some()
+    }
+
+    pub fn stop_thread(&self) {
+        self.thread.stopping.store(true, SeqCst);
+        self.wake();
+        let handle = self.thread.handle.lock().take();
+        if let Some(handle) = handle {
+            let _ = handle.join();
+        }
+    }
+
+    fn run_thread(&self) {
+        let stopping = || self.thread.stopping.load(SeqCst);
+        let (polled, timer) = (&self.thread.polled, self.thread.nap.wait());
+        let nap = || {
+            let mut length = NAP;
+            while timer.take(length) {
+                polled.store(false, Relaxed);
+                length = GLANCE;
+            }
+        };
+        let mut last_work = platform::now();
+        while !stopping() {
+            if polled.swap(false, Relaxed) {
+                nap();
+                continue;
+            }
+            if self.serve() {
+                last_work = platform::now();
+            } else if self.issued.swap(false, Relaxed) {
+                // Were it to sleep, each further operation would pay for waking it.
+                nap();
+            } else if self.crowded || platform::now() - last_work > LINGER {
+                self.sleep(LONGEST_SLEEP, platform::now() - last_work, stopping);
+                self.watch(platform::now());
+                if self.issued.swap(false, Relaxed) {
+                    // The program has only begun to gather operations, and may yet flush them.
+                    nap();
+                } else if self.serve() {
+                    // The work was left to this thread, so the program's last poll is history.
+                    polled.store(false, Relaxed);
+                    last_work = platform::now();
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! What the program's threads and the progress thread know of each other.
+
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
+
+use once_cell::sync::OnceCell;
+
+use crate::platform::{JoinHandle, Mutex, Nap};
+
+/// A round that does something lasts as long as about this many idle ones.
+const WORK_WEIGHT: u8 = 16;
+
+#[derive(Default)]
+pub(super) struct ProgressThread {
+    pub handle: Mutex<Option<JoinHandle<()>>>,
+    pub stopping: AtomicBool,
+    pub nap: OnceCell<Nap>,
+    /// Set when a thread of the program drives progress.
+    pub polled: AtomicBool,
+    /// Counts the program's rounds, loosely, so that only every so many read the clock.
+    rounds: AtomicU8,
+}
+
+impl ProgressThread {
+    /// Keeps the thread out of the way of a program that has just driven a round.
+    #[inline(always)]
+    pub fn stand_aside(&self, advanced: bool) {
+        self.polled.store(true, Relaxed);
+        let weight = if advanced { WORK_WEIGHT } else { 1 };
+        let (rounds, due) = self.rounds.load(Relaxed).overflowing_add(weight);
+        self.rounds.store(rounds, Relaxed);
+        if due {
+            self.prolong_nap();
+        }
+    }
+
+    #[cold]
+    fn prolong_nap(&self) {
+        if let Some(nap) = self.nap.get().filter(|_| !self.stopping.load(Relaxed)) {
+            nap.prolong();
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Active-target epochs among chosen ranks: post, start, complete and wait.
+
+use std::sync::atomic::Ordering::Acquire;
+
+use super::epochs::{AccessEpoch, Assert, Claim};
+use super::state::WindowState;
+use super::words;
+use crate::error::{Error, ErrorKind, Result, ensure};
+use crate::platform::QuickGuard;
+use crate::protocol::Control;
+use crate::protocol::ledger::Depth;
+use crate::ranks::peer;
+use crate::transport::Access;
+use crate::wait::{Awaited, Wait};
+
+impl WindowState {
+    /// Exposes this rank's memory to `origins`, until [`Self::wait`].
+    pub fn post(&self, origins: &[usize], assert: Assert) -> Result<()> {
+        self.try_post(origins, assert).map_err(|error| self.blame("post", error))
+    }
+
+    fn try_post(&self, origins: &[usize], assert: Assert) -> Result<()> {
+        let mut epochs = self.epochs.lock();
+        epochs.check_not_exposed()?;
+        if matches!(epochs.access, AccessEpoch::Fence | AccessEpoch::Fencing) {
+            epochs.check_no_access()?;
+            epochs.access = AccessEpoch::None;
+        }
+        epochs.check_group(origins)?;
+        (epochs.exposed, epochs.posts) = (true, epochs.posts + 1);
+        origins.clone_into(&mut epochs.origins);
+        epochs.completions_due += origins.len() as u64;
+        let mut outcome = Ok(());
+        for &origin in origins.iter().filter(|_| !assert.contains(Assert::NO_CHECK)) {
+            if self.parts[origin].awaits_post {
+                let origin = peer(self.members.get(origin));
+                self.runtime.with_transport(|transport| transport.admit(self.region, origin));
+                continue;
+            }
+            // Adding and subtracting in turn flips the bit, and never carries.
+            let bit = 1u64 << (self.rank % 64);
+            let made = &mut epochs.targets[origin].posts_made;
+            *made = !*made;
+            outcome = outcome.and(self.signal(
+                origin,
+                words::POSTED + self.rank / 64,
+                if *made { bit } else { bit.wrapping_neg() },
+            ));
+        }
+        drop(epochs);
+        self.send_gathered();
+        outcome
+    }
+
+    /// Begins an epoch on `targets`. Nothing reaches one before it has posted to this rank.
+    pub fn start(&self, targets: &[usize], assert: Assert) -> Result<()> {
+        self.try_start(targets, !assert.contains(Assert::NO_CHECK))
+            .map_err(|error| self.blame("start", error))
+    }
+
+    fn try_start(&self, targets: &[usize], check: bool) -> Result<()> {
+        let mut epochs = self.epochs.lock();
+        epochs.check_no_access()?;
+        epochs.check_group(targets)?;
+        // A target that gets frames holds them back itself, which saves the message of its post.
+        // It cannot hold back loads and stores.
+        let holds_back =
+            |target: usize| self.parts[target].region.has(Access::HELD_BACK) && !self.agreed.shared;
+        let control = self.control();
+        // Other threads are kept out from here on, so that one post admits one start.
+        let before = std::mem::replace(&mut epochs.access, AccessEpoch::Starting);
+        for &target in targets.iter().filter(|&&target| check && !holds_back(target)) {
+            let seen = epochs.targets[target].posts_seen;
+            let word = control.word(words::POSTED + target / 64);
+            let posted = || ((word.load(Acquire) >> (target % 64) & 1 == 1) != seen).then_some(());
+            let awaited = Awaited { collective: true, ..self.awaited("start", Some(target)) };
+            QuickGuard::unlocked(&mut epochs, || self.runtime.wait(awaited, Wait::new(), posted))
+                .inspect_err(|_| epochs.access = before)?;
+        }
+        epochs.access = AccessEpoch::Start;
+        for &target in targets {
+            epochs.touched.push(target);
+            self.claim(&mut epochs, target, Claim::Unchecked);
+            if check && holds_back(target) {
+                // A dead target fails the operations on it, and the call to complete.
+                let _ = self.send(target, Control::AwaitAdmission);
+            } else if check {
+                epochs.targets[target].posts_seen ^= true;
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the epoch that [`Self::start`] began.
+    pub fn complete(&self) -> Result<()> {
+        self.try_complete().map_err(|error| self.blame("complete", error))
+    }
+
+    fn try_complete(&self) -> Result<()> {
+        let mut outcome = Ok(());
+        // Accumulates of the chain are not ordered before a signal through the mapping.
+        if self.agreed.rdma && self.epochs.lock().access == AccessEpoch::Start {
+            outcome = self.complete_all("complete", Depth::Remote, Wait::new());
+            if outcome.as_ref().is_err_and(Error::is_resumable) {
+                return outcome;
+            }
+        }
+        let mut epochs = self.epochs.lock();
+        if epochs.access == AccessEpoch::Start {
+            epochs.access = AccessEpoch::None;
+            while let Some(target) = epochs.touched.pop() {
+                self.disclaim(&mut epochs, target);
+                outcome = outcome.and(self.signal(target, words::COMPLETED, 1));
+            }
+        } else {
+            ensure!(epochs.resume_close(), Epoch, "no start epoch is open");
+        }
+        drop(epochs);
+        let depth = if self.agreed.dynamic { Depth::Remote } else { Depth::Local };
+        outcome.and(self.finish_close(None, self.complete_all("complete", depth, Wait::new())))
+    }
+
+    /// Waits until every origin named in [`Self::post`] has completed, and ends the exposure.
+    pub fn wait(&self) -> Result<()> {
+        let (post, due) = self.open_post().map_err(|error| self.blame("wait", error))?;
+        let completed = self.control();
+        let done = || (completed.word(words::COMPLETED).load(Acquire) >= due).then_some(());
+        self.runtime.wait(self.awaited("wait", None), Wait::new(), done).map_err(|error| {
+            let missing = due - completed.word(words::COMPLETED).load(Acquire).min(due);
+            self.name_origins(error, missing)
+        })?;
+        self.end_post(post).map_err(|error| self.blame("wait", error))
+    }
+
+    /// As [`Self::wait`] if that would not wait. Otherwise false.
+    pub fn test(&self) -> Result<bool> {
+        let (post, due) = self.open_post().map_err(|error| self.blame("test", error))?;
+        let done =
+            self.poll_word(words::COMPLETED).map_err(|error| self.blame("test", error))? >= due;
+        if done {
+            self.end_post(post).map_err(|error| self.blame("test", error))?;
+        }
+        Ok(done)
+    }
+
+    /// Completions are only counted, so which of several origins are missing is not known.
+    #[cold]
+    fn name_origins(&self, error: Error, missing: u64) -> Error {
+        let origins = &self.epochs.lock().origins;
+        let ranks: Vec<_> = origins.iter().map(|&origin| self.members.get(origin)).collect();
+        match ranks[..] {
+            _ if error.kind() != ErrorKind::Timeout => error,
+            [rank] => error.about(rank).noting(format_args!("rank {rank} has not completed")),
+            _ => error.noting(format_args!("{missing} of ranks {ranks:?} have not completed")),
+        }
+    }
+
+    /// The number of the open post, and the count of completions that ends it.
+    fn open_post(&self) -> Result<(u64, u64)> {
+        let epochs = self.epochs.lock();
+        ensure!(epochs.exposed, Epoch, "no post epoch is open");
+        Ok((epochs.posts, epochs.completions_due))
+    }
+
+    fn end_post(&self, post: u64) -> Result<()> {
+        let mut epochs = self.epochs.lock();
+        ensure!(epochs.exposed && epochs.posts == post, Epoch, "another thread has ended the post");
+        epochs.exposed = false;
+        Ok(())
+    }
+}

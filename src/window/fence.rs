@@ -1,0 +1,175 @@
+//! The two collective calls on a window: fence and free.
+
+use std::sync::atomic::Ordering::Acquire;
+
+use super::epochs::{AccessEpoch, Assert};
+use super::state::WindowState;
+use super::words;
+use crate::error::{Error, ErrorKind, Result, error};
+use crate::protocol::barrier::{Barrier, Call, Mismatch};
+use crate::protocol::ledger::Depth;
+use crate::transport::Engine;
+use crate::wait::{Awaited, Wait};
+
+impl WindowState {
+    /// Collectively ends the operations since the last fence, and begins an epoch on every rank.
+    pub fn fence(&self, assert: Assert) -> Result<()> {
+        self.try_fence(assert).map_err(|error| self.blame("fence", error))
+    }
+
+    fn try_fence(&self, assert: Assert) -> Result<()> {
+        let mut epochs = self.epochs.lock();
+        epochs.check_not_exposed()?;
+        if epochs.access != AccessEpoch::Fence || assert.contains(Assert::NO_PRECEDE) {
+            epochs.check_no_access()?;
+        }
+        while let Some(rank) = epochs.touched.pop() {
+            self.disclaim(&mut epochs, rank);
+        }
+        epochs.access = AccessEpoch::Fencing;
+        let mut barrier = epochs.barrier;
+        drop(epochs);
+
+        let completed =
+            if self.is_all_direct() { Ok(()) } else { self.confirm_before_fence(&mut barrier) };
+        let met = match &completed {
+            Err(error) if error.is_resumable() => completed.clone(),
+            _ => self.meet(Call::Fence, &mut barrier),
+        };
+        if met.is_ok() {
+            self.forget_losses(None);
+        }
+        let opens = met.is_ok() && !assert.contains(Assert::NO_SUCCEED);
+        let mut epochs = self.epochs.lock();
+        (epochs.barrier, epochs.access) =
+            (barrier, if opens { AccessEpoch::Fence } else { AccessEpoch::None });
+        met.and(completed)
+    }
+
+    /// Waits for the acknowledgements that a fence cannot do without.
+    fn confirm_before_fence(&self, barrier: &mut Barrier) -> Result<()> {
+        let confirm_all = || self.complete_all("fence", Depth::Remote, Wait::new());
+        // A signal follows the operations in order, so only a third rank, a load from a shared
+        // window or the network adapter could overtake them.
+        if self.parts.len() > 2 || self.agreed.shared || self.agreed.rdma {
+            return confirm_all();
+        }
+        // No signal follows those on this rank itself.
+        if !self.own_part().region.is_direct() {
+            self.await_target("fence", self.rank, Depth::Remote, Wait::new())?;
+        }
+        if !self.agreed.dynamic {
+            return Ok(());
+        }
+        // The target may refuse an access. The signal rides in the frame that asks.
+        if self.parts.len() == 2 {
+            self.signal_round(Call::Fence, 0, barrier)?;
+        }
+        confirm_all()
+    }
+
+    /// Collectively makes sure that nothing reaches the window any more, and shuts it.
+    pub(crate) fn retire(&self) -> Result<()> {
+        self.own_part().region.check()?;
+        let mut epochs = self.epochs.lock();
+        if epochs.access != (AccessEpoch::Freeing { running: false }) {
+            epochs.check_not_exposed()?;
+            epochs.check_no_access()?;
+        }
+        // Once a peer has heard of this call it may free its part, so no epoch opens again.
+        epochs.access = AccessEpoch::Freeing { running: true };
+        let mut barrier = epochs.barrier;
+        drop(epochs);
+
+        let met = self.quiesce().and_then(|()| self.meet(Call::Free, &mut barrier));
+        if met.is_ok() {
+            self.runtime.with_transport(|transport| self.close(transport));
+        }
+        let next =
+            if met.is_ok() { AccessEpoch::Freed } else { AccessEpoch::Freeing { running: false } };
+        let mut epochs = self.epochs.lock();
+        (epochs.barrier, epochs.access) = (barrier, next);
+        met
+    }
+
+    /// Waits until nothing of this rank's is on its way to the window.
+    fn quiesce(&self) -> Result<()> {
+        match self.complete_all("free", Depth::Remote, Wait::new()) {
+            // The epoch that lost an operation has reported that.
+            Err(error) if error.kind() != ErrorKind::Range => return Err(error),
+            _ if !self.agreed.rdma => return Ok(()),
+            _ => {}
+        }
+        // Unlocks are posted without waiting, and must not land in freed memory.
+        let awaited = Awaited { silent: true, ..self.awaited("free", None) };
+        self.runtime.wait_on_core(awaited, Wait::new(), |core| {
+            (!self.any_channel(&mut core.transport, |channel| channel.is_busy())).then_some(())
+        })
+    }
+
+    /// Gives all that the window holds back to the transport.
+    fn close(&self, transport: &mut Engine) {
+        let lost = self.parts.iter().enumerate().flat_map(|(rank, part)| {
+            let lost = transport.close(&part.region).into_iter();
+            lost.map(move |(ticket, error)| ((rank, ticket), error))
+        });
+        *self.lost_requests.lock() = Some(lost.collect());
+        transport.withdraw(self.region);
+    }
+
+    /// Returns once all ranks are in `call`. If it times out, calling it again resumes it.
+    pub(super) fn meet(&self, call: Call, barrier: &mut Barrier) -> Result<()> {
+        let (size, control) = (self.parts.len(), self.control());
+        if let Err(mismatch) = barrier.enter(call) {
+            return Err(self.break_off(call, mismatch, barrier));
+        }
+        for round in 0..size.next_power_of_two().ilog2() {
+            self.signal_round(call, round, barrier)?;
+            self.send_gathered();
+            let from = self.rank + size - (1 << round);
+            let from = if from >= size { from - size } else { from };
+            let awaited = Awaited { collective: true, ..self.awaited(call.name(), Some(from)) };
+            let word = control.word(words::FENCE + round as usize);
+            match self.runtime.wait(awaited, Wait::new(), || barrier.hear(word.load(Acquire))) {
+                Ok(Ok(())) => {}
+                Ok(Err(mismatch)) => return Err(self.break_off(call, mismatch, barrier)),
+                Err(error) if error.kind() == ErrorKind::Protocol => {
+                    self.break_off(call, Mismatch::Finalize, barrier);
+                    return Err(error);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        self.complete_all(call.name(), Depth::Local, Wait::new())?;
+        barrier.leave();
+        Ok(())
+    }
+
+    #[inline]
+    fn signal_round(&self, call: Call, round: u32, barrier: &mut Barrier) -> Result<()> {
+        barrier.signal(call, round).map_or(Ok(()), |amount| self.signal_partner(round, amount))
+    }
+
+    #[inline]
+    fn signal_partner(&self, round: u32, amount: u64) -> Result<()> {
+        let (to, size) = (self.rank + (1 << round), self.parts.len());
+        let to = if to >= size { to - size } else { to };
+        self.signal(to, words::FENCE + round as usize, amount)
+    }
+
+    /// Fails this call and every later one, here and on the ranks that wait for this one.
+    #[cold]
+    fn break_off(&self, call: Call, mismatch: Mismatch, barrier: &mut Barrier) -> Error {
+        let rounds = self.parts.len().next_power_of_two().ilog2();
+        for round in barrier.break_off(mismatch, rounds) {
+            // A dead partner waits for nothing.
+            let _ = self.signal_partner(round, mismatch as u64);
+        }
+        let _ = self.complete_all(call.name(), Depth::Local, Wait::new());
+        let calls = match mismatch {
+            Mismatch::FenceAndFree => "one called fence where another called free".into(),
+            Mismatch::Finalize => format!("one called finalize in place of {}", call.name()),
+        };
+        error!(Protocol, "the ranks are out of step: {calls}; the window's memory stays reserved")
+    }
+}

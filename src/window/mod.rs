@@ -1,0 +1,30 @@
+//! A window: a group, a region on each of its ranks, and the epochs in which they may be used.
+//!
+//! [`WindowState`] holds it all. Each other file here adds one family of calls to it.
+
+mod active;
+mod admission;
+mod anytime;
+mod backing;
+mod completion;
+mod counters;
+mod creation;
+mod dynamic;
+mod epochs;
+mod fence;
+mod issue;
+mod memory;
+mod offer;
+mod part;
+mod passive;
+mod requests;
+mod state;
+mod words;
+
+pub use anytime::Shelf;
+pub use backing::{Backing, Hints, Options};
+pub(crate) use creation::{create, terms_for};
+pub use epochs::{Assert, OpenEpochs};
+pub(crate) use part::Part;
+pub(crate) use state::Agreed;
+pub use state::WindowState;

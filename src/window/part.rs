@@ -1,0 +1,57 @@
+//! One rank's part of a window, as an origin sees it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::*};
+
+use crate::transport::{Access, RemoteRegion};
+
+/// What the current epoch lets a thread do to a part, without asking further.
+#[derive(Clone, Copy)]
+pub(super) enum Gate {
+    Shut,
+    /// Issue operations.
+    Open,
+    /// Flush too: the epoch is a passive one.
+    Passive,
+}
+
+pub(crate) struct Part {
+    gate: AtomicU8,
+    /// Whether it is listed as having work that no flush has seen finished.
+    pub(super) unflushed: AtomicBool,
+    /// Whether its rank sends frames to this one, which holds them back until it posts.
+    pub(super) awaits_post: bool,
+    /// The bytes that a displacement counts.
+    pub unit: usize,
+    pub region: Arc<RemoteRegion>,
+}
+
+impl Part {
+    pub(super) fn new(region: Arc<RemoteRegion>, unit: usize, awaits_post: bool) -> Self {
+        let (gate, unflushed) = (AtomicU8::new(Gate::Shut as u8), AtomicBool::new(false));
+        Self { gate, unflushed, awaits_post, unit, region }
+    }
+
+    #[inline(always)]
+    pub(super) fn is(&self, at_least: Gate) -> bool {
+        self.gate.load(Acquire) >= at_least as u8
+    }
+
+    #[inline]
+    pub(super) fn set_gate(&self, gate: Gate) {
+        self.gate.store(gate as u8, Release);
+    }
+
+    /// Whether a flush is allowed, and needs nothing but a memory fence.
+    #[inline(always)]
+    pub(super) fn flushes_at_once(&self) -> bool {
+        self.is(Gate::Passive) && self.region.allows(Access::DIRECT)
+    }
+
+    /// The offset of `len` bytes at `displacement`, if they lie inside its memory.
+    #[inline(always)]
+    pub fn offset_of(&self, displacement: usize, len: usize) -> Option<usize> {
+        let offset = displacement.checked_mul(self.unit)?;
+        (offset.checked_add(len)? <= self.region.limit()).then_some(offset)
+    }
+}

@@ -1,0 +1,187 @@
+//! All that one rank keeps for a window.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
+
+use super::epochs::Epochs;
+use super::part::Part;
+use crate::collective::Group;
+use crate::error::{Error, Result, error};
+use crate::platform::QuickMutex;
+use crate::protocol::{Control, Ticket};
+use crate::ranks::Members;
+use crate::transport::{Access, Channel, ControlBlock, Engine, LossClock};
+use crate::wait::{Awaited, Runtime};
+
+/// What all ranks of a window agreed on at its creation.
+#[derive(Clone, Copy)]
+pub(crate) struct Agreed {
+    pub shared: bool,
+    pub dynamic: bool,
+    /// Some pair uses the adapter, which keeps no order with frames, loads or stores.
+    pub rdma: bool,
+    pub single_word_atomics: bool,
+}
+
+/// A window, for any number of threads.
+///
+/// Its locks are taken in this order: `epochs`, the runtime's, and then either of the others.
+pub struct WindowState {
+    pub(crate) parts: Box<[Part]>,
+    /// Counts fast flushes, so that every so many drive progress. Races only shift the count.
+    ticks: AtomicU8,
+    pub(crate) runtime: Arc<Runtime>,
+    pub(crate) agreed: Agreed,
+    /// This rank's place among `parts`.
+    pub(super) rank: usize,
+    /// The transport's id of this rank's region.
+    pub(super) region: u32,
+    /// Whether operations are counted, as the `stats` setting asks.
+    pub(super) counts: bool,
+    /// Whether no part needs a channel, unless an accumulate meets another.
+    all_direct: bool,
+    /// The ranks whose channels may have work that no flush has seen finished, and whether there
+    /// are any. Both change only under the runtime's lock.
+    pub(super) unflushed: QuickMutex<Vec<usize>>,
+    pub(super) has_unflushed: AtomicBool,
+    /// See [`Self::lock_neighbours_at_once`].
+    pub(super) eager_locks: AtomicBool,
+    /// Once the window is freed, the requests that failed, by rank and ticket.
+    pub(super) lost_requests: QuickMutex<Option<HashMap<(usize, Ticket), Error>>>,
+    pub(super) loss_clock: LossClock,
+    /// The window's name in messages.
+    number: u32,
+    pub(super) members: Members,
+    pub(super) epochs: QuickMutex<Epochs>,
+}
+
+impl WindowState {
+    pub(super) fn new(
+        group: &Group,
+        (number, region): (u32, u32),
+        parts: Box<[Part]>,
+        agreed: Agreed,
+    ) -> Self {
+        Self {
+            all_direct: parts.iter().all(|part| part.region.has(Access::DIRECT)),
+            counts: group.runtime.settings.stats,
+            unflushed: QuickMutex::default(),
+            has_unflushed: AtomicBool::new(false),
+            eager_locks: AtomicBool::new(false),
+            lost_requests: QuickMutex::default(),
+            loss_clock: group.runtime.loss_clock.clone(),
+            epochs: QuickMutex::new(Epochs::new(parts.len())),
+            parts,
+            ticks: AtomicU8::new(0),
+            runtime: group.runtime.clone(),
+            agreed,
+            rank: group.rank,
+            region,
+            number,
+            members: group.members.clone(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn own_part(&self) -> &Part {
+        &self.parts[self.rank]
+    }
+
+    #[inline(always)]
+    pub(crate) fn part(&self, rank: usize) -> Result<&Part> {
+        self.parts.get(rank).ok_or_else(|| {
+            error!(Rank, "rank {rank} is not in the window, which has {} ranks", self.parts.len())
+        })
+    }
+
+    /// This rank's control words.
+    #[inline(always)]
+    pub(super) fn control(&self) -> &ControlBlock {
+        self.own_part().region.control()
+    }
+
+    /// Whether every operation so far was complete when its call returned.
+    #[inline(always)]
+    pub(super) fn is_all_direct(&self) -> bool {
+        self.all_direct && !self.has_unflushed.load(Relaxed)
+    }
+
+    /// A wait for `rank` of this window, or for whichever rank acts first.
+    pub(crate) fn awaited<'a>(&'a self, operation: &'a str, rank: Option<usize>) -> Awaited<'a> {
+        let (rank, window) = (rank.map(|rank| self.members.get(rank)), Some(self.number));
+        Awaited { window, rank, members: &self.members, ..Awaited::call(operation) }
+    }
+
+    /// Lends the channel to `rank` for new work, which flushes of all ranks will then look for.
+    #[inline(always)]
+    pub(super) fn with_channel<R>(
+        &self,
+        rank: usize,
+        work: impl FnOnce(&mut Channel) -> Result<R>,
+    ) -> Result<R> {
+        self.runtime.with_transport(
+            #[inline(always)]
+            |transport| {
+                let mut channel = transport.channel(&self.parts[rank].region)?;
+                self.note_unflushed(rank);
+                work(&mut channel)
+            },
+        )
+    }
+
+    #[inline(always)]
+    pub(super) fn note_unflushed(&self, rank: usize) {
+        let listed = &self.parts[rank].unflushed;
+        if !listed.load(Relaxed) {
+            listed.store(true, Relaxed);
+            self.unflushed.lock().push(rank);
+            self.has_unflushed.store(true, Relaxed);
+        }
+    }
+
+    /// Queues `control` behind this rank's operations on `rank`.
+    pub(super) fn send(&self, rank: usize, control: Control) -> Result<Ticket> {
+        self.with_channel(rank, |channel| channel.control(control))
+    }
+
+    /// Adds to a control word of `rank`, after this rank's operations on it.
+    #[inline]
+    pub(super) fn signal(&self, rank: usize, word: usize, amount: u64) -> Result<()> {
+        let region = &self.parts[rank].region;
+        if region.has(Access::COPY) && !region.has_backlog() {
+            region.signal(word, amount);
+            return Ok(());
+        }
+        self.send(rank, Control::Signal { word: word as u32, amount }).map(drop)
+    }
+
+    /// Lets the open frames leave at once.
+    #[inline]
+    pub(super) fn send_gathered(&self) {
+        if !self.is_all_direct() {
+            self.runtime.with_transport(Engine::step);
+        }
+    }
+
+    /// A program may loop on calls that never wait. Every 256th does what a wait would.
+    #[inline(always)]
+    pub(crate) fn tick(&self) {
+        let ticks = self.ticks.load(Relaxed).wrapping_add(1);
+        self.ticks.store(ticks, Relaxed);
+        if ticks == 0 {
+            self.runtime.poll();
+        }
+    }
+
+    /// Names the call and the window in an error that does not yet.
+    #[cold]
+    pub(crate) fn blame(&self, operation: &str, error: Error) -> Error {
+        let context = self.awaited(operation, None).to_string();
+        if error.to_string().contains(&format!(" on window {}:", self.number)) {
+            error
+        } else {
+            error.during(context)
+        }
+    }
+}

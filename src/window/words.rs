@@ -1,0 +1,14 @@
+//! The control words through which the ranks of a window signal each other.
+
+use crate::transport::ControlBlock;
+
+/// Counts origins that ended a start/complete epoch.
+pub(super) const COMPLETED: usize = ControlBlock::SIGNALS;
+/// One counter per round of a fence.
+pub(super) const FENCE: usize = COMPLETED + 8;
+/// One bit per target, which each of its posts flips.
+pub(super) const POSTED: usize = FENCE + 32;
+
+pub(super) fn count(ranks: usize) -> usize {
+    POSTED + ranks.div_ceil(64) - ControlBlock::SIGNALS
+}
