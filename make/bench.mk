@@ -5,14 +5,14 @@ BENCH_DIR := $(TARGET_DIR)/bench
 
 .PHONY: bench bench-docs bench-figures bench-peers bench-shim
 
-# COMPARE takes the flags of bench/compare.py, such as --tables tcp-create --runs 1.
+# COMPARE takes the flags of benches/compare.py, such as --tables tcp-create --runs 1.
 bench: bench-shim
-	bench/compare.py --shim $(BENCH_DIR)/libonesided_mpi.so --save $(BENCH_DIR) $(COMPARE)
-	bench/report.py $(BENCH_DIR) --page $(BENCH_DIR)/tables.md --chart $(BENCH_DIR)/chart.svg
+	benches/compare.py --shim $(BENCH_DIR)/libonesided_mpi.so --save $(BENCH_DIR) $(COMPARE)
+	benches/report.py $(BENCH_DIR) --page $(BENCH_DIR)/tables.md --chart $(BENCH_DIR)/chart.svg
 
 # Copies what `make bench` last measured into the manual.
 bench-docs:
-	bench/report.py $(BENCH_DIR) --page docs/performance.md --chart docs/performance.svg
+	benches/report.py $(BENCH_DIR) --page docs/performance.md --chart docs/performance.svg
 
 # FIGURES names some of them; all by default.
 bench-figures: bench-peers
@@ -20,7 +20,7 @@ bench-figures: bench-peers
 
 bench-peers: build-packages
 	@make/install-packages libopenmpi-dev iproute2 binutils python3
-	bench/install-peers $(PEERS)
+	benches/install-peers $(PEERS)
 
 bench-shim: bench-peers
 	$(MAKE) shim MPICC=mpicc.openmpi OUT=$(BENCH_DIR)
@@ -28,4 +28,4 @@ bench-shim: bench-peers
 CHECKS += test-bench
 
 test-bench: $(TARGET_DIR)/venv/ready
-	$(TARGET_DIR)/venv/bin/pytest -q -p no:cacheprovider bench
+	$(TARGET_DIR)/venv/bin/pytest -q -p no:cacheprovider benches

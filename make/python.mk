@@ -46,4 +46,4 @@ test-python: develop-python
 bench-python: DEVELOP_PROFILE = release
 bench-python: develop-python
 	$(PYTHON_ENV) $(CARGO) build $(PYTHON_CRATE) --release --example batch
-	MPIRUN='$(MPIRUN)' $(VENV)/bin/python ffi/python/bench/batch.py $(TARGET_DIR)/release/examples/batch
+	MPIRUN='$(MPIRUN)' $(VENV)/bin/python benches/python/batch.py $(TARGET_DIR)/release/examples/batch

@@ -29,7 +29,7 @@ check-shim:
 	for wrapper in mpicc.mpich mpicc.openmpi; do \
 	    MPICC=$$wrapper $(CARGO) clippy --package onesided-mpi -- -D warnings || exit; done
 
-# NWCHEM takes the flags of bench/nwchem, such as --transports tcp --rounds 1.
+# NWCHEM takes the flags of benches/nwchem, such as --transports tcp --rounds 1.
 .PHONY: bench-nwchem
 bench-nwchem: bench-shim
 	@make/install-packages nwchem-openmpi

@@ -15,7 +15,7 @@ const BYTES: usize = 4096;
 
 /// Prints each MPI's microseconds to allocate and free a window, and returns the least.
 pub fn time_the_mpis() -> f64 {
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/bench/window_cycle.py");
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/window_cycle.py");
     let output = Command::new("python3").arg(script).stderr(Stdio::inherit()).output();
     let text = output.map(|output| output.stdout).unwrap_or_default();
     println!("windows (other implementations)");
