@@ -29,13 +29,15 @@ pub(crate) enum Atomic {
 }
 
 /// One operation on an endpoint. None is ordered with any other.
-pub(crate) enum Post<'a, Key> {
+///
+/// `registered` holds the local buffer, if that is known, which spares the network a look-up.
+pub(crate) enum Post<'a, Key, Registration> {
     /// One message, whose header has from 1 to 64 bytes. Finishing does not mean that it arrived.
     Send { header: &'a [u8], payload: *const u8, len: usize },
     /// Finishing means that the source may be reused; only a flush makes the data visible.
-    Put { from: *const u8, len: usize, to: u64, key: &'a Key },
+    Put { from: *const u8, len: usize, to: u64, key: &'a Key, registered: Option<&'a Registration> },
     /// Finishing means that the data has arrived.
-    Get { into: *mut u8, len: usize, from: u64, key: &'a Key },
+    Get { into: *mut u8, len: usize, from: u64, key: &'a Key, registered: Option<&'a Registration> },
     /// On an aligned word of `width` bytes, 4 or 8. The old value goes to `reply`.
     Atomic { op: Atomic, width: usize, operand: *const u8, reply: *mut u8, at: u64, key: &'a Key },
     /// Finishes once earlier puts are visible and earlier gets have arrived. It does not
@@ -69,6 +71,8 @@ pub(crate) enum Event {
 pub(crate) struct Abilities {
     /// Whether puts and gets can be served without the target's CPU.
     pub native_rma: bool,
+    /// Whether work that arrives can end a sleep. If not, a sleeper has to look for it.
+    pub events: bool,
     /// Whether [`Atomic::And`], [`Atomic::Or`] and [`Atomic::Xor`] may be posted.
     pub bitwise_atomics: bool,
     /// Whether senders on this host share one queue into this process, which a death can jam.
@@ -112,7 +116,7 @@ pub(crate) trait Network: Send {
     unsafe fn post(
         &self,
         endpoint: &Self::Endpoint,
-        post: Post<Self::RemoteKey>,
+        post: Post<Self::RemoteKey, Self::Registration>,
         token: u64,
     ) -> Posted;
 

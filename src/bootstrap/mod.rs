@@ -1,6 +1,7 @@
 //! How ranks learn their number and exchange addresses, before they can talk to each other.
 
 mod exit_guard;
+mod interface;
 mod pmi1;
 mod pmix;
 mod supplied;
@@ -8,30 +9,11 @@ mod supplied;
 use std::env;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+pub(crate) use interface::Bootstrap;
 pub(crate) use supplied::Supplied;
 
 use crate::Result;
 use crate::error::{ensure, error};
-
-/// A launcher, or what stands in for one.
-pub(crate) trait Bootstrap {
-    fn name(&self) -> &'static str;
-
-    fn rank(&self) -> usize;
-
-    fn size(&self) -> usize;
-
-    /// Returns every rank's bytes, whose lengths may differ. It blocks, and drives nothing.
-    fn allgather(&mut self, mine: &[u8]) -> Result<Vec<Vec<u8>>>;
-
-    /// Signs off. It waits for no other rank, since a launcher's barrier may wait for a dead one.
-    fn finalize(&mut self) -> Result<()> {
-        Ok(())
-    }
-
-    /// Asks the launcher to end the job. The caller prints `message` and exits afterwards.
-    fn abort(&mut self, _status: i32, _message: &str) {}
-}
 
 /// Joins the job that started this process. Without a launcher, that is a job of one rank.
 pub(crate) fn from_launcher() -> Result<Box<dyn Bootstrap + Send>> {

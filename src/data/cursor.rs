@@ -2,7 +2,7 @@
 
 use std::ptr::{self, NonNull};
 
-use super::piece::{Piece, Place, fitting, grow_grid};
+use super::piece::{Piece, Spot, fitting, grow_grid};
 use super::{Axis, Grid, Layout, copy};
 
 /// A position in a shape. Offsets are relative to the base of the buffer.
@@ -233,18 +233,19 @@ impl Cursor {
 
     /// Finds the current block from the top of the layout down.
     fn seek(&mut self) {
-        let (mut layout, mut base, mut position) = self.top();
+        let (top, mut base, mut position) = self.top();
+        let mut pieces = top.pieces();
         loop {
-            let Place { piece, repetition, within } = Place::find(layout.pieces(), position);
-            let found = &layout.pieces()[piece];
+            let Spot { piece, repetition, within } = Spot::find(pieces, position);
+            let found = &pieces[piece];
             let offset = found.axis.at(base.wrapping_add(found.offset), repetition);
             let Some(nested) = &found.nested else {
-                let leaf = Leaf { pieces: layout.pieces().into(), base, piece, repetition };
+                let leaf = Leaf { pieces: pieces.into(), base, piece, repetition };
                 (self.at, self.left, self.leaf) =
                     (offset.wrapping_add_unsigned(within), found.unit - within, Some(leaf));
                 return;
             };
-            (layout, base, position) = (nested, offset, within);
+            (pieces, base, position) = (&nested.pieces, offset, within);
         }
     }
 

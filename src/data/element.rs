@@ -131,12 +131,6 @@ impl Element {
         }
     }
 
-    /// Whether MPI defines `op` on this type.
-    #[inline]
-    pub fn supports(self, op: Op) -> bool {
-        super::kernel::is_defined(self, op)
-    }
-
     /// Whether this is a signed or unsigned integer.
     #[inline]
     pub const fn is_integer(self) -> bool {

@@ -68,9 +68,12 @@ pub(crate) fn kernel(element: Element, op: Op) -> Option<Kernel> {
     Isa::widest().kernel(element, op)
 }
 
-#[inline]
-pub(super) fn is_defined(element: Element, op: Op) -> bool {
-    Isa::Baseline.kernel(element, op).is_some()
+impl Element {
+    /// Whether MPI defines `op` on this type.
+    #[inline]
+    pub fn supports(self, op: Op) -> bool {
+        Isa::Baseline.kernel(self, op).is_some()
+    }
 }
 
 /// Runs the [`Kernel`] of a supported pair. The commonest single words need no call.

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Axis;
-use super::piece::{Piece, Pieces, hull};
+use super::piece::{Node, Piece, Pieces, hull};
 use crate::error::{Error, Result, ensure, error};
 
 /// An ordered list of blocks of bytes, like an MPI datatype. Cloning is cheap.
@@ -18,20 +18,6 @@ use crate::error::{Error, Result, ensure, error};
 /// layouts nest past [`MAX_DEPTH`](Self::MAX_DEPTH).
 #[derive(Clone, Debug)]
 pub struct Layout(Arc<Node>);
-
-#[derive(Debug)]
-struct Node {
-    pieces: Box<[Piece]>,
-    size: usize,
-    /// `None` if empty and never resized: such a part does not widen the layout around it.
-    lower: Option<isize>,
-    extent: isize,
-    span: Range<isize>,
-    blocks: usize,
-    granule: usize,
-    depth: usize,
-    is_regular: bool,
-}
 
 impl Layout {
     /// How deeply layouts may nest. Levels that merge with the one inside them do not count.
@@ -155,10 +141,6 @@ impl Layout {
         &self.0.pieces
     }
 
-    pub(super) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-
     /// The axis of `count` repetitions that follow each other.
     #[inline]
     pub(super) fn axis(&self, count: usize) -> Axis {
@@ -179,7 +161,7 @@ impl Layout {
     ) -> Result<Self> {
         let (mut blocks, mut granule, mut depth, mut is_regular) = (0, 0, 1, pieces.len() <= 1);
         for piece in &pieces {
-            let inner = piece.nested.as_ref().map(|layout| &layout.0);
+            let inner = piece.nested.as_ref();
             blocks += piece.axis.count * inner.map_or(1, |inner| inner.blocks);
             granule = gcd(granule, inner.map_or(piece.unit, |inner| inner.granule));
             depth = depth.max(inner.map_or(1, |inner| inner.depth + 1));
@@ -207,7 +189,7 @@ impl Builder {
         if axis.count > 0 {
             self.measure(offset, axis, of).ok_or_else(overflow)?;
             if of.size() > 0 {
-                self.pieces.push_layout(offset, axis, of);
+                self.pieces.push_layout(offset, axis, &of.0);
             }
         }
         Ok(())

@@ -1,8 +1,24 @@
 //! The normal form of a layout: a list of pieces, each a block or a layout, repeated.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::{Axis, Grid, Layout};
+use super::grid::{Axis, Grid};
+
+/// A layout's pieces, with what is known of them as a whole.
+#[derive(Debug)]
+pub(super) struct Node {
+    pub pieces: Box<[Piece]>,
+    pub size: usize,
+    /// `None` if empty and never resized: such a part does not widen the layout around it.
+    pub lower: Option<isize>,
+    pub extent: isize,
+    pub span: Range<isize>,
+    pub blocks: usize,
+    pub granule: usize,
+    pub depth: usize,
+    pub is_regular: bool,
+}
 
 /// Repetitions along one axis of a block, or of a nested layout.
 #[derive(Clone, Debug)]
@@ -14,7 +30,7 @@ pub(super) struct Piece {
     /// The bytes in one repetition; never 0.
     pub unit: usize,
     /// What is repeated; `None` for a block.
-    pub nested: Option<Layout>,
+    pub nested: Option<Arc<Node>>,
 }
 
 impl Piece {
@@ -30,7 +46,7 @@ impl Piece {
     fn absorb_repetitions(&mut self, next: &Self) -> bool {
         let alike = match (&self.nested, &next.nested) {
             (None, None) => self.unit == next.unit,
-            (Some(ours), Some(theirs)) => ours.is(theirs),
+            (Some(ours), Some(theirs)) => Arc::ptr_eq(ours, theirs),
             _ => false,
         };
         let stride = next.offset.wrapping_sub(self.axis.at(self.offset, self.axis.count - 1));
@@ -44,13 +60,13 @@ impl Piece {
 }
 
 /// A byte of a list of pieces: in which piece, in which repetition, and how far into that.
-pub(super) struct Place {
+pub(super) struct Spot {
     pub piece: usize,
     pub repetition: usize,
     pub within: usize,
 }
 
-impl Place {
+impl Spot {
     #[inline]
     pub fn find(pieces: &[Piece], position: usize) -> Self {
         if position == 0 {
@@ -65,11 +81,11 @@ impl Place {
 /// Grows an empty `grid`, placed at the base of `pieces`, into the largest one of at most `limit`
 /// bytes that starts at `position`. Returns its bytes.
 pub(super) fn grow_grid(grid: &mut Grid, pieces: &[Piece], position: usize, limit: usize) -> usize {
-    let Place { piece, repetition, within } = Place::find(pieces, position);
+    let Spot { piece, repetition, within } = Spot::find(pieces, position);
     let Piece { offset, axis, unit, ref nested, .. } = pieces[piece];
     grid.offset = axis.at(grid.offset.wrapping_add(offset), repetition);
     let bytes = if let Some(layout) = nested {
-        grow_grid(grid, layout.pieces(), within, limit)
+        grow_grid(grid, &layout.pieces, within, limit)
     } else {
         grid.offset = grid.offset.wrapping_add_unsigned(within);
         grid.block = limit.min(unit - within);
@@ -101,20 +117,20 @@ impl Pieces {
     const INLINED: usize = 8;
 
     /// Appends repetitions of a layout that is not empty.
-    pub fn push_layout(&mut self, offset: isize, axis: Axis, of: &Layout) {
+    pub fn push_layout(&mut self, offset: isize, axis: Axis, of: &Arc<Node>) {
         let moved = |piece: &Piece, axis| Piece {
             offset: offset.wrapping_add(piece.offset),
             axis,
             ..piece.clone()
         };
-        if let [only] = of.pieces()
+        if let [only] = &*of.pieces
             && let Some(axis) = only.axis.continued_by(axis)
         {
             self.push(moved(only, axis));
-        } else if axis.count == 1 && of.pieces().len() <= Self::INLINED {
-            of.pieces().iter().for_each(|piece| self.push(moved(piece, piece.axis)));
+        } else if axis.count == 1 && of.pieces.len() <= Self::INLINED {
+            of.pieces.iter().for_each(|piece| self.push(moved(piece, piece.axis)));
         } else {
-            self.push(Piece { start: 0, offset, axis, unit: of.size(), nested: Some(of.clone()) });
+            self.push(Piece { start: 0, offset, axis, unit: of.size, nested: Some(of.clone()) });
         }
     }
 

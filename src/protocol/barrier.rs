@@ -8,12 +8,12 @@ const FREE: u64 = 1 << 61;
 const COUNT: u64 = FREE - 1;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Call {
+pub(crate) enum Meeting {
     Fence,
     Free,
 }
 
-impl Call {
+impl Meeting {
     pub fn name(self) -> &'static str {
         match self {
             Self::Fence => "fence",
@@ -35,7 +35,7 @@ pub(crate) enum Mismatch {
 pub(crate) struct Barrier {
     passed: u64,
     /// The call that has been entered and not left, and how many of its rounds were signalled.
-    call: Option<Call>,
+    call: Option<Meeting>,
     signalled: u32,
     mismatch: Option<Mismatch>,
 }
@@ -43,7 +43,7 @@ pub(crate) struct Barrier {
 impl Barrier {
     /// Begins `call`, or resumes it.
     #[inline]
-    pub fn enter(&mut self, call: Call) -> Result<(), Mismatch> {
+    pub fn enter(&mut self, call: Meeting) -> Result<(), Mismatch> {
         match self.mismatch {
             Some(mismatch) => Err(mismatch),
             None if *self.call.get_or_insert(call) == call => Ok(()),
@@ -53,10 +53,10 @@ impl Barrier {
 
     /// What to add to the word of the partner in `round`, unless that has been done.
     #[inline]
-    pub fn signal(&mut self, call: Call, round: u32) -> Option<u64> {
+    pub fn signal(&mut self, call: Meeting, round: u32) -> Option<u64> {
         (round == self.signalled && self.enter(call).is_ok()).then(|| {
             self.signalled += 1;
-            if call == Call::Free { 1 + FREE } else { 1 }
+            if call == Meeting::Free { 1 + FREE } else { 1 }
         })
     }
 
@@ -69,7 +69,7 @@ impl Barrier {
             return mismatches.find(|&mismatch| word & mismatch as u64 != 0).map(Err);
         }
         // The partner may be one barrier ahead, and then the mark belongs to that one.
-        let theirs = if word & FREE != 0 && count == due { Call::Free } else { Call::Fence };
+        let theirs = if word & FREE != 0 && count == due { Meeting::Free } else { Meeting::Fence };
         Some(if self.call == Some(theirs) { Ok(()) } else { Err(Mismatch::FenceAndFree) })
     }
 
@@ -83,7 +83,7 @@ impl Barrier {
     pub fn break_off(&mut self, mismatch: Mismatch, rounds: u32) -> std::ops::Range<u32> {
         match (self.mismatch.replace(mismatch), self.call) {
             (Some(_), _) => 0..0,
-            (None, Some(Call::Free)) => self.signalled..rounds,
+            (None, Some(Meeting::Free)) => self.signalled..rounds,
             (None, _) => 0..rounds,
         }
     }

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-/// The size of a round's staging buffer.
+/// The most that a round stages.
 pub(crate) const STAGING: usize = 1 << 20;
 /// The largest piece, small enough that the gets and puts of a round overlap.
 pub(crate) const CHUNK: usize = 128 << 10;
@@ -202,7 +202,12 @@ impl Chain {
         Some(stage.index)
     }
 
-    /// Spends the round on work that the target applies itself, until [`Event::Visible`].
+    /// The bytes of staging that this round needs.
+    pub fn staged_len(&self) -> usize {
+        self.round.bytes
+    }
+
+    /// Spends the round on work that needs no staging, until [`Event::Visible`].
     pub fn delegate(&mut self) {
         self.phase = Phase::Settling;
     }

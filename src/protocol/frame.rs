@@ -3,7 +3,7 @@
 
 use bytemuck::{Pod, Zeroable, bytes_of};
 
-use super::lock::Lock;
+use super::lock::{Lock, Queue};
 use super::{Action, Control, Ticket};
 use crate::data::{Axis, Element, Grid, Op, append_value};
 
@@ -51,6 +51,12 @@ struct Head {
     offset: u64,
 }
 
+impl Head {
+    fn queue(self) -> Result<Queue, Malformed> {
+        Queue::ALL.get(self.len as usize).copied().ok_or(Malformed)
+    }
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct WireAxis {
@@ -71,6 +77,9 @@ const LOCATE: u8 = 9;
 const DATA: u8 = 10;
 const REFUSAL: u8 = 11;
 const NOTIFY: u8 = 12;
+const JOIN_QUEUE: u8 = 13;
+const LEAVE_QUEUE: u8 = 14;
+const TURN: u8 = 15;
 
 /// A record from an origin.
 #[derive(Debug, PartialEq)]
@@ -96,6 +105,8 @@ pub(crate) enum Record<'a> {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Reply<'a> {
     Data(&'a [u8]),
+    /// The origin is now the first in a queue.
+    Turn(Queue),
     /// A request lay outside the target's memory, and `skipped` bytes will not come.
     Refusal {
         address: usize,
@@ -147,6 +158,8 @@ pub(crate) fn write_control(frame: &mut Vec<u8>, control: Control) {
     match control {
         Control::Lock(lock) => write_head(frame, LOCK, lock as usize, 0),
         Control::Unlock(lock) => write_head(frame, UNLOCK, lock as usize, 0),
+        Control::JoinQueue(queue) => write_head(frame, JOIN_QUEUE, queue as usize, 0),
+        Control::LeaveQueue(queue) => write_head(frame, LEAVE_QUEUE, queue as usize, 0),
         Control::AwaitAdmission => write_head(frame, AWAIT_ADMISSION, 0, 0),
         Control::Notify(counter) => write_head(frame, NOTIFY, counter as usize, 0),
         Control::Signal { word, amount } => write_head(frame, SIGNAL, word as usize, amount),
@@ -155,6 +168,10 @@ pub(crate) fn write_control(frame: &mut Vec<u8>, control: Control) {
 
 pub(crate) fn write_locate(frame: &mut Vec<u8>, address: usize) {
     write_head(frame, LOCATE, 0, address as u64);
+}
+
+pub(crate) fn write_turn(frame: &mut Vec<u8>, queue: Queue) {
+    write_head(frame, TURN, queue as usize, 0);
 }
 
 pub(crate) fn write_refusal(frame: &mut Vec<u8>, address: usize, skipped: usize) {
@@ -272,6 +289,7 @@ impl<'a> Reader<'a> {
         let head: Head = self.read()?;
         match head.code {
             DATA => self.take(head.len as usize).map(Reply::Data),
+            TURN => head.queue().map(Reply::Turn),
             REFUSAL => {
                 Ok(Reply::Refusal { address: head.offset as usize, skipped: head.len as usize })
             }
@@ -285,6 +303,8 @@ fn other_record(head: Head) -> Result<Record<'static>, Malformed> {
     Ok(Record::Control(match head.code {
         LOCK => Control::Lock(lock()?),
         UNLOCK => Control::Unlock(lock()?),
+        JOIN_QUEUE => Control::JoinQueue(head.queue()?),
+        LEAVE_QUEUE => Control::LeaveQueue(head.queue()?),
         AWAIT_ADMISSION => Control::AwaitAdmission,
         NOTIFY => Control::Notify(head.len),
         SIGNAL => Control::Signal { word: head.len, amount: head.offset },

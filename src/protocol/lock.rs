@@ -1,4 +1,4 @@
-//! The window lock: a readers-writer lock in one word, changed only by add and compare-and-swap,
+//! The lock of a region: a readers-writer lock in one word, changed only by add and compare-and-swap,
 //! so that a CPU and a network adapter can run the same protocol.
 //!
 //! Nobody starves. A reader that meets a writer goes in right after it. Newcomers, readers and
@@ -35,6 +35,24 @@ impl Lock {
             Self::Exclusive => HELD.wrapping_neg(),
         }
     }
+}
+
+/// Where an origin waits its turn to poll a lock over the network. Only the first in each polls.
+///
+/// The kinds of waiter have a queue each, so that none stands behind one that is waiting for it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Queue {
+    Writers,
+    /// Readers that are counted in the word, and go in when its writer leaves.
+    Readers,
+    /// Readers that are letting writers go first.
+    LateReaders,
+    /// For the accumulate chain's lock.
+    Chain,
+}
+
+impl Queue {
+    pub const ALL: [Self; 4] = [Self::Writers, Self::Readers, Self::LateReaders, Self::Chain];
 }
 
 /// An atomic operation on the word. Each returns the word's old value.
@@ -134,6 +152,15 @@ impl Acquire {
         };
         self.0 = state;
         outcome
+    }
+
+    /// For an attempt that is blocked.
+    pub fn queue(&self) -> Queue {
+        match self.0 {
+            State::Joined => Queue::Readers,
+            State::Join | State::StepBack | State::Defer => Queue::LateReaders,
+            _ => Queue::Writers,
+        }
     }
 
     /// What to add to the word to withdraw an attempt that is not granted.

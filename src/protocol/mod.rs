@@ -114,6 +114,9 @@ impl Action {
 pub(crate) enum Control {
     Lock(lock::Lock),
     Unlock(lock::Lock),
+    /// Asks to be told when the origins before this one have left the queue.
+    JoinQueue(lock::Queue),
+    LeaveQueue(lock::Queue),
     /// Holds back what follows until the target has admitted this origin.
     AwaitAdmission,
     /// Adds one to a notification counter. Unlike a signal, a flush waits for it.

@@ -24,7 +24,8 @@ struct Card {
     /// The settings on which routes depend.
     route: u16,
     shm: u16,
-    native: u32,
+    native_rma: u16,
+    adapter_atomics: u16,
 }
 
 /// What a rank sets up by itself.
@@ -47,7 +48,8 @@ impl Preparation {
             identity: self.doorbell.identity(),
             route: self.settings.route.map_or(0, |route| 1 + route as u16),
             shm: self.settings.shm.into(),
-            native: self.survey.has_native_rma().into(),
+            native_rma: self.survey.has_native_rma().into(),
+            adapter_atomics: self.survey.has_adapter_atomics().into(),
         }
     }
 
@@ -71,7 +73,7 @@ impl Preparation {
         let forced = settings.route == Some(Route::Rdma);
         let needs = if forced || host.near() < cards.len() {
             // A rank without an adapter takes `rdma` too, in a window with ranks that have one.
-            let chosen = settings.route.is_none() && cards.iter().any(|card| card.native != 0);
+            let chosen = settings.route.is_none() && cards.iter().any(|card| card.native_rma != 0);
             Needs {
                 transports: transports(settings),
                 rma: forced || chosen,
@@ -129,7 +131,11 @@ fn start_with(
     let mut sites = Vec::new();
     for (other, answer) in answers.iter().enumerate() {
         let (name, address) = read_card(other, answer)?;
-        sites.push(Site { host: name, native_rma: cards[other].native != 0 });
+        sites.push(Site {
+            host: name,
+            native_rma: cards[other].native_rma != 0,
+            adapter_atomics: cards[other].adapter_atomics != 0,
+        });
         let (distance, neighbour) = (host.distance(other), host.process_of(other).cloned());
         transport.add_peer(peer(other), Contact { distance, address: address.into(), neighbour });
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::losses::{LossClock, Losses};
 use super::operation::{Operation, PlainOperation};
 use super::route::{AnyDriver, Driver, Sender};
+use super::schedule::{Need, Schedule};
 use crate::error::{Error, Result};
 use crate::protocol::ledger::Depth;
 use crate::protocol::{Control, Ticket};
@@ -24,8 +25,8 @@ pub(super) struct ChannelState {
     /// Why no more work is taken, and the last ticket that was locally complete by then.
     failure: Option<(Error, Ticket)>,
     pub peer_is_gone: bool,
-    /// Whether it is on the list of channels that progress steps.
-    pub scheduled: bool,
+    /// What the schedule has it down for.
+    pub filed: Need,
 }
 
 impl ChannelState {
@@ -35,7 +36,7 @@ impl ChannelState {
             losses: Losses::default(),
             failure: None,
             peer_is_gone: false,
-            scheduled: false,
+            filed: Need::Nothing,
         }
     }
 
@@ -45,8 +46,17 @@ impl ChannelState {
     }
 
     #[inline(always)]
-    pub fn is_busy(&self) -> bool {
-        self.is_working() && self.driver.is_busy()
+    pub fn need(&self, sender: &Sender) -> Need {
+        if self.is_working() { self.driver.need(sender) } else { Need::Nothing }
+    }
+
+    /// Tells the schedule what it needs now. One that is listed for a step is looked at then.
+    #[inline(always)]
+    pub fn reschedule(&mut self, id: u32, schedule: &mut Schedule, sender: &Sender) {
+        if self.filed != Need::Step {
+            let need = self.need(sender);
+            schedule.file(id, &mut self.filed, need);
+        }
     }
 
     pub fn holds_buffers(&self, sender: &Sender) -> bool {
@@ -75,7 +85,7 @@ pub(crate) struct Channel<'a> {
     pub(super) id: u32,
     pub(super) state: &'a mut ChannelState,
     pub(super) sender: &'a mut Sender,
-    pub(super) schedule: &'a mut Vec<u32>,
+    pub(super) schedule: &'a mut Schedule,
     pub(super) clock: &'a LossClock,
 }
 
@@ -138,7 +148,7 @@ impl Channel<'_> {
 
     /// Whether anything is under way, even what no flush waits for.
     pub fn is_busy(&self) -> bool {
-        self.state.is_busy()
+        self.state.need(self.sender) != Need::Nothing
     }
 
     /// Whether a flush to `depth` would have nothing to wait for.
@@ -170,9 +180,6 @@ impl Channel<'_> {
 impl Drop for Channel<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        if !self.state.scheduled && self.state.is_busy() {
-            self.state.scheduled = true;
-            self.schedule.push(self.id);
-        }
+        self.state.reschedule(self.id, self.schedule, self.sender);
     }
 }

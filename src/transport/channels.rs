@@ -9,6 +9,7 @@ use super::descriptor::Descriptor;
 use super::losses::LossClock;
 use super::remote::RemoteRegion;
 use super::route::{AnyDriver, Driver, Sender};
+use super::schedule::{Need, Schedule};
 use super::table::Table;
 use crate::error::{Error, Result, error};
 use crate::network::PeerId;
@@ -19,8 +20,7 @@ use crate::protocol::frame::{Header, Malformed, Reader};
 #[derive(Default)]
 pub(super) struct Channels {
     table: Table<Opened>,
-    /// The channels that progress steps.
-    schedule: Vec<u32>,
+    schedule: Schedule,
     pub clock: LossClock,
 }
 
@@ -58,6 +58,7 @@ impl Channels {
             if state.is_working() {
                 state.driver.abandon(sender);
             }
+            self.schedule.file(remote.channel, &mut state.filed, Need::Nothing);
             state.into_lost_requests()
         })
     }
@@ -102,23 +103,28 @@ impl Channels {
     }
 
     /// When the first pause ends, if all channels with work are pausing.
-    pub fn pause_end(&mut self) -> Option<Instant> {
-        let end = |&id| self.table.get(id)?.state.as_ref()?.driver.pause_end();
-        // `None` is the least of options, so one channel at work decides.
-        self.schedule.iter().map(end).min()?
+    pub fn pause_end(&self) -> Option<Instant> {
+        self.schedule.pause_end()
     }
 
-    /// Steps the channels that have work. True if any did some.
+    /// Steps the channels that are ready. True if any did something.
     pub fn step(&mut self, sender: &mut Sender) -> bool {
-        let mut advanced = false;
-        self.schedule.retain(|&id| {
+        while let Some(id) = self.schedule.pop_rested() {
+            if let Some(state) = self.table.get(id).and_then(|opened| opened.state.as_mut()) {
+                self.schedule.file(id, &mut state.filed, Need::Step);
+            }
+        }
+        let (mut ready, mut advanced) = (std::mem::take(&mut self.schedule.ready), false);
+        ready.retain(|&id| {
             let Some(state) = self.table.get(id).and_then(|opened| opened.state.as_mut()) else {
                 return false;
             };
             advanced |= state.is_working() && state.driver.step(sender);
-            state.scheduled = state.is_busy();
-            state.scheduled
+            let need = state.need(sender);
+            self.schedule.file(id, &mut state.filed, need);
+            need == Need::Step
         });
+        self.schedule.ready = ready;
         advanced
     }
 
@@ -143,7 +149,9 @@ impl Channels {
                 "{peer} refused an access at {address:#x}: it has not attached all of that memory"
             );
             state.losses.record(error, request, &self.clock);
-        })
+        })?;
+        state.reschedule(header.channel, &mut self.schedule, sender);
+        Ok(())
     }
 
     /// Hands a finished post to its channel. A failure makes its peer unreachable.
@@ -170,17 +178,19 @@ impl Channels {
             if let Some(state) = &mut opened.state {
                 state.peer_is_gone = true;
                 state.fail(error, sender, &self.clock);
+                state.reschedule(opened.remote.channel, &mut self.schedule, sender);
             }
         }
     }
 
     /// Ends all work. A channel stays only as the record that the network may hold its buffers.
     pub fn fail_all(&mut self, error: &Error, sender: &mut Sender) {
-        self.schedule.clear();
+        self.schedule = Schedule::default();
         for opened in self.table.values() {
             opened.remote.fail(error);
             opened.state.take_if(|state| {
                 state.fail(error, sender, &self.clock);
+                state.filed = Need::Nothing;
                 !state.holds_buffers(sender)
             });
         }

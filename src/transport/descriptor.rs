@@ -25,32 +25,32 @@ pub(super) struct Area {
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub(super) struct Head {
+pub(super) struct Summary {
     pub region: u32,
     pub kind: u32,
     pub control: Area,
     pub data: Area,
 }
 
-/// A head, followed by the remote keys of the control words and of the data.
+/// A summary, followed by the remote keys of the control words and of the data.
 #[derive(Clone)]
 pub(crate) struct Descriptor {
-    pub(super) head: Head,
+    pub(super) summary: Summary,
     pub(super) keys: Box<[u8]>,
 }
 
 impl Descriptor {
     pub fn to_bytes(&self) -> Vec<u8> {
-        [bytes_of(&self.head), &self.keys].concat()
+        [bytes_of(&self.summary), &self.keys].concat()
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let parse = || {
-            let (head, keys) = bytes.split_at_checked(size_of::<Head>())?;
-            let head: Head = bytemuck::pod_read_unaligned(head);
-            let keys_len = head.control.key_len.checked_add(head.data.key_len)?;
-            (head.kind <= DYNAMIC && keys_len == keys.len() as u64)
-                .then(|| Self { head, keys: keys.into() })
+            let (summary, keys) = bytes.split_at_checked(size_of::<Summary>())?;
+            let summary: Summary = bytemuck::pod_read_unaligned(summary);
+            let keys_len = summary.control.key_len.checked_add(summary.data.key_len)?;
+            (summary.kind <= DYNAMIC && keys_len == keys.len() as u64)
+                .then(|| Self { summary, keys: keys.into() })
         };
         parse()
             .ok_or_else(|| error!(Protocol, "{} bytes are not a region's descriptor", bytes.len()))
@@ -58,21 +58,21 @@ impl Descriptor {
 
     /// The owner's id of the region.
     pub fn region(&self) -> u32 {
-        self.head.region
+        self.summary.region
     }
 
     pub fn is_shareable(&self) -> bool {
-        self.head.kind == SHAREABLE
+        self.summary.kind == SHAREABLE
     }
 
     /// Whether the memory can be neither mapped nor registered.
     pub fn needs_frames(&self) -> bool {
-        self.head.kind == ADDRESSES
+        self.summary.kind == ADDRESSES
     }
 
     /// Those of the control words and of the data.
     pub(super) fn split_keys(&self) -> (&[u8], &[u8]) {
-        self.keys.split_at(self.head.control.key_len as usize)
+        self.keys.split_at(self.summary.control.key_len as usize)
     }
 }
 
@@ -82,9 +82,9 @@ mod tests {
 
     #[test]
     fn survives_as_bytes_and_refuses_any_other_length() {
-        let mut head = Head { region: 7, kind: PRIVATE, ..Head::zeroed() };
-        (head.control.key_len, head.data.key_len) = (2, 1);
-        let mut bytes = Descriptor { head, keys: [1, 2, 3].into() }.to_bytes();
+        let mut summary = Summary { region: 7, kind: PRIVATE, ..Summary::zeroed() };
+        (summary.control.key_len, summary.data.key_len) = (2, 1);
+        let mut bytes = Descriptor { summary, keys: [1, 2, 3].into() }.to_bytes();
         let read = Descriptor::from_bytes(&bytes).unwrap();
         assert_eq!((read.region(), read.split_keys()), (7, (&[1, 2][..], &[3][..])));
         assert!((0..bytes.len()).all(|len| Descriptor::from_bytes(&bytes[..len]).is_err()));

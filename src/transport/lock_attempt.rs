@@ -4,31 +4,40 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use crate::platform::{self, AtomicWord};
-use crate::protocol::lock::{Acquire, Lock, Outcome, WordOp};
+use crate::protocol::lock::{Acquire, Lock, Outcome, Queue, WRITER_PATIENCE, WordOp};
 
 /// An attempt to take a region's lock, which remembers how long it has been blocked.
 pub(crate) struct LockAttempt {
     acquire: Acquire,
     blocked_since: Option<Instant>,
+    /// The least time for which it counts as having been blocked.
+    seniority: Duration,
 }
 
 impl LockAttempt {
     /// `recent` is any earlier value of the lock's word.
     #[inline]
     pub fn new(lock: Lock, recent: u64) -> Self {
-        Self { acquire: Acquire::new(lock, recent), blocked_since: None }
+        Self { acquire: Acquire::new(lock, recent), blocked_since: None, seniority: Duration::ZERO }
     }
 
     pub fn next(&self) -> WordOp {
         self.acquire.next()
     }
 
+    pub(super) fn queue(&self) -> Queue {
+        self.acquire.queue()
+    }
+
+    /// For a writer that is the first in its queue, and so lets no other writer go first.
+    pub(super) fn take_precedence(&mut self) {
+        self.seniority = WRITER_PATIENCE;
+    }
+
     #[inline]
     pub fn observe(&mut self, word: u64) -> Outcome {
-        let outcome = self.acquire.observe(
-            word,
-            self.blocked_since.map_or(Duration::ZERO, |since| platform::now() - since),
-        );
+        let waited = self.blocked_since.map_or(Duration::ZERO, |since| platform::now() - since);
+        let outcome = self.acquire.observe(word, waited.max(self.seniority));
         if outcome == Outcome::Blocked {
             self.blocked_since.get_or_insert_with(platform::now);
         }

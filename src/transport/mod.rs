@@ -20,6 +20,7 @@ mod region;
 mod regions;
 mod remote;
 mod route;
+mod schedule;
 mod table;
 mod target;
 mod terms;

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use bytemuck::Zeroable;
 
 use super::control::ControlBlock;
-use super::descriptor::{self, Area, Descriptor, Head};
+use super::descriptor::{self, Area, Descriptor, Summary};
 use super::link::{Outbox, Position};
 use super::target::{Exposed, Extent, Origins, register};
 use super::terms::Terms;
@@ -95,8 +95,8 @@ impl Region {
             key_len: key.len() as u64,
         };
         let control = area(self.exposed.control.lend(), self.control_memory.range(), keys[0]);
-        let head = Head { region: id, kind, control, data: area(memory, in_file, keys[1]) };
-        Descriptor { head, keys: keys.concat().into() }
+        let summary = Summary { region: id, kind, control, data: area(memory, in_file, keys[1]) };
+        Descriptor { summary, keys: keys.concat().into() }
     }
 
     pub(super) fn control(&self) -> &ControlBlock {
@@ -145,8 +145,8 @@ impl Region {
         self.origins.resume(&self.exposed, outbox)
     }
 
-    pub(super) fn forget(&mut self, peer: PeerId) {
-        self.origins.forget(peer, &self.exposed.control);
+    pub(super) fn forget(&mut self, peer: PeerId, outbox: &mut Outbox) {
+        self.origins.forget(peer, &self.exposed.control, outbox);
     }
 }
 

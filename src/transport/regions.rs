@@ -73,7 +73,7 @@ impl Regions {
         self.blocked.clear();
     }
 
-    pub fn forget(&mut self, peer: PeerId) {
-        self.table.values().for_each(|listed| listed.region.forget(peer));
+    pub fn forget(&mut self, peer: PeerId, outbox: &mut Outbox) {
+        self.table.values().for_each(|listed| listed.region.forget(peer, outbox));
     }
 }

@@ -47,7 +47,7 @@ impl RemoteRegion {
         (terms, route): (Terms, Route),
         mapped: Mapped,
     ) -> Self {
-        let (data, dynamic) = (descriptor.head.data, descriptor.head.kind == DYNAMIC);
+        let (data, dynamic) = (descriptor.summary.data, descriptor.summary.kind == DYNAMIC);
         Self {
             obstacles: AtomicU8::new(0),
             access: terms.access(route),
@@ -94,7 +94,14 @@ impl RemoteRegion {
 
     /// The route of one action, for statistics.
     pub fn route_of(&self, action: Action) -> Route {
-        if self.terms.rdma && action.element().is_some() { Route::Rdma } else { self.route }
+        if action.element().is_none() {
+            return self.route;
+        }
+        match self.route {
+            _ if self.terms.network_atomics => Route::Rdma,
+            Route::Rdma => Route::Framed,
+            route => route,
+        }
     }
 
     /// Its first byte in this process, or null.

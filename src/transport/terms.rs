@@ -2,6 +2,10 @@
 
 use crate::config::{Route, Settings};
 
+const WITHOUT_ATOMICS: &str = "UCX has a network with native RMA, but not every rank has an adapter \
+    with atomics, so targets apply locks and accumulates";
+const ONLY_TARGET_KNOWS: &str = "only the target knows what is attached";
+
 /// Where a process runs.
 #[derive(Clone, Copy)]
 pub(crate) struct Site {
@@ -9,6 +13,8 @@ pub(crate) struct Site {
     pub host: u32,
     /// Whether its network has RMA in hardware.
     pub native_rma: bool,
+    /// Whether that hardware does atomics too.
+    pub adapter_atomics: bool,
 }
 
 /// How far away a peer is.
@@ -22,15 +28,6 @@ pub(crate) enum Distance {
 }
 
 impl Distance {
-    /// Between two different processes.
-    pub fn between(one: Site, other: Site, settings: &Settings) -> Self {
-        match (one.host == other.host, settings.shm) {
-            (true, true) => Self::SharedMemory,
-            (true, false) => Self::SameHost,
-            (false, _) => Self::OtherHost,
-        }
-    }
-
     pub fn is_near(self) -> bool {
         self <= Self::SharedMemory
     }
@@ -67,34 +64,45 @@ bitflags::bitflags! {
 #[derive(Clone, Copy)]
 pub(crate) struct Terms {
     forced: Option<Route>,
-    /// Why only frames will do, if so.
-    only_frames: Option<&'static str>,
-    /// Some pair uses `rdma`, so all use the adapter's atomics for locks and accumulates.
+    dynamic: bool,
+    /// Some user's memory can be neither mapped nor registered.
+    only_frames: bool,
+    /// Some pair uses `rdma`.
     pub rdma: bool,
+    /// All take locks and accumulate by the network's atomics, the owner too. Otherwise CPUs do,
+    /// since a target whose adapter serves some atomics would race with it in emulating others.
+    pub network_atomics: bool,
     pub atomics: Atomics,
 }
 
 impl Terms {
     /// For users at `sites`.
     pub fn new(settings: &Settings, sites: impl Iterator<Item = Site>, dynamic: bool) -> Self {
-        let mut native = sites.filter(|site| site.native_rma);
-        let mut spans_adapters = || {
-            let first = native.next()?;
-            native.find(|&other| !Distance::between(first, other, settings).is_near())
-        };
-        let (forced, atomics) = (settings.route, Atomics::Locked);
-        let only_frames =
-            (dynamic && forced.is_none()).then_some("only the target knows what is attached");
-        let rdma = forced.map_or_else(
-            || only_frames.is_none() && spans_adapters().is_some(),
-            |forced| forced == Route::Rdma,
-        );
-        Self { forced, only_frames, rdma, atomics }
+        let (mut first_adapter, mut spans_adapters, mut all_have_atomics) = (None, false, true);
+        for site in sites {
+            all_have_atomics &= site.adapter_atomics;
+            match first_adapter {
+                _ if !site.native_rma => {}
+                None => first_adapter = Some(site),
+                Some(first) => spans_adapters |= !settings.shm || site.host != first.host,
+            }
+        }
+        let forced = settings.route;
+        let rdma = forced.map_or(spans_adapters, |forced| forced == Route::Rdma);
+        let network_atomics = rdma && (all_have_atomics || forced.is_some());
+        Self {
+            forced,
+            dynamic,
+            only_frames: false,
+            rdma,
+            network_atomics,
+            atomics: Atomics::Locked,
+        }
     }
 
     /// For memory that can be neither mapped nor registered. It overrules the settings.
     pub fn use_only_frames(&mut self) {
-        (self.only_frames, self.rdma) = (Some("only the target knows what is mapped"), false);
+        (self.only_frames, self.rdma, self.network_atomics) = (true, false, false);
     }
 
     pub fn has_single_words(self) -> bool {
@@ -104,17 +112,22 @@ impl Terms {
     /// The route and the reason for it. `shareable` says if a neighbour can map the target's memory.
     pub fn route(self, distance: Distance, shareable: bool) -> (Route, &'static str) {
         use Distance::*;
-        match (self.only_frames, self.forced, distance) {
-            (Some(reason), ..) => (Route::Framed, reason),
-            (_, Some(forced), _) => (forced, "forced by ONESIDED_ROUTE"),
-            (.., Itself) => (Route::Mapped, "this rank itself"),
-            (.., SharedMemory) if shareable => {
+        match (self.forced, distance) {
+            _ if self.only_frames => (Route::Framed, "only the target knows what is mapped"),
+            (Some(forced), _) => (forced, "forced by ONESIDED_ROUTE"),
+            (_, Itself) if !self.dynamic => (Route::Mapped, "this rank itself"),
+            (_, SharedMemory) if shareable => {
                 (Route::Mapped, "same host, and the runtime allocated the memory")
             }
-            _ if self.rdma => (Route::Rdma, "UCX has a network with native RMA"),
-            (.., SharedMemory) => (Route::Framed, "same host, but the memory is the program's own"),
-            (.., SameHost) => (Route::Framed, "ONESIDED_SHM is off, and UCX has no native RMA"),
-            (.., OtherHost) => (Route::Framed, "another host, and UCX has no native RMA"),
+            _ if self.network_atomics => {
+                (Route::Rdma, "UCX has a network with native RMA, and every adapter has atomics")
+            }
+            _ if self.rdma => (Route::Rdma, WITHOUT_ATOMICS),
+            (_, Itself) => (Route::Framed, ONLY_TARGET_KNOWS),
+            _ if self.dynamic => (Route::Framed, ONLY_TARGET_KNOWS),
+            (_, SharedMemory) => (Route::Framed, "same host, but the memory is the program's own"),
+            (_, SameHost) => (Route::Framed, "ONESIDED_SHM is off, and UCX has no native RMA"),
+            (_, OtherHost) => (Route::Framed, "another host, and UCX has no native RMA"),
         }
     }
 
@@ -126,7 +139,7 @@ impl Terms {
     /// What a route allows under these terms.
     pub(super) fn access(self, route: Route) -> Access {
         let access = match route {
-            Route::Mapped if self.rdma => Access::COPY,
+            Route::Mapped if self.network_atomics => Access::COPY,
             Route::Mapped => Access::COPY | Access::DIRECT | Access::UPDATE,
             Route::Framed => Access::HELD_BACK | Access::GATHER,
             Route::Rdma => Access::empty(),

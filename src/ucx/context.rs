@@ -24,6 +24,12 @@ const DESCRIPTORS_NEEDED: usize = 32;
 /// Transports whose adapter reads and writes remote memory by itself.
 const NATIVE_RMA: &[&str] = &["rc_verbs", "rc_mlx5", "dc_mlx5", "gga_mlx5", "ugni_rdma", "srd"];
 
+/// Those of them with all six atomics. UCP uses none of an adapter's unless it has them all.
+const ADAPTER_ATOMICS: &[&str] = &["rc_mlx5", "dc_mlx5"];
+
+/// Transports that UCP picks even for a worker that sleeps, though they never wake it.
+pub(super) const WITHOUT_EVENTS: &[&str] = &["srd"];
+
 /// Transports whose senders all write to one queue in the receiver's shared memory.
 pub(super) const SHARED_QUEUES: &[&str] = &["posix", "sysv", "xpmem"];
 
@@ -75,6 +81,10 @@ impl Survey {
         self.has(NATIVE_RMA)
     }
 
+    pub fn has_adapter_atomics(&self) -> bool {
+        self.has(ADAPTER_ATOMICS)
+    }
+
     pub(super) fn has(&self, names: &[&str]) -> bool {
         self.transports.iter().filter_map(|t| t.split_once('/')).any(|(t, _)| names.contains(&t))
     }
@@ -102,7 +112,7 @@ impl Context {
         options.choose(needs.transports)?;
         // A worker warns about settings that none of its transports took.
         if survey.has(&["tcp"]) && !matches!(needs.transports, Transports::Only(_)) {
-            options.enlarge_tcp_segments();
+            options.enlarge_tcp_segments(library.release);
         }
         if is_set("UCX_DIR") && !is_set("UCX_WARN_UNUSED_ENV_VARS") {
             // UCX would report UCX_DIR as a misspelling, on the program's standard output.
@@ -226,19 +236,19 @@ impl Options {
         Ok(())
     }
 
-    fn enlarge_tcp_segments(&self) {
+    fn enlarge_tcp_segments(&self, release: (u32, u32)) {
         // A send segment above the receive segment is fatal, so set both or neither.
         if is_set("UCX_TCP_TX_SEG_SIZE") || is_set("UCX_TCP_RX_SEG_SIZE") {
             return;
         }
         let size = CString::new(TCP_SEGMENT.to_string()).expect("digits only");
-        for (bare, prefixed) in
-            [(c"RX_SEG_SIZE", c"TCP_RX_SEG_SIZE"), (c"TX_SEG_SIZE", c"TCP_TX_SEG_SIZE")]
-        {
-            // Bare first: newer versions refuse it, while 1.13 accepts and ignores the other.
-            if !self.set(bare, &size) && !self.set(prefixed, &size) {
-                return;
-            }
+        // Most releases accept both spellings, but ignore one of them.
+        let [receive, send] = match release < (1, 17) {
+            true => [c"RX_SEG_SIZE", c"TX_SEG_SIZE"],
+            false => [c"TCP_RX_SEG_SIZE", c"TCP_TX_SEG_SIZE"],
+        };
+        if self.set(receive, &size) {
+            self.set(send, &size);
         }
     }
 }
@@ -254,11 +264,11 @@ impl Drop for Options {
 pub(crate) struct Registration {
     context: Arc<Context>,
     /// Null for an empty range.
-    handle: ucp_mem_h,
+    pub(super) handle: ucp_mem_h,
     key: Vec<u8>,
 }
 
-// SAFETY: the handle is used only on drop, through the context, which UCX locks.
+// SAFETY: the handle is only read by posts, and dropped through the context, which UCX locks.
 unsafe impl Send for Registration {}
 // SAFETY: as above.
 unsafe impl Sync for Registration {}

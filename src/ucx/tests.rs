@@ -102,7 +102,13 @@ fn rma_and_atomics_reach_registered_memory() {
         let key = pair.origin.unpack(&pair.endpoint, registration.as_ref()).unwrap();
         let (at, value, mut read) = (base as u64 + 8, 12u64, 0u64);
 
-        let put = Post::Put { from: (&raw const value).cast(), len: 8, to: at, key: &key };
+        let put = Post::Put {
+            from: (&raw const value).cast(),
+            len: 8,
+            to: at,
+            key: &key,
+            registered: None,
+        };
         let posted = pair.origin.post(&pair.endpoint, put, 1);
         pair.finish(posted, 1);
         let posted = pair.origin.flush_all(2).expect("this UCX has ucp_worker_flush_nb");
@@ -119,7 +125,13 @@ fn rma_and_atomics_reach_registered_memory() {
             pair.finish(posted, 3);
             assert_eq!(reply, old, "{op:?}");
         }
-        let get = Post::Get { into: (&raw mut read).cast(), len: 8, from: at, key: &key };
+        let get = Post::Get {
+            into: (&raw mut read).cast(),
+            len: 8,
+            from: at,
+            key: &key,
+            registered: None,
+        };
         let posted = pair.origin.post(&pair.endpoint, get, 4);
         pair.finish(posted, 4);
         assert_eq!(read, 99);

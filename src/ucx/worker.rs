@@ -9,7 +9,7 @@ use ucx_sys::*;
 
 use super::callbacks::{on_completion, on_flushed};
 use super::context::{
-    Context, MAX_MESSAGE, Needs, Registration, SHARED_QUEUES, Survey, Transports,
+    Context, MAX_MESSAGE, Needs, Registration, SHARED_QUEUES, Survey, Transports, WITHOUT_EVENTS,
 };
 use super::handles::{Endpoint, MESSAGE_ID, RemoteKey, WorkerHandle};
 use crate::error::Result;
@@ -31,6 +31,7 @@ impl Worker {
         let context = Context::new(survey, needs)?;
         let abilities = Abilities {
             native_rma: context.opened.has_native_rma(),
+            events: !context.opened.has(WITHOUT_EVENTS),
             bitwise_atomics: context.library.has_bitwise_atomics,
             shared_queue: context.opened.has(SHARED_QUEUES),
             max_message: MAX_MESSAGE,
@@ -102,7 +103,12 @@ impl Network for Worker {
     }
 
     #[inline(always)]
-    unsafe fn post(&self, endpoint: &Endpoint, post: Post<RemoteKey>, token: u64) -> Posted {
+    unsafe fn post(
+        &self,
+        endpoint: &Endpoint,
+        post: Post<RemoteKey, Registration>,
+        token: u64,
+    ) -> Posted {
         let (ucp, ep) = (self.handle.ucp, endpoint.raw);
         let mut params = ucp_request_param_t {
             // Naming the memory type spares UCX a look-up on machines with a GPU.
@@ -125,10 +131,12 @@ impl Network for Worker {
                         ucp.ucp_am_send_nbx(ep, MESSAGE_ID, head, head_len, body, len, &params),
                     )
                 }
-                Post::Put { from, len, to, key } => {
+                Post::Put { from, len, to, key, registered } => {
+                    name_memory(&mut params, registered);
                     ("put", ucp.ucp_put_nbx(ep, from.cast(), len, to, key.raw, &params))
                 }
-                Post::Get { into, len, from, key } => {
+                Post::Get { into, len, from, key, registered } => {
+                    name_memory(&mut params, registered);
                     ("get", ucp.ucp_get_nbx(ep, into.cast(), len, from, key.raw, &params))
                 }
                 Post::Atomic { op, width, operand, reply, at, key } => {
@@ -199,6 +207,14 @@ impl Network for Worker {
 
     fn awaits_echo(&self) -> bool {
         self.handle.callbacks.echoes_out.get() > 0
+    }
+}
+
+#[inline(always)]
+fn name_memory(params: &mut ucp_request_param_t, registered: Option<&Registration>) {
+    if let Some(registration) = registered {
+        params.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+        params.memh = registration.handle;
     }
 }
 

@@ -6,7 +6,7 @@ use super::epochs::{AccessEpoch, Claim};
 use super::part::Gate;
 use super::state::WindowState;
 use crate::error::Result;
-use crate::protocol::barrier::Call;
+use crate::protocol::barrier::Meeting;
 use crate::protocol::ledger::Depth;
 use crate::wait::Wait;
 
@@ -61,7 +61,7 @@ impl WindowState {
         let mut barrier = self.epochs.lock().barrier;
         let met = match &completed {
             Err(error) if error.is_resumable() => completed.clone(),
-            _ => self.meet(Call::Fence, &mut barrier),
+            _ => self.meet(Meeting::Fence, &mut barrier),
         };
         self.epochs.lock().barrier = barrier;
         met.and(completed).map_err(|error| self.blame("fence", error))

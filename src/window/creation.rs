@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytemuck::{Zeroable, bytes_of};
 
 use super::backing::{Backing, Hints, Options};
-use super::memory::{self, Owned};
+use super::memory::{self, Kept};
 use super::offer::{Offer, Offers};
 use super::part::Part;
 use super::state::{Agreed, WindowState};
@@ -92,10 +92,10 @@ impl Creation<'_> {
         let offers = Offers::read(&mut cards)?;
         let mut segments = Vec::new();
         if offers.is_shared() {
-            let descriptor = self.share(&offers)?.and_then(|Owned { memory: all, owner }| {
+            let descriptor = self.share(&offers)?.and_then(|Kept { memory: all, owner }| {
                 segments = all;
                 let memory = Contents::Shareable(segments[self.group.rank], FileRange::zeroed());
-                self.expose(Owned { memory, owner }, terms)
+                self.expose(Kept { memory, owner }, terms)
             });
             cards = self.exchange(descriptor)?;
         }
@@ -114,6 +114,7 @@ impl Creation<'_> {
             shared,
             dynamic,
             rdma: terms.rdma,
+            network_atomics: terms.network_atomics,
             single_word_atomics: terms.has_single_words(),
         };
         Ok((descriptors[self.group.rank].region(), agreed))
@@ -125,11 +126,7 @@ impl Creation<'_> {
     }
 
     /// Returns the descriptor.
-    fn expose(
-        &mut self,
-        Owned { memory, owner }: Owned<Contents>,
-        terms: Terms,
-    ) -> Result<Vec<u8>> {
+    fn expose(&mut self, Kept { memory, owner }: Kept<Contents>, terms: Terms) -> Result<Vec<u8>> {
         let region = Region::new(
             &self.runtime.ranks.host.arena,
             memory,
@@ -144,7 +141,7 @@ impl Creation<'_> {
 
     /// The first rank allocates for all, and the others map that. Returns every rank's segment.
     /// All ranks know of the outer error, but only this one of the inner.
-    fn share(&mut self, offers: &Offers) -> Result<Result<Owned<Vec<LentMut>>>> {
+    fn share(&mut self, offers: &Offers) -> Result<Result<Kept<Vec<LentMut>>>> {
         let (host, alignment) = (&self.runtime.ranks.host, offers.alignment());
         let (segments, total) = offers.lay_out()?;
         let first = host.process_of(self.group.members.get(0));
@@ -159,15 +156,15 @@ impl Creation<'_> {
             });
         let (in_file, _) = read_card(0, &self.exchange(card)?[0])?;
         let block = match own {
-            Some(Owned { memory: (memory, _), owner }) => Ok(Owned { memory, owner }),
+            Some(Kept { memory: (memory, _), owner }) => Ok(Kept { memory, owner }),
             None => memory::map(first?, in_file, alignment),
         };
-        Ok(block.and_then(|Owned { memory, owner }| {
+        Ok(block.and_then(|Kept { memory, owner }| {
             let segments: Option<_> =
                 segments.iter().map(|&(offset, len)| memory.part(offset, len)).collect();
             let memory =
                 segments.ok_or_else(|| error!(Protocol, "the shared block is too short"))?;
-            Ok(Owned { memory, owner })
+            Ok(Kept { memory, owner })
         }))
     }
 

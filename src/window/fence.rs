@@ -6,7 +6,7 @@ use super::epochs::{AccessEpoch, Assert};
 use super::state::WindowState;
 use super::words;
 use crate::error::{Error, ErrorKind, Result, error};
-use crate::protocol::barrier::{Barrier, Call, Mismatch};
+use crate::protocol::barrier::{Barrier, Meeting, Mismatch};
 use crate::protocol::ledger::Depth;
 use crate::transport::Engine;
 use crate::wait::{Awaited, Wait};
@@ -34,7 +34,7 @@ impl WindowState {
             if self.is_all_direct() { Ok(()) } else { self.confirm_before_fence(&mut barrier) };
         let met = match &completed {
             Err(error) if error.is_resumable() => completed.clone(),
-            _ => self.meet(Call::Fence, &mut barrier),
+            _ => self.meet(Meeting::Fence, &mut barrier),
         };
         if met.is_ok() {
             self.forget_losses(None);
@@ -63,7 +63,7 @@ impl WindowState {
         }
         // The target may refuse an access. The signal rides in the frame that asks.
         if self.parts.len() == 2 {
-            self.signal_round(Call::Fence, 0, barrier)?;
+            self.signal_round(Meeting::Fence, 0, barrier)?;
         }
         confirm_all()
     }
@@ -81,7 +81,7 @@ impl WindowState {
         let mut barrier = epochs.barrier;
         drop(epochs);
 
-        let met = self.quiesce().and_then(|()| self.meet(Call::Free, &mut barrier));
+        let met = self.quiesce().and_then(|()| self.meet(Meeting::Free, &mut barrier));
         if met.is_ok() {
             self.runtime.with_transport(|transport| self.close(transport));
         }
@@ -118,7 +118,7 @@ impl WindowState {
     }
 
     /// Returns once all ranks are in `call`. If it times out, calling it again resumes it.
-    pub(super) fn meet(&self, call: Call, barrier: &mut Barrier) -> Result<()> {
+    pub(super) fn meet(&self, call: Meeting, barrier: &mut Barrier) -> Result<()> {
         let (size, control) = (self.parts.len(), self.control());
         if let Err(mismatch) = barrier.enter(call) {
             return Err(self.break_off(call, mismatch, barrier));
@@ -146,7 +146,7 @@ impl WindowState {
     }
 
     #[inline]
-    fn signal_round(&self, call: Call, round: u32, barrier: &mut Barrier) -> Result<()> {
+    fn signal_round(&self, call: Meeting, round: u32, barrier: &mut Barrier) -> Result<()> {
         barrier.signal(call, round).map_or(Ok(()), |amount| self.signal_partner(round, amount))
     }
 
@@ -159,7 +159,7 @@ impl WindowState {
 
     /// Fails this call and every later one, here and on the ranks that wait for this one.
     #[cold]
-    fn break_off(&self, call: Call, mismatch: Mismatch, barrier: &mut Barrier) -> Error {
+    fn break_off(&self, call: Meeting, mismatch: Mismatch, barrier: &mut Barrier) -> Error {
         let rounds = self.parts.len().next_power_of_two().ilog2();
         for round in barrier.break_off(mismatch, rounds) {
             // A dead partner waits for nothing.

@@ -15,7 +15,7 @@ use crate::transport::Contents;
 const WORTH_A_MAPPING: usize = 256 << 10;
 
 /// Memory, with whatever keeps it valid.
-pub(super) struct Owned<T> {
+pub(super) struct Kept<T> {
     pub memory: T,
     pub owner: Box<dyn Any>,
 }
@@ -29,19 +29,19 @@ pub(super) unsafe fn provide(
     alignment: usize,
     host: &Host,
     is_mapped: impl FnOnce() -> bool,
-) -> Result<Owned<Contents>> {
-    let unowned = |memory| Ok(Owned { memory, owner: Box::new(()) });
+) -> Result<Kept<Contents>> {
+    let unowned = |memory| Ok(Kept { memory, owner: Box::new(()) });
     match *backing {
         Backing::Allocate(len) if len > WORTH_A_MAPPING && !is_mapped() => {
             let mapping = Mapping::private(len + padding(alignment))?;
             let start = mapping.base().wrapping_add(mapping.base().align_offset(alignment));
             // SAFETY: the padding leaves room for the aligned bytes, and the owner keeps them.
             let memory = Contents::Private(unsafe { LentMut::new(start, len) });
-            Ok(Owned { memory, owner: Box::new(mapping) })
+            Ok(Kept { memory, owner: Box::new(mapping) })
         }
         Backing::Allocate(len) => {
-            let Owned { memory: (memory, in_file), owner } = allocate(host, len, alignment)?;
-            Ok(Owned { memory: Contents::Shareable(memory, in_file), owner })
+            let Kept { memory: (memory, in_file), owner } = allocate(host, len, alignment)?;
+            Ok(Kept { memory: Contents::Shareable(memory, in_file), owner })
         }
         Backing::Borrowed { base, len } => {
             ensure!(len == 0 || !base.is_null(), Argument, "{len} bytes at a null address");
@@ -69,12 +69,12 @@ pub(super) fn allocate(
     host: &Host,
     len: usize,
     alignment: usize,
-) -> Result<Owned<(LentMut, FileRange)>> {
+) -> Result<Kept<(LentMut, FileRange)>> {
     let block = host.arena.allocate(len.saturating_add(padding(alignment)))?;
     let skip = block.base().align_offset(alignment);
     // SAFETY: the padding leaves room for the aligned bytes, and the owner keeps them.
     let memory = unsafe { LentMut::new(block.base().wrapping_add(skip), len) };
-    Ok(Owned { memory: (memory, block.range().advanced(skip)), owner: Box::new(block) })
+    Ok(Kept { memory: (memory, block.range().advanced(skip)), owner: Box::new(block) })
 }
 
 /// What a neighbour got from [`allocate`].
@@ -82,10 +82,10 @@ pub(super) fn map(
     neighbour: &Neighbour,
     in_file: FileRange,
     alignment: usize,
-) -> Result<Owned<LentMut>> {
+) -> Result<Kept<LentMut>> {
     let view = neighbour.map_aligned(in_file, alignment)?;
     // SAFETY: the owner keeps the view's bytes mapped.
-    Ok(Owned { memory: unsafe { LentMut::new(view.base(), view.len()) }, owner: Box::new(view) })
+    Ok(Kept { memory: unsafe { LentMut::new(view.base(), view.len()) }, owner: Box::new(view) })
 }
 
 /// The bytes to add to a block, so that an aligned one fits in it.

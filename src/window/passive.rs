@@ -171,7 +171,9 @@ impl WindowState {
     fn acquire(&self, epochs: &mut QuickGuard<Epochs>, lock: Lock, rank: usize) -> Result<()> {
         let region = &self.parts[rank].region;
         let by_cpu = region.has(Access::DIRECT)
-            || (!self.agreed.rdma && self.eager_locks.load(Relaxed) && region.is_on_this_host());
+            || (!self.agreed.network_atomics
+                && self.eager_locks.load(Relaxed)
+                && region.is_on_this_host());
         if by_cpu {
             let word = region.control().word(ControlBlock::LOCK);
             let mut attempt = LockAttempt::new(lock, word.load(Relaxed));

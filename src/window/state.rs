@@ -21,6 +21,8 @@ pub(crate) struct Agreed {
     pub dynamic: bool,
     /// Some pair uses the adapter, which keeps no order with frames, loads or stores.
     pub rdma: bool,
+    /// Locks are taken by the network's atomics, which a CPU's must not meet.
+    pub network_atomics: bool,
     pub single_word_atomics: bool,
 }
 

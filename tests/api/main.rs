@@ -15,6 +15,7 @@ mod locked;
 mod lost;
 mod misuse;
 mod model;
+mod order;
 mod progress;
 mod requests;
 mod soundness;

@@ -28,6 +28,8 @@ pub struct Loaded {
     /// Whether fetching and, or and xor are known to work. On the `self` and shared-memory
     /// transports of 1.13 they ignore their operand; in 1.22 they do not.
     pub has_bitwise_atomics: bool,
+    /// The major and the minor version.
+    pub release: (u32, u32),
     /// As the library reports it, such as `1.13.1`.
     pub version: String,
     /// The file that it came from.
@@ -57,7 +59,7 @@ pub fn load() -> Result<Loaded, String> {
         return Err(format!("{path} is UCX {version}, which is too old"));
     }
     let has_bitwise_atomics = (major, minor) >= (1, 22);
-    Ok(Loaded { ucp, worker_flush_nb, has_bitwise_atomics, version, path })
+    Ok(Loaded { ucp, worker_flush_nb, has_bitwise_atomics, release: (major, minor), version, path })
 }
 
 fn open_installed() -> Result<Library, String> {

@@ -2,7 +2,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use crate::protocol::barrier::{Barrier, Call, Mismatch};
+use crate::protocol::barrier::{Barrier, Meeting, Mismatch};
 
 /// A rank that makes some fences and then frees, and stops at its first error.
 #[derive(Default)]
@@ -19,8 +19,8 @@ struct Rank {
 }
 
 impl Rank {
-    fn call(&self, index: usize) -> Call {
-        if index < self.fences { Call::Fence } else { Call::Free }
+    fn call(&self, index: usize) -> Meeting {
+        if index < self.fences { Meeting::Fence } else { Meeting::Free }
     }
 
     fn has_freed(&self) -> bool {
@@ -73,7 +73,7 @@ impl Job {
         }
     }
 
-    fn pass(&mut self, me: usize, call: Call) {
+    fn pass(&mut self, me: usize, call: Meeting) {
         let index = self.ranks[me].passed;
         let is_in_it = |other: &Rank| other.entered > index && other.call(index) == call;
         assert!(self.ranks.iter().all(is_in_it), "rank {me} passed {call:?} without the others");
@@ -107,21 +107,21 @@ proptest! {
 #[test]
 fn a_call_that_stopped_is_resumed_only_by_its_like() {
     let mut barrier = Barrier::default();
-    assert_eq!(barrier.signal(Call::Fence, 0), Some(1));
-    assert_eq!(barrier.enter(Call::Free), Err(Mismatch::FenceAndFree));
-    assert_eq!(barrier.signal(Call::Free, 1), None);
-    assert_eq!(barrier.enter(Call::Fence), Ok(()));
-    assert_eq!(barrier.signal(Call::Fence, 0), None);
+    assert_eq!(barrier.signal(Meeting::Fence, 0), Some(1));
+    assert_eq!(barrier.enter(Meeting::Free), Err(Mismatch::FenceAndFree));
+    assert_eq!(barrier.signal(Meeting::Free, 1), None);
+    assert_eq!(barrier.enter(Meeting::Fence), Ok(()));
+    assert_eq!(barrier.signal(Meeting::Fence, 0), None);
 }
 
 #[test]
 fn a_mismatch_is_passed_on_once_and_fails_every_later_call() {
     let mut barrier = Barrier::default();
-    barrier.enter(Call::Fence).unwrap();
+    barrier.enter(Meeting::Fence).unwrap();
     assert_eq!(barrier.hear(Mismatch::Finalize as u64), Some(Err(Mismatch::Finalize)));
     assert_eq!(barrier.break_off(Mismatch::Finalize, 3), 0..3);
     assert!(barrier.break_off(Mismatch::Finalize, 3).is_empty());
-    for call in [Call::Fence, Call::Free] {
+    for call in [Meeting::Fence, Meeting::Free] {
         assert_eq!(barrier.enter(call), Err(Mismatch::Finalize));
     }
 }

@@ -129,7 +129,7 @@ impl Engine {
             outbox.forget_lost_peers();
             self.inbox.forget(peer);
             self.messages.forget(peer);
-            self.regions.forget(peer);
+            self.regions.forget(peer, outbox);
             self.channels.fail_peer(peer, &error, &mut self.sender);
             self.lost.push_back((peer, error));
         }
@@ -191,21 +191,22 @@ impl Engine {
         known: Option<LentMut>,
     ) -> Result<Arc<RemoteRegion>> {
         let Contact { distance, neighbour, .. } = self.sender.outbox.peers.contact(peer)?;
-        let (head, route) = (descriptor.head, terms.route(*distance, descriptor.is_shareable()).0);
+        let (summary, route) =
+            (descriptor.summary, terms.route(*distance, descriptor.is_shareable()).0);
         let mut data = known.map_or(std::ptr::null_mut(), LentMut::start);
         let (mut near, mut mapping) = (None, None);
         if let Some(owner) = neighbour {
             let control = if *distance == Distance::Itself {
-                data = std::ptr::with_exposed_provenance_mut(head.data.address as usize);
-                self.regions.get(head.region).ok_or_else(withdrawn)?.control().clone()
+                data = std::ptr::with_exposed_provenance_mut(summary.data.address as usize);
+                self.regions.get(summary.region).ok_or_else(withdrawn)?.control().clone()
             } else {
                 if terms.access(route).contains(Access::COPY)
                     && known.is_none()
-                    && head.data.len > 0
+                    && summary.data.len > 0
                 {
-                    data = mapping.insert(map(owner, head.data)?).base();
+                    data = mapping.insert(map(owner, summary.data)?).base();
                 }
-                ControlBlock::new(map(owner, head.control)?, head.control.len as usize)?
+                ControlBlock::new(map(owner, summary.control)?, summary.control.len as usize)?
             };
             near = Some((control, owner.clone()));
         }

@@ -1,8 +1,11 @@
 //! One round of progress: receive, take the steps that completions allow, and send.
 
+use std::time::Duration;
+
 use super::{Engine, Rest};
 use crate::error::error;
 use crate::network::{Event, Network, PeerId, Post, Posted};
+use crate::platform;
 use crate::protocol::frame::{Header, Malformed, Reader};
 use crate::transport::link::Outbox;
 
@@ -10,6 +13,8 @@ use crate::transport::link::Outbox;
 const IDLE_NETWORK_PERIOD: u32 = 256;
 /// More than a ring or one of UCX's queues holds, so only a live sender keeps them all busy.
 const EMPTYING_ROUNDS: usize = 8192;
+/// How often a sleeper looks at a network that cannot wake it.
+const LOOK_PERIOD: Duration = Duration::from_micros(400);
 /// The completion token of an endpoint's last flush.
 const LAST_FLUSH: u64 = 1 << 62;
 
@@ -37,17 +42,19 @@ impl Engine {
 
     /// A round that leaves nothing out, after which new work rings the bell.
     pub fn poll_before_sleep(&mut self) -> Rest {
-        let quiet = self.shut_down || self.network.arm();
+        let events = self.network.abilities().events;
+        let quiet = self.shut_down || !events || self.network.arm();
         self.rounds = IDLE_NETWORK_PERIOD - 1;
         if self.poll() {
             return Rest::None;
         }
         let only_channels = !(self.regions.is_active() || self.sender.outbox.is_sending());
-        match self.channels.pause_end() {
-            Some(end) if quiet && only_channels => Rest::Until(end),
-            _ if self.is_active() || !quiet => Rest::Brief,
-            _ => Rest::UntilWoken,
+        let pause_end = self.channels.pause_end().filter(|_| only_channels);
+        if !quiet || (self.is_active() && pause_end.is_none()) {
+            return Rest::Brief;
         }
+        let next_look = (!events).then(|| platform::now() + LOOK_PERIOD);
+        pause_end.into_iter().chain(next_look).min().map_or(Rest::UntilWoken, Rest::Until)
     }
 
     /// The part of a round that receives nothing. Gathered operations leave with it.

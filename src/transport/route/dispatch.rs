@@ -1,7 +1,6 @@
 //! The one place where routes are told apart.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use super::driver::{Driver, OnRefusal};
 use super::framed::Frames;
@@ -18,6 +17,7 @@ use crate::transport::descriptor::Descriptor;
 use crate::transport::link::Address;
 use crate::transport::operation::{Operation, PlainOperation};
 use crate::transport::remote::RemoteRegion;
+use crate::transport::schedule::Need;
 
 /// An enum, where a trait object would cost a small put a fifth of its time.
 pub(in crate::transport) enum AnyDriver {
@@ -34,14 +34,11 @@ impl AnyDriver {
     ) -> Result<Self> {
         let to =
             Address { peer: remote.peer, region: descriptor.region(), channel: remote.channel };
-        let terms = remote.terms;
-        // Where any pair uses the adapter's atomics, a mapped one must too.
-        Ok(match if terms.rdma { Route::Rdma } else { remote.route() } {
+        // Where any pair uses the network's atomics, a mapped one must too.
+        Ok(match if remote.terms.network_atomics { Route::Rdma } else { remote.route() } {
             Route::Mapped => Self::Mapped(Box::new(Backlog::new(remote.clone()))),
             Route::Framed => Self::Framed(Box::new(Frames::new(to, sender))),
-            Route::Rdma => {
-                Self::Rdma(Box::new(Rdma::connect(to, descriptor, terms.atomics, sender)?))
-            }
+            Route::Rdma => Self::Rdma(Box::new(Rdma::connect(to, remote, descriptor, sender)?)),
         })
     }
 }
@@ -63,8 +60,7 @@ impl Driver for AnyDriver {
     forward! {
         fn last(self: &Self) -> Ticket;
         fn has_room(self: &Self) -> bool;
-        fn is_busy(self: &Self) -> bool;
-        fn pause_end(self: &Self) -> Option<Instant>;
+        fn need(self: &Self, sender: &Sender) -> Need;
         fn issue(self: &mut Self, operation: &Operation, requested: bool, sender: &mut Sender) -> Option<Ticket>;
         fn gather(self: &mut Self, operation: &PlainOperation, sender: &mut Sender) -> bool;
         fn control(self: &mut Self, control: Control, sender: &mut Sender) -> Ticket;

@@ -1,13 +1,12 @@
 //! What every route does for its channel.
 
-use std::time::Instant;
-
 use super::posts::Finished;
 use super::sender::Sender;
 use crate::protocol::frame::{Header, Malformed, Reader};
 use crate::protocol::ledger::Depth;
 use crate::protocol::{Control, Ticket};
 use crate::transport::operation::{Operation, PlainOperation};
+use crate::transport::schedule::Need;
 
 /// Hears that the target refused an access at an address, and of the request that it was for.
 pub(super) type OnRefusal<'a> = &'a mut dyn FnMut(usize, Option<Ticket>);
@@ -21,13 +20,7 @@ pub(in crate::transport) trait Driver {
     /// False while the caller should drive progress rather than issue more.
     fn has_room(&self) -> bool;
 
-    /// Whether [`Self::step`] has work.
-    fn is_busy(&self) -> bool;
-
-    /// When [`Self::step`] next has work, if it is only pausing between attempts at a lock.
-    fn pause_end(&self) -> Option<Instant> {
-        None
-    }
+    fn need(&self, sender: &Sender) -> Need;
 
     /// Returns the ticket, unless the operation is locally complete already.
     fn issue(

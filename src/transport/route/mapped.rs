@@ -15,6 +15,7 @@ use crate::transport::apply::update_word;
 use crate::transport::control::{BYTES_PER_HOLD, ControlBlock};
 use crate::transport::operation::{Operation, PlainOperation, Transfer};
 use crate::transport::remote::RemoteRegion;
+use crate::transport::schedule::Need;
 use crate::transport::terms::Access;
 
 /// Past this many waiting operations, the caller has to drive progress.
@@ -147,8 +148,8 @@ impl Entry {
                 target.signal(ControlBlock::NOTIFY + counter as usize, 1)
             }
             Self::Control(Control::Signal { word, amount }) => target.signal(word as usize, amount),
-            Self::Control(Control::Lock(_) | Control::AwaitAdmission) => {
-                unreachable!("the caller waits for these through the mapping")
+            Self::Control(_) => {
+                unreachable!("the caller waits for locks and admission through the mapping")
             }
         }
         true
@@ -164,8 +165,8 @@ impl Driver for Backlog {
         self.entries.len() < BACKLOG
     }
 
-    fn is_busy(&self) -> bool {
-        !self.entries.is_empty()
+    fn need(&self, _: &Sender) -> Need {
+        if self.entries.is_empty() { Need::Nothing } else { Need::Step }
     }
 
     fn issue(&mut self, operation: &Operation, _: bool, _: &mut Sender) -> Option<Ticket> {

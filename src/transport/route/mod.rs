@@ -7,6 +7,7 @@ pub(crate) mod mapped;
 mod posts;
 mod rdma;
 mod sender;
+mod staging;
 
 pub(super) use dispatch::AnyDriver;
 pub(super) use driver::Driver;

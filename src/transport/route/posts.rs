@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use slab::Slab;
 
+use super::staging::{SpareStaging, Staging};
 use crate::data::{Lent, LentMut};
 use crate::network::Atomic;
 use crate::platform::RemoteKey;
@@ -26,17 +27,14 @@ impl RemoteAddress {
     }
 }
 
-/// Where the accumulate chain keeps its copy of the target.
-pub(super) type Staging = Rc<Vec<Cell<u8>>>;
-
 /// One operation for the network. It owns, or has been lent, all that the network will touch.
 pub(super) enum Work {
     Put(Lent, RemoteAddress),
     Get(LentMut, RemoteAddress),
-    PutStaged(Staging, Range<usize>, RemoteAddress),
-    GetStaged(Staging, Range<usize>, RemoteAddress),
+    PutStaged(Rc<Staging>, Range<usize>, RemoteAddress),
+    GetStaged(Rc<Staging>, Range<usize>, RemoteAddress),
     /// Reads a word that the target's CPU writes, which an atomic must not touch.
-    GetWord(Box<Cell<u64>>, RemoteAddress),
+    GetWord(Box<[Cell<u8>; 8]>, RemoteAddress),
     /// The words are the operand, and the reply going in.
     Atomic {
         op: Atomic,
@@ -49,6 +47,10 @@ pub(super) enum Work {
 }
 
 impl Work {
+    pub fn is_lent(&self) -> bool {
+        matches!(self, Self::Put(..) | Self::Get(..))
+    }
+
     pub fn atomic(op: Atomic, width: usize, words: [u64; 2], at: RemoteAddress) -> Self {
         Self::Atomic { op, width, words: Box::new(words.map(Cell::new)), at }
     }
@@ -75,7 +77,7 @@ pub(super) enum Done {
     Probe(u64),
 }
 
-pub(super) struct Pending {
+pub(super) struct InFlight {
     pub channel: u32,
     pub work: Work,
     pub done: Done,
@@ -85,6 +87,8 @@ pub(in crate::transport) struct Finished {
     pub channel: u32,
     /// False for a worker flush, whose failure says nothing about the channel's peer.
     pub on_endpoint: bool,
+    /// Whether it read or wrote a buffer of the program's.
+    pub(super) was_lent: bool,
     pub(super) done: Done,
     /// What an atomic or a one-word get fetched.
     pub(super) value: u64,
@@ -93,23 +97,24 @@ pub(in crate::transport) struct Finished {
 /// The posts of all channels. A post's token is its index.
 #[derive(Default)]
 pub(in crate::transport) struct Posts {
-    pub(super) pending: Slab<Pending>,
+    pub(super) pending: Slab<InFlight>,
     /// Channels with work that a worker flush would wait for.
     pub(super) active_channels: usize,
     pub(super) worker_flush_in_flight: bool,
-    pub(super) spare_staging: Vec<Staging>,
+    pub(super) spare_staging: SpareStaging,
 }
 
 impl Posts {
     pub fn finish(&mut self, token: u64) -> Option<Finished> {
-        let Pending { channel, work, done } = self.pending.try_remove(token as usize)?;
+        let InFlight { channel, work, done } = self.pending.try_remove(token as usize)?;
         let on_endpoint = !matches!(work, Work::FlushWorker);
         self.worker_flush_in_flight &= on_endpoint;
+        let was_lent = work.is_lent();
         let value = match work {
-            Work::GetWord(word, _) => word.get(),
+            Work::GetWord(word, _) => u64::from_ne_bytes(word.map(Cell::into_inner)),
             Work::Atomic { words, .. } => words[1].get(),
             _ => 0,
         };
-        Some(Finished { channel, on_endpoint, done, value })
+        Some(Finished { channel, on_endpoint, was_lent, done, value })
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::extent::Extent;
+use super::queues::{Places, Queues};
 use super::replier::Replier;
 use crate::data::Grid;
 use crate::protocol::frame::{Malformed, Reader, Record};
@@ -26,19 +27,26 @@ pub(super) struct Rights {
     pub locking: Option<LockAttempt>,
     pub holding: Option<Lock>,
     pub admitted: bool,
+    pub places: Places,
 }
 
 pub(super) struct Applier<'a> {
     memory: &'a Exposed,
     origin: &'a mut Rights,
+    queues: &'a mut Queues,
     pub replier: Replier<'a>,
     /// The bytes accumulated since the accumulate lock was taken, while it is held.
     held: Option<usize>,
 }
 
 impl<'a> Applier<'a> {
-    pub fn new(memory: &'a Exposed, origin: &'a mut Rights, replier: Replier<'a>) -> Self {
-        Self { memory, origin, replier, held: None }
+    pub fn new(
+        memory: &'a Exposed,
+        origin: &'a mut Rights,
+        queues: &'a mut Queues,
+        replier: Replier<'a>,
+    ) -> Self {
+        Self { memory, origin, queues, replier, held: None }
     }
 
     /// Leaves `records` at the first one that must wait, or empty.
@@ -152,6 +160,15 @@ impl<'a> Applier<'a> {
                 self.origin.locking = (!granted).then_some(attempt);
                 self.origin.holding = granted.then_some(lock);
                 return Ok(granted);
+            }
+            Control::JoinQueue(queue) => {
+                let origin = (self.replier.to, &mut self.origin.places);
+                return self.queues.join(queue, origin, self.replier.outbox).map(|()| true);
+            }
+            Control::LeaveQueue(queue) => {
+                let origin = (self.replier.to.peer, &mut self.origin.places);
+                self.queues.leave(queue, origin, self.replier.outbox);
+                return Ok(true);
             }
             Control::AwaitAdmission => return Ok(std::mem::take(&mut self.origin.admitted)),
             Control::Unlock(lock) => (ControlBlock::LOCK, lock.release()),

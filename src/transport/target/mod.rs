@@ -3,6 +3,7 @@
 mod applier;
 mod extent;
 mod origins;
+mod queues;
 mod replier;
 #[cfg(test)]
 mod tests;

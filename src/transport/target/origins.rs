@@ -8,10 +8,12 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 
 use super::applier::{Applier, Exposed, Rights};
+use super::queues::Queues;
 use super::replier::Replier;
 use crate::error::error;
 use crate::network::PeerId;
 use crate::protocol::frame::{Header, Malformed, Reader};
+use crate::protocol::lock::Queue;
 use crate::transport::control::ControlBlock;
 use crate::transport::link::{Address, Limits, Outbox, Position};
 
@@ -21,6 +23,7 @@ pub(in crate::transport) struct Origins {
     known: FxHashMap<PeerId, Origin>,
     /// Those with parked frames.
     blocked: Vec<PeerId>,
+    queues: Queues,
 }
 
 struct Origin {
@@ -72,7 +75,7 @@ impl Origins {
             };
         };
         if origin.parked.is_empty() {
-            origin.apply(memory, &header, &mut records, outbox)?;
+            origin.apply((memory, &mut self.queues), &header, &mut records, outbox)?;
             if records.is_empty() {
                 return Ok(());
             }
@@ -95,7 +98,7 @@ impl Origins {
         let mut advanced = false;
         self.blocked.retain(|peer| {
             let Some(origin) = self.known.get_mut(peer) else { return false };
-            match origin.resume(memory, outbox) {
+            match origin.resume(memory, &mut self.queues, outbox) {
                 Ok(applied) => advanced |= applied,
                 Err(cause) => outbox.unreachable.push((*peer, error!(Protocol, "{cause}"))),
             }
@@ -104,10 +107,14 @@ impl Origins {
         advanced
     }
 
-    /// Drops what a lost origin left parked, and its place in the queue for the lock.
-    pub fn forget(&mut self, peer: PeerId, control: &ControlBlock) {
-        if let Some(attempt) = self.known.remove(&peer).and_then(|origin| origin.rights.locking) {
+    /// Drops what a lost origin left parked, and its places in the queues for locks.
+    pub fn forget(&mut self, peer: PeerId, control: &ControlBlock, outbox: &mut Outbox) {
+        let Some(Origin { mut rights, .. }) = self.known.remove(&peer) else { return };
+        if let Some(attempt) = rights.locking {
             attempt.withdraw(control.word(ControlBlock::LOCK));
+        }
+        for queue in Queue::ALL {
+            self.queues.leave(queue, (peer, &mut rights.places), outbox);
         }
         self.blocked.retain(|&other| other != peer);
     }
@@ -116,25 +123,30 @@ impl Origins {
 impl Origin {
     fn apply(
         &mut self,
-        memory: &Exposed,
+        (memory, queues): (&Exposed, &mut Queues),
         header: &Header,
         records: &mut Reader,
         outbox: &mut Outbox,
     ) -> Result<(), Malformed> {
         let to = Address { peer: self.peer, region: header.region, channel: header.channel };
         let replier = Replier::new(outbox, to, self.limits, self.lent_until);
-        let mut applier = Applier::new(memory, &mut self.rights, replier);
+        let mut applier = Applier::new(memory, &mut self.rights, queues, replier);
         applier.run(records)?;
         applier.replier.send(records.is_empty().then_some(header));
         self.lent_until = applier.replier.lent_until;
         Ok(())
     }
 
-    fn resume(&mut self, memory: &Exposed, outbox: &mut Outbox) -> Result<bool, Malformed> {
+    fn resume(
+        &mut self,
+        memory: &Exposed,
+        queues: &mut Queues,
+        outbox: &mut Outbox,
+    ) -> Result<bool, Malformed> {
         let mut advanced = false;
         while let Some(mut frame) = self.parked.pop_front() {
             let mut records = Reader::new(&frame.records[frame.applied..], &[]);
-            self.apply(memory, &frame.header, &mut records, outbox)?;
+            self.apply((memory, queues), &frame.header, &mut records, outbox)?;
             let applied = frame.records.len() - records.unread();
             advanced |= applied > frame.applied || records.is_empty();
             if !records.is_empty() {

@@ -5,8 +5,8 @@ use crate::protocol::frame::{self, Header, OpenData};
 use crate::transport::link::{Address, Limits, Outbox, Packet, Position};
 
 pub(super) struct Replier<'a> {
-    outbox: &'a mut Outbox,
-    to: Address,
+    pub outbox: &'a mut Outbox,
+    pub to: Address,
     limits: Limits,
     packet: Option<Packet>,
     data: Option<OpenData>,

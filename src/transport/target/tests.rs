@@ -95,8 +95,8 @@ impl Owner {
             self.malformed.set(self.malformed.get() + usize::from(outcome.is_err()));
             origins.admit(peer, &outbox);
             origins.resume(&exposed, &mut outbox);
-            for (sender, _) in outbox.unreachable.drain(..) {
-                origins.forget(sender, &exposed.control);
+            for (sender, _) in std::mem::take(&mut outbox.unreachable) {
+                origins.forget(sender, &exposed.control, &mut outbox);
             }
         }
 

@@ -19,9 +19,11 @@ use crate::data::Grid;
 use crate::network::PeerId;
 use crate::protocol::frame::{self, Header, Location, Malformed, Reader};
 use crate::protocol::ledger::Depth;
+use crate::protocol::lock::Queue;
 use crate::protocol::{Control, Ticket};
 use crate::transport::link::{Address, Limits, Outbox, Packet, Position};
 use crate::transport::operation::{Operation, PlainOperation, Transfer};
+use crate::transport::schedule::Need;
 
 /// Past this many waiting operations, the caller has to drive progress.
 const BACKLOG: usize = 1024;
@@ -107,6 +109,32 @@ impl Frames {
         (depth == Depth::Local || self.is_confirmed(ticket)) && self.released(outbox) >= ticket
     }
 
+    /// Has the frame that completes `ticket` ask for a reply, whenever it leaves.
+    #[inline]
+    pub(super) fn want_confirmation(&mut self, ticket: Ticket) {
+        if !self.is_confirmed(ticket) {
+            self.wanted = self.wanted.max(ticket);
+        }
+    }
+
+    /// Whether a step would send something.
+    #[inline]
+    pub(super) fn can_send(&self) -> bool {
+        self.open.is_some()
+            || (!self.backlog.is_empty() && self.credit.is_left())
+            || self.needs_confirmation()
+    }
+
+    /// Whether some work waits for its link, which tells no channel when it lets go.
+    pub(super) fn awaits_link(&self, outbox: &Outbox) -> bool {
+        self.holds.back().is_some_and(|&(_, position)| !self.has_left(position, outbox))
+    }
+
+    /// Whether the target has called this origin in `queue` since the last look.
+    pub(super) fn take_turn(&mut self, queue: Queue) -> bool {
+        std::mem::take(&mut self.reads.turns[queue as usize])
+    }
+
     /// Copies a small operation into the open frame. False if it is large, or has to queue.
     #[inline(always)]
     fn append(
@@ -183,8 +211,12 @@ impl Driver for Frames {
     }
 
     #[inline]
-    fn is_busy(&self) -> bool {
-        self.open.is_some() || !self.backlog.is_empty()
+    fn need(&self, _: &Sender) -> Need {
+        match self.backlog.is_empty() {
+            _ if self.can_send() => Need::Step,
+            true => Need::Nothing,
+            false => Need::Event,
+        }
     }
 
     #[inline(always)]
@@ -217,7 +249,7 @@ impl Driver for Frames {
     }
 
     fn control(&mut self, control: Control, sender: &mut Sender) -> Ticket {
-        if !matches!(control, Control::Signal { .. } | Control::AwaitAdmission) {
+        if matches!(control, Control::Lock(_) | Control::Unlock(_) | Control::Notify(_)) {
             self.last_effect = self.issued + 1;
         }
         self.push(Entry::Control(control), &mut sender.outbox)
@@ -243,10 +275,10 @@ impl Driver for Frames {
         if self.has_reached(ticket, depth, &sender.outbox) {
             return true;
         }
-        if depth == Depth::Remote && !self.is_confirmed(ticket) {
-            self.wanted = self.wanted.max(ticket);
+        if depth == Depth::Remote {
+            self.want_confirmation(ticket);
         }
-        (self.is_busy() || self.needs_confirmation()) && {
+        self.can_send() && {
             self.step(sender);
             self.has_reached(ticket, depth, &sender.outbox)
         }

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use crate::data::{LentMut, StreamMut};
 use crate::protocol::Ticket;
 use crate::protocol::frame::{Location, Malformed, Reader, Reply};
+use crate::protocol::lock::Queue;
 use crate::transport::route::driver::OnRefusal;
 
 pub(super) enum Destination {
@@ -25,6 +26,8 @@ struct Read {
 pub(super) struct Reads {
     pending: VecDeque<Read>,
     location: Vec<u8>,
+    /// By queue, whether the target has called this origin.
+    pub turns: [bool; Queue::ALL.len()],
 }
 
 impl Reads {
@@ -53,6 +56,7 @@ impl Reads {
         while !records.is_empty() {
             match records.reply()? {
                 Reply::Data(data) => self.fill(Some(data), data.len())?,
+                Reply::Turn(queue) => self.turns[queue as usize] = true,
                 Reply::Refusal { address, skipped } => {
                     let read = self.pending.front().filter(|_| skipped > 0);
                     refused(address, read.and_then(|read| read.request));

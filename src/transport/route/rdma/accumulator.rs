@@ -1,27 +1,34 @@
 //! Drives the accumulate chain: lock, get, reduce, put, flush and unlock, each step started by the
 //! completion of the one before. `protocol::chain` decides the steps, and this carries them out.
+//!
+//! Three kinds of round are done in fewer trips under the same lock: a lone word by one atomic, and
+//! a lone fetch or a burst of small accumulates by the target, from one frame.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Instant;
 
 use super::completer::{Completer, Waiter};
-use super::lock::Backoff;
-use super::port::Port;
+use super::port::{Port, new_staging};
 use super::task::{Task, Way};
+use super::turns::Turns;
+use super::words::{Word, is_one_atomic};
 use crate::data::{Element, Op};
 use crate::error::Result;
-use crate::protocol::chain::{CHUNK, Chain, Event, STAGING, Stage, Step};
+use crate::protocol::chain::{CHUNK, Chain, Event, Stage, Step};
 use crate::protocol::ledger::{Depth, Ledger};
-use crate::protocol::lock::WordOp;
+use crate::protocol::lock::{Queue, WordOp};
 use crate::protocol::{Action, Ticket};
 use crate::transport::control::ControlBlock;
 use crate::transport::route::framed::Frames;
-use crate::transport::route::posts::{Done, RemoteAddress, Staging, Work};
+use crate::transport::route::posts::{Done, RemoteAddress, Work};
 use crate::transport::route::sender::Sender;
+use crate::transport::route::staging::Staging;
 
 const LOCK: WordOp = WordOp::CompareSwap { expected: 0, new: 1 };
 const UNLOCK: WordOp = WordOp::Add(1u64.wrapping_neg());
+/// A burst is at least this many accumulates, of at most that many bytes each.
+const BURST: (usize, usize) = (8, 64);
 
 #[derive(Default)]
 pub(super) struct Accumulator {
@@ -35,11 +42,13 @@ pub(super) struct Accumulator {
     refused: Option<(usize, usize)>,
     /// For each stage of this round, where its offsets count from.
     bases: Vec<RemoteAddress>,
-    staging: Option<Staging>,
-    /// The task that the target is applying: its tickets here and in the frames.
-    delegated: Option<(Ticket, Ticket)>,
+    staging: Option<Rc<Staging>>,
+    /// The tasks of a round without staging, each with whether it still holds a buffer.
+    unstaged: Vec<(Ticket, bool)>,
+    /// The last of them in the frames, if the target applies them.
+    delegated: Option<Ticket>,
     lock_due: bool,
-    backoff: Backoff,
+    turns: Turns,
 }
 
 struct Queued {
@@ -47,10 +56,20 @@ struct Queued {
     unapplied: usize,
 }
 
+impl Queued {
+    fn is_small(&self) -> bool {
+        self.unapplied <= BURST.1
+    }
+
+    fn suits_frames(&self) -> bool {
+        self.is_small() || matches!(self.task.way, Way::Frames)
+    }
+}
+
 impl Accumulator {
     pub fn push(&mut self, task: Task, ledger: &mut Ledger) {
         ledger.hold(task.ticket, Depth::Remote);
-        if !task.transfer.borrows() && matches!(task.way, Way::Direct(_)) {
+        if !task.transfer.borrows() {
             ledger.release(task.ticket, Depth::Local);
         }
         self.tasks.push_back(Queued { unapplied: task.transfer.remaining(), task });
@@ -61,20 +80,23 @@ impl Accumulator {
     }
 
     pub fn pause_end(&self) -> Option<Instant> {
-        self.backoff.end().filter(|_| self.lock_due)
+        self.turns.pause_end().filter(|_| self.lock_due)
     }
 
     pub fn on(&mut self, event: Event) {
         self.chain.on(event);
     }
 
-    pub fn observe_lock(&mut self, word: u64) {
-        if word == 0 {
-            self.backoff = Backoff::default();
-        } else {
-            self.backoff.note_refusal();
+    pub fn observe_lock(&mut self, word: u64, frames: &mut Frames, sender: &mut Sender) {
+        match word {
+            0 => self.turns.finish(frames, sender),
+            _ => self.turns.note_refusal(Queue::Chain, frames, sender),
         }
         self.on(if word == 0 { Event::Locked } else { Event::Refused });
+    }
+
+    pub fn awaits_target(&self) -> bool {
+        self.delegated.is_some()
     }
 
     pub fn step(
@@ -85,12 +107,8 @@ impl Accumulator {
         frames: &mut Frames,
         sender: &mut Sender,
     ) -> Result<()> {
-        if let Some((ticket, _)) = self
-            .delegated
-            .take_if(|(_, framed)| frames.has_reached(*framed, Depth::Remote, &sender.outbox))
-        {
-            ledger.release(ticket, Depth::Local);
-            ledger.release(ticket, Depth::Remote);
+        let is_applied = |last: &mut _| frames.has_reached(*last, Depth::Remote, &sender.outbox);
+        if self.delegated.take_if(is_applied).is_some() {
             self.on(Event::Visible);
         }
         while let Some(step) = self.chain.next(!self.tasks.is_empty()) {
@@ -104,7 +122,7 @@ impl Accumulator {
             };
             match step {
                 Step::Lock => self.lock_due = true,
-                Step::Plan => self.plan(frames, sender),
+                Step::Plan => self.plan(port, frames, sender)?,
                 Step::Fetch(stage) => {
                     let (staging, part, from) = staged(stage);
                     let fetched = Done::Chain(Event::Fetched(stage.index));
@@ -128,7 +146,7 @@ impl Accumulator {
                 }
             }
         }
-        if self.lock_due && self.backoff.is_over() {
+        if self.lock_due && self.turns.is_due(frames) {
             self.lock_due = false;
             port.post(
                 port.on_control_word(ControlBlock::CHAIN_LOCK, LOCK),
@@ -139,15 +157,50 @@ impl Accumulator {
         Ok(())
     }
 
-    /// Fills a round with as many blocks as fit, or has the target apply one task under the lock.
-    fn plan(&mut self, frames: &mut Frames, sender: &mut Sender) {
-        if let Some(first) = self.tasks.pop_front_if(|first| matches!(first.task.way, Way::Frames))
-        {
-            self.delegated = Some(first.task.delegate(frames, sender));
-            return self.chain.delegate();
+    fn plan(&mut self, port: &mut Port, frames: &mut Frames, sender: &mut Sender) -> Result<()> {
+        let (first, is_lone) = (&self.tasks[0].task, self.tasks.len() == 1);
+        let (is_word, fetches) = match &first.way {
+            _ if self.refused.is_some() => (false, false),
+            Way::Direct(base) => {
+                (is_one_atomic(first, base, sender), first.transfer.action.fetches())
+            }
+            _ => (false, false),
+        };
+        if is_lone && is_word {
+            let task = self.take_unstaged();
+            let Way::Direct(base) = task.way.clone() else { unreachable!("it has an address") };
+            return Word::new(task, &base).post(port, sender);
         }
-        let spare = sender.posts.spare_staging.pop();
-        self.staging = Some(spare.unwrap_or_else(|| Rc::new(bytemuck::zeroed_vec(STAGING))));
+        if self.refused.is_none()
+            && (self.starts_burst(0) || (is_lone && fetches && self.tasks[0].is_small()))
+        {
+            while self.tasks.front().is_some_and(Queued::suits_frames) {
+                self.delegated = Some(self.take_unstaged().delegate(frames, sender));
+            }
+            return Ok(());
+        }
+        self.fill_stages();
+        let (spare, network) = (&mut sender.posts.spare_staging, &sender.outbox.peers.network);
+        self.staging = Some(spare.take(self.chain.staged_len(), |len| new_staging(len, network)));
+        Ok(())
+    }
+
+    /// Whether the tasks from this one on had better go by frames.
+    fn starts_burst(&self, index: usize) -> bool {
+        let mut run =
+            self.tasks.range(index..).take(BURST.0).take_while(|queued| queued.suits_frames());
+        run.clone().count() == BURST.0 || run.any(|queued| matches!(queued.task.way, Way::Frames))
+    }
+
+    fn take_unstaged(&mut self) -> Task {
+        let Queued { task, .. } = self.tasks.pop_front().expect("a round has a task");
+        self.unstaged.push((task.ticket, task.transfer.borrows()));
+        self.chain.delegate();
+        task
+    }
+
+    /// Admits as many blocks to the round as fit.
+    fn fill_stages(&mut self) {
         while let Some(Queued { task: Task { transfer, way: Way::Direct(base), .. }, .. }) =
             self.tasks.get_mut(self.planned)
         {
@@ -155,6 +208,9 @@ impl Accumulator {
                 self.refused.take().or_else(|| transfer.next_block(transfer.applicable(CHUNK)))
             else {
                 self.planned += 1;
+                if self.starts_burst(self.planned) {
+                    break;
+                }
                 continue;
             };
             // A replace needs no old values, except for the hole in this one element.
@@ -172,7 +228,7 @@ impl Accumulator {
     fn reduce(&mut self, at: usize, len: usize, ledger: &mut Ledger) {
         let staging = self.staging.as_ref().expect("a planned round has staging");
         let Queued { task, unapplied } = &mut self.tasks[self.applied];
-        task.transfer.apply_staged(staging[at..at + len].into());
+        task.transfer.apply_staged(staging.bytes[at..at + len].into());
         *unapplied -= len;
         if *unapplied == 0 {
             self.applied += 1;
@@ -188,6 +244,14 @@ impl Accumulator {
         }
         (self.planned, self.applied) = (0, 0);
         self.bases.clear();
-        sender.posts.spare_staging.extend(self.staging.take());
+        if let Some(staging) = self.staging.take() {
+            sender.posts.spare_staging.keep(staging);
+        }
+        for (ticket, borrows) in self.unstaged.drain(..) {
+            if borrows {
+                ledger.release(ticket, Depth::Local);
+            }
+            ledger.release(ticket, Depth::Remote);
+        }
     }
 }

@@ -52,6 +52,11 @@ impl Completer {
         self.flushes.in_flight().or(self.probes.in_flight()).is_some()
     }
 
+    /// Whether a worker flush is being watched, for an endpoint flush to stand in.
+    pub fn is_watching(&self) -> bool {
+        self.on_worker_since.is_some() && self.flushes.in_flight().is_some()
+    }
+
     pub fn step(&mut self, port: &mut Port, sender: &mut Sender) -> Result<()> {
         if let Some((generation, _)) = self.probes.start() {
             sender.outbox.stats.atomic_completions += 1;

@@ -2,23 +2,27 @@
 //!
 //! Work starts in the order of issue, and each completion starts the next step. Whatever involves
 //! the target anyway goes by frames: signals, and layouts too fine to be worth a message a piece.
+//! So do locks and accumulates, unless all users of the region have agreed on the network's atomics.
 
 mod accumulator;
 mod completer;
 mod directory;
 mod lock;
+mod order;
 mod port;
 mod task;
+mod turns;
 mod words;
 
 use std::collections::VecDeque;
 use std::rc::Rc;
-use std::time::Instant;
+use std::sync::Arc;
 
 use self::accumulator::Accumulator;
 use self::completer::{Completer, Waiter};
 use self::directory::Directory;
 use self::lock::RegionLock;
+use self::order::{Order, Path};
 use self::port::Port;
 use self::task::{POSTS, Task, Way};
 use self::words::Words;
@@ -35,10 +39,14 @@ use crate::protocol::{Action, Control, Ticket};
 use crate::transport::descriptor::Descriptor;
 use crate::transport::link::Address;
 use crate::transport::operation::Operation;
-use crate::transport::terms::Atomics;
+use crate::transport::remote::RemoteRegion;
+use crate::transport::schedule::Need;
+use crate::transport::terms::{Access, Atomics};
 
 /// Past this many unfinished operations, the caller has to drive progress.
 const UNFINISHED: usize = 8192;
+/// A put or get up to this size is worth copying into a frame.
+const SMALL: usize = 1024;
 
 enum Item {
     Task(Task),
@@ -46,22 +54,26 @@ enum Item {
 }
 
 pub(in crate::transport) struct Rdma {
+    remote: Arc<RemoteRegion>,
     port: Port,
     frames: Frames,
     ledger: Ledger,
     queue: VecDeque<Item>,
+    order: Order,
     directory: Directory,
     lock: RegionLock,
     completer: Completer,
     accumulator: Accumulator,
     /// Under the single-word hint, this takes the accumulator's place.
     words: Option<Words>,
-    /// Puts and gets that went by frames, with their tickets there.
-    delegated: VecDeque<(Ticket, Ticket)>,
+    /// Work that went by frames, with its tickets there, and what their confirmation releases.
+    delegated: VecDeque<(Ticket, Ticket, Depth)>,
     /// Signals that wait for all earlier operations to be visible.
     signals: VecDeque<(Ticket, Control)>,
     /// The last ticket that a flush waits for.
     wanted: Ticket,
+    /// Whether a step would get further, though nothing has completed.
+    can_go_on: bool,
     /// Whether it is counted among the active channels.
     counted: bool,
     /// Set once a post has failed or the work is given up. No step is taken after that.
@@ -72,11 +84,11 @@ pub(in crate::transport) struct Rdma {
 impl Rdma {
     pub(super) fn connect(
         to: Address,
+        remote: &Arc<RemoteRegion>,
         descriptor: &Descriptor,
-        atomics: Atomics,
         sender: &mut Sender,
     ) -> Result<Self> {
-        let outbox = &mut sender.outbox;
+        let (outbox, atomics) = (&mut sender.outbox, remote.terms.atomics);
         let endpoint = outbox.peers.endpoint(to.peer).map_err(|cause| {
             let error = outbox.peers.failure(to.peer, &cause);
             outbox.unreachable.push((to.peer, cause));
@@ -88,17 +100,20 @@ impl Rdma {
                 key: Rc::new(outbox.peers.network.unpack(&endpoint, key)?),
             })
         };
-        let (head, (control_key, data_key)) = (descriptor.head, descriptor.split_keys());
+        let (summary, (control_key, data_key)) = (descriptor.summary, descriptor.split_keys());
         let directory = match data_key {
             [] => Directory::Dynamic(Default::default()),
-            key => Directory::Fixed(unpack(head.data.address, key)?),
+            key => Directory::Fixed(unpack(summary.data.address, key)?),
         };
-        let control = unpack(head.control.address, control_key)?;
+        let control = unpack(summary.control.address, control_key)?;
         Ok(Self {
             port: Port::new(to.channel, endpoint, control),
             frames: Frames::new(to, sender),
             ledger: Ledger::default(),
             queue: VecDeque::new(),
+            order: Order::default(),
+            remote: remote.clone(),
+            can_go_on: false,
             directory,
             lock: RegionLock::default(),
             completer: Completer::default(),
@@ -114,17 +129,40 @@ impl Rdma {
         })
     }
 
+    /// Starts what it can at once, but leaves the open frame for more to join.
+    fn push(&mut self, item: Item, sender: &mut Sender) {
+        self.queue.push_back(item);
+        self.advance_or_stop(sender);
+    }
+
+    fn advance_or_stop(&mut self, sender: &mut Sender) {
+        if !self.stopped
+            && let Err(cause) = self.advance(sender)
+        {
+            self.stopped = true;
+            sender.outbox.unreachable.push((self.frames.peer(), cause));
+        }
+        // Loads and stores through a mapping must not overtake the adapter either.
+        let unfinished = self.ledger.unfinished() > 0;
+        if self.remote.has(Access::COPY) && self.remote.has_backlog() != unfinished {
+            self.remote.set_backlog(unfinished);
+        }
+    }
+
     /// Acts on what has finished, and starts all that may start, until nothing more has finished.
     fn advance(&mut self, sender: &mut Sender) -> Result<()> {
         loop {
+            self.can_go_on = false;
             while let Some(finished) = self.port.next_finished() {
                 self.absorb(finished.done, finished.value, sender)?;
             }
-            while let Some((ticket, _)) = self.delegated.pop_front_if(|(_, framed)| {
+            while let Some((ticket, _, depth)) = self.delegated.pop_front_if(|(_, framed, _)| {
                 self.frames.has_reached(*framed, Depth::Remote, &sender.outbox)
             }) {
-                self.ledger.release(ticket, Depth::Local);
+                self.ledger.release(ticket, depth);
             }
+            let finished = self.ledger.reached(Depth::Remote);
+            self.order.forget(finished);
             while let Some(item) = self.queue.pop_front() {
                 let waiting = match item {
                     Item::Task(task) => self.start_task(task, sender)?.map(Item::Task),
@@ -146,13 +184,17 @@ impl Rdma {
                 frames.control(control, sender);
                 ledger.release(ticket, depth_of(control));
             }
-            if self.wanted > ledger.reached(Depth::Remote) || ledger.unfinished() >= UNFINISHED / 2
+            if self.wanted > ledger.reached(Depth::Remote)
+                || self.remote.has(Access::COPY)
+                || ledger.unfinished() >= UNFINISHED / 2
             {
                 completer.flushes.want();
             }
             self.count_as_active(self.ledger.unfinished() + self.port.in_flight() > 0, sender);
             self.completer.step(&mut self.port, sender)?;
-            if !self.port.has_finished() {
+            // What has just become visible may have been in the way of the queue.
+            let unblocked = !self.queue.is_empty() && self.ledger.reached(Depth::Remote) > finished;
+            if !self.port.has_finished() && !unblocked {
                 return Ok(());
             }
         }
@@ -178,8 +220,13 @@ impl Rdma {
                 if let Some(result) = &mut transfer.result {
                     result.write(value.to_ne_bytes()[..width].into());
                 }
-                self.words.iter_mut().for_each(Words::finish_one);
-                self.ledger.release(ticket, Depth::Local);
+                match &mut self.words {
+                    Some(words) => {
+                        words.finish_one();
+                        self.ledger.release(ticket, Depth::Local);
+                    }
+                    None => self.accumulator.on(Event::Visible),
+                }
             }
             Done::Bitwise => {
                 if let Some(words) = &mut self.words
@@ -188,9 +235,9 @@ impl Rdma {
                     self.absorb(done, value, sender)?;
                 }
             }
-            Done::RegionLock => self.lock.observe(value),
+            Done::RegionLock => self.lock.observe(value, &mut self.frames, sender),
             Done::Generation { covers } => self.directory.observe(value, covers),
-            Done::ChainLock => self.accumulator.observe_lock(value),
+            Done::ChainLock => self.accumulator.observe_lock(value, &mut self.frames, sender),
             Done::Chain(event) => self.accumulator.on(event),
         }
         Ok(())
@@ -203,35 +250,88 @@ impl Rdma {
         control: Control,
         sender: &mut Sender,
     ) -> Result<bool> {
-        if let Control::Lock(lock) = control {
-            if !self.lock.acquire(lock, &mut self.port, sender)? {
-                return Ok(false);
-            }
-        } else {
+        let (is_next, by_atomics) =
+            (self.ledger.reached(Depth::Remote) + 1 == ticket, self.remote.terms.network_atomics);
+        if !matches!(control, Control::Lock(_)) {
             self.wanted = self.wanted.max(ticket - 1);
-            let Control::Unlock(lock) = control else {
+        }
+        match control {
+            Control::Lock(lock) if by_atomics => {
+                if !self.lock.acquire(lock, &mut self.port, &mut self.frames, sender)? {
+                    return Ok(false);
+                }
+            }
+            Control::Unlock(_) if !is_next => return Ok(false),
+            Control::Unlock(lock) if by_atomics => {
+                self.lock.release(lock, &mut self.port, sender)?
+            }
+            Control::Lock(_) | Control::Unlock(_) => {
+                let framed = self.frames.control(control, sender);
+                self.frames.want_confirmation(framed);
+                self.delegated.push_back((ticket, framed, Depth::Remote));
+                // Nothing may pass the target's CPU until that has granted the lock.
+                self.order.record(Path::Frames, 0..usize::MAX, ticket);
+                return Ok(true);
+            }
+            _ => {
                 self.signals.push_back((ticket, control));
                 return Ok(true);
-            };
-            if self.ledger.reached(Depth::Remote) + 1 < ticket {
-                return Ok(false);
             }
-            self.lock.release(lock, &mut self.port, sender)?;
         }
         self.ledger.release(ticket, Depth::Remote);
         Ok(true)
     }
 
+    /// Picks the task's path. False while it would overtake something there.
+    fn put_in_order(&mut self, task: &mut Task) -> bool {
+        let path = match (&task.way, task.transfer.action) {
+            (_, action) if action.element().is_some() && self.remote.terms.network_atomics => {
+                Path::Atomics
+            }
+            (Way::Frames, _) => Path::Frames,
+            (_, Action::Put) => Path::Put,
+            _ => Path::Get,
+        };
+        let Some(obstacle) = self.order.obstacle(path, &task.bounds) else {
+            self.order.record(path, task.bounds.clone(), task.ticket);
+            return true;
+        };
+        // A small put or get follows frames faster than it could wait for their confirmation.
+        if matches!(path, Path::Put | Path::Get)
+            && task.transfer.remaining() <= SMALL
+            && self.order.obstacle(Path::Frames, &task.bounds).is_none()
+        {
+            task.way = Way::Frames;
+            return self.put_in_order(task);
+        }
+        self.wanted = self.wanted.max(obstacle);
+        false
+    }
+
     /// Returns the task if it, and all behind it, must wait.
     fn start_task(&mut self, mut task: Task, sender: &mut Sender) -> Result<Option<Task>> {
+        let by_chain = task.transfer.action.element().filter(|_| self.remote.terms.network_atomics);
         if let Way::Unresolved = task.way {
             let asked = (&task, self.ledger.last());
-            task.way = self.directory.resolve(asked, &mut self.port, &mut self.frames, sender)?;
+            task.way = match task.transfer.action.element() == by_chain {
+                true => self.directory.resolve(asked, &mut self.port, &mut self.frames, sender)?,
+                false => Way::Frames,
+            };
         }
-        match (&task.way, task.transfer.action.element(), &mut self.words) {
-            (Way::Unresolved, ..) => return Ok(Some(task)),
+        task.in_order =
+            task.in_order || (!matches!(task.way, Way::Unresolved) && self.put_in_order(&mut task));
+        match (&task.way, by_chain, &mut self.words) {
+            _ if !task.in_order => return Ok(Some(task)),
+            (Way::Unresolved, ..) => unreachable!("a task in order has its way"),
             (_, Some(_), None) => self.accumulator.push(task, &mut self.ledger),
-            (Way::Frames, ..) => self.delegated.push_back(task.delegate(&mut self.frames, sender)),
+            (Way::Frames, ..) => {
+                let ticket = task.ticket;
+                self.delegated.push_back((
+                    ticket,
+                    task.delegate(&mut self.frames, sender),
+                    Depth::Local,
+                ));
+            }
             (_, Some(_), Some(words)) if !words.has_room() => return Ok(Some(task)),
             (Way::Direct(base), Some(_), Some(words)) => {
                 let base = base.clone();
@@ -275,6 +375,7 @@ impl Rdma {
             }
         }
         if transfer.remaining() > 0 {
+            self.can_go_on = self.port.in_flight() < POSTS;
             return Ok(Some(task));
         }
         if transfer.action == Action::Put {
@@ -309,21 +410,26 @@ impl Driver for Rdma {
         self.ledger.unfinished() < UNFINISHED && self.frames.has_room()
     }
 
-    fn is_busy(&self) -> bool {
-        self.queue.len() + self.delegated.len() + self.signals.len() > 0
-            || self.port.is_busy()
-            || self.accumulator.is_busy()
-            || self.completer.is_busy()
-            || self.frames.is_busy()
-    }
-
-    fn pause_end(&self) -> Option<Instant> {
-        let under_way = self.port.is_busy()
-            || self.completer.is_busy()
-            || self.frames.is_busy()
-            || !self.delegated.is_empty();
-        let ends = self.lock.pause_end().into_iter().chain(self.accumulator.pause_end());
-        ends.min().filter(|_| !under_way)
+    fn need(&self, sender: &Sender) -> Need {
+        let awaits_target = !self.delegated.is_empty() || self.accumulator.awaits_target();
+        if self.stopped {
+            return Need::Nothing;
+        }
+        if self.can_go_on
+            || self.port.has_finished()
+            || self.frames.can_send()
+            || self.completer.is_watching()
+            || (awaits_target && self.frames.awaits_link(&sender.outbox))
+        {
+            return Need::Step;
+        }
+        let in_flight = awaits_target || self.port.in_flight() > 0 || self.completer.is_busy();
+        let has_work = self.queue.len() + self.signals.len() > 0 || self.accumulator.is_busy();
+        match self.lock.pause_end().into_iter().chain(self.accumulator.pause_end()).min() {
+            Some(end) if !in_flight => Need::Time(end),
+            _ if in_flight || has_work => Need::Event,
+            _ => self.frames.need(sender),
+        }
     }
 
     fn issue(
@@ -333,26 +439,19 @@ impl Driver for Rdma {
         sender: &mut Sender,
     ) -> Option<Ticket> {
         let ticket = self.ledger.open(Depth::Local);
-        self.queue.push_back(Item::Task(Task::new(ticket, operation, requested)));
-        self.step(sender);
+        self.push(Item::Task(Task::new(ticket, operation, requested)), sender);
         Some(ticket)
     }
 
     fn control(&mut self, control: Control, sender: &mut Sender) -> Ticket {
         let ticket = self.ledger.open(depth_of(control));
-        self.queue.push_back(Item::Control(ticket, control));
-        self.step(sender);
+        self.push(Item::Control(ticket, control), sender);
         ticket
     }
 
     fn step(&mut self, sender: &mut Sender) -> bool {
         let before = self.state();
-        if !self.stopped
-            && let Err(cause) = self.advance(sender)
-        {
-            self.stopped = true;
-            sender.outbox.unreachable.push((self.frames.peer(), cause));
-        }
+        self.advance_or_stop(sender);
         self.frames.step(sender) | (self.state() != before)
     }
 
@@ -377,7 +476,7 @@ impl Driver for Rdma {
         if !self.abandoned {
             return !self.is_settled(Depth::Local, sender);
         }
-        (self.port.in_flight() > 0 && !peer_is_gone)
+        (self.port.holds_buffers() && !peer_is_gone)
             || self.frames.holds_buffers(peer_is_gone, sender)
     }
 
@@ -387,6 +486,7 @@ impl Driver for Rdma {
         records: Reader,
         refused: OnRefusal,
     ) -> Result<(), Malformed> {
+        self.can_go_on = true;
         self.frames.receive(header, records, refused)
     }
 

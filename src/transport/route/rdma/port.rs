@@ -4,12 +4,14 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use crate::error::Result;
+use crate::data::{Span, SpanMut};
+use crate::error::{Result, error};
 use crate::network::{Atomic, Network, Post, Posted};
-use crate::platform::{Endpoint, RemoteKey};
+use crate::platform::{Endpoint, Net, Registration, RemoteKey};
 use crate::protocol::lock::WordOp;
-use crate::transport::route::posts::{Done, Finished, Pending, RemoteAddress, Work};
+use crate::transport::route::posts::{Done, Finished, InFlight, RemoteAddress, Work};
 use crate::transport::route::sender::Sender;
+use crate::transport::route::staging::Staging;
 
 pub(super) struct Port {
     channel: u32,
@@ -17,13 +19,23 @@ pub(super) struct Port {
     control: RemoteAddress,
     finished: VecDeque<Finished>,
     in_flight: usize,
+    /// Those of them that touch a buffer of the program's.
+    lent: usize,
     posted: u64,
 }
 
 impl Port {
     /// `control` is where the region's control words are.
     pub fn new(channel: u32, endpoint: Rc<Endpoint>, control: RemoteAddress) -> Self {
-        Self { channel, endpoint, control, finished: VecDeque::new(), in_flight: 0, posted: 0 }
+        Self {
+            channel,
+            endpoint,
+            control,
+            finished: VecDeque::new(),
+            in_flight: 0,
+            lent: 0,
+            posted: 0,
+        }
     }
 
     pub fn endpoint(&self) -> &Endpoint {
@@ -34,13 +46,13 @@ impl Port {
         self.in_flight
     }
 
+    pub fn holds_buffers(&self) -> bool {
+        self.lent > 0
+    }
+
     /// How many posts there have been.
     pub fn posted(&self) -> u64 {
         self.posted
-    }
-
-    pub fn is_busy(&self) -> bool {
-        self.in_flight > 0 || self.has_finished()
     }
 
     pub fn has_finished(&self) -> bool {
@@ -49,6 +61,7 @@ impl Port {
 
     pub fn accept(&mut self, finished: Finished) {
         self.in_flight -= usize::from(finished.on_endpoint);
+        self.lent -= usize::from(finished.was_lent);
         self.finished.push_back(finished);
     }
 
@@ -72,19 +85,22 @@ impl Port {
 
     pub fn post(&mut self, work: Work, done: Done, sender: &mut Sender) -> Result<()> {
         let (posts, network) = (&mut sender.posts, &sender.outbox.peers.network);
-        let token = posts.pending.insert(Pending { channel: self.channel, work, done });
+        let token = posts.pending.insert(InFlight { channel: self.channel, work, done });
         let posted = match describe(&posts.pending[token].work) {
             // SAFETY: the work is kept until it completes. It owns its key and its words, and
             // holds the ticket of any buffer that it was lent. Its range passed the origin's checks.
             Some(post) => unsafe { network.post(&self.endpoint, post, token as u64) },
-            None => network.flush_all(token as u64).unwrap_or_else(|| {
-                Posted::Failed(crate::error::error!(Transport, "there is no worker flush"))
-            }),
+            None => network
+                .flush_all(token as u64)
+                .unwrap_or_else(|| Posted::Failed(error!(Transport, "there is no worker flush"))),
         };
         self.posted += 1;
         match (posted, &posts.pending[token].work) {
             (Posted::Pending, Work::FlushWorker) => posts.worker_flush_in_flight = true,
-            (Posted::Pending, _) => self.in_flight += 1,
+            (Posted::Pending, work) => {
+                self.in_flight += 1;
+                self.lent += usize::from(work.is_lent());
+            }
             (Posted::Done, _) => self.finished.extend(posts.finish(token as u64)),
             (Posted::Failed(cause), _) => {
                 posts.finish(token as u64);
@@ -95,23 +111,49 @@ impl Port {
     }
 }
 
+/// A buffer for the chain, registered if the system allows.
+pub(super) fn new_staging(len: usize, network: &Net) -> Staging {
+    let bytes: Vec<Cell<u8>> = bytemuck::zeroed_vec(len);
+    // SAFETY: the vector never grows, and is dropped after its registration.
+    let registration = unsafe { network.register(SpanMut::from(&bytes[..]).start(), len) }.ok();
+    Staging { registration, bytes }
+}
+
 /// The work in the network's terms, unless it is not on one endpoint.
-fn describe(work: &Work) -> Option<Post<'_, RemoteKey>> {
-    fn put(from: *mut u8, len: usize, to: &RemoteAddress) -> Post<'_, RemoteKey> {
-        Post::Put { from, len, to: to.address, key: &to.key }
+fn describe(work: &Work) -> Option<Post<'_, RemoteKey, Registration>> {
+    type Described<'a> = Post<'a, RemoteKey, Registration>;
+    fn put<'a>(
+        from: Span,
+        to: &'a RemoteAddress,
+        registered: Option<&'a Registration>,
+    ) -> Described<'a> {
+        Post::Put { from: from.start(), len: from.len(), to: to.address, key: &to.key, registered }
     }
-    fn get(into: *mut u8, len: usize, from: &RemoteAddress) -> Post<'_, RemoteKey> {
-        Post::Get { into, len, from: from.address, key: &from.key }
-    }
-    let start = |bytes: &[Cell<u8>]| bytes.as_ptr().cast_mut().cast();
-    Some(match work {
-        Work::Put(from, to) => put(from.start(), from.len(), to),
-        Work::Get(into, from) => get(into.start(), into.len(), from),
-        Work::PutStaged(staging, part, to) => put(start(&staging[part.clone()]), part.len(), to),
-        Work::GetStaged(staging, part, from) => {
-            get(start(&staging[part.clone()]), part.len(), from)
+    fn get<'a>(
+        into: SpanMut,
+        from: &'a RemoteAddress,
+        registered: Option<&'a Registration>,
+    ) -> Described<'a> {
+        Post::Get {
+            into: into.start(),
+            len: into.len(),
+            from: from.address,
+            key: &from.key,
+            registered,
         }
-        Work::GetWord(into, from) => get(into.as_ptr().cast(), size_of::<u64>(), from),
+    }
+    Some(match work {
+        Work::Put(from, to) => put(*from, to, None),
+        Work::Get(into, from) => get(*into, from, None),
+        Work::PutStaged(staging, part, to) => put(
+            SpanMut::from(&staging.bytes[part.clone()]).read_only(),
+            to,
+            staging.registration.as_ref(),
+        ),
+        Work::GetStaged(staging, part, from) => {
+            get(staging.bytes[part.clone()].into(), from, staging.registration.as_ref())
+        }
+        Work::GetWord(into, from) => get(into[..].into(), from, None),
         &Work::Atomic { op, width, ref words, ref at } => {
             let (operand, reply) = (words[0].as_ptr().cast(), words[1].as_ptr().cast());
             Post::Atomic { op, width, operand, reply, at: at.address, key: &at.key }

@@ -2,10 +2,8 @@
 
 use std::ops::Range;
 
-use crate::protocol::ledger::Depth;
 use crate::protocol::{Action, Ticket};
 use crate::transport::operation::{Operation, Transfer};
-use crate::transport::route::driver::Driver;
 use crate::transport::route::framed::Frames;
 use crate::transport::route::posts::RemoteAddress;
 use crate::transport::route::sender::Sender;
@@ -22,8 +20,11 @@ pub(super) struct Task {
     /// The target's bytes, from the first to the last.
     pub bounds: Range<usize>,
     pub way: Way,
+    /// Whether it has passed the operations that it must not overtake.
+    pub in_order: bool,
 }
 
+#[derive(Clone)]
 pub(super) enum Way {
     Unresolved,
     /// The transfer's offsets count from here.
@@ -43,14 +44,14 @@ impl Task {
             && blocks > FINE_LAYOUT.0
             && operation.len() / blocks < FINE_LAYOUT.1;
         let way = if fine { Way::Frames } else { Way::Unresolved };
-        Self { ticket, transfer, requested, bounds: operation.bounds(), way }
+        Self { ticket, transfer, requested, bounds: operation.bounds(), way, in_order: false }
     }
 
-    /// Has the target apply it, and confirm that. Returns its tickets here and in the frames.
-    pub fn delegate(self, frames: &mut Frames, sender: &mut Sender) -> (Ticket, Ticket) {
+    /// Has the target apply it, and confirm that. Returns its ticket in the frames.
+    pub fn delegate(self, frames: &mut Frames, sender: &mut Sender) -> Ticket {
         let request = self.requested.then_some(self.ticket);
         let framed = frames.enqueue(self.transfer, request, &mut sender.outbox);
-        frames.flush(framed, Depth::Remote, sender);
-        (self.ticket, framed)
+        frames.want_confirmation(framed);
+        framed
     }
 }
