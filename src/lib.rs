@@ -42,6 +42,14 @@
 //! wrong order. What needs the caller's word is `unsafe`. The network, and what peers do through
 //! `unsafe` code or other languages, are trusted.
 
+// The simulator compiles this crate with a machine of its own.
+#[cfg(simulated)]
+#[macro_use]
+#[path = "../tests/sim/machine/mod.rs"]
+pub mod machine;
+#[cfg(simulated)]
+use machine::platform;
+
 mod api;
 mod bootstrap;
 mod collective;
@@ -49,8 +57,10 @@ mod config;
 mod data;
 mod error;
 mod health;
+#[cfg_attr(simulated, allow(dead_code, unused_imports))]
 mod memory;
 mod network;
+#[cfg(not(simulated))]
 mod platform;
 mod protocol;
 mod ranks;
@@ -58,6 +68,7 @@ mod ranks;
 pub mod raw;
 mod stats;
 mod transport;
+#[cfg(not(simulated))]
 mod ucx;
 mod wait;
 mod window;

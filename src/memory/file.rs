@@ -32,7 +32,15 @@ pub(crate) struct FileRange {
 impl FileRange {
     /// The first bytes that an arena hands out.
     pub(super) fn first(len: usize) -> Self {
-        Self { offset: page_size() as u64, len: len as u64, releases: 0 }
+        Self::new(page_size(), len)
+    }
+
+    pub fn new(offset: usize, len: usize) -> Self {
+        Self { offset: offset as u64, len: len as u64, releases: 0 }
+    }
+
+    pub fn offset(self) -> usize {
+        self.offset as usize
     }
 
     pub fn len(self) -> usize {
@@ -46,7 +54,7 @@ impl FileRange {
 
     /// The whole pages that hold it.
     fn pages(self) -> Result<Range<usize>> {
-        let (offset, len, page) = (self.offset as usize, self.len(), page_size());
+        let (offset, len, page) = (self.offset(), self.len(), page_size());
         ensure!(
             offset >= page && offset.saturating_add(len) <= LONGEST_FILE,
             Protocol,

@@ -36,7 +36,7 @@ impl Mapping {
     }
 
     /// As [`Self::private`], for memory of which little may be touched.
-    pub(super) fn sparse(len: usize) -> Result<Self> {
+    pub fn sparse(len: usize) -> Result<Self> {
         Self::new(len, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE, -1)
     }
 

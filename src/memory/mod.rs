@@ -17,6 +17,8 @@ pub(crate) use arena::{Allocation, Arena};
 pub(crate) use doorbell::Doorbell;
 pub(crate) use file::FileRange;
 pub(crate) use fork::{Process, Uninherited, close_in_children, stop_closing_in_children};
+#[cfg(simulated)]
+pub(crate) use header::ArenaHeader;
 pub(crate) use identity::Identity;
 pub(crate) use mapping::{Mapping, View};
 pub(crate) use neighbour::Neighbour;

@@ -10,6 +10,7 @@ mod disagreement;
 mod dynamic;
 mod epochs;
 mod examples;
+mod kinds;
 mod layouts;
 mod locked;
 mod lost;

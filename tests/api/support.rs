@@ -1,13 +1,13 @@
 //! What the tests share: jobs, windows of every kind, and checks on errors.
 
-use std::any::Any;
-use std::mem::ManuallyDrop;
 use std::thread;
 use std::time::Duration;
 
 use bytemuck::Pod;
 use harness::{Job, Setup};
-use onesided::{Epoch, ErrorKind, Lock, Region, Result, Segment, Window, World};
+use onesided::{ErrorKind, Result, Window, World};
+
+pub use crate::kinds::{Access, Kind, Site};
 
 /// The setups on which a stopped rank can answer nothing.
 pub const OVER_TCP: &[Setup] = &[Setup::AUTO_TCP, Setup::RDMA_TCP, Setup::RDMA_TCP_ATOMIC];
@@ -44,122 +44,10 @@ pub fn each_window<T: Pod + Send>(
     })
 }
 
-/// Where a window's memory comes from.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
-    Allocated,
-    Heap,
-    Dynamic,
-    Memory,
-    Shared,
-}
-
 impl Kind {
-    /// The kinds that differ on this setup. The last two need ranks that map each other.
+    /// The kinds that differ on this setup.
     pub fn available() -> Vec<Self> {
-        let all = [Self::Allocated, Self::Heap, Self::Dynamic, Self::Memory, Self::Shared];
-        all[..if is_mapped() { 5 } else { 3 }].to_vec()
-    }
-
-    pub fn open<T: Pod + Send>(self, world: &World, len: usize) -> Result<(Window<T>, Site<T>)> {
-        let mut site = Site { regions: Vec::new(), rank: world.rank(), buffer: None };
-        let window = match self {
-            Self::Allocated => world.allocate(len)?,
-            Self::Shared => world.allocate_shared(len)?,
-            Self::Heap => site.expose(world, vec![T::zeroed(); len])?,
-            Self::Memory => site.expose(world, world.memory(len)?)?,
-            Self::Dynamic => {
-                let window = world.dynamic()?;
-                site.regions = world.allgather(window.attach(vec![T::zeroed(); len])?)?;
-                window
-            }
-        };
-        Ok((window, site))
-    }
-}
-
-/// Lets one test treat every kind of window alike.
-pub struct Site<T> {
-    regions: Vec<Region<T>>,
-    rank: usize,
-    buffer: Option<ManuallyDrop<Box<dyn Any + Sync>>>,
-}
-
-impl<T: Pod> Site<T> {
-    /// The offset of element `index` of `rank`.
-    pub fn at(&self, rank: usize, index: usize) -> usize {
-        self.regions.get(rank).map_or(index, |region| region.at(index))
-    }
-
-    pub fn is_dynamic(&self) -> bool {
-        !self.regions.is_empty()
-    }
-
-    /// This rank's elements.
-    pub fn local<'a>(&self, window: &'a Window<T>) -> Segment<'a, T> {
-        self.regions.get(self.rank).map_or(window.local(), |&mine| window.region(mine).unwrap())
-    }
-
-    /// This rank's elements, once every rank has got here and before any goes on.
-    pub fn settled(&self, world: &World, window: &Window<T>) -> Result<Vec<T>> {
-        world.barrier()?;
-        let contents = self.local(window).to_vec();
-        world.barrier()?;
-        Ok(contents)
-    }
-
-    pub fn close(self, window: Window<T>) -> Result<()> {
-        window.free()?;
-        drop(self.buffer.map(ManuallyDrop::into_inner));
-        Ok(())
-    }
-
-    fn expose(&mut self, world: &World, mut buffer: impl AsMut<[T]> + Any) -> Result<Window<T>> {
-        let memory = &raw mut *buffer.as_mut();
-        self.buffer = Some(ManuallyDrop::new(Box::new(Untouched(buffer))));
-        // SAFETY: the buffer is left alone, and leaked unless `close` frees the window.
-        unsafe { world.expose_borrowed(memory) }
-    }
-}
-
-struct Untouched<B>(B);
-
-// SAFETY: nothing reads the field.
-unsafe impl<B> Sync for Untouched<B> {}
-
-/// The ways to open an epoch.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Access {
-    Exclusive,
-    Shared,
-    All,
-    Fence,
-    Post,
-}
-
-impl Access {
-    pub const EVERY: [Self; 5] =
-        [Self::Exclusive, Self::Shared, Self::All, Self::Fence, Self::Post];
-
-    /// An epoch that reaches `target`. Every rank calls it.
-    pub fn run<'env, T: Pod, R>(
-        self,
-        world: &World,
-        window: &'env mut Window<T>,
-        target: usize,
-        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
-    ) -> Result<R> {
-        let everyone: Vec<_> = (0..world.size()).collect();
-        match self {
-            Self::Exclusive => window.lock(Lock::Exclusive, target, body),
-            Self::Shared => window.lock(Lock::Shared, target, body),
-            Self::All => window.lock_all(body),
-            Self::Fence => window.fence(body),
-            Self::Post => {
-                let window = &*window;
-                window.post(&everyone, |_| window.start(&everyone, body))
-            }
-        }
+        Self::EVERY[..if is_mapped() { 5 } else { 3 }].to_vec()
     }
 }
 

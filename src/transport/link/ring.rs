@@ -6,11 +6,11 @@
 //! Pages exist only once they are touched. The writer goes back to the start after the first page,
 //! and goes further only when messages are large or pile up, so a quiet ring costs one page.
 
-use std::sync::atomic::{AtomicU64, Ordering::*};
+use std::sync::atomic::Ordering::*;
 
 use super::bulk::Bulk;
 use crate::data::{Span, SpanMut};
-use crate::platform::{LINE, View};
+use crate::platform::{AtomicWord, LINE, View};
 
 /// The first bytes hold the count of bytes that the reader has consumed.
 const PROLOGUE: usize = 2 * LINE;
@@ -47,18 +47,18 @@ impl End {
         Self { base, capacity: size - PROLOGUE, at: 0, passed: 0, number: 1, _memory: memory }
     }
 
-    fn consumed(&self) -> &AtomicU64 {
+    fn consumed(&self) -> &AtomicWord {
         // SAFETY: the ring is aligned, and `self` keeps it mapped.
-        unsafe { AtomicU64::from_ptr(self.base.cast()) }
+        unsafe { AtomicWord::from_ptr(self.base.cast()) }
     }
 
     fn slot(&self) -> *mut u8 {
         self.base.wrapping_add(PROLOGUE + self.at)
     }
 
-    fn word(&self) -> &AtomicU64 {
+    fn word(&self) -> &AtomicWord {
         // SAFETY: `at` is a multiple of a line, and below the capacity.
-        unsafe { AtomicU64::from_ptr(self.slot().cast()) }
+        unsafe { AtomicWord::from_ptr(self.slot().cast()) }
     }
 
     fn footprint(&self, len: u32) -> usize {
@@ -162,7 +162,7 @@ impl Writer {
         }
         fill(slot.wrapping_add(WORD), &mut self.bulk);
         // SAFETY: as in `End::word`.
-        unsafe { AtomicU64::from_ptr(slot.cast()) }.store(word, Release);
+        unsafe { AtomicWord::from_ptr(slot.cast()) }.store(word, Release);
     }
 }
 

@@ -29,8 +29,11 @@ pub fn check(world: &World, seed: u64, largest: usize) -> Result<()> {
             (Call::draw(&mut rng, group.size(), largest), rng.usize(..group.size()));
         if rng.u8(..4) == 0 && group.size() > 1 && stray.kind != call.kind {
             let made = if group.rank() == odd_one { stray } else { call }.make(&group);
-            let kind = made.err().map(|error| error.kind());
-            assert_eq!(kind, Some(ErrorKind::Argument), "{call:?} met {stray:?} with seed {seed}");
+            match made {
+                Ok(_) => panic!("{call:?} met {stray:?} with seed {seed}, and succeeded"),
+                Err(error) if error.kind() == ErrorKind::Argument => {}
+                Err(error) => return Err(error),
+            }
         } else {
             assert!(call.make(&group)?, "{call:?} on {members:?} with seed {seed}");
         }

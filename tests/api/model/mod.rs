@@ -13,19 +13,16 @@ mod run;
 use onesided::{Result, World};
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
 
-use program::{Program, RANKS, programs};
+use program::{Program, programs};
 
 use crate::collectives::CARRIERS;
-use crate::support::{on, setting, within};
+use crate::support::{Kind, on, setting, within};
+
+const RANKS: usize = 3;
 
 /// Whether `program` did what the model says, on every rank.
 fn agrees(world: &World, program: &Program) -> Result<bool> {
-    let here = match program.width {
-        1 => run::agrees::<u8>(world, program),
-        2 => run::agrees::<u16>(world, program),
-        4 => run::agrees::<u32>(world, program),
-        _ => run::agrees::<u64>(world, program),
-    }?;
+    let here = run::agrees(world, program)?;
     Ok(world.allgather(u8::from(here))? == [1; RANKS])
 }
 
@@ -39,7 +36,7 @@ fn generated_programs_match_a_sequential_model() {
             failure_persistence: None,
             ..Config::default()
         };
-        let verdict = TestRunner::new(config).run(&programs(), |program| {
+        let verdict = TestRunner::new(config).run(&programs(RANKS, Kind::available()), |program| {
             match agrees(world, &program) {
                 Ok(true) => Ok(()),
                 Ok(false) => Err(TestCaseError::fail("the ranks and the model differ")),

@@ -10,8 +10,8 @@ use std::ops::Range;
 use onesided::{Integer, Layout, Op, Result};
 
 use super::pattern::Pattern;
-use super::program::{Form, Operation, Phase, Program, RANKS, Verb};
-use crate::support::Access;
+use super::program::{Form, Operation, Phase, Program, Verb};
+use crate::kinds::Access;
 
 pub trait Word: Integer + Into<u64> + PartialEq + Debug {
     /// The low bits of `value`.
@@ -77,10 +77,10 @@ impl<T: Word> Model<T> {
         }
         let initial = |rank| {
             // Long lanes repeat a prime number of values, to keep the test quick.
-            let len = (RANKS + 1) * lane;
+            let len = (program.ranks + 1) * lane;
             noise(rank as u64, 211).repeat(len.div_ceil(211))[..len].to_vec()
         };
-        Ok(Self { memory: (0..RANKS).map(initial).collect(), lane, phases_done: 0 })
+        Ok(Self { memory: (0..program.ranks).map(initial).collect(), lane, phases_done: 0 })
     }
 
     /// Applies `phase`, and returns the steps that do the same on real ranks.
@@ -106,9 +106,10 @@ impl<T: Word> Model<T> {
 
     fn place(&self, operation: &Operation, common: Op) -> Result<(Step<T>, Range<usize>)> {
         let &Operation { origin, target, form, .. } = operation;
+        let ranks = self.memory.len();
         let (verb, lane) = match operation.verb {
-            Verb::Contend => (Verb::Accumulate(common), RANKS),
-            verb => (verb, (origin + self.phases_done) % RANKS),
+            Verb::Contend => (Verb::Accumulate(common), ranks),
+            verb => (verb, (origin + self.phases_done) % ranks),
         };
         let side = |pattern: &Pattern, start| {
             let built = pattern.build()?;

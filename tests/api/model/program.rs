@@ -6,12 +6,11 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::pattern::{Pattern, patterns};
-use crate::support::{Access, Kind};
-
-pub const RANKS: usize = 3;
+use crate::kinds::{Access, Kind};
 
 #[derive(Clone, Debug)]
 pub struct Program {
+    pub ranks: usize,
     pub kind: Kind,
     /// The size of an element.
     pub width: usize,
@@ -67,14 +66,14 @@ const COMMUTING: [Op; 6] = [Op::Sum, Op::Product, Op::Max, Op::Min, Op::BitXor, 
 const WRITING: [Op; 8] =
     [Op::Sum, Op::Replace, Op::Product, Op::Max, Op::Min, Op::BitAnd, Op::BitXor, Op::LogicalXor];
 
-pub fn programs() -> impl Strategy<Value = Program> {
-    let phase = (select(&Access::EVERY[..]), select(&COMMUTING[..]), vec(operations(), 0..30))
+pub fn programs(ranks: usize, kinds: Vec<Kind>) -> impl Strategy<Value = Program> {
+    let phase = (select(&Access::EVERY[..]), select(&COMMUTING[..]), vec(operations(ranks), 0..30))
         .prop_map(|(access, common, operations)| Phase { access, common, operations });
-    (select(Kind::available()), select(&[8, 4, 2, 1][..]), vec(phase, 1..4))
-        .prop_map(|(kind, width, phases)| Program { kind, width, phases })
+    (select(kinds), select(&[8, 4, 2, 1][..]), vec(phase, 1..4))
+        .prop_map(move |(kind, width, phases)| Program { ranks, kind, width, phases })
 }
 
-fn operations() -> impl Strategy<Value = Operation> {
+fn operations(ranks: usize) -> impl Strategy<Value = Operation> {
     let fetching = || prop_oneof![3 => select(&WRITING[..]), 1 => Just(Op::NoOp)];
     let verb = prop_oneof![
         3 => Just(Verb::Put),
@@ -87,7 +86,7 @@ fn operations() -> impl Strategy<Value = Operation> {
     ];
     let form = select(&[Form::Borrowed, Form::Owned, Form::Batch][..]);
     let near = (0..6_u8).prop_map(|choice| 5 - choice);
-    (0..RANKS, 0..RANKS, verb, form, patterns(), near, 0..12_usize, any::<u64>()).prop_map(
+    (0..ranks, 0..ranks, verb, form, patterns(), near, 0..12_usize, any::<u64>()).prop_map(
         |(origin, target, verb, form, far, near, position, seed)| {
             let is_single = matches!(verb, Verb::FetchAndOp(_) | Verb::CompareAndSwap { .. });
             let (far, near) = if is_single { (Pattern::Contiguous(1), 5) } else { (far, near) };

@@ -3,11 +3,20 @@
 use onesided::{Batch, Epoch, Request, Result, Window, World};
 
 use super::plan::{Model, Step, Word};
-use super::program::{Form, Program, RANKS, Verb};
-use crate::support::{Access, Site};
+use super::program::{Form, Program, Verb};
+use crate::kinds::{Access, Site};
 
 /// Whether this rank fetched what the model says, and holds what it says after every phase.
-pub fn agrees<T: Word>(world: &World, program: &Program) -> Result<bool> {
+pub fn agrees(world: &World, program: &Program) -> Result<bool> {
+    match program.width {
+        1 => agrees_in::<u8>(world, program),
+        2 => agrees_in::<u16>(world, program),
+        4 => agrees_in::<u32>(world, program),
+        _ => agrees_in::<u64>(world, program),
+    }
+}
+
+fn agrees_in<T: Word>(world: &World, program: &Program) -> Result<bool> {
     let mut model = Model::<T>::new(program)?;
     let me = world.rank();
     let (mut window, site) = program.kind.open(world, model.memory[me].len())?;
@@ -22,7 +31,7 @@ pub fn agrees<T: Word>(world: &World, program: &Program) -> Result<bool> {
             mine.map(|step| Call::new(step, &window, &site)).collect::<Result<Vec<_>>>()?;
 
         let is_lock = matches!(phase.access, Access::Exclusive | Access::Shared);
-        for target in 0..if is_lock { RANKS } else { 1 } {
+        for target in 0..if is_lock { program.ranks } else { 1 } {
             let mut due = calls.iter_mut().filter(|call| !is_lock || call.step.target == target);
             phase.access.run(world, &mut window, target, |epoch| {
                 due.try_for_each(|call| call.issue(epoch))

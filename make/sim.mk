@@ -1,0 +1,8 @@
+# `make test` runs a few hundred seeds of the simulator without optimisation. This runs many:
+# SEEDS of them, from SEED on. SEED alone replays one.
+
+.PHONY: test-sim
+
+test-sim: build-packages
+	SEED=$(SEED) SEEDS=$(or $(SEEDS),$(if $(SEED),1,10000)) \
+	    $(CARGO) test --profile optimized --package onesided-sim -- --nocapture

@@ -1,0 +1,114 @@
+//! What a seed stands for: a cluster, its faults and a program, and how the run may end.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use onesided::machine::{Adapter, Cluster, Ending, Fault, Host, Noise, Outcome};
+use onesided::{Completion, ErrorKind, Progress, Route, WaitMode};
+
+use crate::kinds::Kind;
+use crate::workloads::Workload;
+
+#[derive(Debug)]
+pub struct Scenario {
+    pub seed: u64,
+    pub cluster: Cluster,
+    pub workload: Workload,
+}
+
+pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+impl Scenario {
+    pub fn new(seed: u64) -> Self {
+        // The machine draws from the seed itself, and must not draw the same numbers.
+        let rng = &mut Rng::with_seed(seed).fork();
+        let (route, shm) = (pick(rng, &ROUTES), rng.u8(..8) != 0);
+        let mut cluster = cluster(rng);
+        cluster.config = (cluster.config.route(route).shm(shm))
+            .completion(pick(rng, &[Completion::Flush, Completion::Flush, Completion::Atomic]))
+            .progress(pick(rng, &[Progress::Auto, Progress::Thread, Progress::Manual]))
+            .wait(pick(rng, &WAITS))
+            .in_flight(pick(rng, &[64 << 10, 8 << 20]));
+        let can_share = cluster.hosts.len() == 1 && shm && route.is_none();
+        let kinds = &Kind::EVERY[..if can_share { 5 } else { 4 }];
+        Self { seed, workload: Workload::draw(rng, cluster.ranks(), kinds), cluster }
+    }
+
+    pub fn run(&self, is_traced: bool) -> Outcome<()> {
+        let program = self.workload.program(self.cluster.ranks());
+        // SAFETY: workloads keep in what they borrow only numbers, and addresses for this run.
+        unsafe { self.cluster.run(self.seed, is_traced, program) }
+    }
+
+    /// What is wrong with the outcome, if anything.
+    pub fn complaint(&self, outcome: &Outcome<()>) -> Option<String> {
+        let endings = &outcome.endings;
+        // A rank that leaves after an error is as dead to those who still need it.
+        let is_dead = |rank: usize| !matches!(endings[rank], Ending::Returned(()));
+        let has_killing = endings.iter().any(|ending| matches!(ending, Ending::Killed));
+        let is_due = |rank: usize, ending: &Ending<()>| match ending {
+            Ending::Returned(()) | Ending::Killed | Ending::Unfinished => true,
+            _ if !has_killing => false,
+            Ending::Failed(error) => match error.kind() {
+                ErrorKind::PeerFailed => {
+                    error.rank().is_some_and(|named| named != rank && is_dead(named))
+                }
+                // Ranks that have heard of the death leave the others in the middle of a program.
+                ErrorKind::Protocol => error.to_string().contains("called finalize"),
+                _ => false,
+            },
+            Ending::Aborted(words) => words.contains("a scope cannot end while its buffers are"),
+        };
+        let undue = endings.iter().enumerate().find(|(rank, ending)| !is_due(*rank, ending));
+        let undue = undue.map(|(rank, ending)| format!("rank {rank} ends as {ending:?}"));
+        outcome.violation.clone().or(undue)
+    }
+}
+
+const ROUTES: [Option<Route>; 6] =
+    [None, None, None, Some(Route::Rdma), Some(Route::Rdma), Some(Route::Framed)];
+const WAITS: [WaitMode; 5] =
+    [WaitMode::Adaptive, WaitMode::Adaptive, WaitMode::Block, WaitMode::Block, WaitMode::Spin];
+
+fn cluster(rng: &mut Rng) -> Cluster {
+    let layouts: [&[usize]; 10] =
+        [&[2], &[3], &[1, 1], &[1, 1], &[1, 1, 1], &[2, 1], &[1, 2], &[2, 2], &[1; 4], &[3, 1, 2]];
+    let (layout, family) = (pick(rng, &layouts), rng.u8(..16));
+    let (bitwise_atomics, worker_flush) = (rng.u8(..4) != 0, rng.u8(..4) != 0);
+    let host = |&ranks: &usize| {
+        // Adapters with atomics never meet others here: see `a_mixed_job_keeps_atomics_apart`.
+        let adapter = match family {
+            0..8 => Adapter::MLX5,
+            8..10 => Adapter::VERBS,
+            10..14 => Adapter::TCP,
+            14 => pick(rng, &[Adapter::VERBS, Adapter::TCP]),
+            _ => Adapter::EFA,
+        };
+        Host { ranks, adapter: Adapter { bitwise_atomics, worker_flush, ..adapter } }
+    };
+    let hosts = Vec::from_iter(layout.iter().map(host));
+    let ranks = layout.iter().sum();
+    let faults = (0..pick(rng, &[0, 0, 0, 1, 1, 2])).map(|_| fault(rng, ranks)).collect();
+    Cluster {
+        hosts,
+        faults,
+        processors: pick(rng, &[1, 64]),
+        queue_depth: pick(rng, &[1, 2, 8, 256]),
+        max_message: pick(rng, &[8 << 10, 64 << 10, (512 << 10) + 256]),
+        noise: Noise {
+            jitter: Duration::from_nanos(pick(rng, &[0, 100, 3_000, 3_000, 50_000, 2_000_000])),
+            held_puts: pick(rng, &[0.0, 0.5, 1.0]),
+            preemption_period: pick(rng, &[None, Some(10), Some(100), Some(1000)]),
+            silent_losses: rng.bool(),
+        },
+        ..Cluster::new(0, 0, Adapter::TCP)
+    }
+}
+
+fn fault(rng: &mut Rng, ranks: usize) -> Fault {
+    let steps = pick(rng, &[300, 3_000, 3_000, 10_000]);
+    let stop = rng.bool().then(|| Duration::from_micros(pick(rng, &[100, 5_000, 30_000, 400_000])));
+    Fault { rank: rng.usize(..ranks), after_steps: rng.u64(..steps), stop }
+}

@@ -1,0 +1,26 @@
+//! A simulated cluster: many ranks of the real runtime in one process, on virtual time, from a seed.
+
+/// What the runtime prints goes into the trace, and is kept as its process's last words.
+macro_rules! eprint {
+    ($($text:tt)*) => { $crate::machine::platform::print(format_args!($($text)*)) };
+}
+
+mod cluster;
+mod crash;
+mod fabric;
+mod heap;
+mod job;
+mod operation;
+#[path = "../platform/mod.rs"]
+pub(crate) mod platform;
+mod process;
+mod program;
+mod scheduler;
+mod trace;
+
+pub use cluster::{Adapter, Cluster, Fault, Host, Noise};
+pub use fabric::Counts;
+pub use job::{Ending, Outcome};
+pub use program::{
+    block_on, compute, counts, is_alive, memory, note, now, reset_counts, rest, threads,
+};

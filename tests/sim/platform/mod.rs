@@ -1,0 +1,26 @@
+//! The names of `src/platform`, for the simulated machine.
+
+mod memory;
+#[path = "../../../src/platform/nap.rs"]
+mod nap;
+mod net;
+mod sync;
+mod threads;
+mod timer;
+
+pub(crate) use self::memory::{Allocation, Arena, Doorbell, Identity, Mapping, Neighbour, View};
+pub(crate) use self::nap::Nap;
+pub(crate) use self::net::{
+    Bell, Endpoint, Needs, Net, Registration, RemoteKey, Survey, Transports,
+};
+pub(crate) use self::sync::{AtomicWord, Mutex, QuickGuard, QuickMutex, StaticMutex, blocking};
+pub(crate) use self::threads::{
+    JoinHandle, ThreadId, exit, print, processors, sleep, spawn_progress_thread, spin, thread_id,
+    yield_now,
+};
+pub(crate) use crate::memory::{FileRange, LINE};
+use crate::network::Network;
+
+pub(crate) fn now() -> std::time::Instant {
+    Net::now()
+}
