@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::inquiry::FINALIZE;
 use super::monitor::Health;
 use crate::error::{Error, Result};
+use crate::ranks::peer;
 use crate::transport::Engine;
 
 /// For answers that a rank can do without.
@@ -38,7 +39,12 @@ pub(crate) fn finalize(job: &impl Job) -> Result<()> {
         // This keeps a rank from mistaking another's leaving for a death. It is brief, because
         // nothing confirms a job's last message, and a survivor may be waiting in some other call.
         let alive = job.with_health(|health, _| health.begin_to_leave());
-        let _ = job.meet(LEAVING, Some(&alive), BRIEFLY);
+        if job.meet(LEAVING, Some(&alive), BRIEFLY).is_ok() {
+            // This rank's own last messages may still be queued, and others wait for them.
+            job.wait_until(BRIEFLY, |transport| {
+                alive.iter().all(|&rank| transport.has_sent(peer(rank), None))
+            });
+        }
     }
     job.with_health(Health::end);
     met
