@@ -184,7 +184,15 @@ impl Runtime {
                     let limit = hook.map_or(longest, |hook| longest.min(hook.period)).min(left);
                     let limit = if awaited.collective { limit.min(inquiry_period) } else { limit };
                     self.counters.count_sleep();
-                    self.sleep(limit, idle, &mut *done);
+                    self.sleep(limit, idle, || {
+                        // A death that is known already will not ring again.
+                        let is_dead =
+                            |rank| self.inspect(|core| core.health.death_of(rank).is_some());
+                        if awaited.rank.is_some_and(is_dead) {
+                            check_due = Duration::ZERO;
+                        }
+                        check_due.is_zero() || done()
+                    });
                 }
             }
         }
