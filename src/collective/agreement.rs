@@ -1,14 +1,17 @@
 //! Exchanges in which a failure on one rank becomes an error on all.
 
-use bytemuck::Pod;
+use bytemuck::{Pod, bytes_of};
 
 use crate::error::{Error, ErrorKind, Result, error};
 
 /// The kinds that keep their name on the way to other ranks. The first stands in for the rest.
-const KINDS: [ErrorKind; 8] = {
+const KINDS: [ErrorKind; 9] = {
     use ErrorKind::*;
-    [Argument, Resource, Transport, Setting, Range, Layout, WindowKind, Protocol]
+    [Argument, Resource, Transport, Setting, Range, Layout, WindowKind, Protocol, PeerFailed]
 };
+
+/// In place of the rank that an error is about.
+const NOBODY: u32 = u32::MAX;
 
 /// Contributes `mine`, or its error, to `allgather`. Returns all cards, or the first error.
 pub(crate) fn agree(
@@ -17,10 +20,11 @@ pub(crate) fn agree(
 ) -> Result<Vec<Vec<u8>>> {
     let (mut message, status) = match &mine {
         Ok(card) => (card.clone(), 0),
-        Err(error) => (
-            error.to_string().into_bytes(),
-            1 + KINDS.iter().position(|&kind| kind == error.kind()).unwrap_or(0),
-        ),
+        Err(error) => {
+            let about = error.rank().map_or(NOBODY, |rank| rank as u32);
+            let kind = KINDS.iter().position(|&kind| kind == error.kind()).unwrap_or(0);
+            ([bytes_of(&about), error.to_string().as_bytes()].concat(), 1 + kind)
+        }
     };
     message.push(status as u8);
     let mut cards = allgather(&message)?;
@@ -29,10 +33,10 @@ pub(crate) fn agree(
         let status = card.pop().ok_or_else(|| foreign(rank))?;
         if let Some(kind) = status.checked_sub(1) {
             let kind = *KINDS.get(usize::from(kind)).ok_or_else(|| foreign(rank))?;
-            return Err(Error::new(
-                kind,
-                format_args!("on rank {rank}: {}", String::from_utf8_lossy(card)),
-            ));
+            let (about, text) = read_card::<u32>(rank, card)?;
+            let text = String::from_utf8_lossy(text);
+            let error = Error::new(kind, format_args!("on rank {rank}: {text}"));
+            return Err(if about == NOBODY { error } else { error.about(about as usize) });
         }
     }
     Ok(cards)
