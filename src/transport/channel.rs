@@ -24,6 +24,9 @@ pub(super) struct ChannelState {
     pub losses: Losses,
     /// Why no more work is taken, and the last ticket that was locally complete by then.
     failure: Option<(Error, Ticket)>,
+    /// Whether buffers were on their way when the peer was lost.
+    pub was_cut_off: bool,
+    /// Set once the network is done with a peer that is lost.
     pub peer_is_gone: bool,
     /// What the schedule has it down for.
     pub filed: Need,
@@ -35,6 +38,7 @@ impl ChannelState {
             driver,
             losses: Losses::default(),
             failure: None,
+            was_cut_off: false,
             peer_is_gone: false,
             filed: Need::Nothing,
         }
@@ -60,7 +64,8 @@ impl ChannelState {
     }
 
     pub fn holds_buffers(&self, sender: &Sender) -> bool {
-        self.driver.holds_buffers(self.peer_is_gone, sender)
+        (self.was_cut_off && !self.peer_is_gone)
+            || self.driver.holds_buffers(self.peer_is_gone, sender)
     }
 
     pub fn fail(&mut self, error: &Error, sender: &mut Sender, clock: &LossClock) {

@@ -171,15 +171,26 @@ impl Channels {
         Channel { id, state, sender, schedule, clock }.state.driver.finish_post(finished);
     }
 
-    /// Ends all work with a peer that is lost.
-    pub fn fail_peer(&mut self, peer: PeerId, error: &Error, sender: &mut Sender) {
+    /// Ends all work with a peer that is lost. True if buffers stay held until [`Self::release_peer`].
+    pub fn fail_peer(&mut self, peer: PeerId, error: &Error, sender: &mut Sender) -> bool {
+        let mut holds_buffers = false;
         for opened in self.table.values().filter(|opened| opened.remote.peer == peer) {
             opened.remote.fail(error);
             if let Some(state) = &mut opened.state {
-                state.peer_is_gone = true;
                 state.fail(error, sender, &self.clock);
                 state.reschedule(opened.remote.channel, &mut self.schedule, sender);
+                state.was_cut_off = state.holds_buffers(sender);
+                holds_buffers |= state.was_cut_off;
             }
+        }
+        holds_buffers
+    }
+
+    /// Takes note that the network will touch no more buffers for a peer that is lost.
+    pub fn release_peer(&mut self, peer: PeerId) {
+        let opened = self.table.values().filter(|opened| opened.remote.peer == peer);
+        for state in opened.filter_map(|opened| opened.state.as_mut()) {
+            state.peer_is_gone = !state.is_working();
         }
     }
 

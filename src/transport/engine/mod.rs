@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Display;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::channel::Channel;
 use super::channels::Channels;
@@ -24,7 +25,7 @@ use crate::config::{Route, Settings};
 use crate::data::LentMut;
 use crate::error::{Error, Result, ensure, error};
 use crate::network::PeerId;
-use crate::platform::{Arena, Neighbour, Net, View};
+use crate::platform::{self, Arena, Neighbour, Net, View};
 use crate::protocol::Ticket;
 use crate::stats::Stats;
 
@@ -54,7 +55,7 @@ pub(crate) enum Rest {
     None,
     /// Work is in flight, and some of it rings no bell.
     Brief,
-    Until(std::time::Instant),
+    Until(Instant),
     UntilWoken,
 }
 
@@ -70,6 +71,8 @@ pub(crate) struct Engine {
     inbox: Inbox,
     messages: Messages,
     lost: VecDeque<(PeerId, Error)>,
+    /// Lost peers for which the network may still touch buffers, each with the time of its loss.
+    draining: VecDeque<(PeerId, Instant)>,
     network: Rc<Net>,
     rounds: u32,
     /// Whether some peer may reach this process over the network.
@@ -94,6 +97,7 @@ impl Engine {
             inbox: Inbox::new(local.process),
             messages: Messages::default(),
             lost: VecDeque::new(),
+            draining: VecDeque::new(),
             network,
             rounds: 0,
             networked: settings.route == Some(Route::Rdma),
@@ -126,11 +130,13 @@ impl Engine {
         let outbox = &mut self.sender.outbox;
         if outbox.peers.remove(peer) {
             let error = outbox.peers.failure(peer, cause);
-            outbox.forget_lost_peers();
+            if self.channels.fail_peer(peer, &error, &mut self.sender) {
+                self.draining.push_back((peer, platform::now()));
+            }
+            self.sender.outbox.forget_lost_peers();
             self.inbox.forget(peer);
             self.messages.forget(peer);
-            self.regions.forget(peer, outbox);
-            self.channels.fail_peer(peer, &error, &mut self.sender);
+            self.regions.forget(peer, &mut self.sender.outbox);
             self.lost.push_back((peer, error));
         }
     }
@@ -235,6 +241,7 @@ impl Engine {
     /// Fails all work with `error`, now and later. No exposed memory is touched again.
     pub fn shut_down(&mut self, error: &Error) {
         self.shut_down = true;
+        self.draining.clear();
         self.regions.stop();
         self.sender.outbox.peers.clear();
         self.sender.outbox.forget_lost_peers();

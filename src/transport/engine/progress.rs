@@ -15,6 +15,9 @@ const IDLE_NETWORK_PERIOD: u32 = 256;
 const EMPTYING_ROUNDS: usize = 8192;
 /// How often a sleeper looks at a network that cannot wake it.
 const LOOK_PERIOD: Duration = Duration::from_micros(400);
+/// A death may be known before the network has given the peer up, which it may never do. By this
+/// time, what was on its way has left or arrived.
+const DRAINING: Duration = Duration::from_millis(100);
 /// The completion token of an endpoint's last flush.
 const LAST_FLUSH: u64 = 1 << 62;
 
@@ -22,7 +25,10 @@ impl Engine {
     /// Whether there is work that only more rounds can finish.
     #[inline]
     pub fn is_active(&self) -> bool {
-        self.channels.is_active() || self.regions.is_active() || self.sender.outbox.is_sending()
+        self.channels.is_active()
+            || self.regions.is_active()
+            || self.sender.outbox.is_sending()
+            || !self.draining.is_empty()
     }
 
     /// Runs one round. True if anything happened.
@@ -36,6 +42,9 @@ impl Engine {
         if !self.sender.outbox.unreachable.is_empty() {
             self.remove_unreachable();
             advanced = true;
+        }
+        if !self.draining.is_empty() {
+            advanced |= self.finish_draining();
         }
         advanced
     }
@@ -120,7 +129,11 @@ impl Engine {
         let mut from_network = self.inbox.poll_network(&self.network, &mut deliver);
         while let Some(event) = self.network.next_event() {
             match event {
-                Event::Failed { peer, cause } => self.remove_peer(peer, cause),
+                Event::Failed { peer, cause } => {
+                    self.remove_peer(peer, cause);
+                    self.draining.retain(|(other, _)| *other != peer);
+                    self.channels.release_peer(peer);
+                }
                 Event::Completed { token, status } if Outbox::is_send(token) => {
                     self.sender.outbox.complete(token, status)
                 }
@@ -133,6 +146,19 @@ impl Engine {
         }
         self.networked |= from_network;
         from_rings | from_network
+    }
+
+    #[cold]
+    fn finish_draining(&mut self) -> bool {
+        let now = platform::now();
+        let Some((peer, _)) = self.draining.pop_front_if(|(_, lost)| now - *lost >= DRAINING)
+        else {
+            return false;
+        };
+        // An answer may have been waiting for a poll all that time.
+        self.receive_all();
+        self.channels.release_peer(peer);
+        true
     }
 
     #[cold]
