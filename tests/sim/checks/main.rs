@@ -4,6 +4,7 @@ extern crate onesided_sim as onesided;
 
 mod adapters;
 mod costs;
+mod endings;
 #[expect(dead_code, reason = "the tests on real ranks use the rest")]
 #[path = "../../api/kinds.rs"]
 mod kinds;
