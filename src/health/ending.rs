@@ -14,6 +14,11 @@ const BRIEFLY: Duration = Duration::from_secs(2);
 const FOR_EVER: Duration = Duration::MAX;
 const LEAVING: &str = "leaving";
 
+/// Whether `call` is one of the waits of [`finalize`], which ranks pass through at their own pace.
+pub(crate) fn is_part_of_finalize(call: &str) -> bool {
+    [FINALIZE, LEAVING].contains(&call)
+}
+
 /// What ending a job takes from the layers above.
 pub(crate) trait Job {
     /// A barrier of `ranks`, or else of all, apart from the program's own collective calls.

@@ -7,7 +7,7 @@ mod inquiry;
 mod jam;
 mod monitor;
 
-pub(crate) use ending::{Job, finalize};
+pub(crate) use ending::{Job, finalize, is_part_of_finalize};
 pub(crate) use exit::exit;
 pub(crate) use grace::Grace;
 pub(crate) use inquiry::FINALIZE;

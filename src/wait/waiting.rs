@@ -8,7 +8,7 @@ use super::core::Core;
 use super::runtime::{LONGEST_SLEEP, Runtime, backoff};
 use crate::config::WaitMode;
 use crate::error::{Error, Result, error};
-use crate::health::{FINALIZE, Grace};
+use crate::health::{FINALIZE, Grace, is_part_of_finalize};
 use crate::platform;
 
 /// Most waits end within this many rounds, and so never read the clock.
@@ -162,7 +162,10 @@ impl Runtime {
             {
                 inquiry.due = waited + inquiry_period;
                 // The answer came after all that the rank had sent, a whole period ago.
-                if inquiry.their_call == FINALIZE && awaited.operation != FINALIZE && !done() {
+                if inquiry.their_call == FINALIZE
+                    && !is_part_of_finalize(awaited.operation)
+                    && !done()
+                {
                     let error = error!(Protocol, "rank {rank} has called finalize instead");
                     return Err(error.about(rank));
                 }
