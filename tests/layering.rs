@@ -92,7 +92,7 @@ impl Visit<'_> for Module {
     fn visit_visibility(&mut self, _: &syn::Visibility) {}
 }
 
-/// The library's files, without those of tests.
+/// The library's files, without those of tests and of the simulated machine.
 struct Source(BTreeMap<Name, Module>);
 
 impl Source {
@@ -109,7 +109,11 @@ impl Source {
         let text = files.iter().find_map(|file| std::fs::read_to_string(file).ok()).unwrap();
         let file = syn::parse_file(&text).unwrap();
         let children = file.items.iter().filter_map(|item| match item {
-            syn::Item::Mod(child) if child.content.is_none() && child.ident != "tests" => {
+            syn::Item::Mod(child)
+                if child.content.is_none()
+                    && child.ident != "tests"
+                    && child.ident != "machine" =>
+            {
                 Some(child.ident.to_string())
             }
             _ => None,

@@ -1,4 +1,4 @@
-//! What `rdma` has to get right on real adapters, and does not yet.
+//! What `rdma` has to get right on real adapters.
 
 use std::time::Duration;
 
@@ -8,7 +8,6 @@ use onesided::machine::{Adapter, Cluster, compute, now};
 use crate::support::{run, values};
 
 #[test]
-#[ignore = "on `rdma` only a flush orders one origin's puts, gets and accumulates with each other"]
 fn one_origins_operations_on_one_location_take_effect_in_order() {
     let mut cluster = Cluster::new(2, 1, Adapter::MLX5);
     (cluster.noise.jitter, cluster.noise.held_puts) = (Duration::from_micros(3), 0.5);
@@ -29,7 +28,6 @@ fn one_origins_operations_on_one_location_take_effect_in_order() {
 }
 
 #[test]
-#[ignore = "a window's members do not agree on whether all of them have adapter atomics"]
 fn a_mixed_job_keeps_atomics_apart() {
     for odd_one in [Adapter::VERBS, Adapter::TCP] {
         let mut cluster = Cluster::new(3, 1, Adapter::MLX5);
@@ -45,7 +43,6 @@ fn a_mixed_job_keeps_atomics_apart() {
 }
 
 #[test]
-#[ignore = "the progress thread sleeps on events, even where the adapter has none"]
 fn a_sleeping_target_answers_within_a_millisecond_without_events() {
     let time = values(run(&Cluster::new(2, 1, Adapter::EFA), 0, (), |world, ()| {
         let window = world.allocate::<u64>(1)?;

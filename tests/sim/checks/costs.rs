@@ -55,7 +55,6 @@ fn an_atomic_takes_one_round_trip_with_the_single_word_hint() {
 }
 
 #[test]
-#[ignore = "the chain takes and gives back its lock in round trips of their own"]
 fn an_atomic_takes_two_round_trips_at_most() {
     for cost in [FETCH_ADD, SWAP].map(plain_cost) {
         assert!(cost.round_trips() <= 2, "{cost:?}");
@@ -63,7 +62,6 @@ fn an_atomic_takes_two_round_trips_at_most() {
 }
 
 #[test]
-#[ignore = "the chain gets and puts each scattered word by itself"]
 fn scattered_accumulates_take_few_round_trips_and_messages() {
     let cost = plain_cost(|epoch, _| {
         (0..1024).try_for_each(|index| epoch.accumulate(&[1], 1, index * 7919 % LEN, Op::Sum))
@@ -72,7 +70,6 @@ fn scattered_accumulates_take_few_round_trips_and_messages() {
 }
 
 #[test]
-#[ignore = "dynamic windows are `framed`, so the target's CPU applies every operation"]
 fn a_known_region_takes_two_round_trips_without_the_targets_cpu() {
     for operation in [PUT, GET] {
         let cost = cost(Adapter::MLX5, Kind::Dynamic, Hints::empty(), operation);
@@ -81,14 +78,12 @@ fn a_known_region_takes_two_round_trips_without_the_targets_cpu() {
 }
 
 #[test]
-#[ignore = "the chain runs even where each of its atomics is a message to the target's CPU"]
 fn without_adapter_atomics_a_small_accumulate_travels_in_a_frame() {
     let cost = cost(Adapter::VERBS, Kind::Allocated, Hints::empty(), FETCH_ADD);
     assert_eq!((cost.round_trips(), cost.atomics), (1, 0));
 }
 
 #[test]
-#[ignore = "contenders poll the lock word over the network"]
 fn the_messages_for_a_lock_stay_flat_as_contenders_grow() {
     const TURNS: u64 = 4;
     let per_acquisition = |contenders| {

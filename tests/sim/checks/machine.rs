@@ -134,7 +134,12 @@ fn a_wait_that_cannot_end_is_a_violation() {
         cluster.config = cluster.config.wait(mode);
         violates(&cluster, "nothing happens", program);
     }
-    violates(&pair(Adapter::EFA), "a wait does not end", program);
+    violates(&pair(Adapter::TCP), "a wait does not end", |world, ()| {
+        loop {
+            compute(1000 * MILLISECOND);
+            world.barrier()?;
+        }
+    });
 }
 
 #[test]

@@ -75,15 +75,17 @@ const WAITS: [WaitMode; 5] =
 fn cluster(rng: &mut Rng) -> Cluster {
     let layouts: [&[usize]; 10] =
         [&[2], &[3], &[1, 1], &[1, 1], &[1, 1, 1], &[2, 1], &[1, 2], &[2, 2], &[1; 4], &[3, 1, 2]];
-    let (layout, family) = (pick(rng, &layouts), rng.u8(..16));
+    // Past 32 ranks, a window learns of its members only as it needs them.
+    let large: [&[usize]; 3] = [&[1; 33], &[4; 9], &[12, 1, 2, 20]];
+    let layout = if rng.u8(..) == 0 { pick(rng, &large) } else { pick(rng, &layouts) };
+    let family = rng.u8(..16);
     let (bitwise_atomics, worker_flush) = (rng.u8(..4) != 0, rng.u8(..4) != 0);
     let host = |&ranks: &usize| {
-        // Adapters with atomics never meet others here: see `a_mixed_job_keeps_atomics_apart`.
         let adapter = match family {
             0..8 => Adapter::MLX5,
             8..10 => Adapter::VERBS,
-            10..14 => Adapter::TCP,
-            14 => pick(rng, &[Adapter::VERBS, Adapter::TCP]),
+            10..13 => Adapter::TCP,
+            13..15 => pick(rng, &[Adapter::MLX5, Adapter::MLX5, Adapter::VERBS, Adapter::TCP]),
             _ => Adapter::EFA,
         };
         Host { ranks, adapter: Adapter { bitwise_atomics, worker_flush, ..adapter } }

@@ -173,9 +173,18 @@ pub fn begin(cluster: &Cluster) {
 /// What a rank calls.
 impl Fabric {
     pub fn abilities(&self, rank: usize) -> Abilities {
-        let Adapter { rma: native_rma, bitwise_atomics, .. } = self.ranks[rank].adapter;
+        let Adapter { rma: native_rma, bitwise_atomics, events, .. } = self.ranks[rank].adapter;
         let max_message = self.max_message;
-        Abilities { native_rma, bitwise_atomics, shared_queue: false, max_message }
+        Abilities { native_rma, bitwise_atomics, events, shared_queue: false, max_message }
+    }
+
+    pub fn has_atomics(&self, rank: usize) -> bool {
+        self.ranks[rank].adapter.atomics
+    }
+
+    pub fn is_registered(&self, registration: usize, start: usize, len: usize) -> bool {
+        let range = &self.registrations[registration].1;
+        range.start <= start && start + len <= range.end
     }
 
     pub fn counts(&self, rank: usize) -> Counts {
@@ -555,9 +564,8 @@ impl Fabric {
         let Some(remote) = operation.remote().filter(|_| self.ranks[target].is_open) else {
             return false;
         };
-        let ((owner, range), start) =
-            (&self.registrations[remote.registration], remote.address.addr());
-        let fits = *owner == target && range.start <= start && start + operation.len() <= range.end;
+        let fits = self.registrations[remote.registration].0 == target
+            && self.is_registered(remote.registration, remote.address.addr(), operation.len());
         if !fits {
             scheduler::fail(format_args!("{operation} is outside what rank {target} registers"));
         }

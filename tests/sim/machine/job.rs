@@ -82,9 +82,6 @@ impl Cluster {
     ) -> Outcome<R> {
         fabric::begin(self);
         process::begin(self);
-        if self.hosts.iter().any(|host| !host.adapter.events) {
-            scheduler::expect_silences();
-        }
         let endings = &RefCell::new(vec![Ending::Unfinished; self.ranks()]);
         for rank in 0..self.ranks() {
             let main = move || {

@@ -45,6 +45,10 @@ impl Survey {
         Ok(Self(fabric::with(|fabric| fabric.abilities(scheduler::process()))))
     }
 
+    pub fn has_adapter_atomics(&self) -> bool {
+        fabric::with(|fabric| fabric.has_atomics(scheduler::process()))
+    }
+
     pub fn has_native_rma(&self) -> bool {
         self.0.native_rma
     }
@@ -64,6 +68,16 @@ pub(crate) struct Endpoint(usize);
 pub(crate) struct RemoteKey(Box<usize>);
 
 pub(crate) struct Registration(Option<[u8; size_of::<usize>()]>);
+
+impl Registration {
+    fn assert_holds(&self, start: *const u8, len: usize) {
+        let holds = |number| fabric::with(|fabric| fabric.is_registered(number, start.addr(), len));
+        assert!(
+            self.0.map(usize::from_ne_bytes).is_some_and(holds),
+            "a buffer is outside its registration"
+        );
+    }
+}
 
 impl AsRef<[u8]> for Registration {
     fn as_ref(&self) -> &[u8] {
@@ -143,7 +157,12 @@ impl Network for Net {
         number(key).map(|registration| RemoteKey(Box::new(registration)))
     }
 
-    unsafe fn post(&self, endpoint: &Endpoint, post: Post<RemoteKey>, token: u64) -> Posted {
+    unsafe fn post(
+        &self,
+        endpoint: &Endpoint,
+        post: Post<RemoteKey, Registration>,
+        token: u64,
+    ) -> Posted {
         let remote = |address: u64, RemoteKey(key): &RemoteKey| Remote {
             address: ptr::with_exposed_provenance_mut(address as usize),
             registration: **key,
@@ -154,8 +173,12 @@ impl Network for Net {
                 assert!((1..=64).contains(&header.len()), "a header has from 1 to 64 bytes");
                 Operation::Send { header: (header.as_ptr(), header.len()), payload: (payload, len) }
             }
-            Post::Put { from, len, to, key } => Operation::Put { from, len, to: remote(to, key) },
-            Post::Get { into, len, from, key } => {
+            Post::Put { from, len, to, key, registered } => {
+                registered.inspect(|memory| memory.assert_holds(from, len));
+                Operation::Put { from, len, to: remote(to, key) }
+            }
+            Post::Get { into, len, from, key, registered } => {
+                registered.inspect(|memory| memory.assert_holds(into, len));
                 Operation::Get { into, len, from: remote(from, key) }
             }
             Post::Atomic { op, width, operand, reply, at, key } => {

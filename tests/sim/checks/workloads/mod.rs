@@ -39,8 +39,9 @@ impl Workload {
     pub fn draw(rng: &mut Rng, ranks: usize, kinds: &[Kind]) -> Self {
         let (kind, seed) = (kinds[rng.usize(..kinds.len())], rng.u64(..));
         // Large transfers take long to simulate, so few seeds have them.
-        let largest = if rng.u8(..24) == 0 { 40_000 } else { 300 };
-        match rng.u8(..23) {
+        let largest = if rng.u8(..24) == 0 && ranks <= 8 { 40_000 } else { 300 };
+        // Every rank works out the whole model, which takes too long for many ranks.
+        match rng.u8(if ranks > 8 { 7 } else { 0 }..23) {
             0..6 => Self::Model(generated(rng, ranks, kind, largest)),
             6 => Self::Array { seed, largest },
             7 => Self::Collectives { seed, largest: largest / 2 },
