@@ -72,6 +72,8 @@ pub(crate) struct Terms {
     /// All take locks and accumulate by the network's atomics, the owner too. Otherwise CPUs do,
     /// since a target whose adapter serves some atomics would race with it in emulating others.
     pub network_atomics: bool,
+    /// Some have an adapter with atomics and some have none, so no word is safe for both to post to.
+    pub(super) mixed: bool,
     pub atomics: Atomics,
 }
 
@@ -79,7 +81,9 @@ impl Terms {
     /// For users at `sites`.
     pub fn new(settings: &Settings, sites: impl Iterator<Item = Site>, dynamic: bool) -> Self {
         let (mut first_adapter, mut spans_adapters, mut all_have_atomics) = (None, false, true);
+        let mut some_have_atomics = false;
         for site in sites {
+            some_have_atomics |= site.adapter_atomics;
             all_have_atomics &= site.adapter_atomics;
             match first_adapter {
                 _ if !site.native_rma => {}
@@ -89,13 +93,15 @@ impl Terms {
         }
         let forced = settings.route;
         let rdma = forced.map_or(spans_adapters, |forced| forced == Route::Rdma);
-        let network_atomics = rdma && (all_have_atomics || forced.is_some());
+        let mixed = some_have_atomics && !all_have_atomics;
+        let network_atomics = rdma && (all_have_atomics || (forced.is_some() && !mixed));
         Self {
             forced,
             dynamic,
             only_frames: false,
             rdma,
             network_atomics,
+            mixed,
             atomics: Atomics::Locked,
         }
     }

@@ -32,11 +32,17 @@ pub(super) struct Completer {
     pub flushes: Generations<Waiter>,
     /// The atomics that replace flushes for requests.
     pub probes: Generations<Waiter>,
+    /// Whether a probe must be a get, because an atomic could meet one of another kind.
+    probes_by_get: bool,
     /// When the generation in flight started, while a worker flush alone carries it.
     on_worker_since: Option<Instant>,
 }
 
 impl Completer {
+    pub fn new(probes_by_get: bool) -> Self {
+        Self { probes_by_get, ..Self::default() }
+    }
+
     /// A put starts no flush by itself, since many can share the one that is asked for later.
     pub fn add(&mut self, waiter: Waiter, sender: &Sender) {
         let generations = match waiter {
@@ -60,7 +66,10 @@ impl Completer {
     pub fn step(&mut self, port: &mut Port, sender: &mut Sender) -> Result<()> {
         if let Some((generation, _)) = self.probes.start() {
             sender.outbox.stats.atomic_completions += 1;
-            let probe = port.on_control_word(ControlBlock::PROBE, WordOp::Load);
+            let probe = match self.probes_by_get {
+                true => Work::GetWord(Box::default(), port.control_word(ControlBlock::PROBE)),
+                false => port.on_control_word(ControlBlock::PROBE, WordOp::Load),
+            };
             port.post(probe, Done::Probe(generation), sender)?;
         }
         // With other peers at work, a worker flush would make this one wait for the slowest.

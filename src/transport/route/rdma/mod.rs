@@ -116,7 +116,7 @@ impl Rdma {
             can_go_on: false,
             directory,
             lock: RegionLock::default(),
-            completer: Completer::default(),
+            completer: Completer::new(remote.terms.mixed),
             accumulator: Accumulator::default(),
             words: (atomics != Atomics::Locked)
                 .then(|| Words::new(atomics == Atomics::OrderedWords)),
