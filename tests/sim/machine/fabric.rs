@@ -105,6 +105,8 @@ struct Rank {
     is_open: bool,
     inbox: VecDeque<Arrival>,
     endpoints: Vec<usize>,
+    /// Those of other ranks to this one.
+    incoming: Vec<usize>,
     /// Endpoints with a backlog.
     congested: Vec<usize>,
     worker_flushes: usize,
@@ -130,6 +132,7 @@ pub struct Fabric {
     /// Each with its owner, and empty once it has ended.
     registrations: Vec<(usize, Range<usize>)>,
     packets: u64,
+    last_departure: Time,
     /// Crossings count from here, which makes those of earlier packets irrelevant.
     first_crossing: u64,
 }
@@ -154,6 +157,7 @@ pub fn begin(cluster: &Cluster) {
         is_open: true,
         inbox: VecDeque::new(),
         endpoints: Vec::new(),
+        incoming: Vec::new(),
         congested: Vec::new(),
         worker_flushes: 0,
         is_armed: false,
@@ -200,6 +204,7 @@ impl Fabric {
 
     pub fn connect(&mut self, origin: usize, target: usize, peer: PeerId) -> usize {
         self.ranks[origin].endpoints.push(self.endpoints.len());
+        self.ranks[target].incoming.push(self.endpoints.len());
         self.endpoints.push(Endpoint {
             origin,
             target,
@@ -311,15 +316,13 @@ impl Fabric {
                 self.lose(packet);
             }
         }
-        for index in 0..self.endpoints.len() {
-            if self.endpoints[index].target == rank {
-                std::mem::take(&mut self.endpoints[index].held).into_iter().for_each(|put| {
-                    self.lose(put);
-                });
-                // A connection is reset, after all that was sent through it.
-                if !self.has_both(index, |adapter| adapter.rma) {
-                    at(self.detection(), move |fabric| fabric.break_endpoint(index));
-                }
+        for index in std::mem::take(&mut self.ranks[rank].incoming) {
+            for put in std::mem::take(&mut self.endpoints[index].held) {
+                self.lose(put);
+            }
+            // A connection is reset, after all that was sent through it.
+            if !self.has_both(index, |adapter| adapter.rma) {
+                at(self.detection(), move |fabric| fabric.break_endpoint(index));
             }
         }
     }
@@ -600,6 +603,7 @@ impl Fabric {
     fn occupy(&mut self, rank: usize, len: usize) -> Time {
         let host = &mut self.hosts[self.ranks[rank].host];
         host.sends_from = host.sends_from.max(now()) + GAP.max(len as u64 / BYTES_PER_NANOSECOND);
+        self.last_departure = self.last_departure.max(host.sends_from);
         host.sends_from
     }
 
@@ -614,7 +618,7 @@ impl Fabric {
 
     /// When a loss is noticed, which is after what is on the wire has arrived.
     fn detection(&self) -> Time {
-        let busy = self.hosts.iter().map(|host| host.sends_from).fold(now(), Time::max);
+        let busy = self.last_departure.max(now());
         let wire = LATENCY + 2 * self.noise.jitter.as_nanos() as Time;
         busy + 2 * wire + self.vary(0, |rng| spread(rng, LONGEST_DETECTION))
     }

@@ -10,9 +10,12 @@ use std::ptr;
 
 use crate::memory::Mapping;
 
-const CAPACITY: usize = 4 << 30;
+const CAPACITY: usize = 64 << 30;
 /// Past this many bytes, blocks come in powers of two, and are used again.
 const THRIFT: usize = 256 << 20;
+/// There, blocks of this size have pages only while they are in use, and once they are touched.
+const SPARSE: usize = 64 << 10;
+const PAGE: usize = 4096;
 const WORD: usize = 8;
 /// Before each block lies its owner's number, which is not live and so separates blocks.
 const HEADER: usize = 16;
@@ -55,6 +58,11 @@ impl Heap {
         HEAP.set(self);
     }
 
+    /// Whether it has grown too large to be worth keeping for another run.
+    pub fn is_large(&self) -> bool {
+        self.used.get() > THRIFT
+    }
+
     fn offset(&self, address: *const u8) -> Option<usize> {
         Some(address.addr().wrapping_sub(self.memory.base().addr())).filter(|&at| at < CAPACITY)
     }
@@ -95,7 +103,10 @@ impl Heap {
             let size = layout.size();
             let end = start + if start > THRIFT { size.next_power_of_two() } else { size };
             self.used.set(Some(end.next_multiple_of(WORD)).filter(|&end| end <= CAPACITY)?);
-            self.mark(used, end - used, 0);
+            // No earlier run has reached further than this.
+            if used <= THRIFT {
+                self.mark(used, end - used, 0);
+            }
         }
         self.mark(start, layout.size(), LIVE);
         self.header(start).set(owner);
@@ -103,10 +114,25 @@ impl Heap {
         Some(base.wrapping_add(start))
     }
 
+    /// Overwrites a block that nobody uses. The whole pages of a sparse one become zeros.
+    fn fill(&self, offset: usize, len: usize, byte: u8) {
+        let (base, end) = (self.memory.base(), offset + len);
+        let is_sparse = offset > THRIFT && len >= SPARSE;
+        let pages =
+            if is_sparse { offset.next_multiple_of(PAGE)..end / PAGE * PAGE } else { end..end };
+        // SAFETY: all three ranges lie in the block, and the mapping is private.
+        unsafe {
+            base.add(offset).write_bytes(byte, pages.start - offset);
+            base.add(pages.end).write_bytes(byte, end - pages.end);
+            if is_sparse {
+                libc::madvise(base.add(pages.start).cast(), pages.len(), libc::MADV_DONTNEED);
+            }
+        }
+    }
+
     fn deallocate(&self, offset: usize, layout: Layout) {
         self.mark(offset, layout.size(), 0);
-        // SAFETY: the block is this long, and is being freed.
-        unsafe { self.memory.base().add(offset).write_bytes(POISON, layout.size()) };
+        self.fill(offset, layout.size(), POISON);
         self.held[self.header(offset).get()].update(|held| held - layout.size());
         if offset > THRIFT {
             self.header(offset).set(self.free_list(layout).replace(offset));
@@ -169,6 +195,16 @@ unsafe impl GlobalAlloc for Allocator {
         let system = || unsafe { System.alloc(layout) };
         with(|heap| Some(heap.allocate(layout, OWNER.get()?).unwrap_or_default()))
             .unwrap_or_else(system)
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        let zeroed = |heap: &Heap| {
+            let block = heap.allocate(layout, OWNER.get()?).unwrap_or_default();
+            heap.offset(block).inspect(|&offset| heap.fill(offset, layout.size(), 0));
+            Some(block)
+        };
+        // SAFETY: the caller's layout is not empty.
+        with(zeroed).unwrap_or_else(|| unsafe { System.alloc_zeroed(layout) })
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {

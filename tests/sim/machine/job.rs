@@ -71,7 +71,9 @@ impl Cluster {
             self.simulate(&program, stacks)
         };
         let outcome = crash::on_watched_thread(seed, || simulate(&mut spare));
-        SPARES.lock().unwrap().push(spare);
+        if !spare.0.is_large() {
+            SPARES.lock().unwrap().push(spare);
+        }
         outcome
     }
 

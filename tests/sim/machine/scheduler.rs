@@ -89,6 +89,7 @@ struct Scheduler {
     steps_to_preemption: u32,
     /// Until when something is known to happen, or `None` if silences are to be expected.
     busy_until: Option<Time>,
+    last_work: Time,
     digest: u64,
     violation: Option<String>,
 }
@@ -210,6 +211,7 @@ pub fn begin(seed: u64, processes: usize, preemption_period: Option<u32>, stacks
         preemption_period,
         steps_to_preemption: 0,
         busy_until: Some(0),
+        last_work: 0,
         digest: 0,
         violation: None,
     }));
@@ -387,7 +389,9 @@ pub fn wait(signal: Signal, limit: Option<Time>) -> bool {
     with(|scheduler| {
         let me = scheduler.me();
         let was_given = me.awaits.take().is_none();
-        if was_given || signal != Signal::Change {
+        let is_polling =
+            matches!(signal, Signal::Lock(_)) || (signal == Signal::Change && !was_given);
+        if !is_polling {
             me.idle_since = now();
         }
         was_given
@@ -421,10 +425,18 @@ pub fn idle(longest: Time) {
 pub fn note_work(duration: Time) {
     with(|scheduler| {
         scheduler.keep_busy_until(now() + duration);
+        scheduler.last_work = now();
         if scheduler.running.is_some() {
             scheduler.me().idle_since = now();
         }
     });
+}
+
+/// Hurries the threads that spin in `process`, unless nothing has happened that they could see.
+pub fn stir(process: usize) {
+    if with(|scheduler| now() <= scheduler.last_work + WAKING) {
+        notify(process, Signal::Change);
+    }
 }
 
 /// From now on, ranks have cause to sleep until a timer of theirs ends.

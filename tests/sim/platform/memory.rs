@@ -239,7 +239,7 @@ impl Neighbour {
 
     pub fn needs_waking(&self) -> bool {
         scheduler::step();
-        scheduler::notify(self.0.process, Signal::Change);
+        scheduler::stir(self.0.process);
         self.0.is_asleep.swap(false, Relaxed)
     }
 
