@@ -62,13 +62,18 @@ impl Bootstrap for Supplied<'_> {
                 Bootstrap,
                 "the supplied allgather did not deliver the bytes of rank {rank}"
             );
-            lengths.push(slot as usize - 1);
+            lengths.push(slot - 1);
         }
-        let longest = lengths.iter().copied().fold(1, usize::max);
+        drop(slots);
+        let longest = lengths.iter().copied().fold(1, u32::max) as usize;
         let mut padded = mine.to_vec();
         padded.resize(longest, 0);
         let all = self.exchange(&padded)?;
-        Ok(all.chunks(longest).zip(lengths).map(|(slot, len)| slot[..len].to_vec()).collect())
+        Ok(all
+            .chunks(longest)
+            .zip(lengths)
+            .map(|(slot, len)| slot[..len as usize].to_vec())
+            .collect())
     }
 }
 

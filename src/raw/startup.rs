@@ -13,7 +13,7 @@ use crate::error::{Result, ensure};
 use crate::platform::{Arena, Bell, Doorbell, Identity, Needs, Net, Survey, Transports};
 use crate::protocol::WIRE_VERSION;
 use crate::ranks::{Host, Ranks, peer};
-use crate::transport::{Contact, Engine, Local, Site};
+use crate::transport::{Contact, Engine, Local, Roster, Site};
 use crate::wait::Runtime;
 
 /// What a rank tells all others first.
@@ -26,6 +26,17 @@ struct Card {
     shm: u16,
     native_rma: u16,
     adapter_atomics: u16,
+}
+
+impl Card {
+    /// Its host is not known yet.
+    fn site(&self) -> Site {
+        Site {
+            host: 0,
+            native_rma: self.native_rma != 0,
+            adapter_atomics: self.adapter_atomics != 0,
+        }
+    }
 }
 
 /// What a rank sets up by itself.
@@ -119,36 +130,42 @@ fn start_with(
     let cards = agree(mine.map_err(Clone::clone), |mine| {
         same_version(WIRE_VERSION, mine, |mine| bootstrap.allgather(mine))
     })?;
-    let cards = cards.iter().enumerate().map(|(other, card)| Ok(read_card(other, card)?.0));
+    let cards = cards.into_iter().enumerate().map(|(other, card)| Ok(read_card(other, &card)?.0));
     let (prepared, cards) = (prepared?, cards.collect::<Result<Vec<Card>>>()?);
 
     let connected = prepared.connect(rank, &cards);
+    // Of all that grows with the job, only what is needed is kept through the next exchange.
+    let mut sites = Vec::from_iter(cards.iter().map(Card::site));
+    let cards = (rank == 0 && prepared.settings.shm).then_some(cards);
     let mine = connected.as_ref().map(|(host, transport, _)| {
         [bytes_of(&host.name()), transport.network().address()].concat()
     });
     let answers = agree(mine.map_err(Clone::clone), |mine| bootstrap.allgather(mine))?;
     let (Preparation { settings, .. }, (host, mut transport, bell)) = (prepared, connected?);
-    let mut sites = Vec::new();
-    for (other, answer) in answers.iter().enumerate() {
-        let (name, address) = read_card(other, answer)?;
-        sites.push(Site {
-            host: name,
-            native_rma: cards[other].native_rma != 0,
-            adapter_atomics: cards[other].adapter_atomics != 0,
-        });
+    transport.add_roster(read_answers(answers, &mut sites)?, host.population());
+    for other in host.neighbours.iter().map(|(other, _)| *other).chain([rank]) {
         let (distance, neighbour) = (host.distance(other), host.process_of(other).cloned());
-        transport.add_peer(peer(other), Contact { distance, address: address.into(), neighbour });
+        transport.add_peer(peer(other), Contact { distance, address: Box::default(), neighbour });
     }
-    if rank == 0 && settings.shm {
+    if let Some(cards) = cards {
         warn_of_a_divided_machine(&cards, &sites);
     }
 
+    let has_far_ranks = host.near() < sites.len();
     let runtime = Arc::new(Runtime::new(settings, Ranks { host, sites }, transport, bell));
     // A death on another host is noticed, and passed on, only by ranks that make progress.
-    if runtime.settings.progress == Progress::Thread || runtime.ranks.host.near() < cards.len() {
+    if runtime.settings.progress == Progress::Thread || has_far_ranks {
         runtime.start_thread()?;
     }
     Ok(runtime)
+}
+
+/// Notes each rank's host, and returns their addresses.
+fn read_answers(answers: Vec<Vec<u8>>, sites: &mut [Site]) -> Result<Roster> {
+    for (other, (answer, site)) in answers.iter().zip(sites).enumerate() {
+        site.host = read_card(other, answer)?.0;
+    }
+    Roster::new(answers.iter().map(|answer| &answer[size_of::<u32>()..]))
 }
 
 fn warn_of_a_divided_machine(cards: &[Card], sites: &[Site]) {

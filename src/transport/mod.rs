@@ -35,7 +35,7 @@ pub use losses::Mark;
 pub(crate) use losses::{LossClock, Losses};
 pub(crate) use messages::{Message, Subject};
 pub(crate) use operation::{Operation, PlainOperation};
-pub(crate) use peers::Contact;
+pub(crate) use peers::{Contact, Roster};
 pub(crate) use region::{Contents, Region};
 pub(crate) use remote::RemoteRegion;
 pub(crate) use route::mapped;

@@ -15,7 +15,7 @@ use super::descriptor::{Area, Descriptor};
 use super::link::{Inbox, Outbox, Position};
 use super::losses::LossClock;
 use super::messages::{self, Message, Messages, Subject};
-use super::peers::{Contact, Peers};
+use super::peers::{Contact, Peers, Roster};
 use super::region::Region;
 use super::regions::Regions;
 use super::remote::{Mapped, RemoteRegion};
@@ -123,6 +123,14 @@ impl Engine {
         self.networked |= !contact.distance.is_near();
         self.inbox.expect(peer);
         self.sender.outbox.peers.insert(peer, contact);
+    }
+
+    /// Makes many peers known at the cost of their addresses. They are on other hosts, but for `local`
+    /// of them, which are [added](Self::add_peer) with an empty address.
+    pub fn add_roster(&mut self, roster: Roster, local: usize) {
+        self.networked |= local < roster.len() as usize;
+        self.inbox.expect_all(roster.len());
+        self.sender.outbox.peers.set_roster(roster);
     }
 
     /// Fails all work with a peer, and lets go of all that was held for it.

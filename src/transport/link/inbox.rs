@@ -1,5 +1,6 @@
 //! The receiving side of every link.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -23,8 +24,10 @@ pub(in crate::transport) struct Inbox {
     unmapped: Vec<(usize, FileRange)>,
     /// Whether the ring of a lost peer is kept for its last messages.
     has_orphans: bool,
-    /// By sender, the sequence number that is due over the network.
-    due: FxHashMap<PeerId, u32>,
+    /// By sender, the sequence number that is due over the network, or `None` once it is lost.
+    due: FxHashMap<PeerId, Option<u32>>,
+    /// The peers below this are expected, and get their entry with their first message.
+    listed: u32,
     early: FxHashMap<(PeerId, u32), Vec<u8>>,
 }
 
@@ -37,17 +40,26 @@ impl Inbox {
             unmapped: Vec::new(),
             has_orphans: false,
             due: FxHashMap::default(),
+            listed: 0,
             early: FxHashMap::default(),
         }
     }
 
     /// Lets a peer's messages in from the network.
     pub fn expect(&mut self, peer: PeerId) {
-        self.due.insert(peer, 0);
+        self.due.insert(peer, Some(0));
+    }
+
+    /// As [`Self::expect`], for that many peers from 0 on.
+    pub fn expect_all(&mut self, peers: u32) {
+        self.listed = peers;
     }
 
     pub fn forget(&mut self, peer: PeerId) {
-        self.due.remove(&peer);
+        match peer.0 < self.listed {
+            true => self.due.insert(peer, None),
+            false => self.due.remove(&peer),
+        };
         self.early.retain(|(from, _), _| *from != peer);
         self.has_orphans = true;
     }
@@ -111,7 +123,11 @@ impl Inbox {
             };
             let Envelope { from, sequence } = bytemuck::pod_read_unaligned(envelope);
             let from = PeerId(from);
-            let Some(due) = self.due.get_mut(&from) else { return };
+            let due = match self.due.entry(from) {
+                Entry::Vacant(_) if from.0 >= self.listed => return,
+                entry => entry.or_insert(Some(0)),
+            };
+            let Some(due) = due else { return };
             let frame = if front.is_empty() {
                 Reader::new(payload, &[])
             } else {
