@@ -1,8 +1,12 @@
 # `make test` runs a few hundred seeds of the simulator without optimisation. This runs many:
 # SEEDS of them, from SEED on. SEED alone replays one.
 
-.PHONY: test-sim
+.PHONY: test-sim scale-sim
 
 test-sim: build-packages
 	SEED=$(SEED) SEEDS=$(or $(SEEDS),$(if $(SEED),1,10000)) \
 	    $(CARGO) test --profile optimized --package onesided-sim -- --nocapture
+
+# The table of simulated costs in docs/cluster.md.
+scale-sim: build-packages
+	$(CARGO) test --profile optimized --package onesided-sim -- --ignored --nocapture table_of_costs

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use onesided::machine::{Adapter, Cluster, Counts, compute, counts, memory, reset_counts};
+use onesided::machine::{Adapter, Cluster, Counts, compute, counts, reset_counts};
 use onesided::{Epoch, Hints, Lock, Op, Result, World};
 
 use crate::kinds::{Kind, Site};
@@ -99,30 +99,4 @@ fn the_messages_for_a_lock_stay_flat_as_contenders_grow() {
     };
     let (few, many) = (per_acquisition(4), per_acquisition(256));
     assert!(many <= 1.5 * few, "{few:.1} messages with 4 contenders, and {many:.1} with 256");
-}
-
-/// The most that a second window costs any of `ranks` ranks: bytes, and messages for a fence.
-fn window_cost(ranks: usize) -> (usize, u64) {
-    let all = values(run(&Cluster::new(ranks, 1, Adapter::MLX5), 0, (), |world, ()| {
-        let (first, before) = (world.allocate::<u64>(1)?, memory());
-        let mut window = world.allocate::<u64>(1)?;
-        let (bytes, before) = (memory().saturating_sub(before), counts().messages);
-        window.fence(|_| Ok(()))?;
-        let messages = counts().messages - before;
-        first.free().and(window.free()).map(|()| (bytes, messages))
-    }));
-    all.into_iter().fold((0, 0), |most, one| (most.0.max(one.0), most.1.max(one.1)))
-}
-
-#[test]
-fn the_messages_of_a_fence_grow_as_the_logarithm_of_the_ranks() {
-    let (few, many) = (window_cost(4).1, window_cost(64).1);
-    assert!(few > 0 && many <= 3 * few, "{few} messages at 4 ranks, and {many} at 64");
-}
-
-#[test]
-#[ignore = "a window holds every member's descriptor from its creation"]
-fn a_windows_memory_stays_constant_as_ranks_grow() {
-    let (few, many) = (window_cost(64).0, window_cost(1024).0);
-    assert!(many <= 2 * few, "{few} bytes at 64 ranks, and {many} at 1,024");
 }

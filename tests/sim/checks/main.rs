@@ -9,6 +9,7 @@ mod endings;
 #[path = "../../api/kinds.rs"]
 mod kinds;
 mod machine;
+mod scale;
 mod scenario;
 mod seeds;
 mod support;

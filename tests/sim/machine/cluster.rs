@@ -21,6 +21,8 @@ pub struct Cluster {
     pub noise: Noise,
     /// What happens to ranks.
     pub faults: Vec<Fault>,
+    /// Whether ranks finalize. If not, the run ends when every program has returned.
+    pub finalizes: bool,
 }
 
 /// Ranks that share memory and an adapter.
@@ -100,6 +102,7 @@ impl Cluster {
             max_message: (512 << 10) + 256,
             noise: Noise::default(),
             faults: Vec::new(),
+            finalizes: true,
         }
     }
 

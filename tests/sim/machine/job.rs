@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::cluster::{Cluster, Fault};
 use super::heap::{self, Heap};
 use super::scheduler::{self, Remains, Stack, Time, log};
-use super::{crash, fabric, process, trace};
+use super::{crash, fabric, process, program, trace};
 use crate::{Error, Result, World};
 
 /// How a rank's process ended.
@@ -118,6 +118,11 @@ impl Cluster {
             scheduler::after_steps(rank, fault.after_steps, move || strike(fault));
         }
         let outcome = program(&world);
+        if !self.finalizes {
+            program::align(self.ranks());
+            std::mem::forget(world);
+            return outcome;
+        }
         match &outcome {
             Ok(_) => log!("finalizes"),
             Err(error) => log!("finalizes after an error: {error:?}"),

@@ -22,5 +22,5 @@ pub use cluster::{Adapter, Cluster, Fault, Host, Noise};
 pub use fabric::Counts;
 pub use job::{Ending, Outcome};
 pub use program::{
-    block_on, compute, counts, is_alive, memory, note, now, reset_counts, rest, threads,
+    align, block_on, compute, counts, is_alive, memory, note, now, reset_counts, rest, threads,
 };

@@ -48,6 +48,16 @@ pub fn reset_counts() {
     fabric::with(fabric::Fabric::reset_counts);
 }
 
+/// Waits for every rank without the network, and then starts their counts anew. Each must have
+/// sent all that the others wait for.
+pub fn align(ranks: usize) {
+    process::allgather(&[0], &mut vec![0; ranks]);
+    if scheduler::process() == 0 {
+        reset_counts();
+    }
+    process::allgather(&[0], &mut vec![0; ranks]);
+}
+
 /// The bytes that this rank holds, shared ones too, but not the room that is reserved for rings.
 pub fn memory() -> usize {
     heap::bytes_held(scheduler::process()) - process::with_mine(|process| process.reserved)
