@@ -3,7 +3,7 @@
 use crate::data::{Buffer, Element, Op, Shape};
 use crate::error::{Result, ensure, error};
 use crate::protocol::Action;
-use crate::window::{Agreed, Part};
+use crate::window::Part;
 
 /// The part of a rank's memory that an operation covers.
 #[derive(Clone, Copy)]
@@ -80,7 +80,7 @@ impl<'a> Call<'a> {
 
     /// Returns where the target's shape starts.
     #[inline(always)]
-    pub(super) fn check(&self, part: &Part, agreed: Agreed) -> Result<isize> {
+    pub(super) fn check(&self, part: &Part) -> Result<isize> {
         let Call { action, origin, result, target: Target { rank, displacement, shape } } = *self;
         let len = shape.size();
         if !self.has_matching_sizes() {
@@ -128,16 +128,16 @@ impl<'a> Call<'a> {
             Range,
             "bytes {start}..{end} are outside the {limit} that rank {rank} exposes"
         );
-
-        if agreed.single_word_atomics && action.element().is_some() && len > 0 {
-            let single = shape.is_plain()
-                && action.is_single_word(part.region.aligned_like(offset as usize), len);
-            ensure!(
-                single,
-                Op,
-                "the window has the single-word hint, which allows one aligned integer of 4 or 8 bytes, and no product, minimum, maximum or logical operation"
-            );
-        }
         Ok(offset)
+    }
+
+    /// Whether the single-word hint allows the call, whose target's shape starts at `offset`.
+    #[inline]
+    pub(super) fn keeps_to_single_words(&self, part: &Part, offset: isize) -> bool {
+        let (action, shape) = (self.action, self.target.shape);
+        let address = part.region.aligned_like(offset as usize);
+        action.element().is_none()
+            || shape.size() == 0
+            || (shape.is_plain() && action.is_single_word(address, shape.size()))
     }
 }

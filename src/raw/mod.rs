@@ -6,6 +6,7 @@ mod array;
 mod batch;
 mod call;
 mod collectives;
+mod emulation;
 mod ending;
 mod operations;
 mod request;

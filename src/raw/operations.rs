@@ -6,7 +6,7 @@ use super::call::{Call, Target};
 use super::request::Request;
 use super::window::Window;
 use crate::data::{Buffer, Element, Op, Shape, copy};
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::protocol::{Action, Ticket};
 use crate::transport::{Operation, PlainOperation};
 
@@ -192,7 +192,16 @@ impl Window {
         let issue = || {
             let Call { action, origin, result, target } = *call;
             let part = self.part(target.rank)?;
-            let range = (call.check(part, self.agreed)?, target.shape);
+            let range = (call.check(part)?, target.shape);
+            if self.agreed.single_word_atomics && !call.keeps_to_single_words(part, range.0) {
+                ensure!(
+                    self.wide_locks().get().is_some(),
+                    Op,
+                    "the window has the single-word hint, which allows one aligned integer of 4 or 8 bytes, and no product, minimum, maximum or logical operation"
+                );
+                // SAFETY: the call has passed its checks, and the caller keeps its buffers valid.
+                return unsafe { self.emulate(call, range.0) }.map(|()| None);
+            }
             // SAFETY: the call has passed its checks, and the caller keeps its buffers valid.
             let mut operation =
                 unsafe { Operation::new(action, (origin, result), &part.region, range) };

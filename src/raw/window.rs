@@ -1,7 +1,9 @@
 //! A window's life and its memory. Its synchronisation comes from [`WindowState`].
 
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
 
 use super::world::World;
 use crate::config::Route;
@@ -11,7 +13,7 @@ use crate::window::{self, Backing, Hints, Options, Part, WindowState};
 
 /// A handle to a window. Clones refer to the same one.
 #[derive(Clone)]
-pub struct Window(Arc<(WindowState, World)>);
+pub struct Window(Arc<(WindowState, World, OnceLock<Mutex<Window>>)>);
 
 impl Deref for Window {
     type Target = WindowState;
@@ -44,12 +46,21 @@ impl Window {
     pub unsafe fn create_with(world: &World, backing: Backing, options: Options) -> Result<Self> {
         // SAFETY: the caller keeps borrowed memory valid.
         let state = unsafe { window::create(&world.group, backing, options) }?;
-        Ok(Self(Arc::new((state, world.clone()))))
+        Ok(Self(Arc::new((state, world.clone(), OnceLock::new()))))
     }
 
     /// Collectively frees the window. No other thread may be using it.
     pub fn free(&self) -> Result<()> {
-        self.retire().map_err(|error| self.blame("free", error))
+        self.retire().map_err(|error| self.blame("free", error))?;
+        // This window is gone whatever becomes of that one, which holds none of the program's data.
+        self.wide_locks().get().inspect(|locks| drop(locks.lock().free()));
+        Ok(())
+    }
+
+    /// A second window, whose locks guard the elements that are no single words. Set if those are
+    /// [emulated](Self::emulate_wide_atomics). A process can ask for a rank's lock once at a time.
+    pub(super) fn wide_locks(&self) -> &OnceLock<Mutex<Self>> {
+        &self.0.2
     }
 
     /// The group that the window is over.

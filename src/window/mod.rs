@@ -26,5 +26,4 @@ pub use backing::{Backing, Hints, Options};
 pub(crate) use creation::{create, terms_for};
 pub use epochs::{Assert, OpenEpochs};
 pub(crate) use part::Part;
-pub(crate) use state::Agreed;
 pub use state::WindowState;

@@ -11,7 +11,7 @@ use crate::entry::entry;
 use crate::failure::{Blame, Result};
 use crate::host::handles::{COMM_SELF, COMM_WORLD};
 use crate::host::sys::*;
-use crate::host::{ask, check, displaced, identity, never_copy, progress};
+use crate::host::{ask, check, displaced, identity, never_copy, progress, unmappings};
 use crate::tolerance::Bend;
 use crate::window::table;
 use crate::{datatype, op, runtime, team};
@@ -35,6 +35,7 @@ fn enter(initialise: impl FnOnce() -> c_int) -> Result {
 
     let _transition = TRANSITION.lock();
     if USERS.fetch_add(1, Relaxed) == 0 {
+        unmappings::share();
         op::prepare();
         datatype::prepare()?;
         team::prepare()?;

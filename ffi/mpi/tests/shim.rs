@@ -145,6 +145,39 @@ fn memory_is_as_harmless_as_mallocs() {
 }
 
 #[test]
+fn loading_ucx_leaves_earlier_memory_hooks_working() {
+    let program = open_mpi().build("hooks.c", &[]);
+    let job = || open_mpi().preloaded(2).only(&[Setup::AUTO_TCP]);
+    let over_libfabric = (job().env("OMPI_MCA_pml", "cm").env("OMPI_MCA_mtl", "ofi"))
+        .env("OMPI_MCA_mtl_ofi_provider_include", "tcp;ofi_rxm")
+        .env("FI_TCP_IFACE", "lo");
+    passed(over_libfabric.program(&program, NO_ARGUMENTS));
+    passed(job().env("OMPI_MCA_btl", "self,vader").program(&program, ["own"]));
+}
+
+#[test]
+fn the_single_word_hint_refuses_nothing() {
+    HOSTS.iter().for_each(|host| host.passes("intrinsic.c", 3));
+}
+
+#[test]
+fn the_single_word_hint_spares_the_accumulate_lock() {
+    let program = open_mpi().build("intrinsic.c", &[]);
+    for (value, ranks_without_locks) in [("true", 2), ("false", 0)] {
+        let job = open_mpi().preloaded(2).only(&[Setup::RDMA_SHM]).env("ONESIDED_STATS", "on");
+        for output in job.program(&program, [value]) {
+            let counted = output.assert_success().stderr.matches(" chain_locks=0 ");
+            assert_eq!(counted.count(), ranks_without_locks, "{output}");
+        }
+    }
+}
+
+#[test]
+fn operations_keep_their_order_in_many_windows() {
+    HOSTS.iter().for_each(|host| host.passes("ordering.c", 2));
+}
+
+#[test]
 fn bent_rules_work_and_warn_once() {
     const RULES: usize = 20;
     for host in &*HOSTS {

@@ -3,6 +3,7 @@
 //! Nothing is linked. [`load`] opens the library at run time, because a host MPI may bring its own
 //! UCX, and two copies in one process crash.
 
+mod hooks;
 mod load;
 mod signals;
 
@@ -12,4 +13,6 @@ mod bindings {
 }
 
 pub use bindings::*;
+#[doc(hidden)]
+pub use hooks::{Unmapped, share_memory_hooks};
 pub use load::{Loaded, OLDEST_VERSION, WorkerFlushNb, load};

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use libloading::os::unix::{Library, RTLD_LAZY};
 
+use crate::hooks::EarlierHooks;
 use crate::signals::SignalHandling;
 use crate::{Ucp, ucp_send_callback_t, ucp_worker_h, ucs_status_ptr_t};
 
@@ -39,7 +40,7 @@ pub struct Loaded {
 /// Opens the UCX that is already in the process, else the one under `UCX_DIR`, else the system's.
 ///
 /// The program's signal handling stays as it was, unless `UCX_HANDLE_ERRORS` or `UCX_DEBUG_SIGNO`
-/// asks for UCX's handlers.
+/// asks for UCX's handlers. Memory hooks that are in place, such as an MPI's, keep working.
 pub fn load() -> Result<Loaded, String> {
     let library = open(SONAME, libc::RTLD_NOLOAD).or_else(|_| open_installed())?;
     // SAFETY: the type is that of the declaration in ucp.h.
@@ -75,6 +76,11 @@ fn open_installed() -> Result<Library, String> {
         ["UCX_HANDLE_ERRORS", "UCX_DEBUG_SIGNO"].iter().any(|name| env::var_os(name).is_some());
     // Turning the handlers off through those variables would race with other threads' `getenv`.
     let _restored_on_return = (!wants_handlers).then(SignalHandling::save);
+    if let Some(hooks) = EarlierHooks::save() {
+        // This part of UCX overwrites them, so loading it alone keeps their absence short.
+        let ucs = open(file.with_file_name("libucs.so.0"), 0).or_else(|_| open(&file, 0))?;
+        hooks.restore(&ucs);
+    }
     open(file, 0)
 }
 

@@ -3,6 +3,7 @@
 pub mod handles;
 pub mod identity;
 pub mod progress;
+pub mod unmappings;
 
 /// The host's `mpi.h`.
 #[allow(non_camel_case_types, non_snake_case, non_upper_case_globals, dead_code, clippy::all)]

@@ -111,6 +111,7 @@ unsafe fn create(
             .map_err(|failure| failure.reclassed(MPI_ERR_RMA_FLAVOR, MPI_ERR_RMA_SHARED))?;
     // The hosts do, and programs count on it to guard direct loads, or anything else.
     core.lock_neighbours_at_once();
+    checked(|| core.emulate_wide_atomics().inspect_err(|_| drop(core.free())))?;
 
     let base = core.base().cast();
     let (base, code) = match flavor {

@@ -1,4 +1,4 @@
-//! The info keys that MPI defines for windows.
+//! The info keys that MPI defines for windows, and one of Open MPI's.
 
 use std::ffi::{CStr, CString};
 
@@ -10,10 +10,11 @@ use crate::failure::Result;
 use crate::host::sys::*;
 use crate::host::{ask, check, info_value};
 
-/// The first two take effect at creation, and stay. The runtime needs none of the others.
-const DEFAULTS: [(&CStr, &CStr); 6] = [
+/// The first three take effect at creation, and stay. The runtime needs none of the others.
+const DEFAULTS: [(&CStr, &CStr); 7] = [
     (c"accumulate_ordering", c"rar,raw,war,waw"),
     (c"alloc_shared_noncontig", c"false"),
+    (c"acc_single_intrinsic", c"false"),
     (c"accumulate_ops", c"same_op_no_op"),
     (c"no_locks", c"false"),
     (c"same_disp_unit", c"false"),
@@ -21,7 +22,8 @@ const DEFAULTS: [(&CStr, &CStr); 6] = [
 ];
 const ORDERING: usize = 0;
 const NONCONTIGUOUS: usize = 1;
-const FIRST_CHANGEABLE: usize = 2;
+const SINGLE_INTRINSIC: usize = 2;
+const FIRST_CHANGEABLE: usize = 3;
 
 /// What the program gave for each key of [`DEFAULTS`].
 #[derive(Default)]
@@ -52,6 +54,7 @@ impl Hints {
     pub fn for_runtime(&self, is_shared: bool) -> raw::Hints {
         let mut hints = raw::Hints::empty();
         hints.set(raw::Hints::UNORDERED_ACCUMULATES, self.is(ORDERING, c"none"));
+        hints.set(raw::Hints::SINGLE_WORD_ATOMICS, self.is(SINGLE_INTRINSIC, c"true"));
         hints.set(raw::Hints::PADDED_SEGMENTS, is_shared && self.is_noncontiguous());
         hints
     }
