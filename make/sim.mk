@@ -1,7 +1,7 @@
 # `make test` runs a few hundred seeds of the simulator without optimisation. This runs many:
 # SEEDS of them, from SEED on. SEED alone replays one.
 
-.PHONY: test-sim scale-sim
+.PHONY: test-sim test-sim-planted scale-sim
 
 test-sim: build-packages
 	SEED=$(SEED) SEEDS=$(or $(SEEDS),$(if $(SEED),1,10000)) \
@@ -10,3 +10,7 @@ test-sim: build-packages
 # The table of simulated costs in docs/cluster.md.
 scale-sim: build-packages
 	$(CARGO) test --profile optimized --package onesided-sim -- --ignored --nocapture table_of_costs
+
+# Shows that the simulator can fail.
+test-sim-planted: build-packages
+	CARGO=$(CARGO) CARGO_TARGET_DIR=$(TARGET_DIR)/planted make/plant-faults
