@@ -42,7 +42,9 @@
 //! wrong order. What needs the caller's word is `unsafe`. The network, and what peers do through
 //! `unsafe` code or other languages, are trusted.
 
-// The simulator compiles this crate with a machine of its own.
+// The simulator compiles this crate with a machine of its own, on which unit tests do not run.
+#![cfg(not(all(simulated, test)))]
+
 #[cfg(simulated)]
 #[macro_use]
 #[path = "../tests/sim/machine/mod.rs"]
