@@ -1,9 +1,10 @@
-//! Reductions, gathers and all-to-all.
+//! Reductions, broadcast, gathers and all-to-all.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::{Element, World};
 use crate::Result;
+use crate::error::error;
 use crate::raw::{ElementType, Op};
 
 /// What a reduction takes and gives back: one [`Element`], an array or `Vec` of them, or a mutable
@@ -50,9 +51,10 @@ fn untyped<T: Element>(elements: &mut [T]) -> (&mut [u8], crate::raw::Element) {
 ///
 /// Every rank of the group makes the same call, with the same type, operation, root and, unless the
 /// name ends in `v`, count. Where they differ, the call fails on all, and the group stays in step.
+/// Only the length of a broadcast is left to each rank to check for itself.
 ///
 /// A reduction takes any [`Op`] that is defined on its elements, except `Replace` and `NoOp`. Its
-/// order depends only on the size of the group and of the data, so its rounding is repeatable.
+/// order depends only on the group, its hosts and the length, so its rounding is repeatable.
 impl World {
     /// Combines the `values` of all ranks, and gives each the same result.
     ///
@@ -100,6 +102,38 @@ impl World {
         self.raw.scan(data, element, op).map(|()| values)
     }
 
+    /// Copies `root`'s `data` over every other rank's, which has the same length.
+    ///
+    /// ```
+    /// # onesided::run(|world| -> onesided::Result<()> {
+    /// let mut shape = if world.rank() == 0 { [640, 480] } else { [0_u32; 2] };
+    /// world.broadcast(&mut shape, 0)?;
+    /// assert_eq!(shape, [640, 480]);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    pub fn broadcast<T: Pod>(&self, data: &mut [T], root: usize) -> Result<()> {
+        self.raw.broadcast(cast_slice_mut(data), root, ElementType::of::<T>())
+    }
+
+    /// Every rank's `value`, in rank order.
+    ///
+    /// ```
+    /// # onesided::run(|world| -> onesided::Result<()> {
+    /// let ranks = world.allgather(world.rank())?;
+    /// assert!(ranks.into_iter().eq(0..world.size()));
+    /// # Ok(()) }).unwrap();
+    /// ```
+    pub fn allgather<T: Pod>(&self, value: T) -> Result<Vec<T>> {
+        let values = self.raw.allgather(bytemuck::bytes_of(&value), ElementType::of::<T>())?;
+        let decode = |(rank, bytes): (usize, &Vec<u8>)| {
+            bytemuck::try_pod_read_unaligned(bytes).map_err(|_| {
+                let (theirs, mine) = (bytes.len(), size_of::<T>());
+                error!(Type, "allgather: rank {rank} gave {theirs} bytes, and this rank {mine}")
+            })
+        };
+        values.iter().enumerate().map(decode).collect()
+    }
+
     /// Every rank's `value`, in rank order. Only `root` gets them.
     ///
     /// ```
@@ -112,7 +146,7 @@ impl World {
     pub fn gather<T: Pod>(&self, value: T, root: usize) -> Result<Option<Vec<T>>> {
         let mut all = vec![value; if self.rank() == root { self.size() } else { 0 }];
         let (mine, of) = (bytemuck::bytes_of(&value), ElementType::of::<T>());
-        self.raw.gather(mine, cast_slice_mut(&mut all), Some(root), of)?;
+        self.raw.gather(mine, cast_slice_mut(&mut all), root, of)?;
         Ok((self.rank() == root).then_some(all))
     }
 

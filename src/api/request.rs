@@ -18,7 +18,8 @@ use crate::{Error, Result};
 /// A request may outlive its epoch, or move to another thread. Dropping it cancels nothing: the
 /// buffer is parked, and freed some time after the operation ends.
 ///
-/// It is also a [`Future`], for any executor.
+/// It is also a [`Future`], for any executor, which waits and times out as the settings say. To go on
+/// after a timeout, await `&mut request`.
 ///
 /// ```
 /// # onesided::run(|world| {

@@ -1,11 +1,9 @@
-//! Joining a job, and the collectives that set one up.
+//! Joining a job, and its groups.
 
 use std::fmt;
 
-use bytemuck::Pod;
-
 use super::release;
-use crate::error::{ensure, error};
+use crate::error::ensure;
 use crate::raw::{self, Hints, Info, Stats};
 use crate::{Config, Error, Result, Route, Settings};
 
@@ -162,38 +160,6 @@ impl World {
     /// Waits until every rank has called it. Collective. It completes no window's operations.
     pub fn barrier(&self) -> Result<()> {
         self.raw.barrier()
-    }
-
-    /// Copies `root`'s `data` over every other rank's, which has the same length. Collective.
-    ///
-    /// ```
-    /// # onesided::run(|world| -> onesided::Result<()> {
-    /// let mut shape = if world.rank() == 0 { [640, 480] } else { [0_u32; 2] };
-    /// world.broadcast(&mut shape, 0)?;
-    /// assert_eq!(shape, [640, 480]);
-    /// # Ok(()) }).unwrap();
-    /// ```
-    pub fn broadcast<T: Pod>(&self, data: &mut [T], root: usize) -> Result<()> {
-        self.raw.broadcast(bytemuck::cast_slice_mut(data), root)
-    }
-
-    /// Every rank's `value`, in rank order. Collective.
-    ///
-    /// ```
-    /// # onesided::run(|world| -> onesided::Result<()> {
-    /// let ranks = world.allgather(world.rank())?;
-    /// assert!(ranks.into_iter().eq(0..world.size()));
-    /// # Ok(()) }).unwrap();
-    /// ```
-    pub fn allgather<T: Pod>(&self, value: T) -> Result<Vec<T>> {
-        let values = self.raw.allgather(bytemuck::bytes_of(&value))?;
-        let decode = |(rank, bytes): (usize, &Vec<u8>)| {
-            bytemuck::try_pod_read_unaligned(bytes).map_err(|_| {
-                let (theirs, mine) = (bytes.len(), size_of::<T>());
-                error!(Type, "allgather: rank {rank} gave {theirs} bytes, and this rank {mine}")
-            })
-        };
-        values.iter().enumerate().map(decode).collect()
     }
 
     /// Does the work that is ready, without blocking, and says whether there was any.

@@ -1,163 +1,220 @@
-//! The one pattern of messages behind every collective on a group: Bruck's allgather.
+//! The one pattern of messages with which every collective call begins: Bruck's, in which each rank
+//! sends to those 1, 2, 4 and so on behind it.
 //!
-//! Empty parts are left out, so a barrier is an exchange of nothing, and a broadcast one of the
-//! root's part alone. As all calls send alike, ranks that are in different ones still finish the
+//! A letter is stamped with what its sender knows of the ranks' signatures, and holds the parts whose
+//! way leads through its receiver. As all calls send alike, ranks that are in different ones still finish the
 //! O(log p) rounds together. Each learns of the difference, and the group stays in step.
 
-use crate::error::{Error, Result, ensure, error};
-use crate::ranks::{Members, Topic, peer};
+use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
+
+use super::circle::{Circle, out_of_step};
+use super::signature::{Digest, Signature};
+use crate::error::{Error, Result, error};
 use crate::transport::Position;
-use crate::wait::{Awaited, Runtime, Wait};
+use crate::wait::{Awaited, Wait};
 
-/// In place of a rank: the message says why its sender has left the exchange for good.
-const ABANDONED: usize = usize::MAX;
+/// Buffers that have grown past this are not kept for the next call.
+const KEPT: usize = 256 << 10;
+/// In place of a rank: the part is for all.
+const EVERYONE: u32 = u32::MAX;
+/// In place of a rank: the part is the bitwise AND of those of all ranks heard from so far.
+const FOLDED: u32 = u32::MAX - 1;
+/// Set in the length of a part whose bytes come later, as a stream.
+const FOLLOWS: u64 = 1 << 63;
 
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Label {
+    from: u32,
+    to: u32,
+    len: u64,
+}
+
+/// What one rank has for another.
+#[derive(Clone, Copy)]
+pub(super) enum Part<'a> {
+    Here(&'a [u8]),
+    /// So many bytes follow as a stream.
+    Follows(usize),
+}
+
+#[derive(Default)]
 pub(super) struct Exchange {
-    members: Members,
-    rank: usize,
-    context: u64,
-    name: String,
-    /// The first and the last, in sorted order, of the calls heard of, each with a rank that is in it.
-    calls: [(Vec<u8>, usize); 2],
-    parts: Vec<(usize, Vec<u8>)>,
-    /// Where each round's message stands in its link, and how many rounds' have been received.
-    sent: Vec<Position>,
+    digest: Digest,
+    /// The labelled parts that this rank has given or been sent.
+    parts: Vec<u8>,
+    letter: Vec<u8>,
+    /// How many rounds' letters have been sent, and received.
+    sent: u32,
     received: u32,
-    /// Why another rank has left, if that is what ended this exchange.
-    abandonment: Option<String>,
+    /// The letters that did not leave at once.
+    departures: Vec<(usize, Position)>,
+    /// Whether the ranks have found that they differ, and are telling each other how.
+    is_explaining: bool,
 }
 
 impl Exchange {
-    pub fn new(members: Members, rank: usize, context: u64, name: &str, mine: &[u8]) -> Self {
-        let call = (name.as_bytes().to_vec(), members.get(rank));
-        Self {
-            members,
-            rank,
-            context,
-            name: name.into(),
-            calls: [call.clone(), call],
-            parts: Vec::from_iter((!mine.is_empty()).then(|| (rank, mine.to_vec()))),
-            sent: Vec::new(),
-            received: 0,
-            abandonment: None,
+    #[inline]
+    pub fn reset(&mut self, digest: Digest) {
+        self.parts.clear();
+        (self.digest, self.sent, self.received, self.is_explaining) = (digest, 0, 0, false);
+    }
+
+    /// Lets go of the memory of a large call.
+    #[inline]
+    pub fn trim(&mut self) {
+        if self.parts.capacity().max(self.letter.capacity()) > KEPT {
+            *self = Self::default();
         }
     }
 
-    pub fn name(&self) -> &str {
-        &self.name
+    /// Adds a part from `me` to one rank, or else to all. An empty one is left out.
+    #[inline]
+    pub fn give(&mut self, me: usize, to: Option<usize>, part: Part) {
+        let (len, bytes) = match part {
+            Part::Here([]) => return,
+            Part::Here(bytes) => (bytes.len() as u64, bytes),
+            Part::Follows(len) => (len as u64 | FOLLOWS, &[][..]),
+        };
+        let label = Label { from: me as u32, to: to.map_or(EVERYONE, |to| to as u32), len };
+        self.parts.extend_from_slice(bytes_of(&label));
+        self.parts.extend_from_slice(bytes);
     }
 
-    /// After a timeout, it goes on where it stopped.
-    pub fn run(&mut self, runtime: &Runtime, wait: Wait) -> Result<()> {
-        while self.received < self.rounds() {
+    /// Makes `bits` the only part. The exchange leaves the AND of all ranks' in [`Self::folded`].
+    pub fn give_to_fold(&mut self, bits: &[u8]) {
+        self.parts.clear();
+        self.parts.extend(bytes_of(&Label { from: 0, to: FOLDED, len: bits.len() as u64 }));
+        self.parts.extend(bits);
+    }
+
+    pub fn folded(&self) -> &[u8] {
+        &self.parts[size_of::<Label>()..]
+    }
+
+    /// The parts for `me`, each with its sender. Those for all come in the order of the ranks, from
+    /// `me` on and round.
+    #[inline]
+    pub fn parts(&self, me: usize) -> impl Iterator<Item = (usize, Part<'_>)> + Clone {
+        let mine = labelled(&self.parts).filter(move |(label, _)| label.is_for(me));
+        mine.map(|(Label { from, len, .. }, whole)| match len & FOLLOWS {
+            0 => (from as usize, Part::Here(&whole[size_of::<Label>()..])),
+            _ => (from as usize, Part::Follows((len & !FOLLOWS) as usize)),
+        })
+    }
+
+    /// The inner error says how the ranks differ. After a timeout, it goes on where it stopped.
+    #[inline]
+    pub fn run(&mut self, circle: &Circle, call: &Signature, wait: Wait) -> Result<Result<()>> {
+        self.finish_rounds(circle, call.name, wait)?;
+        if self.digest.is_mixed() { self.explain(circle, call, wait).map(Err) } else { Ok(Ok(())) }
+    }
+
+    fn finish_rounds(&mut self, circle: &Circle, name: &str, wait: Wait) -> Result<()> {
+        while self.received < circle.rounds() {
             let distance = 1 << self.received;
-            if self.sent.len() == self.received as usize {
-                self.sent.push(self.send(runtime, distance, &self.message(distance)));
+            if self.sent == self.received {
+                self.send(circle, distance);
+                self.sent += 1;
             }
-            let from = self.ahead(distance);
-            let awaited = Awaited { collective: true, ..self.awaited(from) };
-            let message = runtime
-                .wait_on_core(awaited, wait, |core| core.mailbox.take(from, self.context))?;
-            self.absorb(&message).map_err(|error| error.during(&self.name))?;
+            let (from, known) = (circle.ahead(distance), self.parts.len());
+            let (mail, awaited) = (circle.mail(from), circle.awaited(name, from));
+            let awaited = Awaited { collective: true, ..awaited };
+            let stamp = circle.runtime.wait_on_core(awaited, wait, |core| {
+                core.transport.mailbox().take_letter(mail, &mut self.parts)
+            })?;
+            if stamp == Digest::FAREWELL {
+                return Err(out_of_step(&self.parts[known..]).during(name));
+            }
+            self.digest = self.digest.merge(bytemuck::cast(stamp));
+            if labelled(&self.parts[..known]).next().is_some_and(|(label, _)| label.to == FOLDED) {
+                let (mine, theirs) = self.parts.split_at_mut(known);
+                let pairs = mine.iter_mut().zip(theirs).skip(size_of::<Label>());
+                pairs.for_each(|(mine, theirs)| *mine &= *theirs);
+                self.parts.truncate(known);
+            }
             self.received += 1;
         }
-        (0..self.rounds()).try_for_each(|round| self.await_departure(runtime, 1 << round, wait))
+        circle.await_departures(&mut self.departures, name, wait)
     }
 
-    /// The parts that are not empty, if all ranks were in the same call.
-    pub fn into_parts(self) -> Result<Vec<(usize, Vec<u8>)>> {
-        let [(one, its_rank), (other, other_rank)] = &self.calls;
-        ensure!(
-            one == other,
-            Argument,
-            "the ranks are in different collective calls: rank {its_rank} in {}, and rank {other_rank} in {}",
-            String::from_utf8_lossy(one),
-            String::from_utf8_lossy(other)
-        );
-        Ok(self.parts)
-    }
-
-    /// Fails the ranks that wait for this one, in this call or their next. They pass it on.
-    pub fn abandon(&self, runtime: &Runtime, cause: &Error) {
-        let own = || format!("rank {} gave up its {cause}", self.members.get(self.rank));
-        let mut message = Vec::new();
-        append(&mut message, ABANDONED, self.abandonment.clone().unwrap_or_else(own).as_bytes());
-        (0..self.rounds()).for_each(|round| _ = self.send(runtime, 1 << round, &message));
-    }
-
-    fn message(&self, distance: usize) -> Vec<u8> {
-        let size = self.members.len();
-        let is_news = |rank: usize| (rank + size - self.rank) % size < size - distance;
-        let mut message = Vec::new();
-        for (name, rank) in &self.calls {
-            append(&mut message, *rank, name);
+    fn send(&mut self, circle: &Circle, distance: usize) {
+        let goes = |(label, _): &(Label, &[u8])| match label.to {
+            EVERYONE => circle.between(circle.rank, label.from as usize) + distance < circle.size(),
+            FOLDED => true,
+            // A part takes one step for each bit of its distance, the lowest first.
+            to => circle.between(to as usize, circle.rank) & (2 * distance - 1) == distance,
+        };
+        let mut letter = &self.parts;
+        if !labelled(letter).all(|part| goes(&part)) {
+            self.letter.clear();
+            labelled(letter).filter(goes).for_each(|(_, whole)| self.letter.extend(whole));
+            letter = &self.letter;
         }
-        for (rank, part) in self.parts.iter().filter(|(rank, _)| is_news(*rank)) {
-            append(&mut message, *rank, part);
+        let (to, stamp) = (circle.behind(distance), bytemuck::cast(self.digest));
+        let queued = circle
+            .runtime
+            .with_transport(|engine| engine.send_letter(circle.mail(to), stamp, letter));
+        self.departures.extend(queued.map(|position| (to, position)));
+    }
+
+    /// Gathers every rank's signature in words, and names two that differ.
+    #[cold]
+    fn explain(&mut self, circle: &Circle, call: &Signature, wait: Wait) -> Result<Error> {
+        if !self.is_explaining {
+            self.reset(self.digest);
+            self.is_explaining = true;
+            let words = [bytes_of(&call.digest()), call.to_string().as_bytes()].concat();
+            self.give(circle.rank, None, Part::Here(&words));
+            self.finish_rounds(circle, call.name, wait)?;
         }
-        message
-    }
-
-    fn absorb(&mut self, message: &[u8]) -> Result<()> {
-        for (index, (rank, bytes)) in entries(message).enumerate() {
-            if rank == ABANDONED {
-                let reason = self.abandonment.insert(String::from_utf8_lossy(bytes).into());
-                return Err(error!(Protocol, "the ranks are out of step, because {reason}"));
-            }
-            let [first, last] = &mut self.calls;
-            match index {
-                0 if (bytes, rank) < (&first.0[..], first.1) => *first = (bytes.to_vec(), rank),
-                1 if (bytes, rank) > (&last.0[..], last.1) => *last = (bytes.to_vec(), rank),
-                2.. if rank < self.members.len() => self.parts.push((rank, bytes.to_vec())),
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
-    fn rounds(&self) -> u32 {
-        self.members.len().next_power_of_two().ilog2()
-    }
-
-    fn ahead(&self, distance: usize) -> usize {
-        self.members.get((self.rank + distance) % self.members.len())
-    }
-
-    fn behind(&self, distance: usize) -> usize {
-        self.ahead(self.members.len() - distance)
-    }
-
-    fn awaited(&self, rank: usize) -> Awaited<'_> {
-        Awaited { rank: Some(rank), members: &self.members, ..Awaited::call(&self.name) }
-    }
-
-    fn send(&self, runtime: &Runtime, distance: usize, message: &[u8]) -> Position {
-        let to = self.behind(distance);
-        runtime.with_transport(|transport| Topic::Mail.send(transport, to, self.context, message))
-    }
-
-    /// There may be no thread to send what is left once the call returns.
-    fn await_departure(&self, runtime: &Runtime, distance: usize, wait: Wait) -> Result<()> {
-        let to = self.behind(distance);
-        runtime.wait_on_core(self.awaited(to), wait, |core| {
-            core.transport
-                .has_sent(peer(to), Some(self.sent[distance.ilog2() as usize]))
-                .then_some(())
+        let mut calls = Vec::from_iter(self.parts(circle.rank).filter_map(|(rank, part)| {
+            let Part::Here(part) = part else { return None };
+            let (digest, words) = part.split_at_checked(size_of::<Digest>())?;
+            Some((circle.members.get(rank), pod_read_unaligned(digest), words))
+        }));
+        calls.sort_unstable_by_key(|&(rank, _, words)| (words, rank));
+        let has_mixed_calls = self.digest.has_mixed_calls();
+        let clash = |one: Digest, other| match has_mixed_calls {
+            true => one.merge(other).has_mixed_calls(),
+            false => one.merge(other).is_mixed(),
+        };
+        let pair = calls.iter().find_map(|one| {
+            calls.iter().find(|other| clash(one.1, other.1)).map(|other| [one, other])
+        });
+        let describe = |(rank, _, words): &(usize, Digest, &[u8])| {
+            format!("rank {rank} in {}", String::from_utf8_lossy(words))
+        };
+        let pair = pair.map(|pair| pair.map(describe).join(", and ")).unwrap_or_default();
+        Ok(match has_mixed_calls {
+            true => error!(Argument, "the ranks are in different collective calls: {pair}"),
+            false => error!(Type, "the ranks give different types: {pair}"),
         })
     }
 }
 
-/// Appends bytes of any length, with a number.
-fn append(message: &mut Vec<u8>, number: usize, bytes: &[u8]) {
-    message.extend_from_slice(bytemuck::bytes_of(&[number, bytes.len()]));
-    message.extend_from_slice(bytes);
+impl Part<'_> {
+    pub fn len(self) -> usize {
+        match self {
+            Self::Here(bytes) => bytes.len(),
+            Self::Follows(len) => len,
+        }
+    }
 }
 
-/// What [`append`] wrote.
-fn entries(mut message: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+impl Label {
+    #[inline]
+    fn is_for(&self, rank: usize) -> bool {
+        self.to == EVERYONE || self.to as usize == rank
+    }
+}
+
+/// Each part's label, and its bytes with the label.
+#[inline]
+fn labelled(mut parts: &[u8]) -> impl Iterator<Item = (Label, &[u8])> + Clone {
     std::iter::from_fn(move || {
-        let head = message.split_off(..size_of::<[usize; 2]>())?;
-        let [number, len] = bytemuck::pod_read_unaligned::<[usize; 2]>(head);
-        Some((number, message.split_off(..len)?))
+        let label: Label = pod_read_unaligned(parts.get(..size_of::<Label>())?);
+        let len = if label.len & FOLLOWS == 0 { label.len as usize } else { 0 };
+        Some((label, parts.split_off(..size_of::<Label>() + len)?))
     })
 }

@@ -1,40 +1,79 @@
-//! A group of ranks, and the collective calls on it.
+//! A group of ranks, on which one collective call runs at a time.
 
 use std::collections::HashMap;
+use std::ops::Deref;
 use std::sync::Arc;
 
-use super::exchange::Exchange;
+use super::circle::{Circle, OUT_OF_STEP};
+use super::exchange::{Exchange, Part};
+use super::signature::{Digest, Signature, mix};
+use super::stream;
+use crate::data::{Element, Op};
 use crate::error::{Error, ErrorKind, Result, ensure, error};
-use crate::platform::Mutex;
+use crate::platform::{Mutex, QuickMutex};
 use crate::ranks::Members;
 use crate::wait::{Runtime, Wait};
 
+/// How many bytes a rank sends in its letters, beyond which streams are quicker. Letters are copied
+/// more often, and streams need one more message.
+const LETTERS_ON_ONE_HOST: usize = 1 << 10;
+const LETTERS_ON_A_NETWORK: usize = 64 << 10;
+/// A part of this size is always worth a place in a letter.
+const SMALL_PART: usize = 32;
+
 pub(crate) struct Group {
-    pub runtime: Arc<Runtime>,
-    pub members: Members,
-    /// This rank's place among `members`.
-    pub rank: usize,
-    /// Keeps this group's messages apart from those of others. Equal subgroups share it.
-    pub context: u64,
-    /// The calls that have not finished, by context, for all groups of the job.
-    unfinished: Arc<Mutex<HashMap<u64, Unfinished>>>,
+    circle: Circle,
+    /// The most bytes that this rank may have for each of the others, and still send them in letters.
+    /// No call relies on the others having the same number.
+    pub(super) small: usize,
+    turn: SharedTurn,
+    turns: Turns,
+}
+
+/// By context, for all groups of the job that exist or have a call unfinished.
+type Turns = Arc<Mutex<HashMap<u64, SharedTurn>>>;
+/// The turn to make a call, unless a thread has taken it.
+type SharedTurn = Arc<QuickMutex<Option<Box<Turn>>>>;
+
+#[derive(Default)]
+struct Turn {
+    exchange: Exchange,
+    unfinished: Option<Unfinished>,
 }
 
 enum Unfinished {
-    Running(String),
+    /// A panic cut the call short.
+    Unwound,
     /// A barrier that stopped waiting, and may be called again.
-    Paused(Exchange),
+    Paused(String),
     /// The call's messages may still arrive, and no later call may take them for its own.
     Abandoned(String, Error),
 }
 
+impl Deref for Group {
+    type Target = Circle;
+
+    #[inline]
+    fn deref(&self) -> &Circle {
+        &self.circle
+    }
+}
+
 impl Group {
     pub fn new(runtime: Arc<Runtime>, members: Members, rank: usize, context: u64) -> Self {
-        Self { runtime, members, rank, context, unfinished: Arc::default() }
+        Self::among(Circle { runtime, members, rank, context }, Arc::default())
     }
 
-    pub fn size(&self) -> usize {
-        self.members.len()
+    fn among(circle: Circle, turns: Turns) -> Self {
+        let is_near = |rank| circle.runtime.ranks.host.distance(rank).is_near();
+        let letters = match circle.members.iter().all(is_near) {
+            true => LETTERS_ON_ONE_HOST,
+            false => LETTERS_ON_A_NETWORK,
+        };
+        let small = SMALL_PART.max(letters / (circle.size() - 1).max(1));
+        let unused = || Arc::new(QuickMutex::new(Some(Box::default())));
+        let turn = turns.lock().entry(circle.context).or_insert_with(unused).clone();
+        Self { circle, small, turn, turns }
     }
 
     pub fn subgroup(&self, ranks: &[usize], tag: u64) -> Result<Self> {
@@ -57,76 +96,96 @@ impl Group {
         let members: Arc<[usize]> = ranks.iter().map(|&rank| self.members.get(rank)).collect();
         let context =
             members.iter().fold(mix(self.context, tag), |context, &rank| mix(context, rank as u64));
-        let (runtime, unfinished) = (self.runtime.clone(), self.unfinished.clone());
-        Ok(Self { runtime, members: Members::Listed(members), rank, context, unfinished })
+        let (runtime, members) = (self.runtime.clone(), Members::Listed(members));
+        Ok(Self::among(Circle { runtime, members, rank, context }, self.turns.clone()))
     }
 
     /// If it times out, calling it again resumes it.
     pub fn barrier(&self, name: &str, wait: Wait) -> Result<()> {
-        let (mut call, paused) = self.begin_or_resume(name)?;
-        let mut exchange = paused.unwrap_or_else(|| call.exchange(&[]));
-        match exchange.run(&self.runtime, wait) {
+        let mut call = self.begin_or_resume(Signature::named(name), true)?;
+        let signature = call.signature;
+        match call.turn().exchange.run(self, &signature, wait) {
             Err(error) if error.is_resumable() => {
-                call.left = Some(Unfinished::Paused(exchange));
+                call.turn().unfinished = Some(Unfinished::Paused(name.into()));
                 Err(error)
             }
-            outcome => call.conclude(exchange, outcome).map(drop),
+            outcome => outcome.map_err(|cause| call.abandon(cause))?,
         }
     }
 
-    pub fn broadcast(&self, data: &mut [u8], root: usize) -> Result<()> {
-        ensure!(
-            root < self.size(),
-            Rank,
-            "broadcast: root {root} is not in the group, which has {} ranks",
-            self.size()
-        );
-        let mine = if self.rank == root { &*data } else { &[] };
-        let mut call = self.begin(&format!("broadcast from rank {root}"))?;
-        let sent = call.gather(mine, Wait::new())?.pop().map_or(Vec::new(), |(_, part)| part);
-        ensure!(
-            sent.len() == data.len(),
-            Argument,
-            "broadcast: the root sent {} bytes, but this rank gave room for {}",
-            sent.len(),
-            data.len()
-        );
-        data.copy_from_slice(&sent);
-        Ok(())
+    /// Takes part in a call that this rank cannot make, so that it fails on all.
+    pub fn refuse(&self, cause: Error) -> Error {
+        let name = format!("a call that failed ({cause})");
+        let _ = self.begin(&name).and_then(|mut call| call.exchange(Wait::new()));
+        cause
     }
 
     /// Begins a collective call, which has the group to itself until it is dropped.
-    pub fn begin(&self, name: &str) -> Result<Collective<'_>> {
-        self.begin_or_resume(name).map(|(call, _)| call)
+    pub fn begin<'a>(&'a self, name: &'a str) -> Result<Collective<'a>> {
+        self.begin_with(Signature::named(name))
     }
 
-    fn begin_or_resume(&self, name: &str) -> Result<(Collective<'_>, Option<Exchange>)> {
-        let mut unfinished = self.unfinished.lock();
-        match unfinished.get(&self.context) {
-            None => {}
-            Some(Unfinished::Paused(exchange)) if exchange.name() == name => {}
+    #[inline]
+    pub(super) fn begin_with<'a>(&'a self, signature: Signature<'a>) -> Result<Collective<'a>> {
+        self.begin_or_resume(signature, false)
+    }
+
+    #[inline]
+    fn begin_or_resume<'a>(
+        &'a self,
+        signature: Signature<'a>,
+        resumes: bool,
+    ) -> Result<Collective<'a>> {
+        let name = signature.name;
+        let mut shared = self.turn.lock();
+        let turn = shared.as_mut().ok_or_else(|| {
+            error!(
+                Argument,
+                "{name}: another thread is in a collective call on this group; give each its own subgroup and tag"
+            )
+        })?;
+        match &turn.unfinished {
+            None => turn.exchange.reset(signature.digest()),
+            Some(Unfinished::Paused(paused)) if resumes && paused == name => {}
             Some(earlier) => return Err(earlier.refusal().during(name)),
         }
-        let paused = match unfinished.insert(self.context, Unfinished::Running(name.into())) {
-            Some(Unfinished::Paused(exchange)) => Some(exchange),
-            _ => None,
+        turn.unfinished = None;
+        Ok(Collective { group: self, signature, turn: shared.take(), is_streaming: false })
+    }
+
+    /// Refuses a call, on all ranks, unless `root` is a member.
+    #[inline]
+    pub(super) fn check_root(&self, name: &str, root: Option<usize>) -> Result<()> {
+        let check = |root, size| {
+            ensure!(
+                root < size,
+                Rank,
+                "{name}: root {root} is not in the group, which has {size} ranks"
+            );
+            Ok(())
         };
-        Ok((Collective { group: self, name: name.into(), left: None }, paused))
+        check(root.unwrap_or(0), self.size()).map_err(|cause| self.refuse(cause))
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        let mut turns = self.turns.lock();
+        let is_idle = self.turn.lock().as_ref().is_some_and(|turn| turn.unfinished.is_none());
+        if is_idle && Arc::strong_count(&self.turn) == 2 {
+            turns.remove(&self.circle.context);
+        }
     }
 }
 
 impl Unfinished {
+    #[cold]
     fn refusal(&self) -> Error {
         match self {
-            Self::Running(name) => error!(
-                Argument,
-                "another thread is in {name} on this group; give each its own subgroup and tag"
-            ),
-            Self::Paused(exchange) => error!(
-                Epoch,
-                "an earlier {} on this group did not finish; call it again first",
-                exchange.name()
-            ),
+            Self::Unwound => error!(Epoch, "a panic cut short an earlier call on this group"),
+            Self::Paused(name) => {
+                error!(Epoch, "an earlier {name} on this group did not finish; call it again first")
+            }
             Self::Abandoned(_, cause) if cause.kind() == ErrorKind::PeerFailed => cause.clone(),
             Self::Abandoned(name, cause) => error!(
                 Epoch,
@@ -136,60 +195,121 @@ impl Unfinished {
     }
 }
 
-/// One collective call, of one exchange or several.
+const HAS_THE_TURN: &str = "a call has the turn until it is dropped";
+
+/// One collective call: an exchange or several, and the streams that follow.
 pub(crate) struct Collective<'a> {
     group: &'a Group,
-    name: String,
-    /// What the next call on the group will find.
-    left: Option<Unfinished>,
+    signature: Signature<'a>,
+    /// `None` only once it has been put back.
+    turn: Option<Box<Turn>>,
+    is_streaming: bool,
 }
 
 impl Collective<'_> {
     /// Returns every rank's part, in rank order. They may differ in length.
     pub fn allgather(&mut self, mine: &[u8], wait: Wait) -> Result<Vec<Vec<u8>>> {
+        self.restart();
+        self.give(None, Part::Here(mine));
+        self.exchange(wait)?;
         let mut all = vec![Vec::new(); self.group.size()];
-        for (rank, part) in self.gather(mine, wait)? {
-            all[rank] = part;
-        }
+        self.letters().for_each(|(rank, part)| all[rank] = part.to_vec());
         Ok(all)
     }
 
-    /// Returns the parts that are not empty, each with its rank.
-    fn gather(&mut self, mine: &[u8], wait: Wait) -> Result<Vec<(usize, Vec<u8>)>> {
-        let mut exchange = self.exchange(mine);
-        let outcome = exchange.run(&self.group.runtime, wait);
-        self.conclude(exchange, outcome)
+    /// The bitwise AND of every rank's words, in messages that do not grow with the group.
+    #[allow(dead_code)]
+    pub fn and_all(&mut self, mine: [u64; 4], wait: Wait) -> Result<[u64; 4]> {
+        self.restart();
+        self.turn().exchange.give_to_fold(bytemuck::bytes_of(&mine));
+        self.exchange(wait)?;
+        Ok(bytemuck::pod_read_unaligned(self.turn().exchange.folded()))
     }
 
-    fn exchange(&self, mine: &[u8]) -> Exchange {
-        let Group { members, rank, context, .. } = self.group;
-        Exchange::new(members.clone(), *rank, *context, &self.name, mine)
+    /// Adds a part to the exchange, for one rank or else for all.
+    #[inline]
+    pub(super) fn give(&mut self, to: Option<usize>, part: Part) {
+        let me = self.group.rank;
+        self.turn().exchange.give(me, to, part);
     }
 
-    fn conclude(&mut self, exchange: Exchange, run: Result<()>) -> Result<Vec<(usize, Vec<u8>)>> {
-        let Err(cause) = run else { return exchange.into_parts() };
+    #[inline]
+    pub(super) fn exchange(&mut self, wait: Wait) -> Result<()> {
+        let (group, signature) = (self.group, self.signature);
+        self.turn().exchange.run(group, &signature, wait).map_err(|cause| self.abandon(cause))?
+    }
+
+    /// What the exchange has brought, as [`Exchange::parts`] orders it.
+    #[inline]
+    pub(super) fn parts(&self) -> impl Iterator<Item = (usize, Part<'_>)> + Clone {
+        self.turn.as_ref().expect(HAS_THE_TURN).exchange.parts(self.group.rank)
+    }
+
+    /// Those of the [`parts`](Self::parts) that came in letters.
+    #[inline]
+    pub(super) fn letters(&self) -> impl Iterator<Item = (usize, &[u8])> + Clone {
+        self.parts().filter_map(|(rank, part)| match part {
+            Part::Here(bytes) => Some((rank, bytes)),
+            Part::Follows(_) => None,
+        })
+    }
+
+    /// See [`stream::transfer`].
+    pub(super) fn transfer<'a>(
+        &mut self,
+        sends: impl IntoIterator<Item = (usize, &'a [u8])>,
+        receives: impl IntoIterator<Item = (usize, &'a mut [u8])>,
+        reduction: Option<(Element, Op)>,
+    ) -> Result<()> {
+        self.is_streaming = true;
+        stream::transfer(self.group, self.signature.name, sends, receives, reduction)
+            .map_err(|cause| self.abandon(cause))
+    }
+
+    #[inline]
+    fn turn(&mut self) -> &mut Turn {
+        self.turn.as_mut().expect(HAS_THE_TURN)
+    }
+
+    /// Prepares another exchange of the same call.
+    fn restart(&mut self) {
+        let digest = self.signature.digest();
+        self.turn().exchange.reset(digest);
+    }
+
+    /// Leaves the group for good, and fails the ranks that wait for this one, in this call or their
+    /// next. They pass it on.
+    #[cold]
+    fn abandon(&mut self, cause: Error) -> Error {
+        let (group, name) = (self.group, self.signature.name);
         // The others hear of a death by themselves.
         if cause.kind() != ErrorKind::PeerFailed {
-            exchange.abandon(&self.group.runtime, &cause);
+            let words = cause.to_string();
+            let own = || format!("rank {} gave up its {words}", group.members.get(group.rank));
+            let reason = words.split_once(OUT_OF_STEP).map_or_else(own, |(_, first)| first.into());
+            // Any rank may be waiting for a stream.
+            let waits = |distance: &usize| self.is_streaming || distance.is_power_of_two();
+            group.runtime.with_transport(|engine| {
+                for distance in (1..group.size()).filter(waits) {
+                    let to = group.mail(group.behind(distance));
+                    engine.send_letter(to, Digest::FAREWELL, reason.as_bytes());
+                }
+            });
         }
-        self.left = Some(Unfinished::Abandoned(self.name.clone(), cause.clone()));
-        Err(cause)
+        self.turn().unfinished = Some(Unfinished::Abandoned(name.into(), cause.clone()));
+        cause
     }
 }
 
 impl Drop for Collective<'_> {
+    #[inline]
     fn drop(&mut self) {
-        let mut unfinished = self.group.unfinished.lock();
-        match self.left.take() {
-            Some(left) => unfinished.insert(self.group.context, left),
-            None => unfinished.remove(&self.group.context),
-        };
+        let turn = self.turn();
+        match turn.unfinished {
+            None if std::thread::panicking() => turn.unfinished = Some(Unfinished::Unwound),
+            None => turn.exchange.trim(),
+            Some(_) => {}
+        }
+        *self.group.turn.lock() = self.turn.take();
     }
-}
-
-/// A hash step that is the same in every build, which the standard library's hashers are not.
-fn mix(state: u64, value: u64) -> u64 {
-    let product =
-        (state.rotate_left(29) ^ value).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    product ^ (product >> 32)
 }

@@ -21,14 +21,23 @@ impl ElementType<'_> {
     pub fn of<T>() -> Self {
         Self { name: type_name::<T>(), size: size_of::<T>() }
     }
+
+    /// The name, piece by piece. Ranks may run different programs, so it has no paths, and gives
+    /// `usize` and `isize` as the integers that they are.
+    #[inline]
+    pub(crate) fn words(&self) -> impl Iterator<Item = &str> {
+        let is_mark = |letter: char| !(letter.is_alphanumeric() || letter == '_');
+        let pieces = self.name.split_inclusive(is_mark).filter(|piece| !piece.ends_with(':'));
+        pieces.flat_map(move |piece| match piece.split_at(piece.trim_end_matches(is_mark).len()) {
+            ("usize", mark) => ["u64", mark],
+            ("isize", mark) => ["i64", mark],
+            (word, mark) => [word, mark],
+        })
+    }
 }
 
-/// Ranks may run different programs, so this has no paths, and gives `usize` and `isize` as the
-/// integers that they are.
 impl fmt::Display for ElementType<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let pieces = self.name.split_inclusive(|letter| "<[(, :".contains(letter));
-        let name: String = pieces.filter(|piece| !piece.ends_with(':')).collect();
-        write!(f, "{} ({} bytes)", name.replace("usize", "u64").replace("isize", "i64"), self.size)
+        write!(f, "{} ({} bytes)", self.words().collect::<String>(), self.size)
     }
 }

@@ -18,10 +18,6 @@ impl Grace {
         Self { since: Some(start) }
     }
 
-    pub fn has_begun(self) -> bool {
-        self.since.is_some()
-    }
-
     /// The period begins with the first call, if it has not yet.
     pub fn is_over(&mut self) -> bool {
         let now = platform::now();

@@ -64,7 +64,6 @@ impl Health {
         }
     }
 
-    /// Acts on any message but mail.
     pub fn receive(&mut self, message: Message, transport: &mut Engine) {
         let from = message.from.0 as usize;
         match Topic::of(message.subject) {
@@ -74,7 +73,7 @@ impl Health {
             }
             Some(Topic::Question) => self.inquiries.answer(from, transport),
             Some(Topic::Answer) => self.inquiries.receive(from, &message.bytes),
-            Some(Topic::Ping | Topic::Mail) => {}
+            Some(Topic::Ping) => {}
             None => transport.remove_peer(message.from, "it sent a message on no known topic"),
         }
     }

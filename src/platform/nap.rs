@@ -35,6 +35,13 @@ impl Nap {
         self.current.lock().take().is_some_and(|nap| nap.prolonged)
     }
 
+    /// Ends the nap, if one is being taken.
+    pub fn end(&self) {
+        if self.current.lock().take().is_some() {
+            self.timer.ring_in(Duration::from_nanos(1));
+        }
+    }
+
     pub fn prolong(&self) {
         let Some(mut current) = self.current.try_lock() else { return };
         let Some(nap) = current.as_mut() else { return };

@@ -38,6 +38,8 @@ impl Header {
     pub const REPLY: u16 = 1;
     /// Plain bytes for the transport's client, in place of records.
     pub const MESSAGE: u16 = 2;
+    /// The same, for its mailbox. The ticket is the tag, and the three words are the stamp.
+    pub const MAIL: u16 = 3;
 }
 
 #[repr(C)]
@@ -223,6 +225,13 @@ impl<'a> Reader<'a> {
         [self.front, self.back].concat()
     }
 
+    /// What is unread.
+    #[inline]
+    pub fn parts(self) -> [&'a [u8]; 2] {
+        [self.front, self.back]
+    }
+
+    #[inline]
     pub fn append_to(self, bytes: &mut Vec<u8>) {
         bytes.extend_from_slice(self.front);
         bytes.extend_from_slice(self.back);

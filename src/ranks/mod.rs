@@ -1,11 +1,9 @@
 //! A job's ranks as the transport's peers: where each runs, and the messages between them.
 
-mod mailbox;
 mod members;
 mod table;
 mod topic;
 
-pub(crate) use mailbox::Mailbox;
 pub(crate) use members::Members;
 pub(crate) use table::{Host, Ranks, peer};
 pub(crate) use topic::Topic;

@@ -1,12 +1,10 @@
-//! What ranks send each other, besides operations.
+//! What ranks send each other, besides operations and the mail of collective calls.
 
 use super::table::peer;
 use crate::transport::{Engine, Position, Subject};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Topic {
-    /// A step of a collective call. The tag is the group's context.
-    Mail,
     /// The tag is a rank that has died.
     DeathNotice,
     /// Carries nothing, but makes the network notice a dead receiver.
@@ -18,7 +16,7 @@ pub(crate) enum Topic {
 
 impl Topic {
     pub fn of(subject: Subject) -> Option<Self> {
-        let all = [Self::Mail, Self::DeathNotice, Self::Ping, Self::Question, Self::Answer];
+        let all = [Self::DeathNotice, Self::Ping, Self::Question, Self::Answer];
         all.get(subject.topic as usize).copied()
     }
 

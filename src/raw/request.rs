@@ -6,7 +6,7 @@ use super::window::Window;
 use crate::error::{Error, Result};
 use crate::health::Grace;
 use crate::protocol::{Action, Ticket};
-use crate::wait::{Awaited, Core, Wait};
+use crate::wait::{Awaited, Core, Polling, Wait};
 
 /// Finishes when the operation's buffers are free again. Dropping it cancels nothing.
 #[must_use]
@@ -19,6 +19,7 @@ struct Pending {
     action: Action,
     /// Begins when a poll finds the request unfinished, and some rank of its window dead.
     grace: Grace,
+    polling: Polling,
 }
 
 impl Pending {
@@ -54,6 +55,7 @@ impl Request {
             rank: rank as u32,
             action,
             grace: Grace::default(),
+            polling: Polling::default(),
         }))
     }
 
@@ -75,7 +77,7 @@ impl Request {
     /// any number of requests.
     #[inline]
     pub fn is_finished(&mut self) -> Result<bool> {
-        self.check(|_| {}).transpose().map(|done| done.is_some())
+        self.check().transpose().map(|done| done.is_some())
     }
 
     /// Waits until the request has finished.
@@ -88,34 +90,32 @@ impl Request {
         let Some(pending) = &self.0 else { return Ok(()) };
         let (window, rank) = (&pending.window, pending.rank as usize);
         let awaited = window.awaited(pending.action.name(), Some(rank));
-        match window.runtime.wait_on_core(awaited, wait, |core| pending.outcome(core)) {
-            Ok(outcome) => self.finish(outcome),
-            Err(error) if error.is_resumable() => Err(error),
-            Err(error) => {
-                window.give_up(rank, &error);
-                self.check(|_| {});
-                Err(error)
-            }
-        }
+        let waited = window.runtime.wait_on_core(awaited, wait, |core| pending.outcome(core));
+        self.end_wait(waited)
     }
 
-    /// As a future's `poll`.
+    /// As a future's `poll`, which waits and times out as the settings say.
     pub fn poll(&mut self, context: &mut Context) -> Poll<Result<()>> {
-        let Some(pending) = &self.0 else { return Poll::Ready(Ok(())) };
-        let runtime = pending.window.runtime.clone();
-        runtime.poll();
-        let waker = context.waker();
-        let outcome = self.check(|core| {
-            if !core.wakers.iter().any(|known| known.will_wake(waker)) {
-                core.wakers.push(waker.clone());
-            }
-        });
-        // Without a progress thread, or with a deadline to watch, the executor's polling has to do.
-        let is_unattended = |pending: &Pending| pending.grace.has_begun() || !runtime.has_thread();
-        if self.0.as_ref().is_some_and(is_unattended) {
-            waker.wake_by_ref();
+        let Some(pending) = &mut self.0 else { return Poll::Ready(Ok(())) };
+        let Pending { window, ticket, rank, action, polling, .. } = pending;
+        let (rank, waker) = (*rank as usize, context.waker());
+        let awaited = window.awaited(action.name(), Some(rank));
+        let outcome = |core: &mut Core| window.request_outcome(rank, *ticket, core);
+        window.runtime.poll_future(polling, awaited, waker, outcome).map(|end| self.end_wait(end))
+    }
+
+    /// The outer error is the wait's, and the inner one the operation's.
+    #[inline]
+    fn end_wait(&mut self, waited: Result<Result<()>>) -> Result<()> {
+        let error = match waited {
+            Ok(outcome) => return self.finish(outcome),
+            Err(error) => error,
+        };
+        if let Some(pending) = self.0.as_ref().filter(|_| !error.is_resumable()) {
+            pending.window.give_up(pending.rank as usize, &error);
+            self.check();
         }
-        outcome.map_or(Poll::Pending, Poll::Ready)
+        Err(error)
     }
 
     /// Waits until one request has finished, and returns the first such. `None` if there are none.
@@ -132,18 +132,17 @@ impl Request {
             requests
                 .iter_mut()
                 .enumerate()
-                .find_map(|(index, request)| Some(request.check(|_| {})?.map(|()| Some(index))))
+                .find_map(|(index, request)| Some(request.check()?.map(|()| Some(index))))
         })?
     }
 
-    /// `Some` if the request has finished. Otherwise runs `still_pending`, before that can change.
-    fn check(&mut self, still_pending: impl FnOnce(&mut Core)) -> Option<Result<()>> {
+    /// `Some` if the request has finished.
+    fn check(&mut self) -> Option<Result<()>> {
         let Some(pending) = &mut self.0 else { return Some(Ok(())) };
         let mut death = None;
         let outcome = pending.window.runtime.with_core(|core| {
             let outcome = pending.outcome(core);
             if outcome.is_none() {
-                still_pending(core);
                 death = pending.window.first_death(core);
             }
             outcome

@@ -103,16 +103,6 @@ impl World {
         self.group.barrier("barrier", Wait::new())
     }
 
-    /// Copies the `data` of `root` to all ranks.
-    pub fn broadcast(&self, data: &mut [u8], root: usize) -> Result<()> {
-        self.group.broadcast(data, root)
-    }
-
-    /// Returns every rank's part, in rank order. They may differ in length.
-    pub fn allgather(&self, mine: &[u8]) -> Result<Vec<Vec<u8>>> {
-        self.group.begin("allgather")?.allgather(mine, Wait::new())
-    }
-
     /// Drives all windows once, without blocking. True if anything happened.
     #[inline]
     pub fn progress(&self) -> bool {

@@ -1,22 +1,18 @@
 //! What the runtime's one lock guards.
 
-use std::task::Waker;
-
+use super::wakers::Wakers;
 use crate::health::Health;
-use crate::ranks::{Mailbox, Topic};
 use crate::transport::{Engine, News};
 
 pub(crate) struct Core {
     pub transport: Engine,
     pub health: Health,
-    pub mailbox: Mailbox,
-    /// Futures to be polled after the next round that does anything.
-    pub wakers: Vec<Waker>,
+    pub(super) wakers: Wakers,
 }
 
 impl Core {
     pub(super) fn new(transport: Engine, health: Health) -> Self {
-        Self { transport, health, mailbox: Mailbox::default(), wakers: Vec::new() }
+        Self { transport, health, wakers: Wakers::default() }
     }
 
     /// One round of progress. True if anything happened.
@@ -39,9 +35,6 @@ impl Core {
     #[inline(never)]
     fn act_on(&mut self, news: News) {
         match news {
-            News::Message(mail) if Topic::of(mail.subject) == Some(Topic::Mail) => {
-                self.mailbox.deliver(mail.from.0 as usize, mail.subject.tag, mail.bytes)
-            }
             News::Message(message) => self.health.receive(message, &mut self.transport),
             News::Lost(peer, error) => {
                 self.health.note_loss(peer.0 as usize, error, &mut self.transport)

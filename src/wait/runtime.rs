@@ -195,11 +195,23 @@ impl Runtime {
     /// Tells sleeping threads and futures that something has changed.
     #[inline(always)]
     fn announce(&self, mut core: QuickGuard<Core>) {
-        let wakers = (!core.wakers.is_empty()).then(|| std::mem::take(&mut core.wakers));
+        let wakers = (!core.wakers.is_empty()).then(|| {
+            self.thread.has_futures.store(false, Relaxed);
+            core.wakers.take()
+        });
         drop(core);
         self.wake();
         if let Some(wakers) = wakers {
             wakers.into_iter().for_each(Waker::wake);
+        }
+    }
+
+    /// Wakes the futures if one has to look at the clock.
+    pub(super) fn wake_due_futures(&self) {
+        let core = self.thread.has_futures.load(Relaxed).then(|| self.core.lock());
+        let is_due = |due| due <= platform::now();
+        if let Some(core) = core.filter(|core| core.wakers.due().is_some_and(is_due)) {
+            self.announce(core);
         }
     }
 
@@ -242,6 +254,7 @@ impl Runtime {
     /// Sleeps until something may have changed, for at most `limit`. While work is in flight, some
     /// of which rings no bell, the sleep is a fraction of the time `idle` that has gone by in vain.
     pub(super) fn sleep(&self, limit: Duration, idle: Duration, mut is_over: impl FnMut() -> bool) {
+        self.wake_due_futures();
         self.handover.sleep(self, || {
             let mut core = self.core.lock();
             let longest = match core.transport.poll_before_sleep() {
@@ -254,7 +267,9 @@ impl Runtime {
                 Rest::Until(end) => end.saturating_duration_since(platform::now()),
                 Rest::UntilWoken => limit,
             };
+            let due = core.wakers.due().map(|due| due.saturating_duration_since(platform::now()));
             drop(core);
+            let longest = due.map_or(longest, |due| longest.min(due));
             (!is_over()).then_some(limit.min(longest))
         });
     }

@@ -51,6 +51,7 @@ impl Runtime {
     fn run_thread(&self) {
         let stopping = || self.thread.stopping.load(SeqCst);
         let (polled, timer) = (&self.thread.polled, self.thread.nap.wait());
+        let has_futures = || self.thread.has_futures.load(Relaxed);
         let nap = || {
             let mut length = NAP;
             while timer.take(length) {
@@ -60,19 +61,20 @@ impl Runtime {
         };
         let mut last_work = platform::now();
         while !stopping() {
+            self.wake_due_futures();
             if polled.swap(false, Relaxed) {
                 nap();
                 continue;
             }
             if self.serve() {
                 last_work = platform::now();
-            } else if self.issued.swap(false, Relaxed) {
+            } else if self.issued.swap(false, Relaxed) && !has_futures() {
                 // Were it to sleep, each further operation would pay for waking it.
                 nap();
             } else if self.crowded || platform::now() - last_work > LINGER {
                 self.sleep(LONGEST_SLEEP, platform::now() - last_work, stopping);
                 self.watch(platform::now());
-                if self.issued.swap(false, Relaxed) {
+                if self.issued.swap(false, Relaxed) && !has_futures() {
                     // The program has only begun to gather operations, and may yet flush them.
                     nap();
                 } else if self.serve() {

@@ -16,6 +16,8 @@ pub(super) struct ProgressThread {
     pub nap: OnceCell<Nap>,
     /// Set when a thread of the program drives progress.
     pub polled: AtomicBool,
+    /// Set while some future relies on the thread.
+    pub has_futures: AtomicBool,
     /// Counts the program's rounds, loosely, so that only every so many read the clock.
     rounds: AtomicU8,
 }
@@ -33,9 +35,17 @@ impl ProgressThread {
         }
     }
 
+    /// Tells the thread that the program's last poll was its last for now.
+    pub fn take_over(&self) {
+        self.polled.store(false, Relaxed);
+        self.nap.get().into_iter().for_each(Nap::end);
+    }
+
     #[cold]
     fn prolong_nap(&self) {
-        if let Some(nap) = self.nap.get().filter(|_| !self.stopping.load(Relaxed)) {
+        // The thread keeps the time for futures.
+        let is_needed = self.stopping.load(Relaxed) || self.has_futures.load(Relaxed);
+        if let Some(nap) = self.nap.get().filter(|_| !is_needed) {
             nap.prolong();
         }
     }

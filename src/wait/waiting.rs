@@ -15,12 +15,12 @@ use crate::platform;
 const EAGER_ROUNDS: u32 = 64;
 const WAITS_PER_HOOK: u8 = 64;
 /// An adaptive wait spins for the first of these times, yields until the second, and then sleeps.
-const SPIN: Duration = Duration::from_micros(50);
-const YIELD: Duration = Duration::from_micros(300);
+pub(super) const SPIN: Duration = Duration::from_micros(50);
+pub(super) const YIELD: Duration = Duration::from_micros(300);
 const SLOW_YIELD: Duration = Duration::from_micros(700);
 const HOOK_PERIOD: Duration = Duration::from_micros(20);
-const FAILURE_PERIOD: Duration = Duration::from_millis(10);
-const PING_PERIOD: Duration = Duration::from_millis(250);
+pub(super) const FAILURE_PERIOD: Duration = Duration::from_millis(10);
+pub(super) const PING_PERIOD: Duration = Duration::from_millis(250);
 
 /// What a long wait in a collective call has found out about the rank that it waits for.
 #[derive(Default)]
@@ -78,7 +78,11 @@ impl Runtime {
     }
 
     #[inline(always)]
-    fn wait_eagerly<T>(&self, wait: Wait, mut round: impl FnMut() -> Option<T>) -> Option<T> {
+    pub(super) fn wait_eagerly<T>(
+        &self,
+        wait: Wait,
+        mut round: impl FnMut() -> Option<T>,
+    ) -> Option<T> {
         self.count_wait();
         let mode = wait.mode.unwrap_or(self.settings.wait);
         let eager = mode == WaitMode::Spin || (mode == WaitMode::Adaptive && !self.crowded);
@@ -203,7 +207,7 @@ impl Runtime {
 
     /// Yields, unless that lately cost a whole time slice. A thread that computes on this core
     /// keeps it after a yield, whereas a sleeper is let in as soon as it is woken.
-    fn try_yield(&self, now: Instant) -> bool {
+    pub(super) fn try_yield(&self, now: Instant) -> bool {
         if let Some(left) = self.yields_to_skip.load(Relaxed).checked_sub(1) {
             self.yields_to_skip.store(left, Relaxed);
             return false;
@@ -230,7 +234,12 @@ impl Runtime {
     }
 
     /// The death of the awaited rank ends a wait at once, and that of any member after its grace.
-    fn check_ranks(&self, awaited: &Awaited, mut grace: Grace, ping: bool) -> Result<()> {
+    pub(super) fn check_ranks(
+        &self,
+        awaited: &Awaited,
+        mut grace: Grace,
+        ping: bool,
+    ) -> Result<()> {
         self.with_core(|Core { transport, health, .. }| {
             if let Some(rank) = awaited.rank.filter(|_| ping) {
                 self.ping(rank, transport);
@@ -257,14 +266,14 @@ impl Runtime {
         }
     }
 
-    fn offer_hook_a_turn(&self, now: Instant) {
+    pub(super) fn offer_hook_a_turn(&self, now: Instant) {
         if let Some(hook) = self.idle_hook.get().filter(|_| self.hook_turns.take(now)) {
             (hook.call)();
         }
     }
 }
 
-fn timed_out(awaited: &Awaited, waited: Duration, their_call: &str) -> Error {
+pub(super) fn timed_out(awaited: &Awaited, waited: Duration, their_call: &str) -> Error {
     let busy =
         if their_call.is_empty() { String::new() } else { format!(", which is in {their_call}") };
     let whom = awaited.rank.map_or_else(|| "other ranks".into(), |rank| format!("rank {rank}"));

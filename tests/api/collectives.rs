@@ -3,7 +3,7 @@
 use harness::Setup;
 use onesided::{Bool, Complex, ErrorKind, Op, ValueIndex};
 
-use crate::support::{assert_all, refused, within};
+use crate::support::{assert_all, impatient, meet, refused, within};
 
 /// Collectives use no route, but only the way that messages take.
 pub const CARRIERS: &[Setup] = &[Setup::AUTO, Setup::AUTO_TCP, Setup::RDMA_SHM];
@@ -52,18 +52,35 @@ fn collectives_that_disagree_fail_on_every_rank_and_leave_the_group_in_step() {
             true => world.allreduce(1_i64, Op::Sum).map(drop),
             false => world.allreduce(1.0, Op::Sum).map(drop),
         };
-        refused(types, differ, &["I64", "F64"]);
+        refused(types, ErrorKind::Type, &["I64", "F64"]);
         refused(world.scan(1, if odd { Op::Max } else { Op::Sum }), differ, &["Max", "Sum"]);
         refused(world.allreduce(vec![0; either(1, 100_000)], Op::Sum), differ, &["100000"]);
         refused(world.reduce(1, Op::Sum, either(0, 1)), differ, &["rank 0", "rank 1"]);
-        assert!(world.gather(1, either(0, 7)).is_err());
+        refused(world.gather(1, either(0, 7)), if odd { ErrorKind::Rank } else { differ }, &["7"]);
         let types = match odd {
             true => world.allgatherv(&[1_f32]).map(drop),
             false => world.allgatherv(&[1_u32]).map(drop),
         };
-        refused(types, differ, &["f32", "u32"]);
-        assert!(world.alltoall(&[0; 3], &mut vec![0; either(3, 6)]).is_err());
-        assert!(world.alltoallv(&vec![[0]; either(3, 2)]).is_err());
+        refused(types, ErrorKind::Type, &["f32", "u32"]);
+        let types = match odd {
+            true => world.broadcast(&mut [1_f32], 0),
+            false => world.broadcast(&mut [1_u32], 0),
+        };
+        refused(types, ErrorKind::Type, &["f32", "u32"]);
+        for len in [2, 100_000] {
+            let mut data = vec![world.rank(); either(len, 1)];
+            let sent = world.broadcast(&mut data, 1);
+            if odd {
+                refused(sent, differ, &["room for 8"])
+            } else {
+                sent?
+            }
+            assert_all(&data, |_| either(1, 2));
+        }
+        refused(world.alltoall(&[0; 3], &mut vec![0; either(3, 6)]), differ, &["3 and 6"]);
+        let len = either(3, 300_000);
+        refused(world.alltoall(&vec![0_u8; len], &mut vec![0; len]), differ, &["100000 bytes"]);
+        refused(world.alltoallv(&vec![[0]; either(3, 2)]), differ, &["2 parts"]);
         let calls = match world.rank() {
             0 => world.barrier(),
             1 => world.allocate::<u8>(1).map(drop),
@@ -82,6 +99,27 @@ fn collectives_that_disagree_fail_on_every_rank_and_leave_the_group_in_step() {
             false => world.allgatherv(&[7_u64])?.concat().len(),
         };
         assert_eq!(world.allreduce(all, Op::Sum)?, 9);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_rank_that_has_given_up_a_large_call_fails_the_one_that_comes_late() {
+    within(impatient(2).only(&CARRIERS[..2]), |world| {
+        let group = world.subgroup(&[0, 1], 1)?;
+        let mut data = vec![1_u64; 1 << 18];
+        if world.rank() == 0 {
+            refused(group.allreduce(&mut data, Op::Sum), ErrorKind::Timeout, &["rank 1"]);
+        }
+        meet(world.rank(), "timed out")?;
+        if world.rank() == 1 {
+            refused(group.allreduce(&mut data, Op::Sum), ErrorKind::Protocol, &["rank 0 gave up"]);
+        }
+        while world.barrier().is_err_and(|error| error.kind() == ErrorKind::Timeout) {}
+        // What rank 1 has sent by now must not have reached the buffer.
+        assert_all(&data, |_| 1);
+        refused(group.barrier(), ErrorKind::Epoch, &["allreduce", "new tag"]);
+        assert_all(&world.allreduce(data, Op::Sum)?, |_| 2);
         Ok(())
     });
 }

@@ -1,7 +1,9 @@
 //! Requests, and the ways to wait for them.
 
-use std::pin::pin;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Duration;
@@ -9,7 +11,9 @@ use std::time::Duration;
 use harness::{Setup, job, process};
 use onesided::{ErrorKind, Lock, Op, Request, Result, Wait, WaitMode};
 
-use crate::support::{OVER_TCP, Stopped, assert_all, on, on_windows, refused, right, within};
+use crate::support::{
+    OVER_TCP, Stopped, assert_all, impatient, meet, on, on_windows, refused, right, within,
+};
 
 /// The least executor: it polls only when woken, so a lost wake-up hangs it.
 pub fn block_on<F: Future>(future: F) -> F::Output {
@@ -103,6 +107,40 @@ fn a_future_completes_without_a_progress_thread() {
         let theirs = window.lock_all(|epoch| block_on(epoch.rget(vec![9], right(world), 0)?))?;
         assert_eq!(theirs, [right(world)]);
         window.free().map(drop)
+    });
+}
+
+#[test]
+fn a_future_sleeps_until_the_timeout_and_may_be_awaited_again_or_dropped() {
+    within(impatient(2).only(&OVER_TCP[..2]).env("ONESIDED_WAIT", "block"), |world| {
+        let window = world.expose(vec![7; 100_000])?.into_locked()?;
+        window.get(right(world), 0)?;
+        if let Some(stopped) = Stopped::by_rank_0(world, &[1])? {
+            let (mut kept, mut polls) = (window.rget(vec![0; 100_000], 1, 0)?, 0);
+            let counted = poll_fn(|context| {
+                polls += 1;
+                Pin::new(&mut kept).poll(context)
+            });
+            refused(block_on(counted), ErrorKind::Timeout, &["get", "rank 1"]);
+            assert!(polls < 1000, "it was polled {polls} times");
+
+            // A thread that drives progress keeps the progress thread, and so its clock, asleep.
+            let (mut dropped, is_over) = (window.rget(vec![0; 9], 1, 0)?, AtomicBool::new(false));
+            thread::scope(|threads| {
+                threads.spawn(|| {
+                    while !is_over.load(Relaxed) {
+                        world.progress();
+                    }
+                });
+                let outcome = block_on(&mut dropped);
+                is_over.store(true, Relaxed);
+                refused(outcome, ErrorKind::Timeout, &["rank 1"]);
+            });
+            drop((dropped, stopped));
+            assert_all(&block_on(kept)?, |_| 7);
+        }
+        meet(world.rank(), "resumed")?;
+        window.unlock()?.free().map(drop)
     });
 }
 

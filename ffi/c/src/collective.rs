@@ -139,7 +139,7 @@ pub unsafe extern "C" fn onesided_gather(
         Ok((array::<u8>(mine.cast(), len, "mine")?.to_vec(), array_mut(all.cast(), total, "all")?))
     };
     collective(world, arguments, |world, (mine, all)| {
-        world.gather(&mine, all, Some(root), ElementType::UNTYPED)
+        world.gather(&mine, all, root, ElementType::UNTYPED)
     })
 }
 

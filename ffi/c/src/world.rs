@@ -3,6 +3,7 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::time::Duration;
 
+use onesided::raw::ElementType;
 use onesided::raw::World;
 use onesided::{Config, Result};
 
@@ -184,7 +185,7 @@ pub unsafe extern "C" fn onesided_broadcast(
 ) -> onesided_status {
     with_world(world, |world| {
         // SAFETY: the caller passes `len` bytes.
-        world.broadcast(unsafe { array_mut(data.cast(), len, "data") }?, root)
+        world.broadcast(unsafe { array_mut(data.cast(), len, "data") }?, root, ElementType::UNTYPED)
     })
 }
 
@@ -199,7 +200,8 @@ pub unsafe extern "C" fn onesided_allgather(
 ) -> onesided_status {
     with_world(world, |world| {
         // SAFETY: the caller passes `len` bytes.
-        let parts = world.allgather(unsafe { array(mine.cast(), len, "mine") }?)?;
+        let parts =
+            world.allgather(unsafe { array(mine.cast(), len, "mine") }?, ElementType::UNTYPED)?;
         if let Some(rank) = parts.iter().position(|part| part.len() != len) {
             return Err(bad_argument(format_args!(
                 "allgather: rank {rank} gives {} bytes, and this rank {len}",

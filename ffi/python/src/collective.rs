@@ -49,7 +49,7 @@ pub(crate) fn broadcast(world: &raw::World, array: &Any<'_>, root: usize) -> PyR
     };
     let (mut bytes, values) = or_refuse(array.py(), world, arguments())?;
     let (data, of) = (bytes.as_slice_mut()?, values.element_type());
-    blocking(array.py(), || world.broadcast_of(data, root, of))
+    blocking(array.py(), || world.broadcast(data, root, of))
 }
 
 pub(crate) fn gather<'py>(
@@ -65,7 +65,7 @@ pub(crate) fn gather<'py>(
     let (mine, all) = or_refuse(py, world, arguments)?;
     let mut room = all.write()?;
     let (mine, room, of) = (mine.as_slice()?, room.as_slice_mut()?, all.element_type());
-    blocking(py, || world.gather(mine, room, Some(root), of))?;
+    blocking(py, || world.gather(mine, room, root, of))?;
     Ok(is_root.then_some(all.array))
 }
 

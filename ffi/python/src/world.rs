@@ -112,7 +112,7 @@ impl World {
 
     /// Returns the bytes that each rank gives, in rank order. Collective.
     fn allgather(&self, py: Python<'_>, mine: &[u8]) -> PyResult<Vec<Vec<u8>>> {
-        blocking(py, || self.0.allgather(mine))
+        blocking(py, || self.0.allgather(mine, raw::ElementType::UNTYPED))
     }
 
     /// Copies the C-contiguous `array` of `root` over every other rank's. Collective: like the

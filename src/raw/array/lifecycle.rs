@@ -61,7 +61,7 @@ impl Array {
             Options { unit: element.size, element: Some(&description), ..Options::default() };
         let window = make(bytes, options)?;
         window.lock_all(Assert::NO_CHECK)?;
-        let names = world.allgather(&window.base().addr().to_ne_bytes())?;
+        let names = world.allgather(&window.base().addr().to_ne_bytes(), ElementType::UNTYPED)?;
         Ok(Self {
             name: format!("array {:02x?}", names[0]),
             window,

@@ -14,6 +14,7 @@ use super::control::ControlBlock;
 use super::descriptor::{Area, Descriptor};
 use super::link::{Inbox, Outbox, Position};
 use super::losses::LossClock;
+use super::mailbox::{self, Correspondent, Mailbox, Stamp};
 use super::messages::{self, Message, Messages, Subject};
 use super::peers::{Contact, Peers, Roster};
 use super::region::Region;
@@ -70,6 +71,7 @@ pub(crate) struct Engine {
     sender: Sender,
     inbox: Inbox,
     messages: Messages,
+    mailbox: Mailbox,
     lost: VecDeque<(PeerId, Error)>,
     /// Lost peers for which the network may still touch buffers, each with the time of its loss.
     draining: VecDeque<(PeerId, Instant)>,
@@ -96,6 +98,7 @@ impl Engine {
             sender: Sender::new(Outbox::new(peers, local.id, local.arena, local.near)?, settings),
             inbox: Inbox::new(local.process),
             messages: Messages::default(),
+            mailbox: Mailbox::default(),
             lost: VecDeque::new(),
             draining: VecDeque::new(),
             network,
@@ -152,6 +155,32 @@ impl Engine {
     /// Sends a message of any size. Messages and frames to one peer arrive in order.
     pub fn send(&mut self, to: PeerId, subject: Subject, bytes: &[u8]) -> Position {
         messages::send(&mut self.sender.outbox, to, subject, bytes)
+    }
+
+    /// Sends a letter to a peer's mailbox. Returns its position, unless it has left already.
+    #[inline]
+    pub fn send_letter(
+        &mut self,
+        to: Correspondent,
+        stamp: Stamp,
+        body: &[u8],
+    ) -> Option<Position> {
+        mailbox::send_letter(&mut self.sender.outbox, to, stamp, body)
+    }
+
+    /// Takes as much off the front of `data` as can go now, in pieces that split no `grain`.
+    pub fn send_stream(&mut self, to: Correspondent, data: &mut &[u8], grain: usize) {
+        mailbox::send_stream(&mut self.sender.outbox, to, data, grain)
+    }
+
+    #[inline]
+    pub fn mailbox(&mut self) -> &mut Mailbox {
+        &mut self.mailbox
+    }
+
+    /// The position of the last message so far to a peer.
+    pub fn last_position(&self, to: PeerId) -> Position {
+        self.sender.outbox.last_position(to)
     }
 
     /// Whether all up to `position`, or else all so far, has left for the peer or been dropped.

@@ -114,6 +114,7 @@ impl Engine {
                     Header::REQUEST => self.regions.receive(frame, &mut self.sender.outbox)?,
                     Header::REPLY => self.channels.receive(frame, &self.sender)?,
                     Header::MESSAGE => self.messages.receive(frame),
+                    Header::MAIL => self.mailbox.receive(frame),
                     _ => return Err(Malformed),
                 }
                 Ok(())

@@ -23,6 +23,8 @@ pub(crate) type Position = u64;
 /// Marks the completion tokens of sends. The peer and the position make up the rest.
 const SEND: u64 = 1 << 63;
 const SPARE_BUFFERS: usize = 32;
+/// A stream has at most this many pieces on the network: one that leaves, and the next.
+const STREAM_DEPTH: usize = 2;
 
 pub(in crate::transport) struct Outbox {
     pub peers: Peers,
@@ -136,6 +138,45 @@ impl Outbox {
         self.stats.frames += u64::from(header.kind == Header::REQUEST);
         self.stats.replies += u64::from(header.kind == Header::REPLY);
         earlier + 1
+    }
+
+    /// As [`Self::send`], for bytes that are not in a packet. Returns no position if they have left.
+    #[inline]
+    pub fn send_bytes(&mut self, peer: PeerId, header: Header, bytes: &[u8]) -> Option<Position> {
+        (!self.write_to_ring(peer, &header, bytes)).then(|| self.send_copy(peer, header, bytes))
+    }
+
+    /// As [`Self::send_bytes`], unless they would have to queue behind others, or for room.
+    pub fn try_send_bytes(&mut self, peer: PeerId, header: Header, bytes: &[u8]) -> bool {
+        let takes_a_copy = self.links.get(&peer).is_none_or(|link| {
+            let has_ring = matches!(link.carrier, Some(Carrier::Ring(..)));
+            !has_ring && link.waiting.len() + link.posted.len() < STREAM_DEPTH
+        });
+        if takes_a_copy {
+            self.send_copy(peer, header, bytes);
+        }
+        takes_a_copy || self.write_to_ring(peer, &header, bytes)
+    }
+
+    #[inline(always)]
+    fn write_to_ring(&mut self, peer: PeerId, header: &Header, bytes: &[u8]) -> bool {
+        let Some(link) = self.links.get_mut(&peer) else { return false };
+        let Some(Carrier::Ring(ring, reader)) = &mut link.carrier else { return false };
+        let written =
+            link.waiting.is_empty() && ring.write(bytemuck::bytes_of(header), bytes.into());
+        if written {
+            alert(reader);
+            link.released += 1;
+            self.stats.messages += 1;
+        }
+        written
+    }
+
+    #[inline(never)]
+    fn send_copy(&mut self, peer: PeerId, header: Header, bytes: &[u8]) -> Position {
+        let mut packet = self.packet();
+        packet.bytes.extend_from_slice(bytes);
+        self.send(peer, header, packet)
     }
 
     /// Whether the messages up to `position` need nothing more from this process.
