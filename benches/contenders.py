@@ -41,11 +41,11 @@ class Mpi:
     launch: tuple[str, ...]
     lib: str
 
-    def build(self, source: Path, folder: Path) -> Path:
+    def build(self, source: Path, folder: Path, extra: Sequence[str] = ()) -> Path:
         """Compiles `source` into `folder`, unless it is there already."""
         binary = folder / f"{source.stem}{self.cc.replace('/', '-')}"
         if not binary.exists():
-            flags = ["-O2", "-Wall", "-Wextra", "-Werror", f"-Wl,-rpath,{self.lib}"]
+            flags = ["-O2", "-Wall", "-Wextra", "-Werror", f"-Wl,-rpath,{self.lib}", *extra]
             env = {**os.environ, "OMPI_CC": "gcc", "MPICH_CC": "gcc"}
             subprocess.run([self.cc, source, "-o", binary, *flags], env=env, check=True)
         return binary

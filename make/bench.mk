@@ -3,7 +3,7 @@
 export PEERS ?= $(HOME)/.cache/onesided-peers
 BENCH_DIR := $(TARGET_DIR)/bench
 
-.PHONY: bench bench-docs bench-figures bench-peers bench-shim
+.PHONY: bench bench-collectives bench-docs bench-figures bench-peers bench-shim
 
 # COMPARE takes the flags of benches/compare.py, such as --tables tcp-create --runs 1.
 bench: bench-shim
@@ -17,6 +17,11 @@ bench-docs:
 # FIGURES names some of them; all by default.
 bench-figures: bench-peers
 	$(CARGO) bench --bench figures -- $(FIGURES)
+
+# LINKS is shm or tcp; both by default.
+bench-collectives: bench-peers
+	$(MAKE) install PREFIX=$(BENCH_DIR)/c
+	python3 benches/collectives.py $(BENCH_DIR)/c $(LINKS)
 
 bench-peers: build-packages
 	@make/install-packages libopenmpi-dev iproute2 binutils python3

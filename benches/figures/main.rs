@@ -2,6 +2,7 @@
 //!
 //! `cargo bench --bench figures [-- NAME...]` launches this binary again for each figure.
 
+mod arrays;
 mod clock;
 mod memory;
 mod transfer;
@@ -30,6 +31,8 @@ const BOTH_HOSTS: &[Setup] = &[Setup::AUTO, Setup::AUTO_TCP];
 const BOTH_TCP_ROUTES: &[Setup] = &[Setup::AUTO_TCP, Setup::RDMA_TCP];
 
 const FIGURES: &[Figure] = &[
+    Figure { name: "arrays", setups: BOTH_HOSTS, measure: arrays::against_loops },
+    Figure { name: "await", setups: BOTH_HOSTS, measure: arrays::await_against_wait },
     Figure { name: "copy", setups: &[Setup::AUTO], measure: transfer::against_memcpy },
     Figure { name: "burst", setups: TCP, measure: transfer::bursts },
     Figure { name: "busy", setups: TCP, measure: waiting::on_a_computing_target },

@@ -3,6 +3,7 @@
 
 use bytemuck::{Pod, Zeroable, bytes_of};
 
+use super::list::List;
 use super::lock::{Lock, Queue};
 use super::{Action, Control, Ticket};
 use crate::data::{Axis, Element, Grid, Op, append_value};
@@ -82,6 +83,9 @@ const NOTIFY: u8 = 12;
 const JOIN_QUEUE: u8 = 13;
 const LEAVE_QUEUE: u8 = 14;
 const TURN: u8 = 15;
+/// The head has the size of an element and their number. Offsets follow, and then the operand.
+const GET_LIST: u8 = 16;
+const ACCUMULATE_LIST: u8 = 17;
 
 /// A record from an origin.
 #[derive(Debug, PartialEq)]
@@ -98,6 +102,7 @@ pub(crate) enum Record<'a> {
         grid: Grid,
         operand: &'a [u8],
     },
+    List(List<'a>),
     Control(Control),
     /// Asks for the [`Location`] of an address in a dynamic region.
     Locate(usize),
@@ -149,6 +154,18 @@ pub(crate) fn write_access(frame: &mut Vec<u8>, action: Action, grid: &Grid) {
     for axis in &grid.axes[..axes] {
         append_value(frame, WireAxis { count: axis.count as u64, stride: axis.stride as i64 });
     }
+}
+
+/// Appends a list that fits a record.
+pub(crate) fn write_list(frame: &mut Vec<u8>, list: &List) {
+    let (code, element, op) = match list.action {
+        Action::Accumulate(element, op) => (ACCUMULATE_LIST, element as u8, op as u8),
+        _ => (GET_LIST, 0, 0),
+    };
+    let (len, offset) = (list.size as u32, list.offsets.len() as u64);
+    append_value(frame, Head { code, element, op, axes: 0, len, offset });
+    frame.extend_from_slice(list.offsets.as_flattened());
+    frame.extend_from_slice(list.operand);
 }
 
 #[inline(always)]
@@ -267,6 +284,8 @@ impl<'a> Reader<'a> {
             ACCUMULATE => Action::Accumulate(element()?, op()?),
             FETCH => Action::Fetch(element()?, op()?),
             COMPARE_SWAP if head.axes == 0 => Action::CompareSwap(element()?),
+            GET_LIST => return self.list(Action::Get, head),
+            ACCUMULATE_LIST => return self.list(Action::Accumulate(element()?, op()?), head),
             _ => return other_record(head),
         };
         let (offset, len) = (head.offset as isize, head.len as usize);
@@ -291,6 +310,18 @@ impl<'a> Reader<'a> {
             .filter(|bytes| (1..=LARGEST_RECORD).contains(bytes))
             .ok_or(Malformed)?;
         Ok(Record::Grid { action, grid, operand: self.take(action.operand_len(bytes))? })
+    }
+
+    #[inline(always)]
+    fn list(&mut self, action: Action, head: Head) -> Result<Record<'a>, Malformed> {
+        let (size, count) = (head.len as usize, head.offset as usize);
+        let is_one_element = action.element().map_or(size > 0, |element| element.size() == size);
+        if !(is_one_element && action.is_defined() && (1..=List::most(size)).contains(&count)) {
+            return Err(Malformed);
+        }
+        let (offsets, _) = self.take(count * size_of::<u64>())?.as_chunks();
+        let operand = self.take(action.operand_len(count * size))?;
+        Ok(Record::List(List { action, size, offsets, operand }))
     }
 
     #[inline]

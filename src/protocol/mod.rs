@@ -5,6 +5,7 @@ pub(crate) mod chain;
 pub(crate) mod flush;
 pub(crate) mod frame;
 pub(crate) mod ledger;
+pub(crate) mod list;
 pub(crate) mod lock;
 #[cfg(test)]
 pub(crate) mod tests;

@@ -6,10 +6,15 @@ use std::mem;
 
 use bytemuck::{Pod, bytes_of};
 
-use super::{Backing, Buffer, Call, Element, Op, Options, Request, Shape, Target, Window, World};
+use super::{
+    Backing, Buffer, Call, Element, Layout, Op, Options, Request, Shape, Target, Window, World,
+};
 use crate::config::Route;
 use crate::data::copy;
 use crate::error::Result;
+use crate::protocol::Action;
+use crate::protocol::list::List;
+use crate::transport::ListOperation;
 
 /// How a write meets what is there: by a reduction, or else as a put.
 pub(crate) type Combine = Option<(Element, Op)>;
@@ -45,6 +50,32 @@ impl Staged {
     pub fn read(window: &Window, from: Target) -> Result<Self> {
         // SAFETY: `start` keeps the buffer in place and untouched until the request is done.
         Self::start(vec![0; from.shape.size()], |result| unsafe { window.rget(result, from) })
+    }
+
+    /// Starts to get or accumulate the listed elements of `rank`, which lie in its memory.
+    pub fn list(window: &Window, rank: usize, list: List) -> Result<Self> {
+        let fetched = if list.action.fetches() { list.len() } else { 0 };
+        let (region, mut is_issued) = (&window.part(rank)?.region, false);
+        let staged = Self::start(vec![0; fetched], |result| {
+            // SAFETY: `start` keeps the buffer in place and untouched until the request is done.
+            let operation = unsafe { ListOperation::new(list, result.base, region) };
+            let fits = List::most(list.size) > 0;
+            let issued = if fits { window.issue_list(rank, &operation)? } else { None };
+            is_issued = issued.is_some();
+            Ok(Request::new(window, rank, issued.flatten(), list.action))
+        })?;
+        if is_issued {
+            return Ok(staged);
+        }
+        let blocks = list.offsets().map(|offset| (offset as isize, 1));
+        let layout = Layout::indexed(blocks, &Layout::bytes(list.size)?)?;
+        let target = Target { rank, displacement: 0, shape: Shape::repeat(&layout, 1)? };
+        match list.action {
+            Action::Accumulate(element, op) => {
+                Self::write(window, list.operand.to_vec(), target, Some((element, op)))
+            }
+            _ => Self::read(window, target),
+        }
     }
 
     fn start(mut buffer: Vec<u8>, issue: impl FnOnce(Buffer) -> Result<Request>) -> Result<Self> {
@@ -206,10 +237,9 @@ pub(super) struct Mapping<'window> {
 }
 
 impl Mapping<'_> {
-    /// Copies the element at `offset`, which is as large as `result`.
+    /// Fills `result` with the bytes from `start` on.
     #[inline(always)]
-    pub fn load(&self, offset: usize, result: &mut [u8]) {
-        let start = offset.wrapping_mul(result.len());
+    pub fn load(&self, start: usize, result: &mut [u8]) {
         assert!(start < self.len && result.len() <= self.len - start);
         // SAFETY: the bytes lie in the mapping, and no reference to them is made.
         unsafe { copy(result.as_mut_ptr(), self.base.add(start), result.len()) }

@@ -4,8 +4,9 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::data::{Blocks, Op, Span, SpanMut};
+use crate::data::{Blocks, Element, Op, Span, SpanMut};
 use crate::protocol::Action;
+use crate::protocol::list::List;
 
 /// Fetches the old bytes if the action does, and then updates them.
 #[inline(always)]
@@ -44,6 +45,44 @@ pub(super) fn update_blocks(action: Action, target: Blocks, operand: Span) {
             target.reduce(element, op, operand)
         }
         _ => {}
+    }
+}
+
+/// Does the action of `list` to each of its elements, and appends to `fetched` what that reads.
+/// They all lie in `memory`.
+pub(super) fn apply_list(list: &List, memory: SpanMut, fetched: &mut Vec<u8>) {
+    #[inline(always)]
+    fn each(list: &List, action: Action, size: usize, memory: SpanMut, fetched: &mut Vec<u8>) {
+        let elements = list.offsets().filter_map(|offset| memory.part(offset, size));
+        if action.fetches() {
+            let start = fetched.len();
+            fetched.resize(start + list.len(), 0);
+            for (element, result) in elements.zip(fetched[start..].chunks_exact_mut(size)) {
+                SpanMut::from(result).copy_from(element.read_only());
+            }
+        } else {
+            let pairs = elements.zip(list.operand.chunks_exact(size));
+            pairs.for_each(|(element, operand)| update(action, element, operand.into()));
+        }
+    }
+    // With constants, each of these loops is a few instructions, and its cache misses overlap.
+    macro_rules! specialised {
+        ($($action:expr, $size:literal;)*) => {
+            match (list.action, list.size) {
+                $((action, $size) if action == $action => each(list, $action, $size, memory, fetched),)*
+                (action, size) => each(list, action, size, memory, fetched),
+            }
+        };
+    }
+    specialised! {
+        Action::Get, 4;
+        Action::Get, 8;
+        Action::Accumulate(Element::F32, Op::Sum), 4;
+        Action::Accumulate(Element::I32, Op::Sum), 4;
+        Action::Accumulate(Element::U32, Op::Sum), 4;
+        Action::Accumulate(Element::F64, Op::Sum), 8;
+        Action::Accumulate(Element::I64, Op::Sum), 8;
+        Action::Accumulate(Element::U64, Op::Sum), 8;
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::losses::{LossClock, Losses};
-use super::operation::{Operation, PlainOperation};
+use super::operation::{ListOperation, Operation, PlainOperation};
 use super::route::{AnyDriver, Driver, Sender};
 use super::schedule::{Need, Schedule};
 use crate::error::{Error, Result};
@@ -110,6 +110,12 @@ impl Channel<'_> {
     #[inline(always)]
     pub fn gather(&mut self, operation: &PlainOperation) -> bool {
         self.state.is_working() && self.state.driver.gather(operation, self.sender)
+    }
+
+    /// Copies a list into messages, on a route that gathers. `None` until there is credit for it.
+    pub fn gather_list(&mut self, operation: &ListOperation) -> Result<Option<Ticket>> {
+        self.check()?;
+        Ok(self.state.driver.gather_list(operation, self.sender))
     }
 
     /// Queues `control` behind the operations so far. It never waits for room.

@@ -36,7 +36,7 @@ pub use losses::Mark;
 pub(crate) use losses::{LossClock, Losses};
 pub(crate) use mailbox::{Correspondent, Stamp};
 pub(crate) use messages::{Message, Subject};
-pub(crate) use operation::{Operation, PlainOperation};
+pub(crate) use operation::{ListOperation, Operation, PlainOperation};
 pub(crate) use peers::{Contact, Roster};
 pub(crate) use region::{Contents, Region};
 pub(crate) use remote::RemoteRegion;

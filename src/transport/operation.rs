@@ -1,14 +1,15 @@
 //! Operations that have passed their checks.
 //!
-//! Their two constructors carry the one promise on which the transport rests: the buffers stay
+//! Their constructors carry the one promise on which the transport rests: the buffers stay
 //! valid until it reports the operation locally complete. So no route needs `unsafe` of its own.
 
-use super::apply::{apply, update_blocks};
+use super::apply::{apply, apply_list, update_blocks};
 use super::remote::RemoteRegion;
 use crate::data::{
     Blocks, Buffer, Cursor, Grid, LentMut, SCRATCH, Shape, Span, SpanMut, Stream, StreamMut,
 };
 use crate::protocol::Action;
+use crate::protocol::list::List;
 
 /// Origins up to this size are worth copying, to release them at once.
 const SMALL_ORIGIN: usize = 256;
@@ -67,6 +68,36 @@ impl<'a> PlainOperation<'a> {
         // SAFETY: the range lies in the target, whose mapping stays while it is open.
         let target = unsafe { Span::new(self.mapping.wrapping_add(self.offset), self.len) };
         apply(self.action, target, self.origin, self.result);
+    }
+}
+
+/// An operation on listed elements of a fixed region. Its list is not needed once it is issued.
+pub(crate) struct ListOperation<'a> {
+    pub list: List<'a>,
+    pub(super) result: LentMut,
+    mapping: SpanMut<'a>,
+}
+
+impl<'a> ListOperation<'a> {
+    /// # Safety
+    /// The target stays open, and `result` has room for what the list fetches, until the operation
+    /// is locally complete.
+    pub unsafe fn new(list: List<'a>, result: *mut u8, target: &'a RemoteRegion) -> Self {
+        let fetched = if list.action.fetches() { list.len() } else { 0 };
+        let mapped = if target.mapping().is_null() { 0 } else { target.limit() };
+        // SAFETY: the caller lends the result, and a mapping stays while its target is open.
+        unsafe {
+            Self {
+                list,
+                result: Span::new(result, fetched),
+                mapping: Span::new(target.mapping(), mapped),
+            }
+        }
+    }
+
+    /// Does the accumulates on the target, which is mapped.
+    pub(super) fn apply(&self) {
+        apply_list(&self.list, self.mapping, &mut Vec::new());
     }
 }
 

@@ -1,11 +1,16 @@
 //! Hands operations that have passed their checks to the transport.
 
+use std::time::Duration;
+
 use super::part::{Gate, Part};
 use super::state::WindowState;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::protocol::{Action, Ticket};
-use crate::transport::{Access, Issued, Operation, PlainOperation, mapped};
-use crate::wait::Wait;
+use crate::transport::{Access, Issued, ListOperation, Operation, PlainOperation, mapped};
+use crate::wait::{Awaited, Wait};
+
+/// A list waits for the accumulate lock for as long as any holder that runs keeps it.
+const FOR_THE_LOCK: Wait = Wait::new().timeout(Duration::from_micros(300));
 
 impl WindowState {
     /// Issues the operation on `part`, of `rank`, if that needs no wait, and leaves no request
@@ -67,6 +72,39 @@ impl WindowState {
                 Issued::Full => self.await_room(action, rank)?,
             }
         }
+    }
+
+    /// Issues a list on `rank` in the open epoch. It returns a ticket if the list fetches, and `None`
+    /// if it has to go as a layout instead.
+    pub(crate) fn issue_list(
+        &self,
+        rank: usize,
+        operation: &ListOperation,
+    ) -> Result<Option<Option<Ticket>>> {
+        let (part, action) = (&self.parts[rank], operation.list.action);
+        if !part.is(Gate::Open) {
+            self.admit(rank)?;
+        }
+        let (region, awaited) = (&*part.region, self.awaited(action.name(), Some(rank)));
+        let issued = if region.has(Access::GATHER) {
+            let ticket = match self.with_channel(rank, |channel| channel.gather_list(operation))? {
+                Some(ticket) => ticket,
+                None => self.await_channel(awaited, rank, Wait::new(), |channel| {
+                    self.note_unflushed(rank);
+                    channel.gather_list(operation).transpose()
+                })?,
+            };
+            Some(action.fetches().then_some(ticket))
+        } else if !action.fetches() && region.allows(Access::UPDATE) {
+            let apply = || mapped::apply_list(region, operation).then_some(None);
+            match self.runtime.wait(Awaited { silent: true, ..awaited }, FOR_THE_LOCK, apply) {
+                Err(error) if error.kind() == ErrorKind::Timeout => None,
+                outcome => Some(outcome?),
+            }
+        } else {
+            None
+        };
+        Ok(issued.inspect(|_| self.count(part, action, operation.list.len())))
     }
 
     #[cold]

@@ -66,7 +66,28 @@ fn elements_of_any_size_are_scattered_and_gathered() {
         waves.scatter(&[9, 4, 9], &[Complex::new(1.0, -1.0); 3], Op::Sum)?;
         waves.sync()?;
         assert_eq!(waves.gather(&[9])?.wait()?, [Complex::new(6.0, -6.0)]);
-        best.free().and(waves.free())
+
+        // These are too large for a list of them to fit a message.
+        let pages = world.array::<[u64; 4096]>(3, Distribution::Cyclic)?;
+        pages.put(me..me + 1, &[[me as u64; 4096]])?;
+        pages.sync()?;
+        assert!(pages.gather(&[2, 0, 1, 2])?.wait()? == [2, 0, 1, 2].map(|owner| [owner; 4096]));
+        best.free().and(waves.free()).and(pages.free())
+    });
+}
+
+#[test]
+fn long_lists_keep_their_order_when_credit_runs_out() {
+    const LEN: usize = 200_000;
+    let job = harness::job(2).only(&[Setup::AUTO, Setup::AUTO_TCP]);
+    within(job.env("ONESIDED_IN_FLIGHT", "65536"), |world| {
+        let array = world.array::<usize>(2000, Distribution::Block)?;
+        let theirs = 1000 * (1 - world.rank());
+        let indices = Vec::from_iter((0..LEN).map(|turn| theirs + turn % 1000));
+        array.scatter(&indices, &Vec::from_iter(0..LEN), Op::Replace)?;
+        array.flush()?;
+        assert_all(&array.gather(&indices)?.wait()?, |turn| LEN - 1000 + turn % 1000);
+        array.free()
     });
 }
 

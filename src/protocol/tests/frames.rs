@@ -4,6 +4,7 @@ use proptest::sample::{Index, select};
 
 use crate::data::{Axis, Element, Grid, Op};
 use crate::protocol::frame::{self, LARGEST_RECORD, OpenData, Reader, Record, Reply};
+use crate::protocol::list::List;
 use crate::protocol::lock::Lock;
 use crate::protocol::{Action, Control};
 
@@ -11,31 +12,43 @@ use crate::protocol::{Action, Control};
 #[derive(Clone, Debug)]
 enum Written {
     Access(Action, Grid),
+    /// With the size of an element.
+    List(Action, usize, Vec<[u8; 8]>),
     Control(Control),
     Locate(usize),
 }
 
 impl Written {
     fn operand(&self) -> Vec<u8> {
-        let Self::Access(action, grid) = self else { return Vec::new() };
-        (0..action.operand_len(grid.bytes())).map(|at| (at % 251) as u8).collect()
+        let len = match self {
+            Self::Access(action, grid) => action.operand_len(grid.bytes()),
+            Self::List(action, size, offsets) => action.operand_len(size * offsets.len()),
+            _ => 0,
+        };
+        (0..len).map(|at| (at % 251) as u8).collect()
     }
 
     fn write(&self, frame: &mut Vec<u8>) {
         match *self {
             Self::Access(action, grid) => frame::write_access(frame, action, &grid),
+            Self::List(action, size, ref offsets) => {
+                frame::write_list(frame, &List { action, size, offsets, operand: &[] })
+            }
             Self::Control(control) => frame::write_control(frame, control),
             Self::Locate(address) => frame::write_locate(frame, address),
         }
         frame.extend(self.operand());
     }
 
-    fn as_request<'a>(&self, operand: &'a [u8]) -> Record<'a> {
+    fn as_request<'a>(&'a self, operand: &'a [u8]) -> Record<'a> {
         match *self {
             Self::Access(action, grid) if grid.is_contiguous() => {
                 Record::Block { action, offset: grid.offset, len: grid.block, operand }
             }
             Self::Access(action, grid) => Record::Grid { action, grid, operand },
+            Self::List(action, size, ref offsets) => {
+                Record::List(List { action, size, offsets, operand })
+            }
             Self::Control(control) => Record::Control(control),
             Self::Locate(address) => Record::Locate(address),
         }
@@ -73,6 +86,18 @@ fn access(base: isize) -> impl Strategy<Value = Written> {
     )
 }
 
+fn list(base: isize) -> impl Strategy<Value = Written> {
+    vec(access(base), 1..5).prop_map(|accesses| {
+        let (mut action, mut offsets) = (Action::Get, Vec::new());
+        for access in accesses {
+            let Written::Access(given, grid) = access else { continue };
+            action = if matches!(given, Action::Accumulate(..)) { given } else { action };
+            offsets.push(grid.offset.to_ne_bytes());
+        }
+        Written::List(action, action.element().map_or(12, Element::size), offsets)
+    })
+}
+
 fn record(base: isize) -> impl Strategy<Value = Written> {
     let lock = || select(&[Lock::Shared, Lock::Exclusive][..]);
     let control = prop_oneof![
@@ -84,6 +109,7 @@ fn record(base: isize) -> impl Strategy<Value = Written> {
     ];
     prop_oneof![
         16 => access(base),
+        3 => list(base),
         3 => control.prop_map(Written::Control),
         1 => any::<usize>().prop_map(Written::Locate),
     ]
@@ -160,6 +186,10 @@ proptest! {
                 let (action, grid, operand) = match request {
                     Record::Block { action, offset, len, operand } => (action, Grid::contiguous(offset, len), operand),
                     Record::Grid { action, grid, operand } => (action, grid, operand),
+                    Record::List(list) => {
+                        prop_assert!(list.action.grain() == list.size || list.action == Action::Get);
+                        (list.action, Grid::contiguous(0, list.len()), list.operand)
+                    }
                     Record::Control(_) | Record::Locate(_) => continue,
                 };
                 let bytes = grid.checked_bytes().expect("its size does not overflow");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::platform::Mutex;
 
-use super::entry::Entry;
+use super::bucket::unpack;
 use super::share::Share;
 use crate::error::Result;
 use crate::raw::staged::Staged;
@@ -26,6 +26,10 @@ impl Leftovers {
         if !staged.request.is_done() {
             self.0.lock().push(staged, ());
         }
+        self.make_room()
+    }
+
+    pub fn make_room(&self) -> Result<()> {
         self.wait_down_to(IN_FLIGHT)
     }
 
@@ -51,7 +55,7 @@ impl Leftovers {
 /// Where the elements of a piece go in the result.
 pub(super) enum Places {
     Tile(Share),
-    Listed(Vec<Entry>),
+    Listed(Vec<usize>),
 }
 
 /// A read from an array. Its pieces land in buffers of their own, and are copied to the result by
@@ -71,12 +75,9 @@ impl Fetch {
     /// Adds a piece, and waits while there are too many.
     pub(super) fn push(&mut self, staged: Staged, to: Places, result: &mut [u8]) -> Result<()> {
         self.pieces.push(staged, to);
-        while let Some((oldest, _)) = self.pieces.staged.front_mut() {
-            if self.pieces.cost > IN_FLIGHT {
-                oldest.request.wait(Wait::new())?;
-            } else if !oldest.request.is_finished()? {
-                break;
-            }
+        // Asking after a piece would send it off before others have joined its message.
+        while self.pieces.cost > IN_FLIGHT || self.oldest().is_some_and(|oldest| oldest.is_done()) {
+            self.oldest().map_or(Ok(()), |oldest| oldest.wait(Wait::new()))?;
             self.collect(result);
         }
         Ok(())
@@ -100,7 +101,7 @@ impl Fetch {
                     result[run].copy_from_slice(part);
                     bytes = rest;
                 }),
-                Places::Listed(entries) => Entry::unpack(entries, bytes, size, result),
+                Places::Listed(positions) => unpack(positions, bytes, size, result),
             }
             self.pieces.pop();
         }

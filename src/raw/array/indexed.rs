@@ -1,12 +1,13 @@
 //! Gather and scatter: indices are dealt into a bucket for each owner, and a bucket is one operation.
 
-use super::Array;
+use super::bucket::{Bucket, pack, with_constant};
 use super::coordinates::Coordinates;
-use super::entry::{Entry, with_constant};
 use super::flight::{Fetch, Places};
+use super::lifecycle::Array;
 use crate::error::{Error, Result, ensure};
+use crate::protocol::Action;
 use crate::raw::staged::Staged;
-use crate::raw::{Element, Layout, Op, Shape, Target};
+use crate::raw::{Element, Op};
 
 /// A bucket leaves when it has this many entries, or its part of `ALL_BUCKETS`.
 const BUCKET: usize = 4096;
@@ -17,31 +18,33 @@ const BUCKET_BYTES: usize = 256 << 10;
 impl Array {
     /// Starts to read the element at each of `indices` into `result`.
     pub fn gather(&self, indices: &[impl Coordinates], result: &mut [u8]) -> Result<Fetch> {
-        let (mut fetch, size) = (self.fetch(), self.element_size);
+        let (mut fetch, size) = (self.fetch()?, self.element_size);
         self.check_count(indices.len(), result).map_err(|error| self.blame("gather", error))?;
-        if let Some(mappings) = self.window.mappings() {
+        let is_long = indices.len() >= self.window.world().size();
+        if let Some(mappings) = is_long.then(|| self.window.mappings()).flatten() {
             with_constant!(size, {
                 for (position, (index, element)) in
                     indices.iter().zip(result.chunks_exact_mut(size)).enumerate()
                 {
                     let place = self.partition.locate(index.numbers());
                     let (rank, offset) = place.map_err(|e| self.refuse("gather", position, e))?;
-                    mappings[rank].load(offset, element);
+                    mappings[rank].load(offset * size, element);
                 }
             });
             return Ok(fetch);
         }
-        self.for_each_bucket("gather", indices, |rank, entries| {
+        self.for_each_bucket("gather", indices, |rank, bucket| {
+            let list = bucket.list(Action::Get, size, &[]);
             if let Some(mapping) = self.window.mapping(rank) {
                 with_constant!(size, {
-                    for entry in entries {
-                        mapping.load(entry.offset, &mut result[entry.position * size..][..size]);
+                    for (offset, position) in list.offsets().zip(&bucket.positions) {
+                        mapping.load(offset, &mut result[position * size..][..size]);
                     }
                 });
                 return Ok(());
             }
-            let staged = self.listed(rank, entries, |from| Staged::read(&self.window, from))?;
-            fetch.push(staged, Places::Listed(entries.to_vec()), result)
+            let staged = Staged::list(&self.window, rank, list)?;
+            fetch.push(staged, Places::Listed(bucket.positions.clone()), result)
         })?;
         Ok(fetch)
     }
@@ -57,10 +60,12 @@ impl Array {
         let checked =
             self.check_reduction(element, op).and(self.check_count(indices.len(), values));
         checked.map_err(|error| self.blame("scatter", error))?;
-        self.for_each_bucket("scatter", indices, |rank, entries| {
-            let (packed, how) = (Entry::pack(entries, values, element.size()), Some((element, op)));
-            let write = |to: Target| Staged::write(&self.window, packed, to, how);
-            self.leftovers.push(self.listed(rank, entries, write)?)
+        let (action, mut packed) = (Action::Accumulate(element, op), Vec::new());
+        self.for_each_bucket("scatter", indices, |rank, bucket| {
+            pack(&bucket.positions, values, element.size(), &mut packed);
+            let list =
+                bucket.list(action, element.size(), &packed[..action.operand_len(packed.len())]);
+            self.leftovers.push(Staged::list(&self.window, rank, list)?)
         })
     }
 
@@ -69,17 +74,6 @@ impl Array {
         let outside = indices.iter().position(|index| !self.partition.contains(index.numbers()));
         let Some(position) = outside else { return Ok(()) };
         Err(self.refuse(call, position, self.partition.outside(indices[position].numbers())))
-    }
-
-    fn listed<R>(
-        &self,
-        rank: usize,
-        entries: &[Entry],
-        issue: impl FnOnce(Target) -> Result<R>,
-    ) -> Result<R> {
-        let blocks = entries.iter().map(|entry| ((entry.offset * self.element_size) as isize, 1));
-        let layout = Layout::indexed(blocks, &Layout::bytes(self.element_size)?)?;
-        issue(Target { rank, displacement: 0, shape: Shape::repeat(&layout, 1)? })
     }
 
     fn check_count(&self, indices: usize, buffer: &[u8]) -> Result<()> {
@@ -98,23 +92,27 @@ impl Array {
         &self,
         call: &str,
         indices: &[impl Coordinates],
-        mut issue: impl FnMut(usize, &[Entry]) -> Result<()>,
+        mut issue: impl FnMut(usize, &Bucket) -> Result<()>,
     ) -> Result<()> {
         self.check_indices(call, indices)?;
         let (me, ranks) = (self.window.world().rank(), self.window.world().size());
-        let full = BUCKET.min(ALL_BUCKETS / ranks).min(BUCKET_BYTES / self.element_size).max(1);
-        let mut buckets = vec![Vec::new(); ranks];
+        let size = self.element_size;
+        let full = BUCKET.min(ALL_BUCKETS / ranks).min(BUCKET_BYTES / size).max(1);
+        let mut buckets = vec![Bucket::default(); ranks];
         for (position, index) in indices.iter().enumerate() {
             let (rank, offset) = self.partition.locate(index.numbers())?;
             let bucket = &mut buckets[rank];
-            bucket.push(Entry { offset, position });
-            if bucket.len() == full {
+            bucket.offsets.push(((offset * size) as u64).to_ne_bytes());
+            bucket.positions.push(position);
+            if bucket.positions.len() == full {
                 issue(rank, bucket)?;
-                bucket.clear();
+                bucket.offsets.clear();
+                bucket.positions.clear();
             }
         }
         // Each rank starts at another owner, and does its own part while the others travel.
-        let owners = (me + 1..ranks).chain(0..=me).filter(|&rank| !buckets[rank].is_empty());
+        let owners =
+            (me + 1..ranks).chain(0..=me).filter(|&rank| !buckets[rank].offsets.is_empty());
         owners.into_iter().try_for_each(|rank| issue(rank, &buckets[rank]))
     }
 

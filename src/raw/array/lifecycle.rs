@@ -144,8 +144,10 @@ impl Array {
         self.window.sync()
     }
 
-    pub(super) fn fetch(&self) -> Fetch {
-        Fetch::new(self.element_size, self.leftovers.clone())
+    pub(super) fn fetch(&self) -> Result<Fetch> {
+        // Reads that the program drops must not pile up.
+        self.leftovers.make_room()?;
+        Ok(Fetch::new(self.element_size, self.leftovers.clone()))
     }
 
     #[inline]

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::Array;
 use super::flight::{Fetch, Places};
+use super::lifecycle::Array;
 use super::share::Share;
 use crate::error::{Result, ensure};
 use crate::raw::staged::{Combine, Staged};
@@ -15,7 +15,7 @@ const PIECE: usize = 256 << 10;
 impl Array {
     /// Starts to read `tile` into `result`, in row-major order.
     pub fn get(&self, tile: &[Range<usize>], result: &mut [u8]) -> Result<Fetch> {
-        let (mut fetch, size) = (self.fetch(), self.element_size);
+        let (mut fetch, size) = (self.fetch()?, self.element_size);
         for piece in self.pieces("get", tile, result.len())? {
             if let Some((run, at)) = piece.as_block(size)
                 && self.window.read_at_once(&mut result[run], piece.rank, at)

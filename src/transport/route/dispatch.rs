@@ -15,7 +15,7 @@ use crate::protocol::ledger::Depth;
 use crate::protocol::{Control, Ticket};
 use crate::transport::descriptor::Descriptor;
 use crate::transport::link::Address;
-use crate::transport::operation::{Operation, PlainOperation};
+use crate::transport::operation::{ListOperation, Operation, PlainOperation};
 use crate::transport::remote::RemoteRegion;
 use crate::transport::schedule::Need;
 
@@ -63,6 +63,7 @@ impl Driver for AnyDriver {
         fn need(self: &Self, sender: &Sender) -> Need;
         fn issue(self: &mut Self, operation: &Operation, requested: bool, sender: &mut Sender) -> Option<Ticket>;
         fn gather(self: &mut Self, operation: &PlainOperation, sender: &mut Sender) -> bool;
+        fn gather_list(self: &mut Self, operation: &ListOperation, sender: &mut Sender) -> Option<Ticket>;
         fn control(self: &mut Self, control: Control, sender: &mut Sender) -> Ticket;
         fn step(self: &mut Self, sender: &mut Sender) -> bool;
         fn flush(self: &mut Self, ticket: Ticket, depth: Depth, sender: &mut Sender) -> bool;

@@ -5,7 +5,7 @@ use super::sender::Sender;
 use crate::protocol::frame::{Header, Malformed, Reader};
 use crate::protocol::ledger::Depth;
 use crate::protocol::{Control, Ticket};
-use crate::transport::operation::{Operation, PlainOperation};
+use crate::transport::operation::{ListOperation, Operation, PlainOperation};
 use crate::transport::schedule::Need;
 
 /// Hears that the target refused an access at an address, and of the request that it was for.
@@ -33,6 +33,11 @@ pub(in crate::transport) trait Driver {
     /// Copies a small operation into a message, if the route can do that now.
     fn gather(&mut self, _: &PlainOperation, _: &mut Sender) -> bool {
         false
+    }
+
+    /// Copies a list into messages, if the route can do that now.
+    fn gather_list(&mut self, _: &ListOperation, _: &mut Sender) -> Option<Ticket> {
+        None
     }
 
     fn control(&mut self, control: Control, sender: &mut Sender) -> Ticket;

@@ -13,7 +13,7 @@ use crate::protocol::ledger::Depth;
 use crate::protocol::{Control, Ticket};
 use crate::transport::apply::update_word;
 use crate::transport::control::{BYTES_PER_HOLD, ControlBlock};
-use crate::transport::operation::{Operation, PlainOperation, Transfer};
+use crate::transport::operation::{ListOperation, Operation, PlainOperation, Transfer};
 use crate::transport::remote::RemoteRegion;
 use crate::transport::schedule::Need;
 use crate::transport::terms::Access;
@@ -33,6 +33,16 @@ pub(crate) fn apply_plain(target: &RemoteRegion, operation: &PlainOperation) -> 
     let locked = target.allows(Access::UPDATE)
         && operation.len() <= BYTES_PER_HOLD
         && target.control().try_lock_accumulates();
+    if locked {
+        operation.apply();
+        target.control().unlock_accumulates();
+    }
+    locked
+}
+
+/// Does all of a list of accumulates, or none of it, if somebody else has the accumulate lock.
+pub(crate) fn apply_list(target: &RemoteRegion, operation: &ListOperation) -> bool {
+    let locked = target.allows(Access::UPDATE) && target.control().contend_for_accumulates();
     if locked {
         operation.apply();
         target.control().unlock_accumulates();

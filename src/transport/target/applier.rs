@@ -7,9 +7,10 @@ use super::queues::{Places, Queues};
 use super::replier::Replier;
 use crate::data::Grid;
 use crate::protocol::frame::{Malformed, Reader, Record};
+use crate::protocol::list::List;
 use crate::protocol::lock::Lock;
 use crate::protocol::{Action, Control};
-use crate::transport::apply::{update, update_blocks, update_word};
+use crate::transport::apply::{apply_list, update, update_blocks, update_word};
 use crate::transport::control::{BYTES_PER_HOLD, ControlBlock};
 use crate::transport::lock_attempt::LockAttempt;
 
@@ -66,6 +67,7 @@ impl<'a> Applier<'a> {
                     self.block(action, offset, len, operand)?
                 }
                 Record::Grid { action, grid, operand } => self.grid(action, &grid, operand)?,
+                Record::List(list) => self.list(list)?,
                 Record::Control(control) => self.control(control)?,
                 Record::Locate(address) => self.locate(address),
             };
@@ -127,6 +129,25 @@ impl<'a> Applier<'a> {
             target.append_to(self.replier.room(target.len()));
         }
         update_blocks(action, target, operand.into());
+        Ok(true)
+    }
+
+    #[inline(never)]
+    fn list(&mut self, list: List) -> Result<bool, Malformed> {
+        let is_atomic = list.action.element().is_some();
+        let memory = match self.memory.extent {
+            Extent::Fixed(memory) if !(self.memory.lock_free && is_atomic) => memory,
+            _ => return Err(Malformed),
+        };
+        if !list.lies_within(memory.len()) {
+            let last = list.offsets().max().unwrap_or(0);
+            return Ok(self.refuse(list.action, last as isize, list.len()));
+        }
+        if !self.lock_accumulates(list.action, list.len()) {
+            return Ok(false);
+        }
+        let fetched = if is_atomic { &mut Vec::new() } else { self.replier.room(list.len()) };
+        apply_list(&list, memory, fetched);
         Ok(true)
     }
 

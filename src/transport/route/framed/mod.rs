@@ -22,7 +22,7 @@ use crate::protocol::ledger::Depth;
 use crate::protocol::lock::Queue;
 use crate::protocol::{Control, Ticket};
 use crate::transport::link::{Address, Limits, Outbox, Packet, Position};
-use crate::transport::operation::{Operation, PlainOperation, Transfer};
+use crate::transport::operation::{ListOperation, Operation, PlainOperation, Transfer};
 use crate::transport::schedule::Need;
 
 /// Past this many waiting operations, the caller has to drive progress.
@@ -246,6 +246,33 @@ impl Driver for Frames {
     #[inline(always)]
     fn gather(&mut self, operation: &PlainOperation, sender: &mut Sender) -> bool {
         self.append(operation, None, &mut sender.outbox)
+    }
+
+    fn gather_list(&mut self, operation: &ListOperation, sender: &mut Sender) -> Option<Ticket> {
+        let (list, outbox) = (operation.list, &mut sender.outbox);
+        if !(self.backlog.is_empty() && self.credit.is_left()) {
+            return None;
+        }
+        self.issued += 1;
+        self.last_effect = self.issued;
+        if list.action.fetches() {
+            let into = Destination::Block(operation.result);
+            self.reads.expect(self.issued, Some(self.issued), into, list.len());
+        }
+        for record in list.records() {
+            if self.is_full() {
+                self.seal(outbox);
+            }
+            let offsets = size_of_val(record.offsets);
+            let packet = self.packet_with_room(offsets + record.operand.len(), outbox);
+            frame::write_list(&mut packet.bytes, &record);
+            self.credit.spend_on_record(offsets + record.len());
+        }
+        self.encoded = self.issued;
+        if self.is_full() {
+            self.seal(outbox);
+        }
+        Some(self.issued)
     }
 
     fn control(&mut self, control: Control, sender: &mut Sender) -> Ticket {

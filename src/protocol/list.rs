@@ -1,0 +1,49 @@
+//! Gets and accumulates of equal elements that lie anywhere.
+
+use super::Action;
+
+/// One action on each of some elements, in order.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct List<'a> {
+    /// A get, or an accumulate of elements of `size`.
+    pub action: Action,
+    pub size: usize,
+    /// In bytes, each a `u64`.
+    pub offsets: &'a [[u8; 8]],
+    /// What the action needs for each element, packed.
+    pub operand: &'a [u8],
+}
+
+impl<'a> List<'a> {
+    /// The most bytes of offsets and elements in one record, which every link takes as one piece.
+    pub const LARGEST: usize = 16 << 10;
+
+    /// The bytes in all elements.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.offsets.len() * self.size
+    }
+
+    #[inline]
+    pub fn offsets(&self) -> impl Iterator<Item = usize> + use<'a> {
+        self.offsets.iter().map(|offset| u64::from_ne_bytes(*offset) as usize)
+    }
+
+    /// Whether every element lies in the first `len` bytes.
+    pub fn lies_within(&self, len: usize) -> bool {
+        self.offsets().max().is_none_or(|last| last < len && self.size <= len - last)
+    }
+
+    /// How many elements of `size` a record holds.
+    pub fn most(size: usize) -> usize {
+        Self::LARGEST / (size_of::<u64>() + size)
+    }
+
+    /// The list in pieces that each fit a record, as one element does.
+    pub fn records(mut self) -> impl Iterator<Item = Self> {
+        self.offsets.chunks(Self::most(self.size)).map(move |offsets| {
+            let len = self.action.operand_len(offsets.len() * self.size);
+            Self { offsets, operand: self.operand.split_off(..len).unwrap_or_default(), ..self }
+        })
+    }
+}
