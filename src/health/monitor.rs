@@ -29,6 +29,11 @@ impl Health {
         self.first(|dead| dead == rank)
     }
 
+    /// Whether every other rank has died.
+    pub fn is_alone(&self) -> bool {
+        (0..self.size).all(|rank| rank == self.rank || self.death_of(rank).is_some())
+    }
+
     /// The earliest death among some ranks, which is the likeliest cause of the later ones.
     pub fn first_death(&self, among: &Members) -> Option<&Error> {
         self.first(|dead| among.contains(dead))

@@ -48,7 +48,7 @@ impl Runtime {
         }
     }
 
-    fn run_thread(&self) {
+    fn run_thread(self: &Arc<Self>) {
         let stopping = || self.thread.stopping.load(SeqCst);
         let (polled, timer) = (&self.thread.polled, self.thread.nap.wait());
         let has_futures = || self.thread.has_futures.load(Relaxed);
@@ -72,6 +72,10 @@ impl Runtime {
                 // Were it to sleep, each further operation would pay for waking it.
                 nap();
             } else if self.crowded || platform::now() - last_work > LINGER {
+                // Nobody is left to serve or to finalize, and only this thread keeps the runtime.
+                if Arc::strong_count(self) == 1 && self.inspect(|core| core.health.is_alone()) {
+                    return;
+                }
                 self.sleep(LONGEST_SLEEP, platform::now() - last_work, stopping);
                 self.watch(platform::now());
                 if self.issued.swap(false, Relaxed) && !has_futures() {

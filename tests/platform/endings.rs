@@ -87,3 +87,43 @@ fn a_collective_that_was_given_up_does_not_disturb_finalize() {
         world.finalize()
     });
 }
+
+/// Rank 0 is a server that makes a world with each client, and finalizes only the first of them.
+#[test]
+fn a_world_whose_other_ranks_have_died_leaves_no_descriptor_behind() {
+    let body = || -> Result<()> {
+        let job = World::init(&Config::new())?;
+        let (pids, is_server) = (job.allgather(std::process::id())?, job.rank() == 0);
+        let clients = (1..job.size()).filter(|&client| is_server || client == job.rank());
+        // No client may die while another is still in a call of the whole job.
+        clients.clone().try_for_each(|client| job.subgroup(&[0, client], 1)?.barrier())?;
+        let before = process::open_descriptors();
+        for client in clients {
+            let pair = job.subgroup(&[0, client], 0)?;
+            let world = World::init_with(&Config::new(), pair.rank(), 2, |mine, all| {
+                let len = mine.len();
+                all[pair.rank() * len..][..len].copy_from_slice(mine);
+                Ok((0..2)
+                    .try_for_each(|rank| pair.broadcast(&mut all[rank * len..][..len], rank))?)
+            })?;
+            let window = world.expose(vec![0u8])?;
+            pair.barrier()?;
+            if !is_server {
+                return pair.barrier();
+            }
+            process::signal(pids[client], libc::SIGKILL);
+            assert_named(&window.free().unwrap_err(), 1);
+            if client == 1 {
+                assert_named(&world.finalize().unwrap_err(), 1);
+            }
+        }
+        // If any is left for good, the job's time limit fails the test.
+        while process::open_descriptors() > before {
+            thread::sleep(Duration::from_millis(10));
+        }
+        println!("survived");
+        let _ = job.finalize();
+        Ok(())
+    };
+    assert_survivors(&job(3).only(&[Setup::AUTO, Setup::AUTO_TCP]).keep_alive().try_run(body), 1);
+}
