@@ -217,8 +217,25 @@ impl Collective<'_> {
         Ok(all)
     }
 
+    /// As [`Self::allgather`] among `ranks`, which are sorted and have this one among them. All
+    /// ranks of the group take part, each with the list that it is on. No part is empty.
+    pub fn allgather_among(
+        &mut self,
+        ranks: &[usize],
+        mine: &[u8],
+        wait: Wait,
+    ) -> Result<Vec<Vec<u8>>> {
+        self.restart();
+        ranks.iter().for_each(|&rank| self.give(Some(rank), Part::Here(mine)));
+        self.exchange(wait)?;
+        let mut parts: Vec<_> = self.letters().collect();
+        parts.sort_unstable_by_key(|&(rank, _)| rank);
+        let is_complete = parts.iter().map(|(rank, _)| rank).eq(ranks);
+        ensure!(is_complete, Protocol, "the ranks disagree on which of them share a host");
+        Ok(parts.into_iter().map(|(_, part)| part.to_vec()).collect())
+    }
+
     /// The bitwise AND of every rank's words, in messages that do not grow with the group.
-    #[allow(dead_code)]
     pub fn and_all(&mut self, mine: [u64; 4], wait: Wait) -> Result<[u64; 4]> {
         self.restart();
         self.turn().exchange.give_to_fold(bytemuck::bytes_of(&mine));

@@ -78,7 +78,7 @@ impl Health {
             }
             Some(Topic::Question) => self.inquiries.answer(from, transport),
             Some(Topic::Answer) => self.inquiries.receive(from, &message.bytes),
-            Some(Topic::Ping) => {}
+            Some(_) => {}
             None => transport.remove_peer(message.from, "it sent a message on no known topic"),
         }
     }

@@ -12,11 +12,26 @@ pub(crate) enum Topic {
     /// Asks which collective call the receiver is waiting in.
     Question,
     Answer,
+    /// These four are for the directory. The tag is a window.
+    CardWanted,
+    Card,
+    Post,
+    /// A control word, and what to add to it.
+    Signal,
 }
 
 impl Topic {
     pub fn of(subject: Subject) -> Option<Self> {
-        let all = [Self::DeathNotice, Self::Ping, Self::Question, Self::Answer];
+        let all = [
+            Self::DeathNotice,
+            Self::Ping,
+            Self::Question,
+            Self::Answer,
+            Self::CardWanted,
+            Self::Card,
+            Self::Post,
+            Self::Signal,
+        ];
         all.get(subject.topic as usize).copied()
     }
 

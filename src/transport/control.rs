@@ -44,8 +44,8 @@ impl ControlBlock {
         Ok(Self { first, len, _mapping: mapping })
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.len
+    pub fn takes_signals(&self, index: usize) -> bool {
+        (Self::SIGNALS..self.len).contains(&index)
     }
 
     /// The words as bytes, for a region that keeps this block until it lets go of them.

@@ -65,11 +65,6 @@ impl Descriptor {
         self.summary.kind == SHAREABLE
     }
 
-    /// Whether the memory can be neither mapped nor registered.
-    pub fn needs_frames(&self) -> bool {
-        self.summary.kind == ADDRESSES
-    }
-
     /// Those of the control words and of the data.
     pub(super) fn split_keys(&self) -> (&[u8], &[u8]) {
         self.keys.split_at(self.summary.control.key_len as usize)

@@ -99,7 +99,7 @@ impl Region {
         Descriptor { summary, keys: keys.concat().into() }
     }
 
-    pub(super) fn control(&self) -> &ControlBlock {
+    pub fn control(&self) -> &ControlBlock {
         &self.exposed.control
     }
 

@@ -2,17 +2,19 @@
 
 use super::wakers::Wakers;
 use crate::health::Health;
+use crate::ranks::{Directory, Topic};
 use crate::transport::{Engine, News};
 
 pub(crate) struct Core {
     pub transport: Engine,
     pub health: Health,
+    pub directory: Directory,
     pub(super) wakers: Wakers,
 }
 
 impl Core {
     pub(super) fn new(transport: Engine, health: Health) -> Self {
-        Self { transport, health, wakers: Wakers::default() }
+        Self { transport, health, directory: Directory::default(), wakers: Wakers::default() }
     }
 
     /// One round of progress. True if anything happened.
@@ -35,7 +37,12 @@ impl Core {
     #[inline(never)]
     fn act_on(&mut self, news: News) {
         match news {
-            News::Message(message) => self.health.receive(message, &mut self.transport),
+            News::Message(message) => match Topic::of(message.subject) {
+                Some(topic @ (Topic::CardWanted | Topic::Card | Topic::Post | Topic::Signal)) => {
+                    self.directory.receive(topic, message, &mut self.transport)
+                }
+                _ => self.health.receive(message, &mut self.transport),
+            },
             News::Lost(peer, error) => {
                 self.health.note_loss(peer.0 as usize, error, &mut self.transport)
             }

@@ -2,14 +2,15 @@
 
 use std::sync::atomic::Ordering::Acquire;
 
-use super::epochs::{AccessEpoch, Assert, Claim};
+use super::epochs::{AccessEpoch, Assert};
 use super::state::WindowState;
+use super::targets::Claim;
 use super::words;
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::platform::QuickGuard;
 use crate::protocol::Control;
 use crate::protocol::ledger::Depth;
-use crate::ranks::peer;
+use crate::ranks::{Topic, peer};
 use crate::transport::Access;
 use crate::wait::{Awaited, Wait};
 
@@ -20,6 +21,7 @@ impl WindowState {
     }
 
     fn try_post(&self, origins: &[usize], assert: Assert) -> Result<()> {
+        self.fetch_all(origins)?;
         let mut epochs = self.epochs.lock();
         epochs.check_not_exposed()?;
         if matches!(epochs.access, AccessEpoch::Fence | AccessEpoch::Fencing) {
@@ -32,24 +34,49 @@ impl WindowState {
         epochs.completions_due += origins.len() as u64;
         let mut outcome = Ok(());
         for &origin in origins.iter().filter(|_| !assert.contains(Assert::NO_CHECK)) {
-            if self.parts[origin].awaits_post {
-                let origin = peer(self.members.get(origin));
-                self.runtime.with_transport(|transport| transport.admit(self.region, origin));
-                continue;
-            }
-            // Adding and subtracting in turn flips the bit, and never carries.
-            let bit = 1u64 << (self.rank % 64);
-            let made = &mut epochs.targets[origin].posts_made;
-            *made = !*made;
-            outcome = outcome.and(self.signal(
-                origin,
-                words::POSTED + self.rank / 64,
-                if *made { bit } else { bit.wrapping_neg() },
-            ));
+            outcome =
+                outcome.and(self.tell_of_post(origin, &mut epochs.targets[origin].posts_made));
         }
         drop(epochs);
         self.send_gathered();
         outcome
+    }
+
+    /// `parity` is that of the posts to `origin` so far.
+    fn tell_of_post(&self, origin: usize, parity: &mut bool) -> Result<()> {
+        let part = &self.parts[origin];
+        if part.awaits_post {
+            let origin = peer(self.members.get(origin));
+            self.runtime.with_transport(|transport| transport.admit(self.names.region, origin));
+            return Ok(());
+        }
+        let Some(seat) = part.seat.and(self.own_part().seat) else {
+            self.runtime.with_core(|core| self.send_about(Topic::Post, origin, &[], core));
+            return part.region.check();
+        };
+        // Adding and subtracting in turn flips the bit, and never carries.
+        let bit = 1u64 << (seat % 64);
+        *parity = !*parity;
+        self.signal(
+            origin,
+            words::POSTED + seat / 64,
+            if *parity { bit } else { bit.wrapping_neg() },
+        )
+    }
+
+    /// Waits for a post of `target`'s beyond those seen, whose parity is `seen`.
+    fn await_post(&self, target: usize, seen: bool) -> Result<()> {
+        let awaited = Awaited { collective: true, ..self.awaited("start", Some(target)) };
+        let is_new = move |parity: bool| (parity != seen).then_some(());
+        let Some(seat) = self.parts[target].seat else {
+            return self.runtime.wait_on_core(awaited, Wait::new(), |core| {
+                let posts = &core.directory.get(self.names.listing?)?.posts;
+                is_new(posts.get(&self.members.get(target)) == Some(&true))
+            });
+        };
+        let word = self.control().word(words::POSTED + seat / 64);
+        self.runtime
+            .wait(awaited, Wait::new(), || is_new(word.load(Acquire) >> (seat % 64) & 1 == 1))
     }
 
     /// Begins an epoch on `targets`. Nothing reaches one before it has posted to this rank.
@@ -59,6 +86,7 @@ impl WindowState {
     }
 
     fn try_start(&self, targets: &[usize], check: bool) -> Result<()> {
+        self.fetch_all(targets)?;
         let mut epochs = self.epochs.lock();
         epochs.check_no_access()?;
         epochs.check_group(targets)?;
@@ -66,15 +94,11 @@ impl WindowState {
         // It cannot hold back loads and stores.
         let holds_back =
             |target: usize| self.parts[target].region.has(Access::HELD_BACK) && !self.agreed.shared;
-        let control = self.control();
         // Other threads are kept out from here on, so that one post admits one start.
         let before = std::mem::replace(&mut epochs.access, AccessEpoch::Starting);
         for &target in targets.iter().filter(|&&target| check && !holds_back(target)) {
             let seen = epochs.targets[target].posts_seen;
-            let word = control.word(words::POSTED + target / 64);
-            let posted = || ((word.load(Acquire) >> (target % 64) & 1 == 1) != seen).then_some(());
-            let awaited = Awaited { collective: true, ..self.awaited("start", Some(target)) };
-            QuickGuard::unlocked(&mut epochs, || self.runtime.wait(awaited, Wait::new(), posted))
+            QuickGuard::unlocked(&mut epochs, || self.await_post(target, seen))
                 .inspect_err(|_| epochs.access = before)?;
         }
         epochs.access = AccessEpoch::Start;

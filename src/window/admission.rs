@@ -1,8 +1,9 @@
 //! Opens and shuts the way to each target, as epochs begin and end.
 
-use super::epochs::{AccessEpoch, Claim, Epochs, OpenEpochs};
+use super::epochs::{AccessEpoch, Epochs, OpenEpochs};
 use super::part::Gate;
 use super::state::WindowState;
+use super::targets::Claim;
 use crate::error::{Result, ensure, error};
 
 impl WindowState {
@@ -22,7 +23,7 @@ impl WindowState {
 
     /// Readies a target whose gate is shut for an operation, or says why there can be none.
     pub(crate) fn admit(&self, rank: usize) -> Result<()> {
-        self.parts[rank].region.check()?;
+        self.part(rank)?.region.check()?;
         let mut epochs = self.epochs.lock();
         match (epochs.targets[rank].claim, epochs.access) {
             (Claim::Unchecked | Claim::Locked(_) | Claim::Held(_), _) => Ok(()),
@@ -47,10 +48,9 @@ impl WindowState {
     /// The epochs that this rank has open.
     pub fn open_epochs(&self) -> OpenEpochs {
         let epochs = self.epochs.lock();
-        let claimed = |&rank: &usize| epochs.targets[rank].claim != Claim::None;
         OpenEpochs {
             locked: match epochs.access {
-                AccessEpoch::Locks(_) => (0..self.parts.len()).filter(claimed).collect(),
+                AccessEpoch::Locks(_) => epochs.targets.claimed(),
                 _ => Vec::new(),
             },
             lock_all: matches!(epochs.access, AccessEpoch::LockAll { .. }),

@@ -2,9 +2,10 @@
 
 use std::mem::{replace, take};
 
-use super::epochs::{AccessEpoch, Claim};
+use super::epochs::AccessEpoch;
 use super::part::Gate;
 use super::state::WindowState;
+use super::targets::Claim;
 use crate::error::Result;
 use crate::protocol::barrier::Meeting;
 use crate::protocol::ledger::Depth;
@@ -34,9 +35,11 @@ impl WindowState {
     /// Exchanges the window's access epoch with the shelf's. No other thread may be opening one.
     pub fn swap_access(&self, shelf: &mut Shelf) {
         let mut epochs = self.epochs.lock();
-        let claims = (0..self.parts.len())
-            .map(|rank| (rank, self.disclaim(&mut epochs, rank)))
-            .filter(|&(_, claim)| claim != Claim::None);
+        let claims = epochs
+            .targets
+            .claimed()
+            .into_iter()
+            .map(|rank| (rank, self.disclaim(&mut epochs, rank)));
         let claims = replace(&mut shelf.claims, claims.collect());
         shelf.access = replace(&mut epochs.access, shelf.access);
         shelf.touched = replace(&mut epochs.touched, take(&mut shelf.touched));

@@ -3,9 +3,10 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
-use super::epochs::{AccessEpoch, Claim};
+use super::epochs::AccessEpoch;
 use super::part::{Gate, Part};
 use super::state::WindowState;
+use super::targets::Claim;
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::protocol::Ticket;
 use crate::protocol::ledger::Depth;

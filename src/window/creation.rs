@@ -1,35 +1,45 @@
 //! Creates a window, on every rank or on none.
 //!
-//! Each rank exposes a region, and a first exchange carries the descriptors. Each then opens the
-//! others' regions, and a last exchange confirms that all could. A shared window has to agree on
-//! its one block before there are regions to describe, and so takes two exchanges more.
+//! Each rank exposes a region, and a first exchange carries the cards that describe them. Each then
+//! opens the others' regions, and a last exchange confirms that all could. A shared window has to
+//! agree on its one block before there are regions to describe, and so takes two exchanges more.
+//!
+//! In a large window across hosts, the ranks only learn what all cards have in common. Neighbours
+//! exchange theirs, and any other is fetched on first use.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::{Zeroable, bytes_of};
 
 use super::backing::{Backing, Hints, Options};
 use super::memory::{self, Kept};
-use super::offer::{Offer, Offers};
+use super::offer::{Card, Common, Segments};
+use super::opener::{Member, Opener};
 use super::part::Part;
-use super::state::{Agreed, WindowState};
+use super::state::{Agreed, Names, WindowState};
 use super::words;
 use crate::collective::{Collective, Group, agree, read_card};
 use crate::data::LentMut;
 use crate::error::{ErrorKind, Result, error};
 use crate::platform::FileRange;
-use crate::ranks::peer;
-use crate::transport::{Access, Atomics, Contents, Descriptor, Region, Terms};
+use crate::transport::{Access, Atomics, Contents, Region, Terms};
 use crate::wait::{Runtime, Wait};
+
+/// Up to this many ranks, all cards together cost less than a few round trips to fetch some.
+const ALL_CARDS: usize = 32;
 
 struct Creation<'a> {
     group: &'a Group,
-    runtime: &'a Arc<Runtime>,
+    runtime: &'a Runtime,
     call: Collective<'a>,
     /// Only the first exchange may time out. Some ranks could finish a later one without this one.
     wait: Wait,
+    terms: Terms,
+    /// The ranks whose cards this one gets now, in order.
+    acquainted: Vec<usize>,
+    number: u32,
     region: Option<u32>,
+    listing: Option<u64>,
     parts: Vec<Part>,
     /// Whether this rank has told the others that they may use its region.
     promised: bool,
@@ -48,76 +58,125 @@ pub(crate) unsafe fn create(
     backing: Backing,
     options: Options,
 ) -> Result<WindowState> {
-    let (runtime, call) = (&group.runtime, group.begin("window creation")?);
-    let number = runtime.windows_created.fetch_add(1, Relaxed).wrapping_add(1);
-    let mut creation = Creation {
-        group,
-        runtime,
-        call,
-        wait: Wait::new(),
-        region: None,
-        parts: Vec::new(),
-        promised: false,
-    };
-    let (host, terms) =
-        (&runtime.ranks.host, terms_for(group, matches!(backing, Backing::Dynamic)));
+    let mut creation =
+        Creation::begin(group, terms_for(group, matches!(backing, Backing::Dynamic)))?;
+    let (host, terms) = (&group.runtime.ranks.host, creation.terms);
     let maps_it = |origin| terms.access_from(host.distance(origin), true).contains(Access::COPY);
     let is_mapped = || group.members.iter().any(|origin| origin != host.rank && maps_it(origin));
-    let card = Offer::new(&backing, options).and_then(|offer| {
+    let card = Card::new(&backing, options).and_then(|card| {
         if let Backing::Shared(_) = backing {
-            return Ok(offer.to_card(options, &[]));
+            return Ok(card);
         }
         // SAFETY: the caller keeps borrowed memory valid for as long as the region.
         let memory = unsafe { memory::provide(&backing, options.alignment, host, is_mapped) }?;
-        Ok(offer.to_card(options, &creation.expose(memory, terms)?))
+        Ok(card.with_descriptor(creation.expose(memory)?))
     });
-    match creation.run(card, terms) {
-        Ok((region, agreed)) => {
-            Ok(WindowState::new(group, (number, region), creation.parts.into(), agreed))
-        }
-        Err(error) => {
-            // After a wait that failed, other ranks may believe in the window, and go on using it.
-            let known_to_all = !error.is_resumable()
-                && !matches!(error.kind(), ErrorKind::PeerFailed | ErrorKind::Protocol);
-            creation.undo(known_to_all);
-            Err(error.during("cannot create a window"))
-        }
-    }
+    creation.run(card).map_err(|error| {
+        // After a wait that failed, other ranks may believe in the window, and go on using it.
+        let known_to_all = !error.is_resumable()
+            && !matches!(error.kind(), ErrorKind::PeerFailed | ErrorKind::Protocol);
+        creation.undo(known_to_all);
+        error.during("cannot create a window")
+    })
 }
 
-impl Creation<'_> {
-    /// Returns the id of this rank's region.
-    fn run(&mut self, card: Result<Vec<u8>>, mut terms: Terms) -> Result<(u32, Agreed)> {
-        let mut cards = self.exchange(card)?;
-        let offers = Offers::read(&mut cards)?;
+impl<'a> Creation<'a> {
+    fn begin(group: &'a Group, terms: Terms) -> Result<Self> {
+        let (runtime, call) = (&*group.runtime, group.begin("window creation")?);
+        let host_of = |rank| runtime.ranks.sites[group.members.get(rank)].host;
+        let is_acquainted =
+            |&rank: &usize| group.size() <= ALL_CARDS || host_of(rank) == host_of(group.rank);
+        let (acquainted, wait) = ((0..group.size()).filter(is_acquainted).collect(), Wait::new());
+        let number = runtime.windows_created.fetch_add(1, Relaxed).wrapping_add(1);
+        let (region, listing, parts, promised) = Default::default();
+        Ok(Self {
+            group,
+            runtime,
+            call,
+            wait,
+            terms,
+            acquainted,
+            number,
+            region,
+            listing,
+            parts,
+            promised,
+        })
+    }
+
+    fn run(&mut self, card: Result<Card>) -> Result<WindowState> {
+        let (common, mut cards) = match self.meet_neighbours(&card)? {
+            Some(met) => met,
+            None => {
+                let cards = self.exchange_cards(card)?;
+                (Common::of(&cards)?, cards)
+            }
+        };
         let mut segments = Vec::new();
-        if offers.is_shared() {
-            let descriptor = self.share(&offers)?.and_then(|Kept { memory: all, owner }| {
+        if common.is_shared() {
+            let block = self.share(Segments::lay_out(&cards, common.hints())?)?;
+            let card = block.and_then(|Kept { memory: all, owner }| {
                 segments = all;
                 let memory = Contents::Shareable(segments[self.group.rank], FileRange::zeroed());
-                self.expose(Kept { memory, owner }, terms)
+                let descriptor = self.expose(Kept { memory, owner })?;
+                Ok(cards.swap_remove(self.group.rank).with_descriptor(descriptor))
             });
-            cards = self.exchange(descriptor)?;
+            cards = self.exchange_cards(card)?;
         }
-        let descriptors =
-            cards.iter().map(|card| Descriptor::from_bytes(card)).collect::<Result<Vec<_>>>()?;
-        if descriptors.iter().any(Descriptor::needs_frames) {
-            terms.use_only_frames();
+        if common.needs_frames() {
+            self.terms.use_only_frames();
         }
-        terms.atomics = atomics(offers.hints());
+        self.terms.atomics = atomics(common.hints());
 
-        let opened = self.open(&offers, &descriptors, &segments, terms);
+        let opened = self.open(&cards, &segments);
         self.promised = opened.is_ok();
-        self.exchange(opened.map(|()| Vec::new()))?;
-        let (shared, dynamic) = (offers.is_shared(), offers.is_dynamic());
+        if self.listing.is_none()
+            || self.call.and_all([self.promised.into(); 4], Wait::UNLIMITED)?[0] == 0
+        {
+            self.exchange(opened.clone().map(|_| Vec::new()))?;
+        }
+        let ((opener, region), terms) = (opened?, self.terms);
         let agreed = Agreed {
-            shared,
-            dynamic,
+            shared: common.is_shared(),
+            dynamic: common.is_dynamic(),
             rdma: terms.rdma,
             network_atomics: terms.network_atomics,
             single_word_atomics: terms.has_single_words(),
         };
-        Ok((descriptors[self.group.rank].region(), agreed))
+        let names = Names { number: self.number, region, listing: self.listing };
+        Ok(WindowState::new(self.group, names, std::mem::take(&mut self.parts), agreed, opener))
+    }
+
+    /// The first exchanges of a large window. `None` on all ranks if it is none, or if they need
+    /// every card to say what is wrong.
+    fn meet_neighbours(&mut self, card: &Result<Card>) -> Result<Option<(Common, Vec<Card>)>> {
+        if self.acquainted.len() == self.group.size() {
+            return Ok(None);
+        }
+        let first = (self.group.members.get(0) as u64) << 32 | u64::from(self.number);
+        let mine = card.as_ref().map_or(Common::zeroed(), Card::common);
+        let [a, b, c]: [u64; 3] = bytemuck::cast(mine);
+        let wait = std::mem::replace(&mut self.wait, Wait::UNLIMITED);
+        let [name, common @ ..] =
+            self.call.and_all([if self.group.rank == 0 { first } else { !0 }, a, b, c], wait)?;
+        let common: Common = bytemuck::cast(common);
+        let Some(card) = card.as_ref().ok().filter(|_| common.fits() && !common.is_shared()) else {
+            return Ok(None);
+        };
+        let cards =
+            self.call.allgather_among(&self.acquainted, &card.to_bytes(), Wait::UNLIMITED)?;
+        let cards = self.acquainted.iter().zip(cards).map(|(&rank, card)| Card::read(rank, &card));
+        self.runtime.with_core(|core| {
+            let region = self.region.and_then(|id| core.transport.region(id));
+            let control = region.expect("a rank with a card has a region").control().clone();
+            core.directory.list(*self.listing.insert(name), card.to_bytes(), control);
+        });
+        Ok(Some((common, cards.collect::<Result<_>>()?)))
+    }
+
+    fn exchange_cards(&mut self, mine: Result<Card>) -> Result<Vec<Card>> {
+        let cards = self.exchange(mine.map(|card| card.to_bytes()))?;
+        cards.iter().enumerate().map(|(rank, card)| Card::read(rank, card)).collect()
     }
 
     fn exchange(&mut self, mine: Result<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
@@ -126,34 +185,33 @@ impl Creation<'_> {
     }
 
     /// Returns the descriptor.
-    fn expose(&mut self, Kept { memory, owner }: Kept<Contents>, terms: Terms) -> Result<Vec<u8>> {
-        let region = Region::new(
-            &self.runtime.ranks.host.arena,
-            memory,
-            owner,
-            words::count(self.group.size()),
-        )?;
+    fn expose(&mut self, Kept { memory, owner }: Kept<Contents>) -> Result<Vec<u8>> {
+        let (arena, signals) =
+            (&self.runtime.ranks.host.arena, words::count(self.acquainted.len()));
+        let region = Region::new(arena, memory, owner, signals)?;
         let descriptor =
-            self.runtime.with_transport(|transport| transport.expose(region, terms.rdma))?;
+            self.runtime.with_transport(|transport| transport.expose(region, self.terms.rdma))?;
         self.region = Some(descriptor.region());
         Ok(descriptor.to_bytes())
     }
 
     /// The first rank allocates for all, and the others map that. Returns every rank's segment.
     /// All ranks know of the outer error, but only this one of the inner.
-    fn share(&mut self, offers: &Offers) -> Result<Result<Kept<Vec<LentMut>>>> {
-        let (host, alignment) = (&self.runtime.ranks.host, offers.alignment());
-        let (segments, total) = offers.lay_out()?;
+    fn share(
+        &mut self,
+        Segments { ranges, total, alignment }: Segments,
+    ) -> Result<Result<Kept<Vec<LentMut>>>> {
+        let host = &self.runtime.ranks.host;
         let first = host.process_of(self.group.members.get(0));
         let first = first
             .ok_or_else(|| error!(WindowKind, "a shared window needs all its ranks on one host"));
         let mut own = None;
-        let card =
-            first.clone().and_then(|_| match self.group.rank {
-                0 => Ok(bytes_of(&own.insert(memory::allocate(host, total, alignment)?).memory.1)
-                    .to_vec()),
-                _ => Ok(Vec::new()),
-            });
+        let card = first.clone().and_then(|_| {
+            own = (self.group.rank == 0)
+                .then(|| memory::allocate(host, total, alignment))
+                .transpose()?;
+            Ok(own.as_ref().map_or(Vec::new(), |block| bytes_of(&block.memory.1).to_vec()))
+        });
         let (in_file, _) = read_card(0, &self.exchange(card)?[0])?;
         let block = match own {
             Some(Kept { memory: (memory, _), owner }) => Ok(Kept { memory, owner }),
@@ -161,42 +219,43 @@ impl Creation<'_> {
         };
         Ok(block.and_then(|Kept { memory, owner }| {
             let segments: Option<_> =
-                segments.iter().map(|&(offset, len)| memory.part(offset, len)).collect();
+                ranges.iter().map(|&(offset, len)| memory.part(offset, len)).collect();
             let memory =
                 segments.ok_or_else(|| error!(Protocol, "the shared block is too short"))?;
             Ok(Kept { memory, owner })
         }))
     }
 
-    fn open(
-        &mut self,
-        offers: &Offers,
-        descriptors: &[Descriptor],
-        segments: &[LentMut],
-        terms: Terms,
-    ) -> Result<()> {
-        let (host, own) = (&self.runtime.ranks.host, &descriptors[self.group.rank]);
+    /// Opens the regions of the acquainted ranks. Returns how, and the id of this rank's own.
+    fn open(&mut self, cards: &[Card], segments: &[LentMut]) -> Result<(Opener, u32)> {
+        let own =
+            cards[self.acquainted.partition_point(|&rank| rank < self.group.rank)].descriptor()?;
+        let opener = Opener { terms: self.terms, is_shareable: own.is_shareable() };
         self.runtime.with_transport(|transport| {
-            transport.region(own.region()).map(|region| region.agree(terms))
+            transport.region(own.region()).map(|own| own.agree(self.terms))
         });
-        for (index, rank) in self.group.members.iter().enumerate() {
-            let region = self.runtime.with_transport(|transport| {
-                transport.open(peer(rank), &descriptors[index], terms, segments.get(index).copied())
-            })?;
-            // Frames can be held back until a post, but loads and stores cannot.
-            let theirs = terms.access_from(host.distance(rank), own.is_shareable());
-            let awaits_post = theirs.contains(Access::HELD_BACK) && !offers.is_shared();
-            self.parts.push(Part::new(region, offers.unit_of(index), awaits_post));
+        for (seat, (&rank, card)) in self.acquainted.iter().zip(cards).enumerate() {
+            let (in_job, segment) = (self.group.members.get(rank), segments.get(rank).copied());
+            let (member, host) =
+                (Member { rank, in_job, seat: Some(seat), segment }, &self.runtime.ranks.host);
+            self.parts.push(
+                self.runtime
+                    .with_transport(|transport| opener.open(member, card, host, transport))?,
+            );
         }
         let needs_service = |part: &Part| !part.region.has(Access::DIRECT) || part.awaits_post;
-        if self.parts.iter().any(needs_service) { self.runtime.start_thread() } else { Ok(()) }
+        if self.listing.is_some() || self.parts.iter().any(needs_service) {
+            self.group.runtime.start_thread()?;
+        }
+        Ok((opener, own.region()))
     }
 
-    fn undo(self, known_to_all: bool) {
-        self.runtime.with_transport(|transport| {
-            self.parts.iter().for_each(|part| drop(transport.close(&part.region)));
+    fn undo(&self, known_to_all: bool) {
+        self.runtime.with_core(|core| {
+            self.parts.iter().for_each(|part| drop(core.transport.close(&part.region)));
+            self.listing.into_iter().for_each(|name| core.directory.remove(name));
             if let Some(region) = self.region.filter(|_| known_to_all || !self.promised) {
-                transport.withdraw(region);
+                core.transport.withdraw(region);
             }
         });
     }

@@ -12,13 +12,13 @@ impl WindowState {
         let len = memory.len();
         ensure!(len == 0 || !memory.start().is_null(), Argument, "{len} bytes at a null address");
         self.check_dynamic()?;
-        self.runtime.with_transport(|transport| transport.attach(self.region, memory))
+        self.runtime.with_transport(|transport| transport.attach(self.names.region, memory))
     }
 
     pub(crate) fn detach_memory(&self, address: usize) -> Result<()> {
         self.check_dynamic()?;
         let detach = |transport: &mut Engine| {
-            let region = transport.region(self.region);
+            let region = transport.region(self.names.region);
             region.ok_or_else(|| error!(Epoch, "the window has been freed"))?.detach(address)
         };
         let loans = self.runtime.with_transport(detach)?;

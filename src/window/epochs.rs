@@ -1,11 +1,12 @@
 //! Which epochs are open on a window, and which calls that allows.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
+use super::targets::Targets;
 use crate::error::{Result, ensure, error};
 use crate::health::Grace;
 use crate::protocol::barrier::Barrier;
-use crate::protocol::lock::Lock;
 
 bitflags::bitflags! {
     /// Promises that let a synchronisation call do less, as MPI's `MPI_MODE_*` assertions.
@@ -63,34 +64,10 @@ pub struct OpenEpochs {
     pub fence_with_operations: bool,
 }
 
-/// This rank's claim on one target.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Claim {
-    #[default]
-    None,
-    /// A thread is waiting for the lock.
-    Taking,
-    /// In the epoch, with no lock to give back.
-    Unchecked,
-    /// Locked through the target's channel.
-    Locked(Lock),
-    /// Locked by this rank's CPU, through a mapping of the lock's word.
-    Held(Lock),
-}
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct TargetState {
-    pub claim: Claim,
-    /// The parity of this rank's posts to the target, and of the target's that this rank has seen.
-    pub posts_made: bool,
-    pub posts_seen: bool,
-    /// Scratch space for finding a rank that is listed twice.
-    pub listed: bool,
-}
-
 pub(super) struct Epochs {
     pub access: AccessEpoch,
-    pub targets: Vec<TargetState>,
+    pub targets: Targets,
+    size: usize,
     /// The targets with a claim, except under [`AccessEpoch::Locks`].
     pub touched: Vec<usize>,
     pub exposed: bool,
@@ -109,10 +86,11 @@ pub(super) struct Epochs {
 }
 
 impl Epochs {
-    pub fn new(ranks: usize) -> Self {
+    pub fn new(size: usize, run: Range<usize>) -> Self {
         Self {
             access: AccessEpoch::None,
-            targets: vec![TargetState::default(); ranks],
+            targets: Targets::new(run),
+            size,
             touched: Vec::new(),
             exposed: false,
             origins: Vec::new(),
@@ -163,7 +141,7 @@ impl Epochs {
 
     /// Fails unless the ranks are in the window, and distinct.
     pub fn check_group(&mut self, ranks: &[usize]) -> Result<()> {
-        let size = self.targets.len();
+        let size = self.size;
         let bad = ranks.iter().position(|&rank| {
             rank >= size || std::mem::replace(&mut self.targets[rank].listed, true)
         });

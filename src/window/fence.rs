@@ -2,14 +2,16 @@
 
 use std::sync::atomic::Ordering::Acquire;
 
+use bytemuck::bytes_of;
+
 use super::epochs::{AccessEpoch, Assert};
 use super::state::WindowState;
 use super::words;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::protocol::barrier::{Barrier, Meeting, Mismatch};
 use crate::protocol::ledger::Depth;
-use crate::transport::Engine;
-use crate::wait::{Awaited, Wait};
+use crate::ranks::{Topic, peer};
+use crate::wait::{Awaited, Core, Wait};
 
 impl WindowState {
     /// Collectively ends the operations since the last fence, and begins an epoch on every rank.
@@ -51,7 +53,7 @@ impl WindowState {
         let confirm_all = || self.complete_all("fence", Depth::Remote, Wait::new());
         // A signal follows the operations in order, so only a third rank, a load from a shared
         // window or the network adapter could overtake them.
-        if self.parts.len() > 2 || self.agreed.shared || self.agreed.rdma {
+        if self.size() > 2 || self.agreed.shared || self.agreed.rdma {
             return confirm_all();
         }
         // No signal follows those on this rank itself.
@@ -62,7 +64,7 @@ impl WindowState {
             return Ok(());
         }
         // The target may refuse an access. The signal rides in the frame that asks.
-        if self.parts.len() == 2 {
+        if self.size() == 2 {
             self.signal_round(Meeting::Fence, 0, barrier)?;
         }
         confirm_all()
@@ -83,7 +85,7 @@ impl WindowState {
 
         let met = self.quiesce().and_then(|()| self.meet(Meeting::Free, &mut barrier));
         if met.is_ok() {
-            self.runtime.with_transport(|transport| self.close(transport));
+            self.runtime.with_core(|core| self.close(core));
         }
         let next =
             if met.is_ok() { AccessEpoch::Freed } else { AccessEpoch::Freeing { running: false } };
@@ -108,18 +110,19 @@ impl WindowState {
     }
 
     /// Gives all that the window holds back to the transport.
-    fn close(&self, transport: &mut Engine) {
-        let lost = self.parts.iter().enumerate().flat_map(|(rank, part)| {
+    fn close(&self, Core { transport, directory, .. }: &mut Core) {
+        let lost = self.parts.iter().flat_map(|part| {
             let lost = transport.close(&part.region).into_iter();
-            lost.map(move |(ticket, error)| ((rank, ticket), error))
+            lost.map(move |(ticket, error)| ((part.rank, ticket), error))
         });
         *self.lost_requests.lock() = Some(lost.collect());
-        transport.withdraw(self.region);
+        transport.withdraw(self.names.region);
+        self.names.listing.into_iter().for_each(|name| directory.remove(name));
     }
 
     /// Returns once all ranks are in `call`. If it times out, calling it again resumes it.
     pub(super) fn meet(&self, call: Meeting, barrier: &mut Barrier) -> Result<()> {
-        let (size, control) = (self.parts.len(), self.control());
+        let (size, control) = (self.size(), self.control());
         if let Err(mismatch) = barrier.enter(call) {
             return Err(self.break_off(call, mismatch, barrier));
         }
@@ -140,7 +143,7 @@ impl WindowState {
                 Err(error) => return Err(error),
             }
         }
-        self.complete_all(call.name(), Depth::Local, Wait::new())?;
+        self.await_departures(call)?;
         barrier.leave();
         Ok(())
     }
@@ -150,22 +153,53 @@ impl WindowState {
         barrier.signal(call, round).map_or(Ok(()), |amount| self.signal_partner(round, amount))
     }
 
+    /// The rank that this one signals in a round.
+    #[inline]
+    fn partner(&self, round: u32) -> usize {
+        let (to, size) = (self.rank + (1 << round), self.size());
+        if to >= size { to - size } else { to }
+    }
+
     #[inline]
     fn signal_partner(&self, round: u32, amount: u64) -> Result<()> {
-        let (to, size) = (self.rank + (1 << round), self.parts.len());
-        let to = if to >= size { to - size } else { to };
-        self.signal(to, words::FENCE + round as usize, amount)
+        let (partner, word) = (self.partner(round), words::FENCE + round as usize);
+        if self.is_acquainted_with(partner) {
+            return self.signal(partner, word, amount);
+        }
+        // So large a window has confirmed its operations, and the signal needs no part to follow them.
+        let signal = [word as u64, amount];
+        self.runtime
+            .with_core(|core| self.send_about(Topic::Signal, partner, bytes_of(&signal), core));
+        Ok(())
+    }
+
+    /// There may be no thread to send what is left of the signals once the call returns.
+    fn await_departures(&self, call: Meeting) -> Result<()> {
+        let rounds =
+            if self.names.listing.is_some() { self.size().next_power_of_two().ilog2() } else { 0 };
+        for partner in (0..rounds).map(|round| self.partner(round)) {
+            let (to, mut last) = (peer(self.members.get(partner)), None);
+            self.runtime.wait_on_core(
+                self.awaited(call.name(), Some(partner)),
+                Wait::new(),
+                |core| {
+                    let last = *last.get_or_insert_with(|| core.transport.last_sent(to));
+                    core.transport.has_sent(to, Some(last)).then_some(())
+                },
+            )?;
+        }
+        self.complete_all(call.name(), Depth::Local, Wait::new())
     }
 
     /// Fails this call and every later one, here and on the ranks that wait for this one.
     #[cold]
     fn break_off(&self, call: Meeting, mismatch: Mismatch, barrier: &mut Barrier) -> Error {
-        let rounds = self.parts.len().next_power_of_two().ilog2();
+        let rounds = self.size().next_power_of_two().ilog2();
         for round in barrier.break_off(mismatch, rounds) {
             // A dead partner waits for nothing.
             let _ = self.signal_partner(round, mismatch as u64);
         }
-        let _ = self.complete_all(call.name(), Depth::Local, Wait::new());
+        let _ = self.await_departures(call);
         let calls = match mismatch {
             Mismatch::FenceAndFree => "one called fence where another called free".into(),
             Mismatch::Finalize => format!("one called finalize in place of {}", call.name()),

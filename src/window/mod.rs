@@ -13,12 +13,16 @@ mod dynamic;
 mod epochs;
 mod fence;
 mod issue;
+mod lookup;
 mod memory;
 mod offer;
+mod opener;
 mod part;
+mod parts;
 mod passive;
 mod requests;
 mod state;
+mod targets;
 mod words;
 
 pub use anytime::Shelf;

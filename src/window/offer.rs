@@ -1,35 +1,47 @@
 //! What each rank tells the others at a window's creation, and what they conclude from it.
 
+use std::hash::Hasher;
+
 use bytemuck::{Pod, Zeroable, bytes_of};
 
 use super::backing::{Backing, Hints, Options};
 use crate::collective::read_card;
 use crate::error::{Result, ensure, error};
 use crate::platform::LINE;
+use crate::transport::Descriptor;
 
-// The kinds of window, besides 0 for one over fixed memory.
-const SHARED: u32 = 1;
-const DYNAMIC: u32 = 2;
+// The kinds of window.
+const FIXED: u16 = 1;
+const SHARED: u16 = 2;
+const DYNAMIC: u16 = 4;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(super) struct Offer {
-    kind: u32,
+    kind: u16,
+    /// Non-zero unless only frames can reach the memory.
+    registrable: u16,
     hints: u32,
     len: usize,
-    unit: usize,
+    pub unit: usize,
     alignment: usize,
-    /// The name of the element follows the offer, and then a descriptor, if there is one yet.
     element_len: usize,
 }
 
-impl Offer {
+/// An offer, the name of its element, and a descriptor unless a shared window has none yet.
+pub(super) struct Card {
+    pub offer: Offer,
+    element: String,
+    descriptor: Vec<u8>,
+}
+
+impl Card {
     pub fn new(backing: &Backing, options: Options) -> Result<Self> {
         let Options { unit, hints, alignment, element } = options;
         let (kind, len) = match *backing {
             Backing::Refuse(ref error) => return Err(error.clone()),
             Backing::Allocate(len) | Backing::Borrowed { len, .. } | Backing::Addresses(len) => {
-                (0, len)
+                (FIXED, len)
             }
             Backing::Shared(len) => (SHARED, len),
             Backing::Dynamic => (DYNAMIC, 0),
@@ -37,83 +49,120 @@ impl Offer {
         ensure!(unit > 0, Argument, "the displacement unit is 0");
         ensure!(alignment.is_power_of_two(), Argument, "{alignment} is no alignment");
         ensure!(len <= isize::MAX as usize, Resource, "{len} bytes are more than any memory holds");
+        let (element, registrable) =
+            (element.unwrap_or_default(), !matches!(backing, Backing::Addresses(_)));
+        let (registrable, hints, element_len) = (registrable.into(), hints.bits(), element.len());
+        let offer = Offer { kind, registrable, hints, len, unit, alignment, element_len };
+        Ok(Self { offer, element: element.into(), descriptor: Vec::new() })
+    }
+
+    pub fn with_descriptor(self, descriptor: Vec<u8>) -> Self {
+        Self { descriptor, ..self }
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        [bytes_of(&self.offer), self.element.as_bytes(), &self.descriptor].concat()
+    }
+
+    pub fn read(rank: usize, bytes: &[u8]) -> Result<Self> {
+        let (offer, rest) = read_card::<Offer>(rank, bytes)?;
+        let (element, descriptor) = rest.split_at(offer.element_len.min(rest.len()));
         Ok(Self {
-            kind,
-            hints: hints.bits(),
-            len,
-            unit,
-            alignment,
-            element_len: element.map_or(0, str::len),
+            offer,
+            element: String::from_utf8_lossy(element).into(),
+            descriptor: descriptor.into(),
         })
     }
 
-    pub fn to_card(self, options: Options, descriptor: &[u8]) -> Vec<u8> {
-        [bytes_of(&self), options.element.unwrap_or_default().as_bytes(), descriptor].concat()
+    pub fn descriptor(&self) -> Result<Descriptor> {
+        Descriptor::from_bytes(&self.descriptor)
+    }
+
+    pub fn common(&self) -> Common {
+        let mut hasher = rustc_hash::FxHasher::default();
+        hasher.write(self.element.as_bytes());
+        let element =
+            if self.element.is_empty() { [!0; 2] } else { [hasher.finish(), !hasher.finish()] };
+        let Offer { kind, registrable, hints, .. } = self.offer;
+        Common { kind, registrable, hints, element }
     }
 }
 
-/// The offers of all ranks, which fit together.
-pub(super) struct Offers(Vec<Offer>);
+/// What cards have in common: the bitwise and of this for each. A rank that has failed gives zeros.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct Common {
+    kind: u16,
+    registrable: u16,
+    hints: u32,
+    /// A hash of the name and its complement, so that a bit on which two differ is lost from both.
+    element: [u64; 2],
+}
 
-impl Offers {
-    /// Leaves only the descriptors on the cards.
-    pub fn read(cards: &mut [Vec<u8>]) -> Result<Self> {
-        let (mut offers, mut first_named) = (Vec::new(), None);
-        for (rank, card) in cards.iter_mut().enumerate() {
-            let (offer, rest) = read_card::<Offer>(rank, card)?;
-            let (element, descriptor) = rest.split_at(offer.element_len.min(rest.len()));
-            if !element.is_empty() {
-                let theirs = String::from_utf8_lossy(element);
-                let (first, its) = first_named.get_or_insert_with(|| (rank, theirs.to_string()));
-                ensure!(
-                    *its == theirs,
-                    Type,
-                    "rank {first} has elements of {its}, but rank {rank} of {theirs}"
-                );
-            }
-            *card = descriptor.to_vec();
-            offers.push(offer);
+impl Common {
+    /// Fails unless the cards of all ranks fit together.
+    pub fn of(cards: &[Card]) -> Result<Self> {
+        let mut named =
+            cards.iter().map(|card| &card.element).enumerate().filter(|(_, name)| !name.is_empty());
+        if let Some((first, its)) = named.next()
+            && let Some((other, theirs)) = named.find(|(_, theirs)| *theirs != its)
+        {
+            return Err(error!(
+                Type,
+                "rank {first} has elements of {its}, but rank {other} of {theirs}"
+            ));
         }
-        let alike = offers.iter().all(|offer| offer.kind == offers[0].kind);
-        ensure!(alike, WindowKind, "the ranks ask for different kinds of window");
-        Ok(Self(offers))
+        let words = cards.iter().map(|card| bytemuck::cast::<_, [u64; 3]>(card.common()));
+        let common: Self =
+            bytemuck::cast(words.fold([!0; 3], |all, one| [0, 1, 2].map(|at| all[at] & one[at])));
+        ensure!(common.kind != 0, WindowKind, "the ranks ask for different kinds of window");
+        Ok(common)
     }
 
-    pub fn is_shared(&self) -> bool {
-        self.0[0].kind == SHARED
+    /// Whether all ranks have a card, and those fit together.
+    pub fn fits(self) -> bool {
+        self.kind != 0 && self.element[0] | self.element[1] == !0
     }
 
-    pub fn is_dynamic(&self) -> bool {
-        self.0[0].kind == DYNAMIC
+    pub fn is_shared(self) -> bool {
+        self.kind == SHARED
     }
 
-    pub fn unit_of(&self, rank: usize) -> usize {
-        self.0[rank].unit
+    pub fn is_dynamic(self) -> bool {
+        self.kind == DYNAMIC
     }
 
-    /// Those that every rank gives.
-    pub fn hints(&self) -> Hints {
-        Hints::from_bits_truncate(self.0.iter().fold(!0, |common, offer| common & offer.hints))
+    pub fn needs_frames(self) -> bool {
+        self.registrable == 0
     }
 
+    pub fn hints(self) -> Hints {
+        Hints::from_bits_truncate(self.hints)
+    }
+}
+
+/// How the segments of a shared window lie in its one block.
+pub(super) struct Segments {
+    /// By rank, the offset and the length.
+    pub ranges: Vec<(usize, usize)>,
+    pub total: usize,
     /// The largest that any rank asks for.
-    pub fn alignment(&self) -> usize {
-        self.0.iter().map(|offer| offer.alignment).max().unwrap_or(1)
-    }
+    pub alignment: usize,
+}
 
-    /// The offset and length of each segment of a shared window, and their total size.
-    pub fn lay_out(&self) -> Result<(Vec<(usize, usize)>, usize)> {
-        let padded = self.hints().contains(Hints::PADDED_SEGMENTS);
-        let alignment = if padded { self.alignment().max(LINE) } else { 1 };
-        let (mut segments, mut end) = (Vec::new(), 0usize);
-        for offer in &self.0 {
-            segments.push((end, offer.len));
+impl Segments {
+    pub fn lay_out(cards: &[Card], hints: Hints) -> Result<Self> {
+        let alignment = cards.iter().map(|card| card.offer.alignment).max().unwrap_or(1);
+        let step = if hints.contains(Hints::PADDED_SEGMENTS) { alignment.max(LINE) } else { 1 };
+        let (mut ranges, mut total) = (Vec::new(), 0usize);
+        for Card { offer, .. } in cards {
+            ranges.push((total, offer.len));
             let next =
-                end.checked_add(offer.len).and_then(|end| end.checked_next_multiple_of(alignment));
-            end = next.ok_or_else(|| {
+                total.checked_add(offer.len).and_then(|end| end.checked_next_multiple_of(step));
+            total = next.ok_or_else(|| {
                 error!(Resource, "the segments add up to more than any memory holds")
             })?;
         }
-        Ok((segments, end))
+        Ok(Self { ranges, total, alignment })
     }
 }

@@ -21,15 +21,24 @@ pub(crate) struct Part {
     pub(super) unflushed: AtomicBool,
     /// Whether its rank sends frames to this one, which holds them back until it posts.
     pub(super) awaits_post: bool,
+    /// Its rank in the window.
+    pub(super) rank: usize,
+    /// Its place among the ranks that exchanged cards with this one at the creation, if it did.
+    pub(super) seat: Option<usize>,
     /// The bytes that a displacement counts.
     pub unit: usize,
     pub region: Arc<RemoteRegion>,
 }
 
 impl Part {
-    pub(super) fn new(region: Arc<RemoteRegion>, unit: usize, awaits_post: bool) -> Self {
+    pub(super) fn new(
+        region: Arc<RemoteRegion>,
+        (rank, seat): (usize, Option<usize>),
+        unit: usize,
+        awaits_post: bool,
+    ) -> Self {
         let (gate, unflushed) = (AtomicU8::new(Gate::Shut as u8), AtomicBool::new(false));
-        Self { gate, unflushed, awaits_post, unit, region }
+        Self { gate, unflushed, awaits_post, rank, seat, unit, region }
     }
 
     #[inline(always)]

@@ -3,8 +3,9 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
-use super::epochs::{AccessEpoch, Assert, Claim, Epochs};
+use super::epochs::{AccessEpoch, Assert, Epochs};
 use super::state::WindowState;
+use super::targets::Claim;
 use crate::error::{Result, ensure};
 use crate::platform::QuickGuard;
 use crate::protocol::Control;
@@ -101,13 +102,15 @@ impl WindowState {
         epochs.check_no_access().map_err(|error| self.blame("lock_all", error))?;
         epochs.access = AccessEpoch::LockAll { check };
         let eager = self.agreed.shared || self.eager_locks.load(Relaxed);
-        let ranks = if eager { 0..self.parts.len() } else { self.rank..self.rank + 1 };
+        let ranks = if eager { self.parts.acquainted() } else { std::slice::from_ref(&self.rank) };
         let outcome =
-            ranks.filter(|&rank| check && self.locks_at_once(rank)).try_for_each(|rank| {
-                // While this thread waited, another may have touched the rank.
-                let untouched = epochs.targets[rank].claim == Claim::None;
-                if untouched { self.acquire_for_all(&mut epochs, rank) } else { Ok(()) }
-            });
+            ranks.iter().copied().filter(|&rank| check && self.locks_at_once(rank)).try_for_each(
+                |rank| {
+                    // While this thread waited, another may have touched the rank.
+                    let untouched = epochs.targets[rank].claim == Claim::None;
+                    if untouched { self.acquire_for_all(&mut epochs, rank) } else { Ok(()) }
+                },
+            );
         outcome.map_err(|error| {
             let _ = self.release_all(&mut epochs);
             self.blame("lock_all", error)

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
 use super::epochs::Epochs;
+use super::opener::Opener;
 use super::part::Part;
+use super::parts::Parts;
 use crate::collective::Group;
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result};
 use crate::platform::QuickMutex;
 use crate::protocol::{Control, Ticket};
 use crate::ranks::Members;
@@ -26,19 +28,30 @@ pub(crate) struct Agreed {
     pub single_word_atomics: bool,
 }
 
+/// What a window is called.
+#[derive(Clone, Copy)]
+pub(super) struct Names {
+    /// In errors.
+    pub number: u32,
+    /// By the transport, which knows this rank's region of it.
+    pub region: u32,
+    /// In all ranks' directories, if some cards are fetched on first use.
+    pub listing: Option<u64>,
+}
+
 /// A window, for any number of threads.
 ///
 /// Its locks are taken in this order: `epochs`, the runtime's, and then either of the others.
 pub struct WindowState {
-    pub(crate) parts: Box<[Part]>,
+    pub(crate) parts: Parts,
+    pub(super) opener: Opener,
     /// Counts fast flushes, so that every so many drive progress. Races only shift the count.
     ticks: AtomicU8,
     pub(crate) runtime: Arc<Runtime>,
     pub(crate) agreed: Agreed,
-    /// This rank's place among `parts`.
+    /// This rank's place in the window.
     pub(super) rank: usize,
-    /// The transport's id of this rank's region.
-    pub(super) region: u32,
+    pub(super) names: Names,
     /// Whether operations are counted, as the `stats` setting asks.
     pub(super) counts: bool,
     /// Whether no part needs a channel, unless an accumulate meets another.
@@ -52,8 +65,6 @@ pub struct WindowState {
     /// Once the window is freed, the requests that failed, by rank and ticket.
     pub(super) lost_requests: QuickMutex<Option<HashMap<(usize, Ticket), Error>>>,
     pub(super) loss_clock: LossClock,
-    /// The window's name in messages.
-    number: u32,
     pub(super) members: Members,
     pub(super) epochs: QuickMutex<Epochs>,
 }
@@ -61,26 +72,30 @@ pub struct WindowState {
 impl WindowState {
     pub(super) fn new(
         group: &Group,
-        (number, region): (u32, u32),
-        parts: Box<[Part]>,
+        names: Names,
+        known: Vec<Part>,
         agreed: Agreed,
+        opener: Opener,
     ) -> Self {
+        let all_direct =
+            known.len() == group.size() && known.iter().all(|part| part.region.has(Access::DIRECT));
+        let parts = Parts::new(known, group.rank);
         Self {
-            all_direct: parts.iter().all(|part| part.region.has(Access::DIRECT)),
+            all_direct,
             counts: group.runtime.settings.stats,
             unflushed: QuickMutex::default(),
             has_unflushed: AtomicBool::new(false),
             eager_locks: AtomicBool::new(false),
             lost_requests: QuickMutex::default(),
             loss_clock: group.runtime.loss_clock.clone(),
-            epochs: QuickMutex::new(Epochs::new(parts.len())),
+            epochs: QuickMutex::new(Epochs::new(group.size(), parts.run())),
             parts,
             ticks: AtomicU8::new(0),
             runtime: group.runtime.clone(),
             agreed,
             rank: group.rank,
-            region,
-            number,
+            names,
+            opener,
             members: group.members.clone(),
         }
     }
@@ -91,10 +106,8 @@ impl WindowState {
     }
 
     #[inline(always)]
-    pub(crate) fn part(&self, rank: usize) -> Result<&Part> {
-        self.parts.get(rank).ok_or_else(|| {
-            error!(Rank, "rank {rank} is not in the window, which has {} ranks", self.parts.len())
-        })
+    pub(super) fn size(&self) -> usize {
+        self.members.len()
     }
 
     /// This rank's control words.
@@ -111,7 +124,7 @@ impl WindowState {
 
     /// A wait for `rank` of this window, or for whichever rank acts first.
     pub(crate) fn awaited<'a>(&'a self, operation: &'a str, rank: Option<usize>) -> Awaited<'a> {
-        let (rank, window) = (rank.map(|rank| self.members.get(rank)), Some(self.number));
+        let (rank, window) = (rank.map(|rank| self.members.get(rank)), Some(self.names.number));
         Awaited { window, rank, members: &self.members, ..Awaited::call(operation) }
     }
 
@@ -180,7 +193,7 @@ impl WindowState {
     #[cold]
     pub(crate) fn blame(&self, operation: &str, error: Error) -> Error {
         let context = self.awaited(operation, None).to_string();
-        if error.to_string().contains(&format!(" on window {}:", self.number)) {
+        if error.to_string().contains(&format!(" on window {}:", self.names.number)) {
             error
         } else {
             error.during(context)

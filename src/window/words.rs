@@ -6,9 +6,9 @@ use crate::transport::ControlBlock;
 pub(super) const COMPLETED: usize = ControlBlock::SIGNALS;
 /// One counter per round of a fence.
 pub(super) const FENCE: usize = COMPLETED + 8;
-/// One bit per target, which each of its posts flips.
+/// One bit for the seat of each acquainted target, which each of its posts flips.
 pub(super) const POSTED: usize = FENCE + 32;
 
-pub(super) fn count(ranks: usize) -> usize {
-    POSTED + ranks.div_ceil(64) - ControlBlock::SIGNALS
+pub(super) fn count(seats: usize) -> usize {
+    POSTED + seats.div_ceil(64) - ControlBlock::SIGNALS
 }

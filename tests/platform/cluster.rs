@@ -1,7 +1,9 @@
 //! Two hosts of two ranks each, started by the real `mpirun`.
 
+use std::time::Duration;
+
 use harness::{Hosts, Job, Network, Setup, job};
-use onesided::{Result, Route, World};
+use onesided::{Lock, Op, Result, Route, World};
 
 use crate::workload;
 
@@ -37,6 +39,40 @@ fn forced_rdma_is_exact_across_hosts() {
     let Some(job) = two_by_two() else { return };
     let job = job.only(&[Setup::RDMA_SHM, Setup::RDMA_SHM_ATOMIC]);
     job.run(|| onesided::run(|world| workload::everything(world, 10)));
+}
+
+/// Past 32 ranks, those of the other host are strangers until they are touched.
+#[test]
+fn a_large_window_reaches_strangers_in_every_epoch() {
+    if !Hosts::possible() {
+        return;
+    }
+    let job = job(34).only(&[Setup::AUTO, Setup::RDMA_SHM]).across_hosts(Network::Veth);
+    job.limit(Duration::from_secs(300)).run(|| {
+        onesided::run(|world| {
+            let (me, size) = (world.rank(), world.size());
+            let (far, behind) = ((me + 15) % size, (me + size - 15) % size);
+            let mut window = world.allocate::<usize>(3 + me)?;
+            window.lock(Lock::Exclusive, far, |epoch| epoch.put(&[me], far, 0))?;
+            assert_eq!(window.len_of(far)?, 3 + far);
+            window.fence(|epoch| epoch.put(&[me], behind, 1))?;
+            let (to, from) = ((me + 11) % size, (me + size - 11) % size);
+            for _ in 0..2 {
+                window.post(&[from], |_| {
+                    window.start(&[to], |epoch| epoch.accumulate(&[me], to, 2, Op::Sum))
+                })?;
+            }
+            assert_eq!(window.with_local(|local| local[..3].to_vec())?, [behind, far, 2 * from]);
+            window.free()?;
+
+            let refusal = match me {
+                33 => world.allocate::<f32>(1).unwrap_err(),
+                _ => world.allocate::<u32>(1).unwrap_err(),
+            };
+            assert!(refusal.to_string().contains("rank 33 of f32"), "{refusal}");
+            Result::<()>::Ok(())
+        })
+    });
 }
 
 #[test]

@@ -183,6 +183,10 @@ impl Engine {
         self.sender.outbox.last_position(to)
     }
 
+    pub fn last_sent(&self, to: PeerId) -> Position {
+        self.sender.outbox.last_position(to)
+    }
+
     /// Whether all up to `position`, or else all so far, has left for the peer or been dropped.
     pub fn has_sent(&self, to: PeerId, position: Option<Position>) -> bool {
         let outbox = &self.sender.outbox;

@@ -196,9 +196,7 @@ impl<'a> Applier<'a> {
             Control::Notify(counter) if (counter as usize) < ControlBlock::NOTIFY_COUNTERS => {
                 (ControlBlock::NOTIFY + counter as usize, 1)
             }
-            Control::Signal { word, amount }
-                if (ControlBlock::SIGNALS..words.len()).contains(&(word as usize)) =>
-            {
+            Control::Signal { word, amount } if words.takes_signals(word as usize) => {
                 (word as usize, amount)
             }
             Control::Notify(_) | Control::Signal { .. } => return Err(Malformed),

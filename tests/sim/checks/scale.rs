@@ -78,7 +78,6 @@ fn assert_flat((few, small): (usize, [Cost; 4]), (many, large): (usize, [Cost; 4
 }
 
 #[test]
-#[ignore = "a window holds every member's descriptor from its creation"]
 fn a_window_stays_flat_as_ranks_grow() {
     assert_flat((64, costs(64)), (256, costs(256)));
 }

@@ -1,0 +1,82 @@
+//! Finds a rank's part, and fetches its card if this is the first contact.
+
+use super::offer::Card;
+use super::opener::Member;
+use super::part::Part;
+use super::state::WindowState;
+use crate::error::{Result, ensure, error};
+use crate::ranks::Topic;
+use crate::wait::{Core, Wait};
+
+impl WindowState {
+    /// It may wait, so the caller holds no lock.
+    #[inline(always)]
+    pub(crate) fn part(&self, rank: usize) -> Result<&Part> {
+        self.parts.get(rank).map_or_else(|| self.fetch(rank), Ok)
+    }
+
+    /// Whether the two exchanged cards at the creation. If not, they are strangers.
+    #[inline]
+    pub(super) fn is_acquainted_with(&self, rank: usize) -> bool {
+        self.parts.get(rank).is_some_and(|part| part.seat.is_some())
+    }
+
+    /// Fetches those of `ranks` that are in the window.
+    #[inline]
+    pub(super) fn fetch_all(&self, ranks: &[usize]) -> Result<()> {
+        if self.names.listing.is_none() {
+            return Ok(());
+        }
+        let missing = || {
+            ranks
+                .iter()
+                .copied()
+                .filter(|&rank| rank < self.size() && self.parts.get(rank).is_none())
+        };
+        // All answer at once, while they are awaited one by one.
+        self.runtime.with_core(|core| {
+            missing().try_for_each(|rank| self.try_fetch(rank, core).map(drop))
+        })?;
+        missing().try_for_each(|rank| self.fetch(rank).map(drop))
+    }
+
+    #[cold]
+    fn fetch(&self, rank: usize) -> Result<&Part> {
+        let size = self.size();
+        ensure!(rank < size, Rank, "rank {rank} is not in the window, which has {size} ranks");
+        let awaited = self.awaited("first contact", Some(rank));
+        self.runtime
+            .wait_on_core(awaited, Wait::new(), |core| self.try_fetch(rank, core).transpose())?
+    }
+
+    /// Sends `rank` a message for its directory.
+    pub(super) fn send_about(&self, topic: Topic, rank: usize, bytes: &[u8], core: &mut Core) {
+        let name = self.names.listing.expect("only a listed window has strangers");
+        topic.send(&mut core.transport, self.members.get(rank), name, bytes);
+    }
+
+    /// Asks for the card unless that has been done, and opens the part once it is there.
+    fn try_fetch(&self, rank: usize, core: &mut Core) -> Result<Option<&Part>> {
+        if let Some(part) = self.parts.get(rank) {
+            return Ok(Some(part));
+        }
+        let (in_job, listing) =
+            (self.members.get(rank), self.names.listing.and_then(|name| core.directory.get(name)));
+        let listing = listing.ok_or_else(|| error!(Epoch, "the window has been freed"))?;
+        let card = match listing.cards.insert(in_job, None) {
+            Some(Some(card)) => card,
+            Some(None) => return Ok(None),
+            None => {
+                self.send_about(Topic::CardWanted, rank, &[], core);
+                return Ok(None);
+            }
+        };
+        listing.cards.remove(&in_job);
+        ensure!(!card.is_empty(), Protocol, "rank {in_job} does not have this window");
+        let (member, card) =
+            (Member { rank, in_job, seat: None, segment: None }, Card::read(rank, &card)?);
+        let part =
+            self.opener.open(member, &card, &self.runtime.ranks.host, &mut core.transport)?;
+        Ok(Some(self.parts.insert(part)))
+    }
+}
