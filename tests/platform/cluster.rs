@@ -50,16 +50,16 @@ fn a_large_window_reaches_strangers_in_every_epoch() {
     let job = job(34).only(&[Setup::AUTO, Setup::RDMA_SHM]).across_hosts(Network::Veth);
     job.limit(Duration::from_secs(300)).run(|| {
         onesided::run(|world| {
-            let (me, size) = (world.rank(), world.size());
+            let (me, mine, size) = (world.rank(), [world.rank()], world.size());
             let (far, behind) = ((me + 15) % size, (me + size - 15) % size);
             let mut window = world.allocate::<usize>(3 + me)?;
-            window.lock(Lock::Exclusive, far, |epoch| epoch.put(&[me], far, 0))?;
+            window.lock(Lock::Exclusive, far, |epoch| epoch.put(&mine, far, 0))?;
             assert_eq!(window.len_of(far)?, 3 + far);
-            window.fence(|epoch| epoch.put(&[me], behind, 1))?;
+            window.fence(|epoch| epoch.put(&mine, behind, 1))?;
             let (to, from) = ((me + 11) % size, (me + size - 11) % size);
             for _ in 0..2 {
                 window.post(&[from], |_| {
-                    window.start(&[to], |epoch| epoch.accumulate(&[me], to, 2, Op::Sum))
+                    window.start(&[to], |epoch| epoch.accumulate(&mine, to, 2, Op::Sum))
                 })?;
             }
             assert_eq!(window.with_local(|local| local[..3].to_vec())?, [behind, far, 2 * from]);
