@@ -21,6 +21,7 @@ mod sealed {
 
     pub trait Readable<'a> {}
     impl<'a, S: ?Sized> Readable<'a> for &'a S {}
+    impl<'a, S: ?Sized> Readable<'a> for &'a mut S {}
     impl<'a, T> Readable<'a> for Segment<'a, T> {}
     impl<'a, T, B: Readable<'a>> Readable<'a> for View<'_, T, B> {}
 
