@@ -75,7 +75,7 @@ impl Window {
     /// # Safety
     /// `origin` has [`Batch::local_len`] bytes, until the request has finished.
     pub unsafe fn put_batch(&self, batch: &Batch, origin: *const u8) -> Result<Request> {
-        // SAFETY: as promised.
+        // SAFETY: the buffer covers the local layout until the request has finished.
         unsafe { self.issue_batch(Action::Put, batch, origin) }
     }
 
@@ -84,7 +84,7 @@ impl Window {
     /// # Safety
     /// `result` has [`Batch::local_len`] bytes, until the request has finished.
     pub unsafe fn get_batch(&self, batch: &Batch, result: *mut u8) -> Result<Request> {
-        // SAFETY: as promised.
+        // SAFETY: the buffer covers the local layout until the request has finished.
         unsafe { self.issue_batch(Action::Get, batch, result) }
     }
 
@@ -99,7 +99,7 @@ impl Window {
         element: Element,
         op: Op,
     ) -> Result<Request> {
-        // SAFETY: as promised.
+        // SAFETY: the buffer covers the local layout until the request has finished.
         unsafe { self.issue_batch(Action::Accumulate(element, op), batch, origin) }
     }
 

@@ -6,6 +6,8 @@
 
 mod accumulator;
 mod completer;
+mod control;
+mod copy;
 mod directory;
 mod lock;
 mod order;
@@ -24,11 +26,11 @@ use self::directory::Directory;
 use self::lock::RegionLock;
 use self::order::{Order, Path};
 use self::port::Port;
-use self::task::{POSTS, Task, Way};
+use self::task::{Task, Way};
 use self::words::Words;
 use super::driver::{Driver, OnRefusal};
 use super::framed::Frames;
-use super::posts::{Done, Finished, RemoteAddress, Work};
+use super::posts::{Done, Finished, RemoteAddress};
 use super::sender::Sender;
 use crate::error::Result;
 use crate::network::Network;
@@ -243,45 +245,6 @@ impl Rdma {
         Ok(())
     }
 
-    /// False if the control, and all behind it, must wait.
-    fn start_control(
-        &mut self,
-        ticket: Ticket,
-        control: Control,
-        sender: &mut Sender,
-    ) -> Result<bool> {
-        let (is_next, by_atomics) =
-            (self.ledger.reached(Depth::Remote) + 1 == ticket, self.remote.terms.network_atomics);
-        if !matches!(control, Control::Lock(_)) {
-            self.wanted = self.wanted.max(ticket - 1);
-        }
-        match control {
-            Control::Lock(lock) if by_atomics => {
-                if !self.lock.acquire(lock, &mut self.port, &mut self.frames, sender)? {
-                    return Ok(false);
-                }
-            }
-            Control::Unlock(_) if !is_next => return Ok(false),
-            Control::Unlock(lock) if by_atomics => {
-                self.lock.release(lock, &mut self.port, sender)?
-            }
-            Control::Lock(_) | Control::Unlock(_) => {
-                let framed = self.frames.control(control, sender);
-                self.frames.want_confirmation(framed);
-                self.delegated.push_back((ticket, framed, Depth::Remote));
-                // Nothing may pass the target's CPU until that has granted the lock.
-                self.order.record(Path::Frames, 0..usize::MAX, ticket);
-                return Ok(true);
-            }
-            _ => {
-                self.signals.push_back((ticket, control));
-                return Ok(true);
-            }
-        }
-        self.ledger.release(ticket, Depth::Remote);
-        Ok(true)
-    }
-
     /// Picks the task's path. False while it would overtake something there.
     fn put_in_order(&mut self, task: &mut Task) -> bool {
         let path = match (&task.way, task.transfer.action) {
@@ -339,54 +302,6 @@ impl Rdma {
             }
             (Way::Direct(base), None, _) => return self.copy(&base.clone(), task, sender),
         }
-        Ok(None)
-    }
-
-    /// Posts blocks of a put or a get. Returns the task if some are left.
-    fn copy(
-        &mut self,
-        base: &RemoteAddress,
-        mut task: Task,
-        sender: &mut Sender,
-    ) -> Result<Option<Task>> {
-        let (ticket, transfer) = (task.ticket, &mut *task.transfer);
-        for _ in 0..transfer.post_size {
-            let has_room = self.port.in_flight() < POSTS;
-            let Some((offset, len)) = has_room.then(|| transfer.next_block(usize::MAX)).flatten()
-            else {
-                break;
-            };
-            let mut posted = 0;
-            while posted < len {
-                let (at, left) = (base.add(offset + posted), len - posted);
-                let next = match &mut transfer.result {
-                    Some(result) => {
-                        result.lend_block(left).map(|into| (into.len(), Work::Get(into, at)))
-                    }
-                    None => transfer
-                        .origin
-                        .lend_block(left)
-                        .map(|from| (from.len(), Work::Put(from, at))),
-                };
-                let (part, work) = next.expect("the buffer is as long as the target");
-                posted += part;
-                self.ledger.hold(ticket, Depth::Local);
-                self.port.post(work, Done::Data(ticket), sender)?;
-            }
-        }
-        if transfer.remaining() > 0 {
-            self.can_go_on = self.port.in_flight() < POSTS;
-            return Ok(Some(task));
-        }
-        if transfer.action == Action::Put {
-            self.ledger.hold(ticket, Depth::Remote);
-            self.completer.add(Waiter::Visible(ticket), sender);
-        }
-        if task.requested {
-            self.ledger.hold(ticket, Depth::Local);
-            self.completer.add(Waiter::Request(ticket), sender);
-        }
-        self.ledger.release(ticket, Depth::Local);
         Ok(None)
     }
 
