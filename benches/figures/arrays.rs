@@ -9,14 +9,19 @@ use crate::{ORIGIN, TARGET, judge, show};
 
 const LEN: usize = 1 << 20;
 const ACCESSES: usize = 1_000_000;
-const TURNS: usize = 9;
+const TURNS: usize = 5;
 
-/// Both ranks reach a million random elements of a cyclic array at once, as in a histogram. The loops
-/// are the best that a program can write: no operation waits, and one flush ends them all.
+/// A million random elements of a cyclic array, reached by one rank and then by both at once. The
+/// loops are the best that a program can write: no operation waits, and one flush ends them all.
 pub fn against_loops(world: &World) -> Result<()> {
+    compare(world, "one rank", if world.rank() == ORIGIN { ACCESSES } else { 0 })?;
+    compare(world, "both ranks", ACCESSES)
+}
+
+fn compare(world: &World, who: &str, accesses: usize) -> Result<()> {
     let mut rng = fastrand::Rng::with_seed(world.rank() as u64);
-    let indices = Vec::from_iter((0..ACCESSES).map(|_| rng.usize(..LEN)));
-    let (ranks, ones) = (world.size(), vec![1_u64; ACCESSES]);
+    let indices = Vec::from_iter((0..accesses).map(|_| rng.usize(..LEN)));
+    let (ranks, ones) = (world.size(), vec![1_u64; accesses]);
     let array = world.array::<u64>(LEN, Distribution::Cyclic)?;
     let window = world.allocate::<u64>(LEN / ranks)?.into_locked()?;
 
@@ -33,7 +38,7 @@ pub fn against_loops(world: &World) -> Result<()> {
         if which == 1 {
             results[1] = array.gather(&indices)?.wait()?;
         } else {
-            results[0] = vec![0; ACCESSES];
+            results[0] = vec![0; accesses];
             let mut gets = indices.iter().zip(results[0].chunks_mut(1));
             window.scope(|epoch| {
                 gets.try_for_each(|(index, result)| epoch.get(result, index % ranks, index / ranks))
@@ -45,12 +50,17 @@ pub fn against_loops(world: &World) -> Result<()> {
 
     if world.rank() == ORIGIN {
         let is_mapped = window.route_to(TARGET)? == onesided::Route::Mapped;
-        show("a million adds: loop", looped / 1e3, "ms");
-        show("a million adds: scatter", scattered / 1e3, "ms");
-        judge("scatter / loop", scattered / looped, "x", 0.33);
-        show("a million gets: loop", got / 1e3, "ms");
-        show("a million gets: gather", gathered / 1e3, "ms");
-        judge("gather / loop", gathered / got, "x", if is_mapped { 1.0 } else { 0.5 });
+        show(format!("{who}, a million adds: loop"), looped / 1e3, "ms");
+        show(format!("{who}, a million adds: scatter"), scattered / 1e3, "ms");
+        judge(format!("{who}, scatter / loop"), scattered / looped, "x", 0.33);
+        show(format!("{who}, a million gets: loop"), got / 1e3, "ms");
+        show(format!("{who}, a million gets: gather"), gathered / 1e3, "ms");
+        judge(
+            format!("{who}, gather / loop"),
+            gathered / got,
+            "x",
+            if is_mapped { 1.0 } else { 0.5 },
+        );
     }
     window.unlock()?.free().and(array.free())
 }

@@ -67,6 +67,18 @@ impl<'a, const WRITABLE: bool> Span<'a, WRITABLE> {
         front
     }
 
+    /// Starts to bring the byte at `offset` into the cache. Any offset is harmless.
+    #[inline(always)]
+    pub fn prefetch(self, offset: usize) {
+        let _address = self.start.wrapping_add(offset);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch accesses no memory.
+        unsafe {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T0>(_address.cast());
+        }
+    }
+
     #[inline(always)]
     pub fn append_to(self, bytes: &mut Vec<u8>) {
         // SAFETY: the span is readable, and the copy fills all the room.

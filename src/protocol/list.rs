@@ -1,6 +1,7 @@
 //! Gets and accumulates of equal elements that lie anywhere.
 
 use super::Action;
+use crate::data::Span;
 
 /// One action on each of some elements, in order.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,6 +28,28 @@ impl<'a> List<'a> {
     #[inline]
     pub fn offsets(&self) -> impl Iterator<Item = usize> + use<'a> {
         self.offsets.iter().map(|offset| u64::from_ne_bytes(*offset) as usize)
+    }
+
+    /// Visits the number and the bytes of each element that lies in `memory`, in order. `size` is
+    /// that of an element, as a constant where that helps.
+    #[inline(always)]
+    pub fn visit<'m, const WRITABLE: bool>(
+        &self,
+        memory: Span<'m, WRITABLE>,
+        size: usize,
+        mut visit: impl FnMut(usize, Span<'m, WRITABLE>),
+    ) {
+        // Nearly every element is a cache miss, and this many of them overlap.
+        const AHEAD: usize = 32;
+        let offset = |bytes: &[u8; 8]| u64::from_ne_bytes(*bytes) as usize;
+        for (number, bytes) in self.offsets.iter().enumerate() {
+            if let Some(later) = self.offsets.get(number + AHEAD) {
+                memory.prefetch(offset(later));
+            }
+            if let Some(element) = memory.part(offset(bytes), size) {
+                visit(number, element);
+            }
+        }
     }
 
     /// Whether every element lies in the first `len` bytes.

@@ -10,7 +10,7 @@ use super::{
     Backing, Buffer, Call, Element, Layout, Op, Options, Request, Shape, Target, Window, World,
 };
 use crate::config::Route;
-use crate::data::copy;
+use crate::data::Span;
 use crate::error::Result;
 use crate::protocol::Action;
 use crate::protocol::list::List;
@@ -217,31 +217,15 @@ impl Window {
     }
 
     /// The memory of every rank, if all of it is mapped here.
-    pub(super) fn mappings(&self) -> Option<Vec<Mapping<'_>>> {
+    pub(super) fn mappings(&self) -> Option<Vec<Span<'_>>> {
         (0..self.world().size()).map(|rank| self.mapping(rank)).collect()
     }
 
-    /// The memory of `rank`, if a get from it is a plain copy.
-    pub(super) fn mapping(&self, rank: usize) -> Option<Mapping<'_>> {
+    /// The memory of `rank`, if a get from it is a plain copy. The window has not been freed.
+    pub(super) fn mapping(&self, rank: usize) -> Option<Span<'_>> {
         let (len, _) = self.extent_of(rank).ok()?;
         let base = self.segment_of(rank).ok()?.or((len == 0).then(std::ptr::dangling_mut))?;
-        (self.route_to(rank).ok()? == Route::Mapped).then_some(Mapping { base, len, _of: self })
-    }
-}
-
-/// A rank's memory as this process has it mapped, for a window that has not been freed.
-pub(super) struct Mapping<'window> {
-    base: *mut u8,
-    len: usize,
-    _of: &'window Window,
-}
-
-impl Mapping<'_> {
-    /// Fills `result` with the bytes from `start` on.
-    #[inline(always)]
-    pub fn load(&self, start: usize, result: &mut [u8]) {
-        assert!(start < self.len && result.len() <= self.len - start);
-        // SAFETY: the bytes lie in the mapping, and no reference to them is made.
-        unsafe { copy(result.as_mut_ptr(), self.base.add(start), result.len()) }
+        // SAFETY: the mapping has this length, and stays until the window is freed.
+        (self.route_to(rank).ok()? == Route::Mapped).then(|| unsafe { Span::new(base, len) })
     }
 }

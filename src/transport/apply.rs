@@ -53,19 +53,26 @@ pub(super) fn update_blocks(action: Action, target: Blocks, operand: Span) {
 pub(super) fn apply_list(list: &List, memory: SpanMut, fetched: &mut Vec<u8>) {
     #[inline(always)]
     fn each(list: &List, action: Action, size: usize, memory: SpanMut, fetched: &mut Vec<u8>) {
-        let elements = list.offsets().filter_map(|offset| memory.part(offset, size));
+        let start = fetched.len();
         if action.fetches() {
-            let start = fetched.len();
             fetched.resize(start + list.len(), 0);
-            for (element, result) in elements.zip(fetched[start..].chunks_exact_mut(size)) {
-                SpanMut::from(result).copy_from(element.read_only());
-            }
-        } else {
-            let pairs = elements.zip(list.operand.chunks_exact(size));
-            pairs.for_each(|(element, operand)| update(action, element, operand.into()));
         }
+        let results = &mut fetched[start..];
+        list.visit(
+            memory,
+            size,
+            #[inline(always)]
+            |number, element| match action.fetches() {
+                true => SpanMut::from(&mut results[number * size..][..size])
+                    .copy_from(element.read_only()),
+                false if action.writes() => {
+                    update(action, element, list.operand[number * size..][..size].into())
+                }
+                false => {}
+            },
+        );
     }
-    // With constants, each of these loops is a few instructions, and its cache misses overlap.
+    // With constants, each of these loops is a few instructions.
     macro_rules! specialised {
         ($($action:expr, $size:literal;)*) => {
             match (list.action, list.size) {

@@ -4,6 +4,7 @@ use super::bucket::{Bucket, pack, with_constant};
 use super::coordinates::Coordinates;
 use super::flight::{Fetch, Places};
 use super::lifecycle::Array;
+use crate::data::{Span, SpanMut};
 use crate::error::{Error, Result, ensure};
 use crate::protocol::Action;
 use crate::raw::staged::Staged;
@@ -14,6 +15,8 @@ const BUCKET: usize = 4096;
 const ALL_BUCKETS: usize = 256 << 10;
 /// Or when its elements are this many bytes.
 const BUCKET_BYTES: usize = 256 << 10;
+/// Where all is mapped, a gather asks the cache for this many elements before it reads them.
+const BATCH: usize = 128;
 
 impl Array {
     /// Starts to read the element at each of `indices` into `result`.
@@ -22,13 +25,24 @@ impl Array {
         self.check_count(indices.len(), result).map_err(|error| self.blame("gather", error))?;
         let is_long = indices.len() >= self.window.world().size();
         if let Some(mappings) = is_long.then(|| self.window.mappings()).flatten() {
+            let batches = indices.chunks(BATCH).zip(result.chunks_mut(BATCH * size));
+            let mut elements = [Span::EMPTY; BATCH];
             with_constant!(size, {
-                for (position, (index, element)) in
-                    indices.iter().zip(result.chunks_exact_mut(size)).enumerate()
-                {
-                    let place = self.partition.locate(index.numbers());
-                    let (rank, offset) = place.map_err(|e| self.refuse("gather", position, e))?;
-                    mappings[rank].load(offset * size, element);
+                for (number, (indices, result)) in batches.enumerate() {
+                    for (position, (index, element)) in
+                        indices.iter().zip(&mut elements).enumerate()
+                    {
+                        let refuse =
+                            |error| self.refuse("gather", number * BATCH + position, error);
+                        let (rank, offset) =
+                            self.partition.locate(index.numbers()).map_err(refuse)?;
+                        *element =
+                            mappings[rank].part(offset * size, size).expect("the owner has it");
+                        element.prefetch(0);
+                    }
+                    for (element, result) in elements.iter().zip(result.chunks_exact_mut(size)) {
+                        SpanMut::from(result).copy_from(*element);
+                    }
                 }
             });
             return Ok(fetch);
@@ -37,9 +51,10 @@ impl Array {
             let list = bucket.list(Action::Get, size, &[]);
             if let Some(mapping) = self.window.mapping(rank) {
                 with_constant!(size, {
-                    for (offset, position) in list.offsets().zip(&bucket.positions) {
-                        mapping.load(offset, &mut result[position * size..][..size]);
-                    }
+                    list.visit(mapping, size, |number, element| {
+                        let position = bucket.positions[number];
+                        SpanMut::from(&mut result[position * size..][..size]).copy_from(element)
+                    })
                 });
                 return Ok(());
             }
