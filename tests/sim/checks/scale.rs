@@ -17,7 +17,8 @@ struct Cost {
     rounds: u64,
 }
 
-const STEPS: [&str; 4] = ["start-up", "creating a window", "fence", "put between two fences"];
+const STEPS: [&str; 4] =
+    ["start-up", "creating a window", "two fences", "a first put between them"];
 
 impl Cost {
     fn since(before: usize) -> Self {
@@ -85,14 +86,14 @@ fn a_window_stays_flat_as_ranks_grow() {
 #[test]
 #[ignore = "it takes minutes and much memory; `make scale-sim` runs it"]
 fn table_of_costs_at_scale() {
-    let rows = [64, 1024, 16_384].map(|ranks| (ranks, costs(ranks)));
     println!("| simulated, per rank | ranks | memory, bytes | messages | bytes sent | rounds |");
     println!("|---|--:|--:|--:|--:|--:|");
-    for (index, step) in STEPS.iter().enumerate() {
-        for (ranks, costs) in rows {
-            let Cost { memory, messages, bytes_sent, rounds } = costs[index];
+    let rows = [64, 1024, 16_384].map(|ranks| {
+        let costs = costs(ranks);
+        for (step, Cost { memory, messages, bytes_sent, rounds }) in STEPS.iter().zip(costs) {
             println!("| {step} | {ranks} | {memory} | {messages} | {bytes_sent} | {rounds} |");
         }
-    }
+        (ranks, costs)
+    });
     assert_flat(rows[0], rows[2]);
 }
