@@ -44,6 +44,12 @@ pub enum ErrorKind {
     /// The ranks are out of step in their collective calls, or a peer speaks another wire version or
     /// sent a malformed message.
     Protocol,
+    /// A write or an atomic was aimed at memory that may only be read.
+    Access,
+    /// A handle is truncated, corrupt or foreign, or its secret is wrong.
+    Handle,
+    /// The owner has revoked the memory, or the agent has been closed.
+    Revoked,
 }
 
 /// What went wrong. Its text names the operation, the rank and the numbers involved.

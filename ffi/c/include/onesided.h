@@ -198,6 +198,15 @@ typedef struct {
 // A bug in the library. The state of the job is unknown.
 #define ONESIDED_ERR_INTERNAL 18
 
+// A write or an atomic was aimed at memory that may only be read.
+#define ONESIDED_ERR_ACCESS 19
+
+// A handle is truncated, corrupt or foreign, or its secret is wrong.
+#define ONESIDED_ERR_HANDLE 20
+
+// The owner has revoked the memory, or the agent has been closed.
+#define ONESIDED_ERR_REVOKED 21
+
 // Each rank owns one range or tile.
 #define ONESIDED_DISTRIBUTION_BLOCK 0
 

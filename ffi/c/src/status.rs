@@ -50,6 +50,12 @@ pub const ONESIDED_ERR_INTERRUPTED: onesided_status = 16;
 pub const ONESIDED_ERR_PROTOCOL: onesided_status = 17;
 /// A bug in the library. The state of the job is unknown.
 pub const ONESIDED_ERR_INTERNAL: onesided_status = 18;
+/// A write or an atomic was aimed at memory that may only be read.
+pub const ONESIDED_ERR_ACCESS: onesided_status = 19;
+/// A handle is truncated, corrupt or foreign, or its secret is wrong.
+pub const ONESIDED_ERR_HANDLE: onesided_status = 20;
+/// The owner has revoked the memory, or the agent has been closed.
+pub const ONESIDED_ERR_REVOKED: onesided_status = 21;
 
 #[derive(Default)]
 struct Failure {
@@ -120,6 +126,9 @@ fn failed(error: Error) -> onesided_status {
         ErrorKind::Timeout => ONESIDED_ERR_TIMEOUT,
         ErrorKind::Interrupted => ONESIDED_ERR_INTERRUPTED,
         ErrorKind::Protocol => ONESIDED_ERR_PROTOCOL,
+        ErrorKind::Access => ONESIDED_ERR_ACCESS,
+        ErrorKind::Handle => ONESIDED_ERR_HANDLE,
+        ErrorKind::Revoked => ONESIDED_ERR_REVOKED,
         _ => ONESIDED_ERR_INTERNAL,
     }
 }
