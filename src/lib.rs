@@ -64,6 +64,7 @@ mod memory;
 mod network;
 #[cfg(not(simulated))]
 mod platform;
+mod profile;
 mod protocol;
 mod ranks;
 #[doc(hidden)]

@@ -6,7 +6,7 @@ use std::path::Path;
 use syn::visit::{self, Visit};
 
 /// From the top. A layer may use those after it.
-const LAYERS: [&str; 18] = [
+const LAYERS: [&str; 19] = [
     "api",
     "raw",
     "window",
@@ -14,6 +14,7 @@ const LAYERS: [&str; 18] = [
     "wait",
     "health",
     "ranks",
+    "profile",
     "transport",
     "stats",
     "protocol",

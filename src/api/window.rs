@@ -67,6 +67,11 @@ impl<T: Pod, B> Window<T, B> {
         Ok(ManuallyDrop::into_inner(self.buffer))
     }
 
+    /// Names the window in this rank's errors, watchdog reports and profile.
+    pub fn set_name(&self, name: &str) {
+        self.raw.set_name(name);
+    }
+
     /// How many elements `rank` has in the window. It is 0 in a dynamic window.
     pub fn len_of(&self, rank: usize) -> Result<usize> {
         Ok(self.raw.extent_of(rank)?.0 / size_of::<T>())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::error::{Error, Result, error};
 use crate::ranks::{Members, peer};
 use crate::transport::{Correspondent, Position};
-use crate::wait::{Awaited, Runtime, Wait};
+use crate::wait::{Awaited, Runtime, Scope, Wait};
 
 /// How the error begins that another rank's farewell becomes.
 pub(super) const OUT_OF_STEP: &str = "the ranks are out of step, because ";
@@ -22,6 +22,12 @@ pub(crate) struct Circle {
     pub rank: usize,
     /// Keeps this group's messages apart from those of others. Equal subgroups share it.
     pub context: u64,
+}
+
+impl Scope for Circle {
+    fn id(&self) -> u64 {
+        self.context
+    }
 }
 
 impl Circle {
@@ -63,6 +69,7 @@ impl Circle {
         Awaited {
             rank: Some(self.members.get(rank)),
             members: &self.members,
+            scope: Some(self),
             ..Awaited::call(name)
         }
     }

@@ -11,6 +11,7 @@ use super::stream;
 use crate::data::{Element, Op};
 use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::platform::{Mutex, QuickMutex};
+use crate::profile::{Call, Span};
 use crate::ranks::Members;
 use crate::wait::{Runtime, Wait};
 
@@ -137,6 +138,8 @@ impl Group {
         resumes: bool,
     ) -> Result<Collective<'a>> {
         let name = signature.name;
+        let profile = self.runtime.profile.as_ref();
+        let _span = profile.map(|profile| profile.call(Call::collective(name), None, None));
         let mut shared = self.turn.lock();
         let turn = shared.as_mut().ok_or_else(|| {
             error!(
@@ -150,7 +153,7 @@ impl Group {
             Some(earlier) => return Err(earlier.refusal().during(name)),
         }
         turn.unfinished = None;
-        Ok(Collective { group: self, signature, turn: shared.take(), is_streaming: false })
+        Ok(Collective { group: self, signature, turn: shared.take(), is_streaming: false, _span })
     }
 
     /// Refuses a call, on all ranks, unless `root` is a member.
@@ -204,6 +207,7 @@ pub(crate) struct Collective<'a> {
     /// `None` only once it has been put back.
     turn: Option<Box<Turn>>,
     is_streaming: bool,
+    _span: Option<Span<'a>>,
 }
 
 impl Collective<'_> {

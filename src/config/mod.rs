@@ -3,6 +3,7 @@
 mod text;
 
 use std::fmt::{self, Display};
+use std::path::PathBuf;
 use std::sync::Once;
 use std::time::Duration;
 
@@ -58,8 +59,18 @@ choices! {
 }
 
 const PREFIX: &str = "ONESIDED_";
-const NAMES: [&str; 8] =
-    ["ROUTE", "SHM", "COMPLETION", "PROGRESS", "WAIT", "TIMEOUT", "STATS", "IN_FLIGHT"];
+const NAMES: [&str; 10] = [
+    "ROUTE",
+    "SHM",
+    "COMPLETION",
+    "PROGRESS",
+    "WAIT",
+    "TIMEOUT",
+    "STATS",
+    "IN_FLIGHT",
+    "WATCHDOG",
+    "PROFILE",
+];
 const MIN_IN_FLIGHT: usize = 64 << 10;
 
 /// Options for start-up. Each that is left unset comes from its `ONESIDED_*` variable.
@@ -80,6 +91,8 @@ pub struct Config {
     timeout: Option<Option<Duration>>,
     stats: Option<bool>,
     in_flight: Option<usize>,
+    watchdog: Option<Option<Duration>>,
+    profile: Option<Option<PathBuf>>,
 }
 
 impl Config {
@@ -137,6 +150,18 @@ impl Config {
         Self { in_flight: Some(bytes), ..self }
     }
 
+    /// Explains any longer wait on standard error, and lets it go on. (`ONESIDED_WATCHDOG`)
+    #[must_use]
+    pub fn watchdog(self, after: impl Into<Option<Duration>>) -> Self {
+        Self { watchdog: Some(after.into()), ..self }
+    }
+
+    /// Has each rank write a profile into `folder`, for `onesided report`. (`ONESIDED_PROFILE`)
+    #[must_use]
+    pub fn profile(self, folder: impl Into<PathBuf>) -> Self {
+        Self { profile: Some(Some(folder.into())), ..self }
+    }
+
     /// Sets an option from text, as its variable would: `set("timeout", "30s")`.
     ///
     /// The name may carry the `ONESIDED_` prefix. Case and surrounding spaces do not matter. After
@@ -154,6 +179,11 @@ impl Config {
             "TIMEOUT" => text::timeout(value).map(|v| new.timeout = Some(v)),
             "STATS" => text::switch(value).map(|v| new.stats = Some(v)),
             "IN_FLIGHT" => text::size(value).map(|v| new.in_flight = Some(v)),
+            "WATCHDOG" => text::timeout(value).map(|v| new.watchdog = Some(v)),
+            "PROFILE" => {
+                new.profile = Some(text::folder(value));
+                Ok(())
+            }
             _ => return Err(error!(Setting, "{}", unknown(name))),
         };
         parsed.map_err(|error| error.during(format_args!("{PREFIX}{name}")))?;
@@ -172,6 +202,11 @@ impl Config {
             self.timeout != Some(Some(Duration::ZERO)),
             Setting,
             "{PREFIX}TIMEOUT: zero would fail every wait; use none to wait without a limit"
+        );
+        ensure!(
+            self.watchdog != Some(Some(Duration::ZERO)),
+            Setting,
+            "{PREFIX}WATCHDOG: zero would report every wait; use none to turn it off"
         );
         let bytes = self.in_flight.unwrap_or(MIN_IN_FLIGHT);
         ensure!(bytes >= MIN_IN_FLIGHT, Setting, "{PREFIX}IN_FLIGHT: {bytes} is below 64KiB");
@@ -195,7 +230,13 @@ impl Config {
                 eprint!("{line}");
             }
         });
-        self.over(&known)
+        let mut settings = self.over(&known)?;
+        // A folder's name need not be text.
+        let folder = std::env::var_os("ONESIDED_PROFILE").filter(|name| name.to_str().is_none());
+        if let (None, Some(folder)) = (&self.profile, folder) {
+            settings.profile = Some(folder.into());
+        }
+        Ok(settings)
     }
 
     fn over(&self, variables: &[(String, String)]) -> Result<Settings> {
@@ -213,6 +254,8 @@ impl Config {
             timeout: self.timeout.or(env.timeout).flatten(),
             stats: self.stats.or(env.stats).unwrap_or(false),
             in_flight: self.in_flight.or(env.in_flight).unwrap_or(8 << 20),
+            watchdog: self.watchdog.or(env.watchdog).flatten(),
+            profile: self.profile.clone().or(env.profile).flatten(),
         })
     }
 }
@@ -244,6 +287,10 @@ pub struct Settings {
     pub stats: bool,
     /// The bound on bytes under way, per window and peer.
     pub in_flight: usize,
+    /// How long a wait lasts before it is reported.
+    pub watchdog: Option<Duration>,
+    /// The folder that the profile goes to.
+    pub profile: Option<PathBuf>,
 }
 
 impl Display for Settings {
@@ -258,6 +305,8 @@ impl Display for Settings {
             self.timeout.map_or("none".into(), |timeout| format!("{timeout:?}")),
             switch(self.stats),
             text::show_size(self.in_flight),
+            self.watchdog.map_or("none".into(), |after| format!("{after:?}")),
+            self.profile.as_ref().map_or("none".into(), |folder| folder.display().to_string()),
         ];
         let lines = NAMES.iter().zip(values).map(|(name, value)| format!("{PREFIX}{name}={value}"));
         f.write_str(&lines.collect::<Vec<_>>().join("\n"))

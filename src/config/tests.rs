@@ -37,6 +37,8 @@ fn a_bad_value_names_its_variable_and_the_remedy() {
         ("TIMEOUT", "-1s", "30s"),
         ("TIMEOUT", "99999999999999999999h", "30s"),
         ("TIMEOUT", "0", "none"),
+        ("WATCHDOG", "soon", "30s"),
+        ("WATCHDOG", "0s", "none"),
         ("IN_FLIGHT", "1k", "64KiB"),
         ("IN_FLIGHT", "99999999999g", "8MiB"),
         ("ROUT", "rdma", "ROUTE, SHM"),
@@ -54,6 +56,7 @@ fn a_bad_value_names_its_variable_and_the_remedy() {
 #[test]
 fn what_settings_display_can_be_set_again() {
     let config = Config::new().route(Route::Framed).shm(false).in_flight(100_000).stats(true);
+    let config = config.watchdog(Duration::from_secs(10)).profile("My profiles/1");
     for config in [Config::new(), config.timeout(Duration::from_micros(1500))] {
         let settings = resolve(&config, &[]).unwrap();
         let text = settings.to_string();

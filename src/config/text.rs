@@ -1,5 +1,6 @@
 //! The text form of settings' values. Case and surrounding spaces never matter.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::Result;
@@ -69,6 +70,10 @@ pub(super) fn timeout(text: &str) -> Result<Option<Duration>> {
     find(text, &[("none", None)]).or_else(parsed).ok_or_else(|| {
         error!(Setting, "{text:?} is not a duration; use none, or one like 500ms, 30s, 2min or 1h")
     })
+}
+
+pub(super) fn folder(text: &str) -> Option<PathBuf> {
+    find(text, &[("", ()), ("none", ()), ("off", ())]).is_none().then(|| text.trim().into())
 }
 
 const BINARY_UNITS: [(&str, usize); 3] = [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];

@@ -12,11 +12,16 @@ use crate::transport::Engine;
 const BRIEFLY: Duration = Duration::from_secs(2);
 /// The timeout setting limits waits for work, but ranks may finish theirs at any time.
 const FOR_EVER: Duration = Duration::MAX;
-const LEAVING: &str = "leaving";
+pub(crate) const LEAVING: &str = "leaving";
 
 /// Whether `call` is one of the waits of [`finalize`], which ranks pass through at their own pace.
 pub(crate) fn is_part_of_finalize(call: &str) -> bool {
     [FINALIZE, LEAVING].contains(&call)
+}
+
+/// Whether `call` is one of those that follow once all ranks are in [`finalize`].
+pub(crate) fn is_leaving(call: &str) -> bool {
+    call == LEAVING
 }
 
 /// What ending a job takes from the layers above.

@@ -1,14 +1,23 @@
-//! Who is dead, how long a wait outlives a death, and the ways in which a job ends.
+//! Who is dead, how long a wait outlives a death, the ways in which a job ends,
+//! and who is at fault for a long wait.
 
+mod diagnosis;
 mod ending;
 mod exit;
 mod grace;
 mod inquiry;
 mod jam;
 mod monitor;
+mod stalls;
+mod status;
+mod survey;
+mod watchdog;
 
-pub(crate) use ending::{Job, finalize, is_part_of_finalize};
+pub(crate) use ending::{Job, LEAVING, finalize, is_leaving, is_part_of_finalize};
 pub(crate) use exit::exit;
 pub(crate) use grace::Grace;
 pub(crate) use inquiry::FINALIZE;
 pub(crate) use monitor::Health;
+pub(crate) use stalls::longest_sleep;
+pub(crate) use status::{Need, Stall};
+pub(crate) use survey::Listed;

@@ -1,13 +1,17 @@
 //! Notices deaths, keeps the record of them, and passes them on.
 
+use std::time::Duration;
+
 use super::inquiry::Inquiries;
 use super::jam::JamCheck;
+use super::stalls::Stalls;
 use crate::error::{Error, error};
-use crate::ranks::{Members, Topic, peer};
+use crate::ranks::{Host, Members, Topic, peer};
 use crate::transport::{Engine, Message};
 
 pub(crate) struct Health {
     pub inquiries: Inquiries,
+    pub stalls: Stalls,
     rank: usize,
     size: usize,
     /// In the order in which they were noticed, each with the error that names it.
@@ -20,9 +24,10 @@ pub(crate) struct Health {
 }
 
 impl Health {
-    pub fn new(rank: usize, size: usize) -> Self {
+    pub fn new(host: &Host, size: usize, watchdog: Option<Duration>) -> Self {
+        let (rank, stalls) = (host.rank, Stalls::new(host, size, watchdog));
         let (inquiries, deaths, leaving, ended) = Default::default();
-        Self { inquiries, rank, size, deaths, leaving, ended, jam: JamCheck::new(rank) }
+        Self { inquiries, stalls, rank, size, deaths, leaving, ended, jam: JamCheck::new(rank) }
     }
 
     pub fn death_of(&self, rank: usize) -> Option<&Error> {
@@ -78,6 +83,9 @@ impl Health {
             }
             Some(Topic::Question) => self.inquiries.answer(from, transport),
             Some(Topic::Answer) => self.inquiries.receive(from, &message.bytes),
+            Some(topic @ (Topic::Survey | Topic::Alarm | Topic::Status | Topic::Reported)) => {
+                self.stalls.receive(topic, from, &message.bytes, transport)
+            }
             Some(_) => {}
             None => transport.remove_peer(message.from, "it sent a message on no known topic"),
         }

@@ -56,6 +56,7 @@ impl Doorbell {
     /// This process, as its neighbours see it.
     pub fn owner(&self) -> Result<Neighbour> {
         Neighbour::new(&self.identity, self.arena.file(), self.ringer.clone())
+            .inspect(Neighbour::sign)
     }
 
     /// Waits until the other process [answers](Self::answer). `None` if it is on another host.

@@ -19,6 +19,8 @@ pub(crate) struct ArenaHeader {
     /// Set while a thread of the owner sleeps and wants to be woken.
     pub(super) asleep: AtomicBool,
     announced: AtomicUsize,
+    /// The owner's process id, and the namespace in which that counts.
+    pub(super) process: [AtomicU64; 2],
     slots: [Slot; SLOTS],
 }
 

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::os::fd::BorrowedFd;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -73,10 +74,32 @@ impl Neighbour {
         }
     }
 
+    /// For the process itself: tells its neighbours where to find it in `/proc`.
+    pub(super) fn sign(&self) {
+        let [pid, namespace] = &self.header().process;
+        namespace.store(pid_namespace().unwrap_or(0), SeqCst);
+        pid.store(std::process::id().into(), SeqCst);
+    }
+
+    /// Whether a signal or a debugger has stopped it, as far as this process can see.
+    pub fn is_stopped(&self) -> bool {
+        let [pid, namespace] = self.header().process.each_ref().map(|word| word.load(SeqCst));
+        let state = || {
+            let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+            // The state follows the program's name, which may hold any byte.
+            stat.rsplit(|&byte| byte == b')').next()?.get(1).copied()
+        };
+        pid_namespace() == Some(namespace) && matches!(state(), Some(b'T' | b't'))
+    }
+
     pub fn is_alive(&self) -> bool {
         let refused = |cause: io::Error| cause.kind() == ErrorKind::ConnectionRefused;
         !self.ringer.0.connect_addr(&self.doorbell).is_err_and(refused)
     }
+}
+
+fn pid_namespace() -> Option<u64> {
+    std::fs::metadata("/proc/self/ns/pid").ok().map(|namespace| namespace.ino())
 }
 
 /// The socket from which a process tries all its neighbours' doorbells.

@@ -2,10 +2,12 @@
 
 mod directory;
 mod members;
+mod set;
 mod table;
 mod topic;
 
 pub(crate) use directory::Directory;
 pub(crate) use members::Members;
+pub(crate) use set::RankSet;
 pub(crate) use table::{Host, Ranks, peer};
 pub(crate) use topic::Topic;

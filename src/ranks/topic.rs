@@ -18,6 +18,13 @@ pub(crate) enum Topic {
     Post,
     /// A control word, and what to add to it.
     Signal,
+    /// Asks for the receiver's status.
+    Survey,
+    /// The same from a watchdog, which holds back the receiver's own.
+    Alarm,
+    Status,
+    /// The watchdog that asked has reported the receiver's long waits.
+    Reported,
 }
 
 impl Topic {
@@ -31,6 +38,10 @@ impl Topic {
             Self::Card,
             Self::Post,
             Self::Signal,
+            Self::Survey,
+            Self::Alarm,
+            Self::Status,
+            Self::Reported,
         ];
         all.get(subject.topic as usize).copied()
     }

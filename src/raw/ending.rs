@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::world::World;
 use crate::collective::Group;
 use crate::error::Result;
-use crate::health::{self, FINALIZE, Health, Job};
+use crate::health::{self, Health, Job, LEAVING};
 use crate::ranks::Members;
 use crate::transport::Engine;
 use crate::wait::{Awaited, Wait};
@@ -20,7 +20,9 @@ impl World {
         if self.launch.finalized.swap(true, SeqCst) {
             return Ok(());
         }
-        health::finalize(self)?;
+        let ended = health::finalize(self);
+        self.runtime().profile.iter().for_each(|profile| profile.write());
+        ended?;
         let launcher = self.launch.launcher.lock().take();
         launcher.map_or(Ok(()), |mut launcher| launcher.finalize())
     }
@@ -28,6 +30,10 @@ impl World {
     /// Prints `message`, and ends the whole job with `status`.
     pub fn abort(&self, status: i32, message: &str) -> ! {
         health::exit(self.runtime().ranks.host.rank, status, message, || {
+            if let Some(profile) = &self.runtime().profile {
+                profile.close_all(None);
+                profile.write();
+            }
             let mut launcher = self.launch.launcher.try_lock();
             if let Some(launcher) = launcher.as_deref_mut().and_then(Option::as_mut) {
                 launcher.abort(status, message);
@@ -49,7 +55,7 @@ impl Job for World {
 
     fn wait_until(&self, patience: Duration, done: impl Fn(&Engine) -> bool) {
         let (awaited, wait) =
-            (Awaited { silent: true, ..Awaited::call(FINALIZE) }, Wait::new().timeout(patience));
+            (Awaited { silent: true, ..Awaited::call(LEAVING) }, Wait::new().timeout(patience));
         let _ =
             self.runtime().wait_on_core(awaited, wait, |core| done(&core.transport).then_some(()));
     }
@@ -57,6 +63,9 @@ impl Job for World {
     fn stop_working(&self) {
         let runtime = self.runtime();
         runtime.stop_thread();
+        if let Some(profile) = &runtime.profile {
+            runtime.with_transport(|transport| profile.close_all(Some(transport)));
+        }
         if runtime.settings.stats {
             // One write, so that the lines of different ranks do not mix.
             let lines = runtime.counters.report(runtime.ranks.host.rank, self.stats());

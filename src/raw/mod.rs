@@ -24,6 +24,7 @@ pub use world::{Allgather, Info, Memory, World};
 
 pub use crate::config::{Completion, Config, Progress, Route, Settings, WaitMode};
 pub use crate::data::{Buffer, Element, ElementType, Layout, Op, Shape};
+pub use crate::profile::format as profile;
 pub use crate::protocol::lock::Lock;
 pub use crate::stats::Stats;
 pub use crate::transport::Mark;

@@ -5,6 +5,7 @@ use std::task::{Context, Poll};
 use super::window::Window;
 use crate::error::{Error, Result};
 use crate::health::Grace;
+use crate::profile::Call;
 use crate::protocol::{Action, Ticket};
 use crate::wait::{Awaited, Core, Polling, Wait};
 
@@ -89,8 +90,10 @@ impl Request {
     fn wait_pending(&mut self, wait: Wait) -> Result<()> {
         let Some(pending) = &self.0 else { return Ok(()) };
         let (window, rank) = (&pending.window, pending.rank as usize);
+        let span = window.span(Call::WaitRequest, Some(rank));
         let awaited = window.awaited(pending.action.name(), Some(rank));
         let waited = window.runtime.wait_on_core(awaited, wait, |core| pending.outcome(core));
+        drop(span);
         self.end_wait(waited)
     }
 
@@ -125,6 +128,7 @@ impl Request {
             return Ok(done);
         };
         let (window, rank) = (first.window.clone(), first.rank as usize);
+        let _span = window.span(Call::WaitRequest, None);
         // The requests may belong to several runtimes, of which only one can ring the bell.
         let awaited =
             Awaited { silent: true, rank: None, ..window.awaited("wait_any", Some(rank)) };

@@ -11,6 +11,7 @@ use crate::collective::{agree, read_card};
 use crate::config::{Config, Progress, Route, Settings};
 use crate::error::{Result, ensure};
 use crate::platform::{Arena, Bell, Doorbell, Identity, Needs, Net, Survey, Transports};
+use crate::profile::{Profile, ProfileFile, wall_clock};
 use crate::protocol::WIRE_VERSION;
 use crate::ranks::{Host, Ranks, peer};
 use crate::transport::{Contact, Engine, Local, Roster, Site};
@@ -26,6 +27,8 @@ struct Card {
     shm: u16,
     native_rma: u16,
     adapter_atomics: u16,
+    /// The time if it keeps a profile, and else 0. The first such names the job.
+    job: u64,
 }
 
 impl Card {
@@ -61,7 +64,15 @@ impl Preparation {
             shm: self.settings.shm.into(),
             native_rma: self.survey.has_native_rma().into(),
             adapter_atomics: self.survey.has_adapter_atomics().into(),
+            job: self.settings.profile.as_ref().map_or(0, |_| wall_clock()),
         }
+    }
+
+    fn begin_profile(&self, rank: usize, cards: &[Card]) -> Result<Option<Box<Profile>>> {
+        let Some(folder) = &self.settings.profile else { return Ok(None) };
+        let job = cards.iter().map(|card| card.job).find(|&job| job != 0).unwrap_or(0);
+        let file = ProfileFile::create(folder, job, (rank, cards.len()), &self.settings)?;
+        Ok(Some(Box::new(Profile::new(file))))
     }
 
     /// Reaches the neighbours, and makes a worker for the rest.
@@ -133,7 +144,11 @@ fn start_with(
     let cards = cards.into_iter().enumerate().map(|(other, card)| Ok(read_card(other, &card)?.0));
     let (prepared, cards) = (prepared?, cards.collect::<Result<Vec<Card>>>()?);
 
-    let connected = prepared.connect(rank, &cards);
+    let mut profile = None;
+    let connected = prepared.connect(rank, &cards).and_then(|connected| {
+        profile = prepared.begin_profile(rank, &cards)?;
+        Ok(connected)
+    });
     // Of all that grows with the job, only what is needed is kept through the next exchange.
     let mut sites = Vec::from_iter(cards.iter().map(Card::site));
     let cards = (rank == 0 && prepared.settings.shm).then_some(cards);
@@ -152,11 +167,14 @@ fn start_with(
     }
 
     let has_far_ranks = host.near() < sites.len();
-    let runtime = Arc::new(Runtime::new(settings, Ranks { host, sites }, transport, bell));
+    let mut runtime = Runtime::new(settings, Ranks { host, sites }, transport, bell);
+    runtime.profile = profile;
+    let runtime = Arc::new(runtime);
     // A death on another host is noticed, and passed on, only by ranks that make progress.
     if runtime.settings.progress == Progress::Thread || has_far_ranks {
         runtime.start_thread()?;
     }
+    runtime.start_answering().inspect_err(|_| runtime.stop_thread())?;
     Ok(runtime)
 }
 

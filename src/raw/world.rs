@@ -10,6 +10,7 @@ use crate::collective::Group;
 use crate::config::{Config, Route, Settings};
 use crate::error::{Result, ensure};
 use crate::platform::{Allocation, Mutex};
+use crate::profile::Call;
 use crate::ranks::Members;
 use crate::stats::Stats;
 use crate::wait::{Awaited, IdleHook, Runtime, Wait};
@@ -122,6 +123,8 @@ impl World {
         wait: Wait,
         mut done: impl FnMut() -> Result<bool>,
     ) -> Result<()> {
+        let profile = self.runtime().profile.as_ref();
+        let _span = profile.map(|profile| profile.call(Call::WaitUntil, None, None));
         let awaited = Awaited { silent: true, ..Awaited::call(what) };
         self.runtime().wait(awaited, wait, || done().map(|done| done.then_some(())).transpose())?
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::lock_attempt::LockWaits;
 use super::losses::{LossClock, Losses};
 use super::operation::{ListOperation, Operation, PlainOperation};
 use super::route::{AnyDriver, Driver, Sender};
@@ -176,6 +177,11 @@ impl Channel<'_> {
     #[inline]
     pub fn check(&self) -> Result<()> {
         self.state.failure.as_ref().map_or(Ok(()), |(error, _)| Err(error.clone()))
+    }
+
+    /// What the route has waited for the locks that it took itself.
+    pub fn lock_waits(&self) -> LockWaits {
+        self.state.driver.lock_waits()
     }
 
     pub fn losses(&mut self) -> &mut Losses {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::census::{Fact, Relation};
 use super::channel::{Channel, ChannelState};
 use super::descriptor::Descriptor;
 use super::losses::LossClock;
@@ -16,6 +17,7 @@ use crate::network::PeerId;
 use crate::platform::View;
 use crate::protocol::Ticket;
 use crate::protocol::frame::{Header, Malformed, Reader};
+use crate::protocol::ledger::Depth;
 
 #[derive(Default)]
 pub(super) struct Channels {
@@ -100,6 +102,22 @@ impl Channels {
     #[inline]
     pub fn is_active(&self) -> bool {
         !self.schedule.is_empty()
+    }
+
+    pub fn census(&mut self, me: PeerId, sender: &Sender) -> Vec<Fact> {
+        let mut facts = Vec::new();
+        for Opened { remote, state, .. } in self.table.values() {
+            let driver =
+                state.as_ref().filter(|state| state.is_working()).map(|state| &state.driver);
+            let unsettled = driver.filter(|driver| !driver.is_settled(Depth::Remote, sender));
+            let work = unsettled.map(|driver| Relation::Unfinished(driver.unfinished().max(1)));
+            let lock = driver.and_then(|driver| driver.lock());
+            let lock = lock.map(|(lock, granted)| Relation::to_lock(lock, granted));
+            let (region, origin) = (remote.name(), me.0 as usize);
+            let relations = remote.marks.relations().chain(lock).chain(work);
+            facts.extend(relations.map(|relation| Fact { region, origin, relation }));
+        }
+        facts
     }
 
     /// When the first pause ends, if all channels with work are pausing.

@@ -14,6 +14,22 @@ pub(crate) struct LockAttempt {
     seniority: Duration,
 }
 
+/// How often a lock was not free, and for how many nanoseconds.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct LockWaits {
+    pub count: u64,
+    pub time: u64,
+    pub longest: u64,
+}
+
+impl LockWaits {
+    #[inline]
+    pub fn add(&mut self, other: Self) {
+        (self.count, self.time) = (self.count + other.count, self.time + other.time);
+        self.longest = self.longest.max(other.longest);
+    }
+}
+
 impl LockAttempt {
     /// `recent` is any earlier value of the lock's word.
     #[inline]
@@ -60,6 +76,13 @@ impl LockAttempt {
                 outcome => return outcome == Outcome::Granted,
             }
         }
+    }
+
+    /// Its wait up to now, if it has been blocked.
+    #[inline]
+    pub fn waits(&self) -> LockWaits {
+        let time = self.blocked_since.map(|since| (platform::now() - since).as_nanos() as u64);
+        time.map_or_else(LockWaits::default, |time| LockWaits { count: 1, time, longest: time })
     }
 
     pub fn withdraw(self, word: &AtomicWord) {

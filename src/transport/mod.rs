@@ -5,6 +5,7 @@
 //! through its [`Channel`]. Nothing here ever waits.
 
 mod apply;
+mod census;
 mod channel;
 mod channels;
 mod control;
@@ -26,12 +27,13 @@ mod table;
 mod target;
 mod terms;
 
+pub(crate) use census::{Fact, RegionName, Relation};
 pub(crate) use channel::{Channel, Issued};
 pub(crate) use control::ControlBlock;
 pub(crate) use descriptor::Descriptor;
 pub(crate) use engine::{Engine, Local, News, Rest};
 pub(crate) use link::Position;
-pub(crate) use lock_attempt::LockAttempt;
+pub(crate) use lock_attempt::{LockAttempt, LockWaits};
 pub use losses::Mark;
 pub(crate) use losses::{LossClock, Losses};
 pub(crate) use mailbox::{Correspondent, Stamp};

@@ -9,6 +9,7 @@ use bytemuck::Zeroable;
 use super::control::ControlBlock;
 use super::descriptor::{self, Area, Descriptor, Summary};
 use super::link::{Outbox, Position};
+use super::lock_attempt::LockWaits;
 use super::target::{Exposed, Extent, Origins, register};
 use super::terms::Terms;
 use crate::data::LentMut;
@@ -134,6 +135,14 @@ impl Region {
         outbox: &mut Outbox,
     ) -> Result<(), Malformed> {
         self.origins.receive(&self.exposed, frame, outbox)
+    }
+
+    pub(super) fn origins(&self) -> &Origins {
+        &self.origins
+    }
+
+    pub fn lock_waits(&self) -> LockWaits {
+        self.origins.lock_waits()
     }
 
     /// Whether some frame is parked.

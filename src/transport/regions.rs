@@ -1,5 +1,6 @@
 //! The regions that this process exposes, and those among them that have parked frames.
 
+use super::census::{Fact, RegionName};
 use super::descriptor::Descriptor;
 use super::link::Outbox;
 use super::region::Region;
@@ -66,6 +67,18 @@ impl Regions {
             listed.is_on_blocked_list
         });
         advanced
+    }
+
+    pub fn census(&mut self, me: PeerId) -> impl Iterator<Item = Fact> {
+        self.table.values().flat_map(move |listed| {
+            let region = RegionName { owner: me.0 as usize, id: listed.id };
+            let relations = listed.region.origins().relations();
+            relations.map(move |(origin, relation)| Fact {
+                region,
+                origin: origin.0 as usize,
+                relation,
+            })
+        })
     }
 
     /// Leaves the parked frames where they are, for good.

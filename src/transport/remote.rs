@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU8, Ordering::*};
 use std::sync::{Arc, OnceLock};
 
+use super::census::{Marks, RegionName};
 use super::control::ControlBlock;
 use super::descriptor::{DYNAMIC, Descriptor};
 use super::terms::{Access, Terms};
@@ -32,6 +33,9 @@ pub(crate) struct RemoteRegion {
     pub(super) peer: PeerId,
     pub(super) terms: Terms,
     failure: OnceLock<Error>,
+    /// What its owner calls it.
+    id: u32,
+    pub marks: Marks,
 }
 
 /// What an origin has mapped of a region.
@@ -60,7 +64,13 @@ impl RemoteRegion {
             peer,
             terms,
             failure: OnceLock::new(),
+            id: descriptor.region(),
+            marks: Marks::default(),
         }
+    }
+
+    pub fn name(&self) -> RegionName {
+        RegionName { owner: self.peer.0 as usize, id: self.id }
     }
 
     /// Whether the route allows this at all.

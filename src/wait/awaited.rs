@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::config::WaitMode;
+use crate::health::Need;
 use crate::ranks::Members;
 
 /// How to wait in one call. What is not set comes from the settings.
@@ -35,11 +36,27 @@ impl Wait {
     }
 }
 
+/// The window or group that a wait is in.
+pub(crate) trait Scope {
+    /// The same on all its ranks.
+    fn id(&self) -> u64;
+
+    /// What people call it.
+    fn label(&self) -> Option<String> {
+        None
+    }
+
+    /// What would end the wait, if there is more to say than its rank. No lock is held.
+    fn need(&self, _: &Awaited) -> Option<Need> {
+        None
+    }
+}
+
 /// What a wait is for.
 #[derive(Clone, Copy)]
 pub(crate) struct Awaited<'a> {
     pub operation: &'a str,
-    pub window: Option<u32>,
+    pub scope: Option<&'a dyn Scope>,
     /// The rank in the job that must act next, if that is known.
     pub rank: Option<usize>,
     pub members: &'a Members,
@@ -54,13 +71,14 @@ impl<'a> Awaited<'a> {
     #[inline(always)]
     pub fn call(operation: &'a str) -> Self {
         let members = Members::NONE;
-        Self { operation, window: None, rank: None, members, silent: false, collective: false }
+        Self { operation, scope: None, rank: None, members, silent: false, collective: false }
     }
 }
 
 impl fmt::Display for Awaited<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "{}", self.operation)?;
-        self.window.map_or(Ok(()), |window| write!(formatter, " on window {window}"))
+        let label = self.scope.and_then(Scope::label);
+        label.map_or(Ok(()), |label| write!(formatter, " on {label}"))
     }
 }

@@ -10,11 +10,12 @@ use std::time::{Duration, Instant};
 use super::awaited::{Awaited, Wait};
 use super::core::Core;
 use super::runtime::Runtime;
-use super::waiting::{FAILURE_PERIOD, PING_PERIOD, SPIN, YIELD, timed_out};
+use super::stall::Stalling;
+use super::waiting::{FAILURE_PERIOD, PING_PERIOD, SPIN, YIELD};
 use super::wakers::Slot;
 use crate::config::WaitMode;
 use crate::error::Result;
-use crate::health::Grace;
+use crate::health::{Grace, longest_sleep};
 use crate::platform;
 
 /// What a future remembers from one poll to the next.
@@ -28,6 +29,7 @@ struct Waiting {
     ping_due: Duration,
     /// Where its waker is kept, from when it hands over until it is polled after a wake-up.
     slot: Option<Slot>,
+    stalling: Stalling,
 }
 
 impl Runtime {
@@ -52,7 +54,15 @@ impl Runtime {
         let waiting = polling.0.get_or_insert_with(|| {
             let now = platform::now();
             let (check_due, ping_due) = (Duration::ZERO, PING_PERIOD);
-            Box::new(Waiting { start: now, last_work: now, check_due, ping_due, slot: None })
+            let stalling = Stalling::new(now, self.settings.timeout);
+            Box::new(Waiting {
+                start: now,
+                last_work: now,
+                check_due,
+                ping_due,
+                slot: None,
+                stalling,
+            })
         });
         let outcome = self.poll_patiently(waiting, &awaited, waker, done).transpose();
         polling.0.take_if(|_| outcome.is_some());
@@ -92,10 +102,11 @@ impl Runtime {
             if let Err(failure) = self.check_ranks(awaited, Grace::since(waiting.start), ping) {
                 return self.inspect(done).ok_or(failure).map(Some);
             }
+            self.look_into(&mut waiting.stalling, awaited, waited);
         }
         let left = self.settings.timeout.map_or(PING_PERIOD, |limit| limit.saturating_sub(waited));
         if left.is_zero() {
-            return Err(timed_out(awaited, waited, ""));
+            return Err(self.timed_out(&waiting.stalling, awaited, waited, ""));
         }
 
         let idle = now - waiting.last_work;
@@ -118,7 +129,8 @@ impl Runtime {
         let value = self.inspect(|core| {
             let value = done(core);
             if value.is_none() {
-                let due = now + left.min(PING_PERIOD);
+                let longest = self.settings.timeout.map_or(PING_PERIOD, longest_sleep);
+                let due = now + left.min(longest).min(PING_PERIOD);
                 waiting.slot = Some(core.wakers.keep(waker, waiting.slot, due));
                 self.thread.has_futures.store(true, Relaxed);
             }

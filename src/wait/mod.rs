@@ -6,12 +6,13 @@ mod future;
 mod handover;
 mod runtime;
 mod service;
+mod stall;
 mod thread;
 mod waiting;
 mod wakers;
 
-pub(crate) use self::awaited::Awaited;
 pub use self::awaited::Wait;
+pub(crate) use self::awaited::{Awaited, Scope};
 pub(crate) use self::core::Core;
 pub(crate) use self::future::Polling;
 pub(crate) use self::runtime::{IdleHook, Runtime};

@@ -12,6 +12,7 @@ use crate::config::Settings;
 use crate::health::Health;
 use crate::network::Network;
 use crate::platform::{self, Bell, Mutex, QuickGuard, QuickMutex};
+use crate::profile::Profile;
 use crate::ranks::{Ranks, Topic};
 use crate::stats::Counters;
 use crate::transport::{Engine, LossClock, Rest};
@@ -57,6 +58,7 @@ pub(crate) struct Runtime {
     pub settings: Settings,
     pub ranks: Ranks,
     pub counters: Counters,
+    pub profile: Option<Box<Profile>>,
     pub loss_clock: LossClock,
     /// Gives windows the numbers by which errors name them.
     pub windows_created: AtomicU32,
@@ -83,13 +85,14 @@ pub(crate) struct Runtime {
 impl Runtime {
     pub fn new(settings: Settings, ranks: Ranks, transport: Engine, bell: Bell) -> Self {
         let abilities = transport.network().abilities();
-        let health = Health::new(ranks.host.rank, ranks.sites.len());
+        let health = Health::new(&ranks.host, ranks.sites.len(), settings.watchdog);
         Self {
             watches_neighbours: settings.shm || abilities.shared_queue,
             settings,
             crowded: ranks.host.population() > platform::processors(),
             ranks,
             counters: Counters::default(),
+            profile: None,
             loss_clock: transport.loss_clock(),
             windows_created: AtomicU32::new(0),
             idle_hook: OnceLock::new(),

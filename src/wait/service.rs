@@ -42,8 +42,8 @@ impl Runtime {
     pub fn stop_thread(&self) {
         self.thread.stopping.store(true, SeqCst);
         self.wake();
-        let handle = self.thread.handle.lock().take();
-        if let Some(handle) = handle {
+        let handles = [&self.thread.handle, &self.thread.answerer].map(|kept| kept.lock().take());
+        for handle in handles.into_iter().flatten() {
             let _ = handle.join();
         }
     }

@@ -12,6 +12,8 @@ const WORK_WEIGHT: u8 = 16;
 #[derive(Default)]
 pub(super) struct ProgressThread {
     pub handle: Mutex<Option<JoinHandle<()>>>,
+    /// The thread that answers questions until this one is needed.
+    pub answerer: Mutex<Option<JoinHandle<()>>>,
     pub stopping: AtomicBool,
     pub nap: OnceCell<Nap>,
     /// Set when a thread of the program drives progress.

@@ -6,10 +6,12 @@ use std::time::{Duration, Instant};
 use super::awaited::{Awaited, Wait};
 use super::core::Core;
 use super::runtime::{LONGEST_SLEEP, Runtime, backoff};
+use super::stall::Stalling;
 use crate::config::WaitMode;
-use crate::error::{Error, Result, error};
-use crate::health::{FINALIZE, Grace, is_part_of_finalize};
+use crate::error::{Result, error};
+use crate::health::{FINALIZE, Grace, is_part_of_finalize, longest_sleep};
 use crate::platform;
+use crate::profile::Span;
 
 /// Most waits end within this many rounds, and so never read the clock.
 const EAGER_ROUNDS: u32 = 64;
@@ -44,6 +46,7 @@ impl Runtime {
             self.count_wait();
             return Ok(value);
         }
+        let _span = self.time_wait(awaited.rank);
         let round = || {
             self.progress();
             done()
@@ -63,8 +66,14 @@ impl Runtime {
             self.count_wait();
             return Ok(value);
         }
+        let _span = self.time_wait(awaited.rank);
         self.wait_eagerly(wait, || self.progress_and_inspect(&mut done))
             .map_or_else(|| self.wait_patiently(awaited, wait, || self.inspect(&mut done)), Ok)
+    }
+
+    #[inline(always)]
+    fn time_wait(&self, rank: Option<usize>) -> Option<Span<'_>> {
+        Some(self.profile.as_ref()?.wait_for(rank?))
     }
 
     /// A loop of waits that all end early must not starve the hook's library.
@@ -128,7 +137,7 @@ impl Runtime {
         done: &mut dyn FnMut() -> bool,
     ) -> Result<()> {
         let start = platform::now();
-        let mut last_work = start;
+        let (mut last_work, mut stalling) = (start, Stalling::new(start, timeout));
         let (mut hook_due, mut check_due, mut ping_due) = (HOOK_PERIOD, HOOK_PERIOD, PING_PERIOD);
         loop {
             if done() {
@@ -161,6 +170,7 @@ impl Runtime {
                 if let Err(failure) = self.check_ranks(awaited, Grace::since(start), ping) {
                     return if done() { Ok(()) } else { Err(failure) };
                 }
+                self.look_into(&mut stalling, awaited, waited);
             }
             if let Some(rank) = awaited.rank.filter(|_| awaited.collective && waited >= inquiry.due)
             {
@@ -177,7 +187,7 @@ impl Runtime {
             }
             let left = timeout.map_or(LONGEST_SLEEP, |timeout| timeout.saturating_sub(waited));
             if left.is_zero() && !done() {
-                return Err(timed_out(awaited, waited, &inquiry.their_call));
+                return Err(self.timed_out(&stalling, awaited, waited, &inquiry.their_call));
             }
 
             let idle = now - last_work;
@@ -190,6 +200,7 @@ impl Runtime {
                     let longest = if awaited.silent { backoff(idle) } else { LONGEST_SLEEP };
                     let limit = hook.map_or(longest, |hook| longest.min(hook.period)).min(left);
                     let limit = if awaited.collective { limit.min(inquiry_period) } else { limit };
+                    let limit = timeout.map_or(limit, |timeout| limit.min(longest_sleep(timeout)));
                     self.counters.count_sleep();
                     self.sleep(limit, idle, || {
                         // A death that is known already will not ring again.
@@ -271,15 +282,4 @@ impl Runtime {
             (hook.call)();
         }
     }
-}
-
-pub(super) fn timed_out(awaited: &Awaited, waited: Duration, their_call: &str) -> Error {
-    let busy =
-        if their_call.is_empty() { String::new() } else { format!(", which is in {their_call}") };
-    let whom = awaited.rank.map_or_else(|| "other ranks".into(), |rank| format!("rank {rank}"));
-    let error = error!(
-        Timeout,
-        "timed out after {waited:.1?} waiting for {whom}{busy}; nothing was cancelled, so the call may be repeated"
-    );
-    awaited.rank.into_iter().fold(error, Error::about)
 }

@@ -8,6 +8,7 @@ use super::targets::Claim;
 use super::words;
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::platform::QuickGuard;
+use crate::profile::Call;
 use crate::protocol::Control;
 use crate::protocol::ledger::Depth;
 use crate::ranks::{Topic, peer};
@@ -17,6 +18,7 @@ use crate::wait::{Awaited, Wait};
 impl WindowState {
     /// Exposes this rank's memory to `origins`, until [`Self::wait`].
     pub fn post(&self, origins: &[usize], assert: Assert) -> Result<()> {
+        let _span = self.span(Call::Post, None);
         self.try_post(origins, assert).map_err(|error| self.blame("post", error))
     }
 
@@ -32,6 +34,7 @@ impl WindowState {
         (epochs.exposed, epochs.posts) = (true, epochs.posts + 1);
         origins.clone_into(&mut epochs.origins);
         epochs.completions_due += origins.len() as u64;
+        origins.iter().for_each(|&origin| self.parts[origin].region.marks.count_post());
         let mut outcome = Ok(());
         for &origin in origins.iter().filter(|_| !assert.contains(Assert::NO_CHECK)) {
             outcome =
@@ -81,6 +84,7 @@ impl WindowState {
 
     /// Begins an epoch on `targets`. Nothing reaches one before it has posted to this rank.
     pub fn start(&self, targets: &[usize], assert: Assert) -> Result<()> {
+        let _span = self.span(Call::Start, None);
         self.try_start(targets, !assert.contains(Assert::NO_CHECK))
             .map_err(|error| self.blame("start", error))
     }
@@ -117,6 +121,7 @@ impl WindowState {
 
     /// Ends the epoch that [`Self::start`] began.
     pub fn complete(&self) -> Result<()> {
+        let _span = self.span(Call::Complete, None);
         self.try_complete().map_err(|error| self.blame("complete", error))
     }
 
@@ -134,6 +139,7 @@ impl WindowState {
             epochs.access = AccessEpoch::None;
             while let Some(target) = epochs.touched.pop() {
                 self.disclaim(&mut epochs, target);
+                self.parts[target].region.marks.count_complete();
                 outcome = outcome.and(self.signal(target, words::COMPLETED, 1));
             }
         } else {
@@ -146,6 +152,7 @@ impl WindowState {
 
     /// Waits until every origin named in [`Self::post`] has completed, and ends the exposure.
     pub fn wait(&self) -> Result<()> {
+        let _span = self.span(Call::Wait, None);
         let (post, due) = self.open_post().map_err(|error| self.blame("wait", error))?;
         let completed = self.control();
         let done = || (completed.word(words::COMPLETED).load(Acquire) >= due).then_some(());
@@ -167,13 +174,13 @@ impl WindowState {
         Ok(done)
     }
 
-    /// Completions are only counted, so which of several origins are missing is not known.
+    /// Completions are only counted, so a brief wait cannot tell which origins are missing.
     #[cold]
     fn name_origins(&self, error: Error, missing: u64) -> Error {
         let origins = &self.epochs.lock().origins;
         let ranks: Vec<_> = origins.iter().map(|&origin| self.members.get(origin)).collect();
         match ranks[..] {
-            _ if error.kind() != ErrorKind::Timeout => error,
+            _ if error.kind() != ErrorKind::Timeout || error.rank().is_some() => error,
             [rank] => error.about(rank).noting(format_args!("rank {rank} has not completed")),
             _ => error.noting(format_args!("{missing} of ranks {ranks:?} have not completed")),
         }

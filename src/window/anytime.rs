@@ -7,6 +7,7 @@ use super::part::Gate;
 use super::state::WindowState;
 use super::targets::Claim;
 use crate::error::Result;
+use crate::profile::Call;
 use crate::protocol::barrier::Meeting;
 use crate::protocol::ledger::Depth;
 use crate::wait::Wait;
@@ -53,6 +54,7 @@ impl WindowState {
 
     /// Waits until the operations on `rank`, or on every rank, are visible there.
     pub fn flush_anytime(&self, rank: Option<usize>) -> Result<()> {
+        let _span = self.span(Call::flush(rank.is_none(), false), rank);
         rank.map(|rank| self.part(rank)).transpose()?;
         self.complete_some("flush", rank, Depth::Remote, Wait::new())
             .map_err(|error| self.blame("flush", error))
@@ -60,6 +62,7 @@ impl WindowState {
 
     /// Takes part in a fence, and leaves this rank's epochs as they are. No other thread may be in one.
     pub fn fence_anytime(&self) -> Result<()> {
+        let _span = self.span(Call::Fence, None);
         let completed = self.complete_all("fence", Depth::Remote, Wait::new());
         let mut barrier = self.epochs.lock().barrier;
         let met = match &completed {

@@ -8,6 +8,7 @@ use super::part::{Gate, Part};
 use super::state::WindowState;
 use super::targets::Claim;
 use crate::error::{Error, ErrorKind, Result, ensure};
+use crate::profile::Call;
 use crate::protocol::Ticket;
 use crate::protocol::ledger::Depth;
 use crate::transport::{Access, Channel, Engine, Losses, Mark};
@@ -17,9 +18,7 @@ impl WindowState {
     /// Waits until this rank's operations on `rank` are visible there.
     #[inline(always)]
     pub fn flush(&self, rank: usize) -> Result<()> {
-        if self.parts.get(rank).is_some_and(Part::flushes_at_once) {
-            fence(SeqCst);
-            self.tick();
+        if !self.observed && self.flush_at_once(rank, false) {
             return Ok(());
         }
         self.flush_with(Some(rank), false, Wait::new())
@@ -28,11 +27,23 @@ impl WindowState {
     /// Waits until the buffers of this rank's operations on `rank` are free again.
     #[inline(always)]
     pub fn flush_local(&self, rank: usize) -> Result<()> {
-        if self.parts.get(rank).is_some_and(Part::flushes_at_once) {
-            self.tick();
+        if !self.observed && self.flush_at_once(rank, true) {
             return Ok(());
         }
         self.flush_with(Some(rank), true, Wait::new())
+    }
+
+    /// False if the flush has to do more than order memory.
+    #[inline(always)]
+    fn flush_at_once(&self, rank: usize, local: bool) -> bool {
+        let at_once = self.parts.get(rank).is_some_and(Part::flushes_at_once);
+        if at_once {
+            if !local {
+                fence(SeqCst);
+            }
+            self.tick();
+        }
+        at_once
     }
 
     /// As [`Self::flush`], for every target.
@@ -48,6 +59,10 @@ impl WindowState {
     /// Any of the four flushes, with its own way to wait.
     #[inline(never)]
     pub fn flush_with(&self, rank: Option<usize>, local: bool, wait: Wait) -> Result<()> {
+        let _span = self.span(Call::flush(rank.is_none(), local), rank);
+        if self.observed && rank.is_some_and(|rank| self.flush_at_once(rank, local)) {
+            return Ok(());
+        }
         let (name, depth) =
             if local { ("flush_local", Depth::Local) } else { ("flush", Depth::Remote) };
         let flush = || {
@@ -66,6 +81,7 @@ impl WindowState {
             self.tick();
             return region.check();
         }
+        let _span = self.span(Call::flush(rank.is_none(), true), rank);
         rank.map(|rank| self.part(rank)).transpose()?;
         self.complete_some("flush_local", rank, Depth::Local, Wait::new())
             .map_err(|error| self.blame("flush_local", error))

@@ -37,7 +37,7 @@ struct Creation<'a> {
     terms: Terms,
     /// The ranks whose cards this one gets now, in order.
     acquainted: Vec<usize>,
-    number: u32,
+    id: u64,
     region: Option<u32>,
     listing: Option<u64>,
     parts: Vec<Part>,
@@ -63,7 +63,7 @@ pub(crate) unsafe fn create(
     let (host, terms) = (&group.runtime.ranks.host, creation.terms);
     let maps_it = |origin| terms.access_from(host.distance(origin), true).contains(Access::COPY);
     let is_mapped = || group.members.iter().any(|origin| origin != host.rank && maps_it(origin));
-    let card = Card::new(&backing, options).and_then(|card| {
+    let card = Card::new(&backing, options, creation.id).and_then(|card| {
         if let Backing::Shared(_) = backing {
             return Ok(card);
         }
@@ -88,6 +88,7 @@ impl<'a> Creation<'a> {
             |&rank: &usize| group.size() <= ALL_CARDS || host_of(rank) == host_of(group.rank);
         let (acquainted, wait) = ((0..group.size()).filter(is_acquainted).collect(), Wait::new());
         let number = runtime.windows_created.fetch_add(1, Relaxed).wrapping_add(1);
+        let id = (group.members.get(0) as u64) << 32 | u64::from(number);
         let (region, listing, parts, promised) = Default::default();
         Ok(Self {
             group,
@@ -96,7 +97,7 @@ impl<'a> Creation<'a> {
             wait,
             terms,
             acquainted,
-            number,
+            id,
             region,
             listing,
             parts,
@@ -143,7 +144,8 @@ impl<'a> Creation<'a> {
             network_atomics: terms.network_atomics,
             single_word_atomics: terms.has_single_words(),
         };
-        let names = Names { number: self.number, region, listing: self.listing };
+        let names =
+            Names { id: self.listing.unwrap_or(cards[0].offer.id), region, listing: self.listing };
         Ok(WindowState::new(self.group, names, std::mem::take(&mut self.parts), agreed, opener))
     }
 
@@ -153,12 +155,11 @@ impl<'a> Creation<'a> {
         if self.acquainted.len() == self.group.size() {
             return Ok(None);
         }
-        let first = (self.group.members.get(0) as u64) << 32 | u64::from(self.number);
         let mine = card.as_ref().map_or(Common::zeroed(), Card::common);
         let [a, b, c]: [u64; 3] = bytemuck::cast(mine);
         let wait = std::mem::replace(&mut self.wait, Wait::UNLIMITED);
         let [name, common @ ..] =
-            self.call.and_all([if self.group.rank == 0 { first } else { !0 }, a, b, c], wait)?;
+            self.call.and_all([if self.group.rank == 0 { self.id } else { !0 }, a, b, c], wait)?;
         let common: Common = bytemuck::cast(common);
         let Some(card) = card.as_ref().ok().filter(|_| common.fits() && !common.is_shared()) else {
             return Ok(None);

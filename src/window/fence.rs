@@ -8,6 +8,7 @@ use super::epochs::{AccessEpoch, Assert};
 use super::state::WindowState;
 use super::words;
 use crate::error::{Error, ErrorKind, Result, error};
+use crate::profile::Call;
 use crate::protocol::barrier::{Barrier, Meeting, Mismatch};
 use crate::protocol::ledger::Depth;
 use crate::ranks::{Topic, peer};
@@ -16,6 +17,7 @@ use crate::wait::{Awaited, Core, Wait};
 impl WindowState {
     /// Collectively ends the operations since the last fence, and begins an epoch on every rank.
     pub fn fence(&self, assert: Assert) -> Result<()> {
+        let _span = self.span(Call::Fence, None);
         self.try_fence(assert).map_err(|error| self.blame("fence", error))
     }
 
@@ -83,7 +85,9 @@ impl WindowState {
         let mut barrier = epochs.barrier;
         drop(epochs);
 
+        let span = self.span(Call::Free, None);
         let met = self.quiesce().and_then(|()| self.meet(Meeting::Free, &mut barrier));
+        drop(span);
         if met.is_ok() {
             self.runtime.with_core(|core| self.close(core));
         }
@@ -111,6 +115,9 @@ impl WindowState {
 
     /// Gives all that the window holds back to the transport.
     fn close(&self, Core { transport, directory, .. }: &mut Core) {
+        if let (Some(profile), Some(window)) = (&self.runtime.profile, &self.profile) {
+            profile.close_window(window, transport);
+        }
         let lost = self.parts.iter().flat_map(|part| {
             let lost = transport.close(&part.region).into_iter();
             lost.map(move |(ticket, error)| ((part.rank, ticket), error))

@@ -22,17 +22,38 @@ impl WindowState {
         operation: PlainOperation,
         requested: bool,
     ) -> bool {
-        let (action, len) = (operation.action(), operation.len());
-        let issued = part.is(Gate::Open)
-            && (mapped::apply_plain(&part.region, &operation)
-                || (part.region.has(Access::GATHER)
-                    && !(requested && action.fetches())
-                    // A copy made here keeps the operation out of memory on the way above.
-                    && self.gather(rank, &{ operation })));
+        if self.observed {
+            // A copy made here keeps the operation out of memory on the other way.
+            let copy = operation;
+            return self.observe_plain(part, copy, requested);
+        }
+        self.try_plain((rank, part), operation, requested)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn observe_plain(&self, part: &Part, operation: PlainOperation, requested: bool) -> bool {
+        let (began, action, len) = (self.begin_operation(), operation.action(), operation.len());
+        let issued = self.try_plain((part.rank, part), operation, requested);
         if issued {
-            self.count(part, action, len);
+            self.end_operation(began, part, action, len);
         }
         issued
+    }
+
+    #[inline(always)]
+    fn try_plain(
+        &self,
+        (rank, part): (usize, &Part),
+        operation: PlainOperation,
+        requested: bool,
+    ) -> bool {
+        part.is(Gate::Open)
+            && (mapped::apply_plain(&part.region, &operation)
+                || (part.region.has(Access::GATHER)
+                    && !(requested && operation.action().fetches())
+                    // A copy made here keeps the operation out of memory on the way above.
+                    && self.gather(rank, &{ operation })))
     }
 
     #[inline(never)]
@@ -58,20 +79,22 @@ impl WindowState {
         requested: bool,
     ) -> Result<Option<Ticket>> {
         let (part, action, len) = (&self.parts[rank], operation.action(), operation.len());
+        let began = self.begin_operation();
         if !part.is(Gate::Open) {
             self.admit(rank)?;
         }
-        self.count(part, action, len);
-        if len == 0 || !(action.writes() || action.fetches()) || mapped::apply(&mut operation) {
-            return Ok(None);
+        let mut ticket = None;
+        if len > 0 && (action.writes() || action.fetches()) && !mapped::apply(&mut operation) {
+            ticket = loop {
+                match self.with_channel(rank, |channel| channel.issue(&operation, requested))? {
+                    Issued::Done => break None,
+                    Issued::Pending(ticket) => break Some(ticket),
+                    Issued::Full => self.await_room(action, rank)?,
+                }
+            };
         }
-        loop {
-            match self.with_channel(rank, |channel| channel.issue(&operation, requested))? {
-                Issued::Done => return Ok(None),
-                Issued::Pending(ticket) => return Ok(Some(ticket)),
-                Issued::Full => self.await_room(action, rank)?,
-            }
-        }
+        self.end_operation(began, part, action, len);
+        Ok(ticket)
     }
 
     /// Issues a list on `rank` in the open epoch. It returns a ticket if the list fetches, and `None`
@@ -82,6 +105,7 @@ impl WindowState {
         operation: &ListOperation,
     ) -> Result<Option<Option<Ticket>>> {
         let (part, action) = (&self.parts[rank], operation.list.action);
+        let began = self.begin_operation();
         if !part.is(Gate::Open) {
             self.admit(rank)?;
         }
@@ -104,7 +128,7 @@ impl WindowState {
         } else {
             None
         };
-        Ok(issued.inspect(|_| self.count(part, action, operation.list.len())))
+        Ok(issued.inspect(|_| self.end_operation(began, part, action, operation.list.len())))
     }
 
     #[cold]
@@ -113,12 +137,5 @@ impl WindowState {
         self.await_channel(awaited, rank, Wait::new(), |channel| {
             channel.has_room().then_some(Ok(()))
         })
-    }
-
-    #[inline(always)]
-    fn count(&self, part: &Part, action: Action, len: usize) {
-        if self.counts {
-            self.runtime.counters.count(action, part.region.route_of(action), len);
-        }
     }
 }

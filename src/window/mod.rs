@@ -15,6 +15,7 @@ mod fence;
 mod issue;
 mod lookup;
 mod memory;
+mod observation;
 mod offer;
 mod opener;
 mod part;

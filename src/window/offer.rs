@@ -26,6 +26,8 @@ pub(super) struct Offer {
     pub unit: usize,
     alignment: usize,
     element_len: usize,
+    /// What the window is called if this rank is its first.
+    pub id: u64,
 }
 
 /// An offer, the name of its element, and a descriptor unless a shared window has none yet.
@@ -36,7 +38,7 @@ pub(super) struct Card {
 }
 
 impl Card {
-    pub fn new(backing: &Backing, options: Options) -> Result<Self> {
+    pub fn new(backing: &Backing, options: Options, id: u64) -> Result<Self> {
         let Options { unit, hints, alignment, element } = options;
         let (kind, len) = match *backing {
             Backing::Refuse(ref error) => return Err(error.clone()),
@@ -52,7 +54,7 @@ impl Card {
         let (element, registrable) =
             (element.unwrap_or_default(), !matches!(backing, Backing::Addresses(_)));
         let (registrable, hints, element_len) = (registrable.into(), hints.bits(), element.len());
-        let offer = Offer { kind, registrable, hints, len, unit, alignment, element_len };
+        let offer = Offer { kind, registrable, hints, len, unit, alignment, element_len, id };
         Ok(Self { offer, element: element.into(), descriptor: Vec::new() })
     }
 

@@ -8,10 +8,11 @@ use super::state::WindowState;
 use super::targets::Claim;
 use crate::error::{Result, ensure};
 use crate::platform::QuickGuard;
+use crate::profile::Call;
 use crate::protocol::Control;
 use crate::protocol::ledger::Depth;
 use crate::protocol::lock::Lock;
-use crate::transport::{Access, ControlBlock, LockAttempt};
+use crate::transport::{Access, ControlBlock, LockAttempt, LockWaits};
 use crate::wait::{Awaited, Wait};
 
 impl WindowState {
@@ -25,6 +26,7 @@ impl WindowState {
     /// other travels with the epoch's first operations.
     #[inline]
     pub fn lock(&self, lock: Lock, rank: usize, assert: Assert) -> Result<()> {
+        let _span = self.span(Call::Lock, Some(rank));
         self.try_lock(lock, rank, assert).map_err(|error| self.blame("lock", error))
     }
 
@@ -48,6 +50,7 @@ impl WindowState {
     /// Ends the epoch on one target. Its operations are then visible there.
     #[inline]
     pub fn unlock(&self, rank: usize) -> Result<()> {
+        let _span = self.span(Call::Unlock, Some(rank));
         self.try_unlock(rank).map_err(|error| self.blame("unlock", error))
     }
 
@@ -97,6 +100,7 @@ impl WindowState {
     /// Begins a shared epoch on every rank. A rank is locked when it is first touched, unless the
     /// program can reach its memory by loads and stores.
     pub fn lock_all(&self, assert: Assert) -> Result<()> {
+        let _span = self.span(Call::LockAll, None);
         let check = !assert.contains(Assert::NO_CHECK);
         let mut epochs = self.epochs.lock();
         epochs.check_no_access().map_err(|error| self.blame("lock_all", error))?;
@@ -119,6 +123,7 @@ impl WindowState {
 
     /// Ends a `lock_all` epoch. Its operations are then visible at their targets.
     pub fn unlock_all(&self) -> Result<()> {
+        let _span = self.span(Call::UnlockAll, None);
         self.try_unlock_all().map_err(|error| self.blame("unlock_all", error))
     }
 
@@ -185,10 +190,22 @@ impl WindowState {
                 let contend = || {
                     self.runtime.wait(awaited, Wait::new(), || attempt.try_take(word).then_some(()))
                 };
-                while_taking(epochs, rank, contend).inspect_err(|_| attempt.withdraw(word))?;
+                region.marks.set_lock(lock, false);
+                let granted = while_taking(epochs, rank, contend);
+                if self.observed {
+                    self.record_lock(rank, attempt.waits());
+                }
+                granted.inspect_err(|_| {
+                    attempt.withdraw(word);
+                    region.marks.clear_lock();
+                })?;
             }
+            region.marks.set_lock(lock, true);
         } else {
             self.send(rank, Control::Lock(lock))?;
+            if self.observed {
+                self.record_lock(rank, LockWaits::default());
+            }
             if self.locks_at_once(rank) || region.has(Access::COPY) {
                 let granted = while_taking(epochs, rank, || {
                     self.await_target("lock", rank, Depth::Remote, Wait::new())
@@ -204,6 +221,7 @@ impl WindowState {
     #[inline]
     fn release(&self, epochs: &mut Epochs, rank: usize) -> Result<()> {
         let region = &self.parts[rank].region;
+        region.marks.clear_lock();
         match self.disclaim(epochs, rank) {
             Claim::Held(lock) if !region.has_backlog() => {
                 region.control().word(ControlBlock::LOCK).fetch_add(lock.release(), SeqCst);

@@ -10,11 +10,16 @@ use super::part::Part;
 use super::parts::Parts;
 use crate::collective::Group;
 use crate::error::{Error, Result};
-use crate::platform::QuickMutex;
+use crate::health::Need;
+use crate::platform::{Mutex, QuickMutex};
+use crate::profile::WindowProfile;
 use crate::protocol::{Control, Ticket};
 use crate::ranks::Members;
 use crate::transport::{Access, Channel, ControlBlock, Engine, LossClock};
-use crate::wait::{Awaited, Runtime};
+use crate::wait::{Awaited, Runtime, Scope};
+
+/// A longer name is cut, in characters.
+const LONGEST_NAME: usize = 128;
 
 /// What all ranks of a window agreed on at its creation.
 #[derive(Clone, Copy)]
@@ -31,8 +36,8 @@ pub(crate) struct Agreed {
 /// What a window is called.
 #[derive(Clone, Copy)]
 pub(super) struct Names {
-    /// In errors.
-    pub number: u32,
+    /// On all its ranks: the first of them in the upper half, and its count of windows in the lower.
+    pub id: u64,
     /// By the transport, which knows this rank's region of it.
     pub region: u32,
     /// In all ranks' directories, if some cards are fetched on first use.
@@ -52,8 +57,8 @@ pub struct WindowState {
     /// This rank's place in the window.
     pub(super) rank: usize,
     pub(super) names: Names,
-    /// Whether operations are counted, as the `stats` setting asks.
-    pub(super) counts: bool,
+    /// Whether the settings ask for statistics or a profile.
+    pub(super) observed: bool,
     /// Whether no part needs a channel, unless an accumulate meets another.
     all_direct: bool,
     /// The ranks whose channels may have work that no flush has seen finished, and whether there
@@ -67,6 +72,9 @@ pub struct WindowState {
     pub(super) loss_clock: LossClock,
     pub(super) members: Members,
     pub(super) epochs: QuickMutex<Epochs>,
+    pub(super) profile: Option<Arc<WindowProfile>>,
+    /// Empty until the program gives one.
+    pub(super) name: Mutex<String>,
 }
 
 impl WindowState {
@@ -80,9 +88,19 @@ impl WindowState {
         let all_direct =
             known.len() == group.size() && known.iter().all(|part| part.region.has(Access::DIRECT));
         let parts = Parts::new(known, group.rank);
+        let profile = group.runtime.profile.as_ref().map(|profile| {
+            let kind = match agreed {
+                Agreed { shared: true, .. } => "shared",
+                Agreed { dynamic: true, .. } => "dynamic",
+                _ if opener.is_shareable => "allocated",
+                _ => "exposed",
+            };
+            profile.open_window(names.id, kind, parts[group.rank].region.clone())
+        });
         Self {
             all_direct,
-            counts: group.runtime.settings.stats,
+            observed: group.runtime.settings.stats || profile.is_some(),
+            profile,
             unflushed: QuickMutex::default(),
             has_unflushed: AtomicBool::new(false),
             eager_locks: AtomicBool::new(false),
@@ -96,6 +114,7 @@ impl WindowState {
             rank: group.rank,
             names,
             opener,
+            name: Mutex::default(),
             members: group.members.clone(),
         }
     }
@@ -124,8 +143,8 @@ impl WindowState {
 
     /// A wait for `rank` of this window, or for whichever rank acts first.
     pub(crate) fn awaited<'a>(&'a self, operation: &'a str, rank: Option<usize>) -> Awaited<'a> {
-        let (rank, window) = (rank.map(|rank| self.members.get(rank)), Some(self.names.number));
-        Awaited { window, rank, members: &self.members, ..Awaited::call(operation) }
+        let rank = rank.map(|rank| self.members.get(rank));
+        Awaited { scope: Some(self), rank, members: &self.members, ..Awaited::call(operation) }
     }
 
     /// Lends the channel to `rank` for new work, which flushes of all ranks will then look for.
@@ -189,14 +208,52 @@ impl WindowState {
         }
     }
 
+    /// Names the window on this rank, for errors, the watchdog and the profile.
+    pub fn set_name(&self, name: &str) {
+        let name: String = name.chars().take(LONGEST_NAME).collect();
+        self.profile.iter().for_each(|profile| profile.set_name(name.clone()));
+        *self.name.lock() = name;
+    }
+
     /// Names the call and the window in an error that does not yet.
     #[cold]
     pub(crate) fn blame(&self, operation: &str, error: Error) -> Error {
         let context = self.awaited(operation, None).to_string();
-        if error.to_string().contains(&format!(" on window {}:", self.names.number)) {
+        if error.to_string().contains(&format!("{}: ", &context[operation.len()..])) {
             error
         } else {
             error.during(context)
+        }
+    }
+}
+
+impl Scope for WindowState {
+    fn id(&self) -> u64 {
+        self.names.id
+    }
+
+    fn label(&self) -> Option<String> {
+        // Quoting escapes what a terminal would act on.
+        Some(match self.name.lock().as_str() {
+            "" => format!("window {}", self.names.id as u32),
+            name => format!("window {name:?}"),
+        })
+    }
+
+    fn need(&self, awaited: &Awaited) -> Option<Need> {
+        match (awaited.operation, awaited.rank) {
+            ("wait", None) => {
+                let due =
+                    |&rank: &usize| (self.members.get(rank), self.parts[rank].region.marks.posts());
+                let origins = self.epochs.lock().origins.iter().map(due).collect();
+                Some(Need::Completions(self.own_part().region.name(), origins))
+            }
+            ("start", Some(target)) if awaited.collective => Some(Need::Post(target)),
+            (_, Some(target)) if !awaited.collective => {
+                let rank = self.members.iter().position(|member| member == target)?;
+                Some(Need::Work(self.parts.get(rank)?.region.name()))
+            }
+            _ => None,
         }
     }
 }

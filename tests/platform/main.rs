@@ -9,6 +9,7 @@ mod dead_peers;
 mod deaths;
 mod endings;
 mod exits;
+mod hangs;
 mod jams;
 mod launching;
 mod limits;

@@ -85,7 +85,12 @@ fn the_timeout_setting_ends_a_wait_for_a_stopped_lock_holder() {
                     process::stop(holder);
                     let outcome = window.lock(Lock::Exclusive, 0, |_| Ok(()));
                     process::resume(holder);
-                    assert_names(&outcome.unwrap_err(), 0, "lock");
+                    let error = outcome.unwrap_err();
+                    assert_names(&error, 2, "lock");
+                    assert!(
+                        error.to_string().contains("held by rank 2; rank 2 is stopped"),
+                        "{error}"
+                    );
                 }
                 meet()?;
             }

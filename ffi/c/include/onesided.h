@@ -655,6 +655,9 @@ onesided_status onesided_window_segment_of(const onesided_window *window,
                                            size_t *unit,
                                            void **base);
 
+// Names the window in this rank's errors, watchdog reports and profile. The name is copied. Local.
+onesided_status onesided_window_set_name(const onesided_window *window, const char *name);
+
 // The route that this window takes to `rank`.
 onesided_status onesided_window_route_to(const onesided_window *window,
                                          size_t rank,

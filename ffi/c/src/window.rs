@@ -205,6 +205,19 @@ pub extern "C" fn onesided_window_segment_of(
     })
 }
 
+/// Names the window in this rank's errors, watchdog reports and profile. The name is copied. Local.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn onesided_window_set_name(
+    window: Option<&onesided_window>,
+    name: *const c_char,
+) -> onesided_status {
+    with_window(window, |window| {
+        // SAFETY: the caller passes a C string, or null.
+        window.set_name(&unsafe { text(name, "name") }?);
+        Ok(())
+    })
+}
+
 /// The route that this window takes to `rank`.
 #[unsafe(no_mangle)]
 pub extern "C" fn onesided_window_route_to(

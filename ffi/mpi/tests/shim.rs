@@ -207,6 +207,30 @@ fn the_default_handler_ends_the_job_with_the_cause() {
     }
 }
 
+const HANGS: [(&str, [&str; 2]); 2] = [
+    ("stuck_on_lock", ["on window \"counters\"", "the lock of rank 1 is held by rank 2"]),
+    ("stuck_in_fence", ["fence on window \"halo\"", "missing: rank 3"]),
+];
+
+#[test]
+fn a_hang_is_explained_while_its_culprit_is_in_the_host() {
+    for (host, (case, words)) in HOSTS.iter().flat_map(|host| HANGS.map(|hang| (host, hang))) {
+        let (program, job) = (host.build("hangs.c", &[]), host.preloaded(4).only(&[Setup::AUTO]));
+        // The watchdog reports, and the timeout then ends the job.
+        let job = job.env("ONESIDED_WATCHDOG", "200ms").env("ONESIDED_TIMEOUT", "1200ms");
+        for output in job.program(program, [case]) {
+            let said = |event: &str| {
+                let mut lines = output.stderr.lines().filter(|line| line.contains(event));
+                lines.any(|line| words.iter().all(|words| line.contains(words)))
+            };
+            assert!(
+                !output.status.success() && said("has waited") && said("timed out"),
+                "{output}"
+            );
+        }
+    }
+}
+
 #[test]
 fn fortran_reaches_the_shim() {
     for host in &*HOSTS {

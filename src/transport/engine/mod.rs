@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::census::Fact;
 use super::channel::Channel;
 use super::channels::Channels;
 use super::control::ControlBlock;
@@ -115,6 +116,13 @@ impl Engine {
 
     pub fn stats(&self) -> Stats {
         self.sender.outbox.stats
+    }
+
+    /// What this process, which is `me`, knows of locks and unfinished work.
+    pub fn census(&mut self, me: PeerId) -> Vec<Fact> {
+        let mut facts = self.channels.census(me, &self.sender);
+        facts.extend(self.regions.census(me));
+        facts
     }
 
     pub fn loss_clock(&self) -> LossClock {

@@ -4,7 +4,9 @@ use super::posts::Finished;
 use super::sender::Sender;
 use crate::protocol::frame::{Header, Malformed, Reader};
 use crate::protocol::ledger::Depth;
+use crate::protocol::lock::Lock;
 use crate::protocol::{Control, Ticket};
+use crate::transport::lock_attempt::LockWaits;
 use crate::transport::operation::{ListOperation, Operation, PlainOperation};
 use crate::transport::schedule::Need;
 
@@ -60,6 +62,19 @@ pub(in crate::transport) trait Driver {
     /// Whether a buffer of the program's may still be read or written.
     fn holds_buffers(&self, _peer_is_gone: bool, sender: &Sender) -> bool {
         !self.is_settled(Depth::Local, sender)
+    }
+
+    /// How many tickets are not known to have taken effect.
+    fn unfinished(&self) -> u64;
+
+    /// The lock that this route itself is taking, and whether it holds that.
+    fn lock(&self) -> Option<(Lock, bool)> {
+        None
+    }
+
+    /// What it has waited for such locks.
+    fn lock_waits(&self) -> LockWaits {
+        LockWaits::default()
     }
 
     /// Takes in a reply.

@@ -207,6 +207,10 @@ impl Driver for Backlog {
         self.entries.is_empty()
     }
 
+    fn unfinished(&self) -> u64 {
+        self.entries.len() as u64
+    }
+
     fn abandon(&mut self, _: &mut Sender) -> Ticket {
         let applied = self.applied();
         self.entries.clear();

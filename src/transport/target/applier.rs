@@ -12,7 +12,7 @@ use crate::protocol::lock::Lock;
 use crate::protocol::{Action, Control};
 use crate::transport::apply::{apply_list, update, update_blocks, update_word};
 use crate::transport::control::{BYTES_PER_HOLD, ControlBlock};
-use crate::transport::lock_attempt::LockAttempt;
+use crate::transport::lock_attempt::{LockAttempt, LockWaits};
 
 /// What frames act on.
 pub(in crate::transport) struct Exposed {
@@ -27,6 +27,7 @@ pub(in crate::transport) struct Exposed {
 pub(super) struct Rights {
     pub locking: Option<LockAttempt>,
     pub holding: Option<Lock>,
+    pub lock_waits: LockWaits,
     pub admitted: bool,
     pub places: Places,
 }
@@ -178,6 +179,9 @@ impl<'a> Applier<'a> {
                     .take()
                     .unwrap_or_else(|| LockAttempt::new(lock, word.load(Relaxed)));
                 let granted = attempt.try_take(word);
+                if granted {
+                    self.origin.lock_waits.add(attempt.waits());
+                }
                 self.origin.locking = (!granted).then_some(attempt);
                 self.origin.holding = granted.then_some(lock);
                 return Ok(granted);

@@ -12,10 +12,13 @@ use super::queues::Queues;
 use super::replier::Replier;
 use crate::error::error;
 use crate::network::PeerId;
-use crate::protocol::frame::{Header, Malformed, Reader};
+use crate::protocol::Control;
+use crate::protocol::frame::{Header, Malformed, Reader, Record};
 use crate::protocol::lock::Queue;
+use crate::transport::census::Relation;
 use crate::transport::control::ControlBlock;
 use crate::transport::link::{Address, Limits, Outbox, Position};
+use crate::transport::lock_attempt::LockWaits;
 
 #[derive(Default)]
 pub(in crate::transport) struct Origins {
@@ -48,6 +51,21 @@ impl Origins {
     /// For each origin, the position in its link up to which replies read the exposed memory.
     pub fn loans(&self) -> impl Iterator<Item = (PeerId, Position)> {
         self.known.values().map(|origin| (origin.peer, origin.lent_until))
+    }
+
+    /// The locks that origins hold here, and what their parked frames wait for.
+    pub fn relations(&self) -> impl Iterator<Item = (PeerId, Relation)> {
+        self.known.values().flat_map(|origin| {
+            let holds = origin.rights.holding.map(|lock| Relation::to_lock(lock, true));
+            holds.into_iter().chain(origin.obstacle()).map(|relation| (origin.peer, relation))
+        })
+    }
+
+    /// What all origins have waited for the locks that their frames took.
+    pub fn lock_waits(&self) -> LockWaits {
+        let mut waits = LockWaits::default();
+        self.known.values().for_each(|origin| waits.add(origin.rights.lock_waits));
+        waits
     }
 
     /// Lets an origin past the next point at which it awaits admission.
@@ -121,6 +139,15 @@ impl Origins {
 }
 
 impl Origin {
+    fn obstacle(&self) -> Option<Relation> {
+        let frame = self.parked.front()?;
+        match Reader::new(&frame.records[frame.applied..], &[]).record().ok()? {
+            Record::Control(Control::Lock(lock)) => Some(Relation::to_lock(lock, false)),
+            Record::Control(Control::AwaitAdmission) => Some(Relation::AwaitsAdmission),
+            _ => None,
+        }
+    }
+
     fn apply(
         &mut self,
         (memory, queues): (&Exposed, &mut Queues),

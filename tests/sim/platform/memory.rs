@@ -232,6 +232,10 @@ impl Neighbour {
         self.map(range)
     }
 
+    pub fn is_stopped(&self) -> bool {
+        false
+    }
+
     pub fn set_asleep(&self, asleep: bool) {
         scheduler::step();
         self.0.is_asleep.store(asleep, Relaxed);

@@ -144,7 +144,17 @@ static void each_thread_has_its_own_message(void) {
     CHECK(last_error_says("`world`"));
 }
 
+static void a_name_appears_in_errors(void) {
+    int64_t *words;
+    onesided_window *window = allocate_words(1, &words);
+    FAILS(ARGUMENT, "name", onesided_window_set_name(window, NULL));
+    OK(onesided_window_set_name(window, "my\nwords"));
+    FAILS(EPOCH, "on window \"my\\nwords\"", onesided_unlock_all(window));
+    OK(onesided_window_free(window));
+}
+
 void test_bad_input(void) {
+    a_name_appears_in_errors();
     null_handles();
     each_thread_has_its_own_message();
     one_ranks_mistake_fails_a_creation_on_all();

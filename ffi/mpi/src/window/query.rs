@@ -86,7 +86,9 @@ entry! {
     #[blame(Window(win))]
     fn MPI_Win_set_name(win: MPI_Win, name: *const c_char) {
         ensure!(!name.is_null(), ARG, "name is a null pointer");
-        *window(win)?.name.lock() = CStr::from_ptr(name).to_bytes().to_vec();
+        let (window, name) = (window(win)?, CStr::from_ptr(name));
+        window.core().set_name(&name.to_string_lossy());
+        *window.name.lock() = name.to_bytes().to_vec();
         Ok(())
     }
 

@@ -330,6 +330,10 @@ impl Driver for Frames {
         Ok(())
     }
 
+    fn unfinished(&self) -> u64 {
+        self.last_effect.saturating_sub(self.confirmed)
+    }
+
     fn abandon(&mut self, sender: &mut Sender) -> Ticket {
         let released = self.released(&sender.outbox);
         (self.backlog, self.reads, self.open) = Default::default();

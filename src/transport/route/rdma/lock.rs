@@ -7,7 +7,7 @@ use super::turns::Turns;
 use crate::error::Result;
 use crate::protocol::lock::{Lock, Outcome, Queue, WordOp};
 use crate::transport::control::ControlBlock;
-use crate::transport::lock_attempt::LockAttempt;
+use crate::transport::lock_attempt::{LockAttempt, LockWaits};
 use crate::transport::route::framed::Frames;
 use crate::transport::route::posts::Done;
 use crate::transport::route::sender::Sender;
@@ -19,6 +19,9 @@ pub(super) struct RegionLock {
     turns: Turns,
     /// The word as last seen.
     recent: u64,
+    /// The lock that is being taken, and whether it is held.
+    pub claim: Option<(Lock, bool)>,
+    pub waits: LockWaits,
 }
 
 #[derive(Default, PartialEq)]
@@ -38,8 +41,10 @@ impl RegionLock {
         frames: &mut Frames,
         sender: &mut Sender,
     ) -> Result<bool> {
+        self.claim = Some((lock, self.state == State::Granted));
         if self.state == State::Granted {
             self.turns.finish(frames, sender);
+            self.attempt.iter().for_each(|attempt| self.waits.add(attempt.waits()));
             (self.attempt, self.state) = (None, State::Ready);
             return Ok(true);
         }
@@ -78,6 +83,7 @@ impl RegionLock {
 
     /// Nothing waits for the release: the holder's work is visible before it is posted.
     pub fn release(&mut self, lock: Lock, port: &mut Port, sender: &mut Sender) -> Result<()> {
+        self.claim = None;
         let release = port.on_control_word(ControlBlock::LOCK, WordOp::Add(lock.release()));
         port.post(release, Done::Nothing, sender)
     }

@@ -37,9 +37,11 @@ use crate::network::Network;
 use crate::protocol::chain::Event;
 use crate::protocol::frame::{Header, Malformed, Reader};
 use crate::protocol::ledger::{Depth, Ledger};
+use crate::protocol::lock::Lock;
 use crate::protocol::{Action, Control, Ticket};
 use crate::transport::descriptor::Descriptor;
 use crate::transport::link::Address;
+use crate::transport::lock_attempt::LockWaits;
 use crate::transport::operation::Operation;
 use crate::transport::remote::RemoteRegion;
 use crate::transport::schedule::Need;
@@ -407,6 +409,18 @@ impl Driver for Rdma {
 
     fn finish_post(&mut self, finished: Finished) {
         self.port.accept(finished);
+    }
+
+    fn unfinished(&self) -> u64 {
+        self.ledger.unfinished() as u64
+    }
+
+    fn lock(&self) -> Option<(Lock, bool)> {
+        self.lock.claim
+    }
+
+    fn lock_waits(&self) -> LockWaits {
+        self.lock.waits
     }
 
     fn abandon(&mut self, sender: &mut Sender) -> Ticket {

@@ -1,0 +1,64 @@
+//! What a rank tells those who ask why a wait is long.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ranks::RankSet;
+use crate::transport::{Fact, RegionName};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Status {
+    /// Of waits that are alike, only the longest is listed.
+    pub stalls: Vec<(Stall, Duration)>,
+    /// A collective call that has just timed out here. The rank has arrived, so it is not missing.
+    pub lapsed: Option<Stall>,
+    pub facts: Vec<Fact>,
+    /// The stopped ranks of its host.
+    pub stopped: RankSet,
+}
+
+/// A wait that has lasted a while. Ranks are numbered as in the job.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Stall {
+    pub operation: String,
+    /// The operation and its window, for people to read.
+    pub call: String,
+    /// The same on all ranks of the window or group.
+    pub scope: u64,
+    pub members: RankSet,
+    pub need: Need,
+}
+
+/// What would end a wait.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Need {
+    /// All members make the call, and this one passes that on.
+    Meeting(usize),
+    /// The rank posts.
+    Post(usize),
+    /// Each of these origins has completed as many epochs on the region as it was admitted to.
+    Completions(RegionName, Vec<(usize, u8)>),
+    /// The work on a region ends, or its lock is granted.
+    Work(RegionName),
+    /// The rank sends or receives.
+    Rank(usize),
+    Unknown,
+}
+
+impl Need {
+    /// The rank that is waited for directly, which may only be waiting for another.
+    pub(super) fn rank(&self) -> Option<usize> {
+        match *self {
+            Self::Meeting(rank) | Self::Post(rank) | Self::Rank(rank) => Some(rank),
+            Self::Work(region) => Some(region.owner),
+            Self::Completions(..) | Self::Unknown => None,
+        }
+    }
+}
+
+impl Stall {
+    pub(super) fn is_same_call(&self, other: &Self) -> bool {
+        (self.scope, &self.operation) == (other.scope, &other.operation)
+    }
+}

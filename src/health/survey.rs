@@ -1,0 +1,124 @@
+//! Keeps the list of this rank's long waits, and exchanges statuses with other ranks.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use super::status::{Stall, Status};
+use crate::platform::{self, Neighbour};
+use crate::ranks::{RankSet, Topic, peer};
+use crate::transport::Engine;
+
+/// Looking at every neighbour takes a while, and many ranks may ask at once.
+const STOPPED_IS_FRESH: Duration = Duration::from_millis(20);
+
+/// Other ranks hear of the wait for as long as this is kept.
+pub(crate) struct Listed {
+    pub(super) stall: Stall,
+    pub(super) start: Instant,
+}
+
+pub(super) struct Survey {
+    pub rank: usize,
+    /// Sorted by rank.
+    neighbours: Vec<(usize, Arc<Neighbour>)>,
+    stopped: Option<(Instant, RankSet)>,
+    listed: Vec<Weak<Listed>>,
+    /// With the time at which it is forgotten.
+    lapsed: Option<(Stall, Instant)>,
+    /// By rank, when it was last asked, and its last answer. All waits share them.
+    asked: HashMap<usize, Instant>,
+    answers: HashMap<usize, (Instant, Arc<Status>)>,
+}
+
+/// The answers since some moment, by rank. A rank that was asked and is silent has `None`.
+pub(super) type Answers = BTreeMap<usize, Option<Arc<Status>>>;
+
+impl Survey {
+    pub fn new(rank: usize, neighbours: Vec<(usize, Arc<Neighbour>)>) -> Self {
+        let (stopped, listed, lapsed, asked, answers) = Default::default();
+        Self { rank, neighbours, stopped, listed, lapsed, asked, answers }
+    }
+
+    pub fn list(&mut self, stall: Stall, start: Instant) -> Arc<Listed> {
+        if self.listed.len() == self.listed.capacity() {
+            self.listed.retain(|listed| listed.strong_count() > 0);
+            if self.listed.is_empty() {
+                (self.asked, self.answers) = Default::default();
+            }
+            self.listed.reserve(self.listed.len());
+        }
+        let listed = Arc::new(Listed { stall, start });
+        self.listed.push(Arc::downgrade(&listed));
+        listed
+    }
+
+    pub fn note_lapse(&mut self, stall: &Stall, until: Instant) {
+        self.lapsed = Some((stall.clone(), until));
+    }
+
+    /// Asks `rank` for its status, unless that has been done `since`.
+    pub fn ask(&mut self, rank: usize, since: Instant, transport: &mut Engine) {
+        if self.asked.get(&rank).is_none_or(|&asked| asked < since) {
+            self.ask_again(rank, Topic::Survey, transport);
+        }
+    }
+
+    pub fn ask_again(&mut self, rank: usize, topic: Topic, transport: &mut Engine) {
+        let now = platform::now();
+        self.asked.insert(rank, now);
+        if rank == self.rank {
+            let status = Arc::new(self.status(true, transport));
+            self.answers.insert(rank, (now, status));
+        } else {
+            topic.send(transport, rank, 0, &[]);
+        }
+    }
+
+    pub fn answer(&mut self, to: usize, transport: &mut Engine) {
+        let is_far = self.neighbours.binary_search_by_key(&to, |(rank, _)| *rank).is_err();
+        let status = serde_json::to_vec(&self.status(is_far, transport)).unwrap_or_default();
+        Topic::Status.send(transport, to, 0, &status);
+    }
+
+    pub fn receive(&mut self, from: usize, status: &[u8]) {
+        if let Ok(status) = serde_json::from_slice(status) {
+            self.answers.insert(from, (platform::now(), Arc::new(status)));
+        }
+    }
+
+    pub fn answers(&self, since: Instant) -> Answers {
+        let answer = |rank| self.answers.get(rank).filter(|(came, _)| *came >= since);
+        let asked = self.asked.iter().filter(|(_, asked)| **asked >= since);
+        asked.map(|(rank, _)| (*rank, answer(rank).map(|(_, status)| status.clone()))).collect()
+    }
+
+    fn status(&mut self, with_neighbours: bool, transport: &mut Engine) -> Status {
+        let now = platform::now();
+        let mut listed = Vec::from_iter(self.listed.iter().filter_map(Weak::upgrade));
+        listed.sort_by_key(|listed| listed.start);
+        let mut stalls = BTreeMap::new();
+        for Listed { stall, start } in listed.iter().map(Arc::as_ref) {
+            let alike = (stall.scope, &stall.operation, &stall.need);
+            stalls.entry(alike).or_insert_with(|| (stall.clone(), now - *start));
+        }
+        let mut stalls = Vec::from_iter(stalls.into_values());
+        stalls.sort_by_key(|(_, waited)| std::cmp::Reverse(*waited));
+        self.lapsed.take_if(|(_, until)| *until < now);
+        Status {
+            stalls,
+            lapsed: self.lapsed.as_ref().map(|(stall, _)| stall.clone()),
+            facts: transport.census(peer(self.rank)),
+            stopped: if with_neighbours { self.stopped(now) } else { RankSet::default() },
+        }
+    }
+
+    fn stopped(&mut self, now: Instant) -> RankSet {
+        self.stopped.take_if(|(seen, _)| now - *seen > STOPPED_IS_FRESH);
+        let stopped = self.neighbours.iter().filter(|(_, neighbour)| neighbour.is_stopped());
+        self.stopped
+            .get_or_insert_with(|| (now, stopped.map(|(rank, _)| *rank).collect()))
+            .1
+            .clone()
+    }
+}

@@ -1,0 +1,90 @@
+//! One rank's file.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Instant, SystemTime};
+
+use serde::Serialize;
+
+use super::format::{FORMAT, Header, Record, VERSION};
+use crate::config::Settings;
+use crate::error::{Result, error};
+use crate::platform;
+
+/// Nanoseconds since 1970, and never 0.
+pub(crate) fn wall_clock() -> u64 {
+    SystemTime::now()
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .map_or(1, |time| time.as_nanos() as u64)
+}
+
+/// It stays open, so the program may change its folder or its user.
+pub(crate) struct ProfileFile {
+    file: File,
+    path: PathBuf,
+    pub(super) start: Instant,
+}
+
+impl ProfileFile {
+    /// Writes the header, so that a folder that is of no use is noticed now.
+    pub fn create(
+        folder: &Path,
+        job: u64,
+        (rank, ranks): (usize, usize),
+        settings: &Settings,
+    ) -> Result<Self> {
+        let (job, settings) = (format!("{job:016x}"), settings.to_string());
+        let path = folder.join(format!("onesided-{job}-{rank}.jsonl"));
+        let settings = settings.lines().filter_map(|line| line.split_once('='));
+        let program = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
+        let header = Header {
+            format: FORMAT.into(),
+            version: VERSION,
+            onesided: env!("CARGO_PKG_VERSION").into(),
+            job,
+            rank,
+            ranks,
+            host: rustix::system::uname().nodename().to_string_lossy().into(),
+            program: program.file_name().unwrap_or_default().to_string_lossy().into(),
+            start: wall_clock(),
+            settings: settings.map(|(name, value)| (name.into(), value.into())).collect(),
+        };
+        let start = platform::now();
+        let create = || -> io::Result<File> {
+            fs::create_dir_all(folder)?;
+            let file = File::create_new(&path)?;
+            write_lines(&file, [header]).inspect_err(|_| drop(fs::remove_file(&path)))?;
+            Ok(file)
+        };
+        let file = create().map_err(|cause| {
+            error!(Setting, "ONESIDED_PROFILE: cannot write into {folder:?}: {cause}")
+        })?;
+        Ok(Self { file, path, start })
+    }
+
+    /// The program's results stand whatever becomes of its profile, so a failure is only a warning.
+    pub(super) fn finish(self, records: impl Iterator<Item = Record>) {
+        if let Err(cause) = write_lines(&self.file, records) {
+            let line =
+                format!("onesided: warning: the profile {:?} is cut off: {cause}\n", self.path);
+            eprint!("{line}");
+        }
+    }
+}
+
+fn write_lines(file: &File, values: impl IntoIterator<Item = impl Serialize>) -> io::Result<()> {
+    // Passing `ulimit -f` would end the process with a signal.
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
+    let (mut len, mut file) = (file.metadata()?.len(), BufWriter::new(file));
+    for value in values {
+        let mut line = serde_json::to_vec(&value)?;
+        line.push(b'\n');
+        len += line.len() as u64;
+        if limit.is_some_and(|limit| len > limit) {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        file.write_all(&line)?;
+    }
+    file.flush()
+}

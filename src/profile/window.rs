@@ -1,0 +1,143 @@
+//! What is recorded of a window while it lives.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::call::Call;
+use super::format::{Tally, Traffic, Window};
+use crate::platform::QuickMutex;
+use crate::transport::{Engine, LockWaits, RemoteRegion};
+
+/// The last class of sizes takes all that are larger.
+const SIZES: usize = 41;
+
+/// The way to one rank of the window.
+pub(crate) struct Link {
+    pub region: Arc<RemoteRegion>,
+    pub reason: &'static str,
+    /// Whether memory from the runtime would have been mapped instead.
+    pub mappable: bool,
+}
+
+pub(crate) struct WindowProfile {
+    pub(super) id: u64,
+    kind: &'static str,
+    own: Arc<RemoteRegion>,
+    counts: QuickMutex<Counts>,
+}
+
+struct Counts {
+    name: String,
+    calls: [Tally; Call::ALL.len()],
+    sizes: [[u64; SIZES]; Call::OPERATIONS],
+    /// By rank in the job.
+    targets: FxHashMap<usize, Target>,
+}
+
+struct Target {
+    link: Link,
+    operations: u64,
+    bytes: u64,
+    /// Those of this rank's CPU.
+    lock_waits: LockWaits,
+}
+
+impl WindowProfile {
+    pub(super) fn new(id: u64, kind: &'static str, own: Arc<RemoteRegion>) -> Self {
+        let (name, targets) = Default::default();
+        let (calls, sizes) = ([Tally::default(); _], [[0; _]; _]);
+        Self { id, kind, own, counts: QuickMutex::new(Counts { name, calls, sizes, targets }) }
+    }
+
+    pub fn set_name(&self, name: String) {
+        self.counts.lock().name = name;
+    }
+
+    pub(super) fn count_call(&self, call: Call, time: u64) {
+        self.counts.lock().calls[call as usize].add(Tally::once(time));
+    }
+
+    #[inline]
+    pub(super) fn count_operation(
+        &self,
+        (call, time): (Call, u64),
+        (rank, bytes): (usize, u64),
+        link: impl FnOnce() -> Link,
+    ) {
+        let mut counts = self.counts.lock();
+        counts.calls[call as usize].add(Tally::once(time));
+        let class = u64::BITS - bytes.saturating_sub(1).leading_zeros();
+        counts.sizes[call as usize][(class as usize).min(SIZES - 1)] += 1;
+        let target = counts.target(rank, link);
+        (target.operations, target.bytes) = (target.operations + 1, target.bytes + bytes);
+    }
+
+    /// Notes that a lock of `rank` is taken, and what this rank's CPU has waited for it.
+    pub fn count_lock(&self, rank: usize, waits: LockWaits, link: impl FnOnce() -> Link) {
+        self.counts.lock().target(rank, link).lock_waits.add(waits);
+    }
+
+    /// The window's record, and its traffic by target. The transport has seen the other lock waits.
+    pub(super) fn sum_up(
+        &self,
+        mut transport: Option<&mut Engine>,
+    ) -> (Window, Vec<(usize, Traffic)>) {
+        let (counts, own) = (self.counts.lock(), self.own.name());
+        let mut window = Window {
+            id: Some(self.id),
+            name: counts.name.clone(),
+            kind: self.kind.into(),
+            windows: 1,
+            ..Window::default()
+        };
+        window.calls = named(&counts.calls);
+        for (call, sizes) in Call::ALL.iter().zip(&counts.sizes) {
+            if let Some(largest) = sizes.iter().rposition(|&count| count > 0) {
+                window.sizes.insert(call.name().into(), sizes[..=largest].into());
+            }
+        }
+        let (mut by_target, mut locks) = (Vec::new(), BTreeMap::<_, LockWaits>::new());
+        if let Some(region) = transport.as_mut().and_then(|transport| transport.region(own.id)) {
+            locks.insert(own.owner, region.lock_waits());
+        }
+        for (&rank, &Target { ref link, operations, bytes, lock_waits }) in &counts.targets {
+            let channel = transport.as_mut().and_then(|engine| engine.used_channel(&link.region));
+            let waits = locks.entry(rank).or_default();
+            waits.add(lock_waits);
+            waits.add(channel.map(|channel| channel.lock_waits()).unwrap_or_default());
+            if operations > 0 {
+                let (route, reason) = (link.region.route().to_string(), link.reason.into());
+                let traffic = Traffic { route, reason, mappable: link.mappable, operations, bytes };
+                traffic.add_to(&mut window.traffic);
+                by_target.push((rank, traffic));
+            }
+        }
+        for (owner, LockWaits { count, time, longest }) in locks {
+            window
+                .locks
+                .extend((count > 0).then_some((Some(owner), Tally { count, time, longest })));
+        }
+        (window, by_target)
+    }
+}
+
+impl Counts {
+    #[inline]
+    fn target(&mut self, rank: usize, link: impl FnOnce() -> Link) -> &mut Target {
+        let (operations, bytes, lock_waits) = Default::default();
+        self.targets.entry(rank).or_insert_with(|| Target {
+            link: link(),
+            operations,
+            bytes,
+            lock_waits,
+        })
+    }
+}
+
+/// The calls that were made, of a list by [`Call`].
+pub(super) fn named(calls: &[Tally]) -> BTreeMap<String, Tally> {
+    let made = Call::ALL.iter().zip(calls).filter(|(_, tally)| tally.count > 0);
+    made.map(|(call, tally)| (call.name().into(), *tally)).collect()
+}

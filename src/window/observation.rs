@@ -1,0 +1,73 @@
+//! Tells the counters and the profile what a window does, if the settings ask for either.
+
+use std::time::Instant;
+
+use super::part::Part;
+use super::state::WindowState;
+use crate::config::Route;
+use crate::platform;
+use crate::profile::{Call, Link, Span};
+use crate::protocol::Action;
+use crate::transport::LockWaits;
+
+impl WindowState {
+    /// Times a call on `rank`, until the result is dropped.
+    #[inline(always)]
+    pub(crate) fn span(&self, call: Call, rank: Option<usize>) -> Option<Span<'_>> {
+        if self.observed { self.begin_span(call, rank) } else { None }
+    }
+
+    #[cold]
+    fn begin_span(&self, call: Call, rank: Option<usize>) -> Option<Span<'_>> {
+        let rank = rank.filter(|&rank| rank < self.size()).map(|rank| self.members.get(rank));
+        Some(self.runtime.profile.as_ref()?.call(call, self.profile.as_deref(), rank))
+    }
+
+    /// The start of an operation's call, if that is of interest.
+    #[inline(always)]
+    pub(super) fn begin_operation(&self) -> Option<Instant> {
+        (self.observed && self.profile.is_some()).then(platform::now)
+    }
+
+    #[inline(always)]
+    pub(super) fn end_operation(
+        &self,
+        began: Option<Instant>,
+        part: &Part,
+        action: Action,
+        len: usize,
+    ) {
+        if self.observed {
+            self.record_operation(began, part, action, len);
+        }
+    }
+
+    #[cold]
+    fn record_operation(&self, began: Option<Instant>, part: &Part, action: Action, len: usize) {
+        if let (Some(profile), Some(timed)) =
+            (&self.runtime.profile, self.profile.as_deref().zip(began))
+        {
+            profile
+                .operation(timed, (action, self.members.get(part.rank), len), || self.link(part));
+        }
+        if self.runtime.settings.stats {
+            self.runtime.counters.count(action, part.region.route_of(action), len);
+        }
+    }
+
+    /// Notes a lock that is taken, with the `waits` that the transport does not see.
+    #[cold]
+    pub(super) fn record_lock(&self, rank: usize, waits: LockWaits) {
+        if let Some(profile) = &self.profile {
+            profile.count_lock(self.members.get(rank), waits, || self.link(&self.parts[rank]));
+        }
+    }
+
+    fn link(&self, part: &Part) -> Link {
+        let distance = self.runtime.ranks.host.distance(self.members.get(part.rank));
+        let (terms, is_mapped) = (self.opener.terms, part.region.route() == Route::Mapped);
+        let could_be = !self.agreed.dynamic && terms.route(distance, true).0 == Route::Mapped;
+        let reason = terms.route(distance, is_mapped).1;
+        Link { region: part.region.clone(), reason, mappable: could_be && !is_mapped }
+    }
+}
