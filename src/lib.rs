@@ -84,6 +84,8 @@ pub use api::{
 pub use config::{Completion, Config, Progress, Route, Settings, WaitMode};
 pub use error::{Error, ErrorKind, Result};
 #[doc(no_inline)]
+pub use half::{bf16, f16};
+#[doc(no_inline)]
 pub use num_complex::Complex;
 #[doc(inline)]
 pub use raw::{Assert, Coordinates, Distribution, Hints, Info, Lock, Op, Stats, Wait};

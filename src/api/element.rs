@@ -22,6 +22,7 @@ mod sealed {
 /// | integers | sum, product, min, max, logical, bitwise |
 /// | `f32`, `f64`, [`LongDouble`] | sum, product, min, max |
 /// | [`Complex`] of those | sum, product |
+/// | [`f16`](struct@crate::f16), [`bf16`](crate::bf16) | sum, product, min, max |
 /// | [`Bool`] | logical |
 /// | [`ValueIndex`] | min-loc, max-loc |
 ///
@@ -66,6 +67,8 @@ integers! {
 }
 
 elements! {
+    half::f16 => F16,
+    half::bf16 => Bf16,
     f32 => F32,
     f64 => F64,
     self::LongDouble => LongDouble,

@@ -76,6 +76,12 @@ coded_enum! {
         F32Pair,
         /// A value and its index, both `f64`: Fortran's `MPI_2DOUBLE_PRECISION`.
         F64Pair,
+        /// IEEE 754's float of 16 bits.
+        F16,
+        /// bfloat16: the upper half of an `f32`.
+        Bf16,
+        /// A float of 8 bits, in any format. It can be replaced and read, but not computed with.
+        F8,
     }
 }
 
@@ -119,8 +125,8 @@ impl Element {
     #[inline]
     pub const fn size(self) -> usize {
         match self {
-            Self::I8 | Self::U8 | Self::Bool => 1,
-            Self::I16 | Self::U16 => 2,
+            Self::I8 | Self::U8 | Self::Bool | Self::F8 => 1,
+            Self::I16 | Self::U16 | Self::F16 | Self::Bf16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 | Self::ComplexF32 => 8,
             Self::F32Index | Self::I16Index | Self::I32Index | Self::F32Pair => 8,

@@ -245,6 +245,11 @@ const fn select(isa: Isa, element: Element, op: Op) -> Option<Kernel> {
             baseline::<$type, $reduction> as Kernel
         };
     }
+    macro_rules! widened {
+        ($type:ty, $reduction:ty) => {
+            super::halves::reduce::<$type, $reduction> as Kernel
+        };
+    }
     // Only order depends on the sign, so the other kernels serve two types each.
     macro_rules! integer {
         ($make:ident, $type:ty, $bits:ty) => {
@@ -283,6 +288,9 @@ const fn select(isa: Isa, element: Element, op: Op) -> Option<Kernel> {
         (Element::U32, _) => integer!(vector, u32, u32),
         (Element::U64, _) => integer!(vector, u64, u64),
         (Element::U128, _) => integer!(scalar, u128, u128),
+        (Element::F8, _) => None,
+        (Element::F16, _) => real!(widened, half::f16),
+        (Element::Bf16, _) => real!(widened, half::bf16),
         (Element::F32, _) => real!(vector, f32),
         (Element::F64, _) => real!(vector, f64),
         (Element::LongDouble, _) => real!(scalar, LongDouble),

@@ -4,6 +4,7 @@ mod cursor;
 mod element;
 mod element_type;
 mod grid;
+mod halves;
 mod kernel;
 mod layout;
 mod number;

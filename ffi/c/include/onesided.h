@@ -288,6 +288,15 @@ typedef struct {
 // `struct { double value, index; }`.
 #define ONESIDED_F64_PAIR 24
 
+// `_Float16`.
+#define ONESIDED_F16 25
+
+// bfloat16: the upper half of a `float`.
+#define ONESIDED_BF16 26
+
+// A float of 8 bits, in any format. Only `ONESIDED_REPLACE` and `ONESIDED_NO_OP` take it.
+#define ONESIDED_F8 27
+
 // Adds. Integers wrap.
 #define ONESIDED_SUM 0
 

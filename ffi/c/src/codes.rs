@@ -57,6 +57,12 @@ pub const ONESIDED_LONG_DOUBLE_INDEX: onesided_element = 22;
 pub const ONESIDED_F32_PAIR: onesided_element = 23;
 /// `struct { double value, index; }`.
 pub const ONESIDED_F64_PAIR: onesided_element = 24;
+/// `_Float16`.
+pub const ONESIDED_F16: onesided_element = 25;
+/// bfloat16: the upper half of a `float`.
+pub const ONESIDED_BF16: onesided_element = 26;
+/// A float of 8 bits, in any format. Only `ONESIDED_REPLACE` and `ONESIDED_NO_OP` take it.
+pub const ONESIDED_F8: onesided_element = 27;
 
 /// How an accumulate combines the origin's value with the target's, such as `ONESIDED_SUM`.
 pub type onesided_op = u32;

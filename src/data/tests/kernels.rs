@@ -11,6 +11,7 @@ enum Field {
     Signed(usize),
     Unsigned(usize),
     Real(usize),
+    Bfloat,
 }
 
 /// The model computes with these, whatever the field's width.
@@ -28,6 +29,7 @@ enum Class {
     Complex,
     Bool,
     Pair,
+    Opaque,
 }
 
 /// The class of an element, and its fields with their offsets.
@@ -39,7 +41,9 @@ fn anatomy(element: Element) -> (Class, Vec<(usize, Field)>) {
     match element {
         E::I8 | E::I16 | E::I32 | E::I64 | E::I128 => (Class::Integer, vec![(0, Signed(size))]),
         E::U8 | E::U16 | E::U32 | E::U64 | E::U128 => (Class::Integer, vec![(0, Unsigned(size))]),
-        E::F32 | E::F64 | E::LongDouble => (Class::Real, vec![(0, Real(size))]),
+        E::F16 | E::F32 | E::F64 | E::LongDouble => (Class::Real, vec![(0, Real(size))]),
+        E::Bf16 => (Class::Real, vec![(0, Bfloat)]),
+        E::F8 => (Class::Opaque, vec![(0, Unsigned(1))]),
         E::ComplexF32 | E::ComplexF64 | E::ComplexLongDouble => (Class::Complex, halves),
         E::Bool => (Class::Bool, vec![(0, Unsigned(1))]),
         E::F32Index => indexed(Real(4)),
@@ -65,7 +69,8 @@ fn defined(class: Class, op: Op) -> bool {
     classes.contains(&class)
 }
 
-/// Integers are often small, for zeros and ties. Reals are exact in every width, also as results.
+/// Integers are often small, for zeros and ties. Reals are exact in every width, and so are
+/// their results in an `f32`.
 fn random(field: Field, rng: &mut TestRng) -> Value {
     let bits = (u128::from(rng.next_u64()) << 64) | u128::from(rng.next_u64());
     let small = rng.next_u32().is_multiple_of(2);
@@ -73,7 +78,7 @@ fn random(field: Field, rng: &mut TestRng) -> Value {
     match field {
         Field::Signed(len) => Value::Signed(bits as i128 >> shift(len)),
         Field::Unsigned(len) => Value::Unsigned(bits >> shift(len)),
-        Field::Real(_) => Value::Real((bits as i128 >> shift(1)) as f64 / 4.0),
+        Field::Real(_) | Field::Bfloat => Value::Real((bits as i128 >> shift(1)) as f64 / 4.0),
     }
 }
 
@@ -81,6 +86,8 @@ fn encode(field: Field, value: Value, into: &mut [u8]) {
     let bytes = match (field, value) {
         (Field::Signed(len), Value::Signed(value)) => value.to_le_bytes()[..len].to_vec(),
         (Field::Unsigned(len), Value::Unsigned(value)) => value.to_le_bytes()[..len].to_vec(),
+        (Field::Real(2), Value::Real(value)) => half::f16::from_f64(value).to_le_bytes().to_vec(),
+        (Field::Bfloat, Value::Real(value)) => half::bf16::from_f64(value).to_le_bytes().to_vec(),
         (Field::Real(4), Value::Real(value)) => (value as f32).to_le_bytes().to_vec(),
         (Field::Real(8), Value::Real(value)) => value.to_le_bytes().to_vec(),
         (Field::Real(_), Value::Real(value)) => {
