@@ -105,6 +105,15 @@ pub(crate) trait Network: Send {
     /// The range stays mapped for as long as the registration lives.
     unsafe fn register(&self, base: *mut u8, len: usize) -> Result<Self::Registration>;
 
+    /// As [`Self::register`], for a range that peers only read, and that may not be writable at all.
+    ///
+    /// # Safety
+    /// As there.
+    unsafe fn register_read_only(&self, base: *mut u8, len: usize) -> Result<Self::Registration> {
+        // SAFETY: the caller keeps the range mapped while the registration lives.
+        unsafe { self.register(base, len) }
+    }
+
     /// Takes in a registration of the endpoint's peer.
     fn unpack(&self, endpoint: &Self::Endpoint, key: &[u8]) -> Result<Self::RemoteKey>;
 

@@ -33,7 +33,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .clang_args(include_dirs()?.iter().map(|dir| format!("-I{}", dir.display())))
         .allowlist_function(FUNCTIONS.join("|"))
         .allowlist_type(FLAGS)
-        .allowlist_var("UCP_API_(MAJOR|MINOR)")
+        .allowlist_var("UCP_API_(MAJOR|MINOR)|UCP_MEM_MAP_PROT_.*")
         // A newer library returns values that these headers lack, so enums stay integers.
         .default_enum_style(bindgen::EnumVariation::Consts)
         .prepend_enum_name(false)

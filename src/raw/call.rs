@@ -83,6 +83,7 @@ impl<'a> Call<'a> {
     pub(super) fn check(&self, part: &Part) -> Result<isize> {
         let Call { action, origin, result, target: Target { rank, displacement, shape } } = *self;
         let len = shape.size();
+        part.check_access(action)?;
         if !self.has_matching_sizes() {
             let sides = [("origin", origin, action.writes()), ("result", result, action.fetches())];
             let (side, buffer, _) = sides

@@ -158,7 +158,7 @@ impl Window {
         }
         let (len, atomic) = (target.shape.size(), action.element().is_some());
         let Some(part) = self.parts.get(target.rank) else { return false };
-        let Some(offset) = part.offset_of(target.displacement, len) else { return false };
+        let Some(offset) = part.offset_of(action, target.displacement, len) else { return false };
         let well_typed = !atomic || (action.is_defined() && action.fits(len));
         if !(call.is_plain() && call.has_matching_sizes() && well_typed) {
             return false;

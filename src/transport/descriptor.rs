@@ -6,10 +6,10 @@ use crate::error::{Result, error};
 use crate::platform::FileRange;
 
 // The kinds of memory. See `Contents`.
-pub(super) const SHAREABLE: u32 = 0;
-pub(super) const PRIVATE: u32 = 1;
-pub(super) const ADDRESSES: u32 = 2;
-pub(super) const DYNAMIC: u32 = 3;
+pub(super) const SHAREABLE: u16 = 0;
+pub(super) const PRIVATE: u16 = 1;
+pub(super) const ADDRESSES: u16 = 2;
+pub(super) const DYNAMIC: u16 = 3;
 
 /// A range of the owner's memory.
 #[repr(C)]
@@ -27,7 +27,9 @@ pub(super) struct Area {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(super) struct Summary {
     pub region: u32,
-    pub kind: u32,
+    pub kind: u16,
+    /// Non-zero if peers can only get.
+    pub read_only: u16,
     pub control: Area,
     pub data: Area,
 }

@@ -60,12 +60,18 @@ impl Region {
         };
         Ok(Self {
             registrations: Vec::new(),
-            exposed: Exposed { extent, control, lock_free: false },
+            exposed: Exposed { extent, control, lock_free: false, read_only: false },
             origins: Origins::default(),
             contents,
             control_memory,
             _owner: owner,
         })
+    }
+
+    /// Leaves peers no operation but get, if `read_only`. The contents then need not be writable.
+    pub fn with_read_only(mut self, read_only: bool) -> Self {
+        self.exposed.read_only = read_only;
+        self
     }
 
     /// Lets adapters reach the control words and the contents, where that can be done.
@@ -75,8 +81,10 @@ impl Region {
             Contents::Dynamic => LentMut::EMPTY,
             Contents::Addresses(_) => return Ok(()),
         };
-        for memory in [self.exposed.control.lend(), data] {
-            self.registrations.push(register(network, memory)?);
+        for (memory, read_only) in
+            [(self.exposed.control.lend(), false), (data, self.exposed.read_only)]
+        {
+            self.registrations.push(register(network, memory, read_only)?);
         }
         Ok(())
     }
@@ -96,7 +104,8 @@ impl Region {
             key_len: key.len() as u64,
         };
         let control = area(self.exposed.control.lend(), self.control_memory.range(), keys[0]);
-        let summary = Summary { region: id, kind, control, data: area(memory, in_file, keys[1]) };
+        let (data, read_only) = (area(memory, in_file, keys[1]), self.exposed.read_only.into());
+        let summary = Summary { region: id, kind, read_only, control, data };
         Descriptor { summary, keys: keys.concat().into() }
     }
 
@@ -110,9 +119,10 @@ impl Region {
     }
 
     pub(super) fn attach(&mut self, memory: LentMut, network: &Net) -> Result<()> {
-        let registers = !self.registrations.is_empty();
+        let (registers, read_only) = (!self.registrations.is_empty(), self.exposed.read_only);
         let Extent::Dynamic(attachments) = &mut self.exposed.extent else { return Err(fixed()) };
-        attachments.insert(memory, registers.then(|| register(network, memory)).transpose()?)
+        attachments
+            .insert(memory, registers.then(|| register(network, memory, read_only)).transpose()?)
     }
 
     /// Ends the exposure of what was attached at `address`. Replies may read it until each of the

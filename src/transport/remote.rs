@@ -28,6 +28,8 @@ pub(crate) struct RemoteRegion {
     /// Its address in this process, or 0. The engine keeps that mapped while the region is open.
     mapping: usize,
     limit: usize,
+    /// One past the limit for a get, and for any other action, which has 0 if it is refused.
+    bounds: [usize; 2],
     /// Present if the owner is on this host.
     near: Option<(ControlBlock, Arc<Neighbour>)>,
     pub(super) peer: PeerId,
@@ -52,6 +54,8 @@ impl RemoteRegion {
         mapped: Mapped,
     ) -> Self {
         let (data, dynamic) = (descriptor.summary.data, descriptor.summary.kind == DYNAMIC);
+        let limit = if dynamic { isize::MAX as usize } else { data.len as usize };
+        let bound = limit.saturating_add(1);
         Self {
             obstacles: AtomicU8::new(0),
             access: terms.access(route),
@@ -59,7 +63,8 @@ impl RemoteRegion {
             alignment: data.address as u8,
             channel,
             mapping: mapped.data.expose_provenance(),
-            limit: if dynamic { isize::MAX as usize } else { data.len as usize },
+            limit,
+            bounds: [bound, if descriptor.summary.read_only == 0 { bound } else { 0 }],
             near: mapped.near,
             peer,
             terms,
@@ -124,6 +129,12 @@ impl RemoteRegion {
     #[inline(always)]
     pub fn limit(&self) -> usize {
         self.limit
+    }
+
+    /// Whether the action is allowed on bytes that end at `end`. One comparison tells both.
+    #[inline(always)]
+    pub fn permits(&self, action: Action, end: usize) -> bool {
+        end < self.bounds[usize::from(!matches!(action, Action::Get))]
     }
 
     /// An address with the alignment that the byte at `offset` has for its owner.

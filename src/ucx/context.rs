@@ -276,18 +276,27 @@ unsafe impl Sync for Registration {}
 impl Registration {
     /// # Safety
     /// The range stays mapped for as long as the registration lives.
-    pub(super) unsafe fn new(context: &Arc<Context>, address: *mut u8, len: usize) -> Result<Self> {
+    pub(super) unsafe fn new(
+        context: &Arc<Context>,
+        address: *mut u8,
+        len: usize,
+        read_only: bool,
+    ) -> Result<Self> {
         let mut new = Self { context: context.clone(), handle: ptr::null_mut(), key: Vec::new() };
         if len == 0 {
             return Ok(new);
         }
         let ucp = &context.library.ucp;
-        let params = ucp_mem_map_params_t {
+        let mut params = ucp_mem_map_params_t {
             field_mask: (UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH).into(),
             address: address.cast(),
             length: len,
             ..Default::default()
         };
+        if read_only {
+            params.field_mask |= u64::from(UCP_MEM_MAP_PARAM_FIELD_PROT);
+            params.prot = UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_REMOTE_READ;
+        }
         let mut handle = ptr::null_mut();
         // SAFETY: the caller vouches for the range.
         let status = unsafe { ucp.ucp_mem_map(context.handle, &params, &mut handle) };

@@ -95,7 +95,12 @@ impl Network for Worker {
 
     unsafe fn register(&self, base: *mut u8, len: usize) -> Result<Registration> {
         // SAFETY: the caller keeps the range mapped while the registration lives.
-        unsafe { Registration::new(&self.handle.context, base, len) }
+        unsafe { Registration::new(&self.handle.context, base, len, false) }
+    }
+
+    unsafe fn register_read_only(&self, base: *mut u8, len: usize) -> Result<Registration> {
+        // SAFETY: the caller keeps the range mapped while the registration lives.
+        unsafe { Registration::new(&self.handle.context, base, len, true) }
     }
 
     fn unpack(&self, endpoint: &Endpoint, key: &[u8]) -> Result<RemoteKey> {

@@ -29,11 +29,13 @@ pub struct Options<'a> {
     pub alignment: usize,
     /// The name of the type of element. All ranks that give one must give the same.
     pub element: Option<&'a str>,
+    /// Whether this rank's memory allows no operation but get.
+    pub read_only: bool,
 }
 
 impl Default for Options<'_> {
     fn default() -> Self {
-        Self { unit: 1, hints: Hints::empty(), alignment: 1, element: None }
+        Self { unit: 1, hints: Hints::empty(), alignment: 1, element: None, read_only: false }
     }
 }
 

@@ -35,6 +35,7 @@ struct Creation<'a> {
     /// Only the first exchange may time out. Some ranks could finish a later one without this one.
     wait: Wait,
     terms: Terms,
+    read_only: bool,
     /// The ranks whose cards this one gets now, in order.
     acquainted: Vec<usize>,
     id: u64,
@@ -60,6 +61,7 @@ pub(crate) unsafe fn create(
 ) -> Result<WindowState> {
     let mut creation =
         Creation::begin(group, terms_for(group, matches!(backing, Backing::Dynamic)))?;
+    creation.read_only = options.read_only;
     let (host, terms) = (&group.runtime.ranks.host, creation.terms);
     let maps_it = |origin| terms.access_from(host.distance(origin), true).contains(Access::COPY);
     let is_mapped = || group.members.iter().any(|origin| origin != host.rank && maps_it(origin));
@@ -96,6 +98,7 @@ impl<'a> Creation<'a> {
             call,
             wait,
             terms,
+            read_only: false,
             acquainted,
             id,
             region,
@@ -189,7 +192,7 @@ impl<'a> Creation<'a> {
     fn expose(&mut self, Kept { memory, owner }: Kept<Contents>) -> Result<Vec<u8>> {
         let (arena, signals) =
             (&self.runtime.ranks.host.arena, words::count(self.acquainted.len()));
-        let region = Region::new(arena, memory, owner, signals)?;
+        let region = Region::new(arena, memory, owner, signals)?.with_read_only(self.read_only);
         let descriptor =
             self.runtime.with_transport(|transport| transport.expose(region, self.terms.rdma))?;
         self.region = Some(descriptor.region());

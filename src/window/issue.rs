@@ -106,6 +106,7 @@ impl WindowState {
     ) -> Result<Option<Option<Ticket>>> {
         let (part, action) = (&self.parts[rank], operation.list.action);
         let began = self.begin_operation();
+        part.check_access(action)?;
         if !part.is(Gate::Open) {
             self.admit(rank)?;
         }

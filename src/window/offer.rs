@@ -39,7 +39,7 @@ pub(super) struct Card {
 
 impl Card {
     pub fn new(backing: &Backing, options: Options, id: u64) -> Result<Self> {
-        let Options { unit, hints, alignment, element } = options;
+        let Options { unit, hints, alignment, element, .. } = options;
         let (kind, len) = match *backing {
             Backing::Refuse(ref error) => return Err(error.clone()),
             Backing::Allocate(len) | Backing::Borrowed { len, .. } | Backing::Addresses(len) => {

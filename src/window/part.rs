@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::*};
 
+use crate::error::{Result, ensure};
+use crate::protocol::Action;
 use crate::transport::{Access, RemoteRegion};
 
 /// What the current epoch lets a thread do to a part, without asking further.
@@ -57,10 +59,21 @@ impl Part {
         self.is(Gate::Passive) && self.region.allows(Access::DIRECT)
     }
 
-    /// The offset of `len` bytes at `displacement`, if they lie inside its memory.
+    /// The offset of `len` bytes at `displacement`, if they lie inside its memory and allow the action.
     #[inline(always)]
-    pub fn offset_of(&self, displacement: usize, len: usize) -> Option<usize> {
+    pub fn offset_of(&self, action: Action, displacement: usize, len: usize) -> Option<usize> {
         let offset = displacement.checked_mul(self.unit)?;
-        (offset.checked_add(len)? <= self.region.limit()).then_some(offset)
+        self.region.permits(action, offset.checked_add(len)?).then_some(offset)
+    }
+
+    #[inline(always)]
+    pub fn check_access(&self, action: Action) -> Result<()> {
+        ensure!(
+            self.region.permits(action, 0),
+            Access,
+            "the memory of rank {} is read-only, which allows nothing but get",
+            self.rank
+        );
+        Ok(())
     }
 }

@@ -20,6 +20,15 @@ pub(in crate::transport) struct Exposed {
     pub control: ControlBlock,
     /// Whether atomics are single words, which need no lock.
     pub lock_free: bool,
+    pub read_only: bool,
+}
+
+impl Exposed {
+    /// Origins know which regions are read-only, so one that asks for more is broken.
+    #[inline(always)]
+    fn permit(&self, action: Action) -> Result<(), Malformed> {
+        if self.read_only && action != Action::Get { Err(Malformed) } else { Ok(()) }
+    }
 }
 
 /// What an origin holds or waits for.
@@ -89,6 +98,7 @@ impl<'a> Applier<'a> {
         len: usize,
         operand: &[u8],
     ) -> Result<bool, Malformed> {
+        self.memory.permit(action)?;
         let Some(target) = self.memory.extent.block(offset, len) else {
             return Ok(self.refuse(action, offset, len));
         };
@@ -117,6 +127,7 @@ impl<'a> Applier<'a> {
     }
 
     fn grid(&mut self, action: Action, grid: &Grid, operand: &[u8]) -> Result<bool, Malformed> {
+        self.memory.permit(action)?;
         if self.memory.lock_free && action.element().is_some() {
             return Err(Malformed);
         }
@@ -135,6 +146,7 @@ impl<'a> Applier<'a> {
 
     #[inline(never)]
     fn list(&mut self, list: List) -> Result<bool, Malformed> {
+        self.memory.permit(list.action)?;
         let is_atomic = list.action.element().is_some();
         let memory = match self.memory.extent {
             Extent::Fixed(memory) if !(self.memory.lock_free && is_atomic) => memory,

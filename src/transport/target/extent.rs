@@ -32,9 +32,14 @@ impl Attachments {
 }
 
 /// Lets adapters reach memory. The region drops the result before it lets go of the memory.
-pub(in crate::transport) fn register(network: &Net, memory: LentMut) -> Result<Registration> {
+pub(in crate::transport) fn register(
+    network: &Net,
+    memory: LentMut,
+    read_only: bool,
+) -> Result<Registration> {
+    let register = if read_only { Net::register_read_only } else { Net::register };
     // SAFETY: lent memory stays mapped until the transport has let go of it.
-    unsafe { network.register(memory.start(), memory.len()) }
+    unsafe { register(network, memory.start(), memory.len()) }
 }
 
 impl Extent {

@@ -45,6 +45,7 @@ struct Owner {
     /// How many cases changed the region, and how many frames were malformed.
     changed: Cell<usize>,
     malformed: Cell<usize>,
+    read_only: bool,
 }
 
 impl Owner {
@@ -53,7 +54,14 @@ impl Owner {
         let memory = arena.allocate(SIZE).unwrap();
         let needs = Needs::messages(Transports::Only("self"));
         let network = Rc::new(Net::new(&Survey::default(), needs).unwrap());
-        Self { arena, network, memory, changed: Cell::new(0), malformed: Cell::new(0) }
+        Self {
+            arena,
+            network,
+            memory,
+            changed: Cell::new(0),
+            malformed: Cell::new(0),
+            read_only: false,
+        }
     }
 
     fn extent(&self, dynamic: bool) -> Extent {
@@ -83,7 +91,12 @@ impl Owner {
     fn receive(&self, dynamic: bool, lock_free: bool, frames: &[(u32, Vec<u8>, Option<Index>)]) {
         let words = self.arena.allocate(2 * 8 * WORDS).unwrap();
         let control = |len| ControlBlock::new(words.view().clone(), 8 * len).unwrap();
-        let exposed = Exposed { extent: self.extent(dynamic), control: control(WORDS), lock_free };
+        let exposed = Exposed {
+            extent: self.extent(dynamic),
+            control: control(WORDS),
+            lock_free,
+            read_only: self.read_only,
+        };
         let (mut outbox, mut origins) = (self.outbox(), Origins::default());
 
         for (peer, frame, split) in frames {
@@ -128,6 +141,15 @@ fn any_bytes_give_an_error_or_stay_inside_the_region() {
             "the frames are too tame"
         );
     }
+}
+
+#[test]
+fn no_bytes_change_a_read_only_region() {
+    let owner = Owner { read_only: true, ..Owner::new() };
+    proptest!(ProptestConfig::with_cases(500), |(frame in any_bytes(0), lock_free: bool)| {
+        owner.receive(false, lock_free, &[(0, frame, None)]);
+    });
+    assert_eq!(owner.changed.get(), 0);
 }
 
 /// Such frames once left the word in a state on which the next attempt spun for ever.
