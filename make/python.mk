@@ -47,3 +47,15 @@ bench-python: DEVELOP_PROFILE = release
 bench-python: develop-python
 	$(PYTHON_ENV) $(CARGO) build $(PYTHON_CRATE) --release --example batch
 	MPIRUN='$(MPIRUN)' $(VENV)/bin/python benches/python/batch.py $(TARGET_DIR)/release/examples/batch
+
+# PyTorch is too large for `make test`. TORCH_PYTHON names an interpreter that has it already.
+TORCH_PYTHON ?= $(PYTHON)
+TORCH_VENV := $(TARGET_DIR)/venv-torch
+
+.PHONY: test-torch
+test-torch: develop-python
+	$(TORCH_PYTHON) -m venv --system-site-packages $(TORCH_VENV)
+	$(TORCH_VENV)/bin/pip install --quiet --disable-pip-version-check torch pytest ml_dtypes
+	$(TORCH_VENV)/bin/pip install --quiet --disable-pip-version-check --force-reinstall --no-deps \
+	    $(WHEELS)/*.whl
+	$(TORCH_VENV)/bin/python -m pytest -q -p no:cacheprovider ffi/python/tests/pytorch/test_torch.py

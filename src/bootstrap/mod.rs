@@ -56,6 +56,13 @@ fn detect(variable: impl Fn(&str) -> Option<String>) -> Result<Protocol> {
     if variable("PMIX_RANK").is_some() {
         return Ok(Protocol::Pmix);
     }
+    ensure!(
+        variable("TORCHELASTIC_RUN_ID").is_none()
+            || variable("WORLD_SIZE").is_none_or(|size| size == "1"),
+        Bootstrap,
+        "only Python's onesided.init can join a job of torchrun; start other programs with mpirun, \
+         mpiexec, or srun --mpi=pmix"
+    );
     // Running as several jobs of one rank would give wrong answers without a word.
     let several = |name| Some((name, variable(name).filter(|size| size.trim() != "1")?));
     let port = || Some(("PMI_PORT", variable("PMI_PORT")?));
@@ -111,5 +118,7 @@ mod tests {
             let error = detect_in(&[(name, "4")]).unwrap_err();
             assert!(error.to_string().starts_with(&format!("{name}=4")), "{error}");
         }
+        let error = detect_in(&[("TORCHELASTIC_RUN_ID", "none"), ("WORLD_SIZE", "2")]).unwrap_err();
+        assert!(error.to_string().contains("torchrun"), "{error}");
     }
 }

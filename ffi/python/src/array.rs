@@ -3,42 +3,17 @@
 use numpy::ndarray::ArrayView1;
 use numpy::npyffi::NPY_ARRAY_WRITEABLE;
 use numpy::prelude::*;
-use numpy::{PyArray1, PyArrayDescr, PyUntypedArray};
-use onesided::raw::{self, Buffer, Element, Layout, Shape};
+use numpy::{PyArray1, PyUntypedArray};
+use onesided::raw::{self, Buffer, Layout, Shape};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PySlice;
 
+use crate::buffer::InPlace;
+use crate::element::Element;
 use crate::error::OrRaise;
 
 pub(crate) type Array<'py> = Bound<'py, PyUntypedArray>;
-pub(crate) type Dtype<'py> = Bound<'py, PyArrayDescr>;
-
-pub(crate) fn element_of(dtype: &Dtype<'_>) -> PyResult<Element> {
-    let element = match (dtype.kind(), dtype.itemsize()) {
-        _ if dtype.is_native_byteorder() == Some(false) => None,
-        (b'b', 1) => Some(Element::Bool),
-        (b'i', 1) => Some(Element::I8),
-        (b'i', 2) => Some(Element::I16),
-        (b'i', 4) => Some(Element::I32),
-        (b'i', 8) => Some(Element::I64),
-        (b'u', 1) => Some(Element::U8),
-        (b'u', 2) => Some(Element::U16),
-        (b'u', 4) => Some(Element::U32),
-        (b'u', 8) => Some(Element::U64),
-        (b'f', 4) => Some(Element::F32),
-        (b'f', 8) => Some(Element::F64),
-        (b'c', 8) => Some(Element::ComplexF32),
-        (b'c', 16) => Some(Element::ComplexF64),
-        _ => None,
-    };
-    element.ok_or_else(|| {
-        PyTypeError::new_err(format!(
-            "a window cannot hold dtype {dtype}; use bool, an integer type, float32, float64, \
-             complex64 or complex128, in native byte order"
-        ))
-    })
-}
 
 /// What the runtime does with an array.
 #[derive(Clone, Copy, PartialEq)]
@@ -51,6 +26,7 @@ pub(crate) enum Access {
 pub(crate) struct Elements {
     base: *mut u8,
     bytes: usize,
+    is_writable: bool,
     /// Unless the elements are one block.
     strides: Option<Layout>,
 }
@@ -61,15 +37,16 @@ unsafe impl Sync for Elements {}
 impl Elements {
     pub(crate) fn of(array: &Array<'_>, element: Element, access: Access) -> PyResult<Self> {
         let dtype = array.dtype();
-        if element_of(&dtype).ok() != Some(element) {
+        if Element::of(&dtype).ok() != Some(element) {
             return Err(PyTypeError::new_err(format!(
                 "the array has dtype {dtype}, but the window holds {}",
-                dtype_name(element)
+                element.name
             )));
         }
         // SAFETY: a live array, and this thread is attached to the interpreter.
         let fields = unsafe { &(*array.as_array_ptr()).fields };
-        if access == Access::Write && fields.flags & NPY_ARRAY_WRITEABLE == 0 {
+        let is_writable = fields.flags & NPY_ARRAY_WRITEABLE != 0;
+        if access == Access::Write && !is_writable {
             return Err(PyValueError::new_err("the array is read-only, but would be written to"));
         }
         let strides = (!array.is_c_contiguous()).then(|| {
@@ -79,7 +56,12 @@ impl Elements {
             })
         });
         let strides = strides.transpose().or_raise(array.py())?;
-        Ok(Self { base: fields.data.cast(), bytes: array.len() * element.size(), strides })
+        Ok(Self {
+            base: fields.data.cast(),
+            bytes: array.len() * element.size(),
+            is_writable,
+            strides,
+        })
     }
 
     /// As [`Self::of`], for uses that count offsets into the array.
@@ -104,22 +86,15 @@ impl Elements {
         self.bytes
     }
 
+    pub(crate) fn is_writable(&self) -> bool {
+        self.is_writable
+    }
+
     pub(crate) fn buffer(&self) -> onesided::Result<Buffer<'_>> {
         Ok(match &self.strides {
             None => Buffer::bytes(self.base, self.bytes),
             Some(layout) => Buffer::new(self.base, Shape::repeat(layout, 1)?),
         })
-    }
-}
-
-pub(crate) fn dtype_name(element: Element) -> String {
-    let bits = 8 * element.size();
-    match element {
-        Element::Bool => "bool".to_owned(),
-        Element::I8 | Element::I16 | Element::I32 | Element::I64 => format!("int{bits}"),
-        Element::F32 | Element::F64 => format!("float{bits}"),
-        Element::ComplexF32 | Element::ComplexF64 => format!("complex{bits}"),
-        _ => format!("uint{bits}"),
     }
 }
 
@@ -130,10 +105,10 @@ pub(crate) fn cells<'py>(
 ) -> PyResult<Array<'py>> {
     let py = operands[0].py();
     let numpy = py.import("numpy")?;
-    let cells = numpy.call_method1("zeros", (3, dtype_name(element)))?;
+    let cells = numpy.call_method1("zeros", (3, element.dtype(py)?))?;
     for (index, operand) in (0..).zip(operands) {
         let cell = cells.get_item(PySlice::new(py, index, index + 1, 1))?;
-        numpy.call_method1("copyto", (cell, operand))?;
+        numpy.call_method1("copyto", (cell, InPlace::or_itself(operand)?))?;
     }
     Ok(cells.cast_into()?)
 }
@@ -144,16 +119,16 @@ struct Memory(raw::Memory);
 
 /// A zeroed array in memory that the other ranks of the host can map.
 pub(crate) fn allocate<'py>(
+    py: Python<'py>,
     world: &raw::World,
     len: usize,
-    dtype: &Dtype<'py>,
+    element: Element,
 ) -> PyResult<Array<'py>> {
-    let py = dtype.py();
-    let bytes = len.saturating_mul(element_of(dtype)?.size());
+    let bytes = len.saturating_mul(element.size());
     let owner = Bound::new(py, Memory(world.allocate_memory(bytes).or_raise(py)?))?;
     let base = owner.get().0.as_ptr();
     // SAFETY: the memory has this length, and stays in place while its owner lives.
-    unsafe { view(base, bytes, owner.into_any(), dtype) }
+    unsafe { view(base, bytes, owner.into_any(), element) }
 }
 
 /// An array over memory that numpy does not own.
@@ -164,8 +139,9 @@ pub(crate) unsafe fn view<'py>(
     base: *mut u8,
     bytes: usize,
     owner: Bound<'py, PyAny>,
-    dtype: &Dtype<'py>,
+    element: Element,
 ) -> PyResult<Array<'py>> {
+    let dtype = element.dtype(owner.py())?;
     let base = if bytes == 0 { std::ptr::dangling::<u128>().cast() } else { base.cast_const() };
     // SAFETY: the array keeps `owner` alive, and so the bytes.
     let array =

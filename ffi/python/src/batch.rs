@@ -7,6 +7,7 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::array::{Access, Array, Elements};
+use crate::buffer::InPlace;
 use crate::exposure::Exposure;
 
 /// Many transfers between one buffer and one rank, checked once. `Window.prepare` makes it, and it
@@ -66,7 +67,7 @@ pub(crate) enum Column<'py> {
 
 impl<'py> Column<'py> {
     pub fn of(values: &Bound<'py, PyAny>, name: &str) -> PyResult<Self> {
-        let py = values.py();
+        let (py, values) = (values.py(), InPlace::or_itself(values)?);
         let Ok(array) = values.cast::<PyUntypedArray>() else {
             return values.extract().map(Self::Converted).inspect_err(|error: &PyErr| {
                 _ = error.add_note(py, format!("`{name}` must be integers from 0 up"));

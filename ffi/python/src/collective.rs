@@ -2,12 +2,14 @@
 
 use numpy::PyArray1;
 use numpy::prelude::*;
-use onesided::raw::{self, Element, Op};
+use onesided::raw::{self, Op};
 use onesided::{Error, ErrorKind};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::array::{Access, Array, Elements, dtype_name};
+use crate::array::{Access, Array, Elements};
+use crate::buffer::InPlace;
+use crate::element::Element;
 use crate::values::Values;
 use crate::wait::blocking;
 
@@ -31,11 +33,11 @@ pub(crate) fn reduce<'py>(
     world: &raw::World,
     values: &Any<'py>,
     op: Op,
-    call: impl Send + FnOnce(&raw::World, &mut [u8], Element, Op) -> onesided::Result<()>,
+    call: impl Send + FnOnce(&raw::World, &mut [u8], raw::Element, Op) -> onesided::Result<()>,
 ) -> PyResult<Any<'py>> {
     let py = values.py();
     let values = or_refuse(py, world, Values::of(values, true))?;
-    let (mut bytes, element) = (values.write()?, values.element);
+    let (mut bytes, element) = (values.write()?, values.element.raw);
     let data = bytes.as_slice_mut()?;
     blocking(py, || call(world, data, element, op))?;
     values.into_result()
@@ -43,7 +45,7 @@ pub(crate) fn reduce<'py>(
 
 pub(crate) fn broadcast(world: &raw::World, array: &Any<'_>, root: usize) -> PyResult<()> {
     let arguments = || {
-        let values = Values::new(array.cast::<numpy::PyUntypedArray>()?.clone())?;
+        let values = Values::new(InPlace::of(array)?.0)?;
         Elements::contiguous(&values.array, values.element, Access::Write)?;
         Ok((values.write()?, values))
     };
@@ -112,8 +114,7 @@ pub(crate) fn alltoallv<'py>(world: &raw::World, parts: &Any<'py>) -> PyResult<V
 
 fn arrays(py: Python<'_>, parts: Vec<Vec<u8>>, element: Element) -> PyResult<Vec<Any<'_>>> {
     // numpy's own memory is aligned for any dtype, which a `Vec<u8>` need not be.
-    let typed = |part: &Vec<u8>| {
-        PyArray1::from_slice(py, part).call_method1("view", (dtype_name(element),))
-    };
+    let typed =
+        |part: &Vec<u8>| PyArray1::from_slice(py, part).call_method1("view", (element.dtype(py)?,));
     parts.iter().map(typed).collect()
 }

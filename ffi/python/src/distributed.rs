@@ -3,18 +3,19 @@
 use std::mem::{self, ManuallyDrop};
 use std::ops::Range;
 
-use numpy::{PyArrayDescr, PyUntypedArray};
-use onesided::raw::{self, Backing, Element, ElementType};
+use numpy::PyUntypedArray;
+use onesided::raw::{self, Backing, ElementType};
 use onesided::{Error, ErrorKind, Result};
 use parking_lot::RwLock;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PySlice, PyTuple};
 
-use crate::array::{self, Access, Elements, dtype_name, element_of};
+use crate::array::{self, Access, Elements};
 use crate::batch::Column;
 use crate::codes::{Distribution, Op};
 use crate::collective::or_refuse;
+use crate::element::Element;
 use crate::error::OrRaise;
 use crate::values::Values;
 use crate::wait::{blocking, is_clean_exit};
@@ -53,17 +54,16 @@ impl Array {
             let owned = partition.or_raise(py)?.owned_by(world.rank());
             let counts =
                 Vec::from_iter(owned.iter().map(|(range, step)| range.len().div_ceil(*step)));
-            let dtype = PyArrayDescr::new(py, dtype)?;
-            let flat = array::allocate(world, counts.iter().product(), &dtype)?;
+            let element = Element::given_as(dtype)?;
+            let flat = array::allocate(py, world, counts.iter().product(), element)?;
             let local = flat.call_method1("reshape", (counts,))?.cast_into::<PyUntypedArray>()?;
-            let element = element_of(&dtype)?;
             Ok((Elements::of(&local, element, Access::Write)?, shape, owned, local, element))
         };
         let (memory, shape, owned, local, element) = or_refuse(py, world, arguments())?;
         // If this rank alone gives up waiting, the others have an array that includes its part.
-        let (exposed, dtype) = (ManuallyDrop::new(local.clone().unbind()), dtype_name(element));
+        let exposed = ManuallyDrop::new(local.clone().unbind());
         let raw = blocking(py, || {
-            let of = ElementType { name: &dtype, size: element.size() };
+            let of = ElementType { name: element.name, size: element.size() };
             raw::Array::create_in(world, &shape, distribution.into(), of, |len, options| {
                 let borrowed = |len| Backing::Borrowed { base: memory.base(), len };
                 let backing = len.map_or_else(Backing::Refuse, borrowed);
@@ -177,7 +177,7 @@ impl Array {
     fn accumulate(&self, tile: &Any<'_>, values: &Any<'_>, op: Op) -> PyResult<()> {
         let (ranges, shape) = self.tile(tile)?;
         self.write(values, &shape, |raw, data| {
-            raw.accumulate(&ranges, data, self.element, op.into())
+            raw.accumulate(&ranges, data, self.element.raw, op.into())
         })
     }
 
@@ -194,7 +194,7 @@ impl Array {
         let column = Column::of(indices, "indices")?;
         let indices = column.as_slice()?;
         self.write(values, &[indices.len()], |raw, data| {
-            raw.scatter(indices, data, self.element, op.into())
+            raw.scatter(indices, data, self.element.raw, op.into())
         })
     }
 
@@ -243,7 +243,7 @@ impl Array {
     }
 
     fn __repr__(&self) -> String {
-        format!("<onesided.Array of {:?} {}>", self.shape, dtype_name(self.element))
+        format!("<onesided.Array of {:?} {}>", self.shape, self.element.name)
     }
 }
 

@@ -13,6 +13,7 @@ use pyo3::prelude::*;
 use crate::array::Access::{Read, Write};
 use crate::array::Array;
 use crate::batch::Batch;
+use crate::buffer::InPlace;
 use crate::codes::{Lock, Op};
 use crate::error::failure;
 use crate::exposure::Exposure;
@@ -116,46 +117,46 @@ impl Epoch {
     }
 
     /// Starts copying `data` to `offset` in the memory of `rank`.
-    fn put(&self, data: &Array<'_>, rank: usize, offset: At) -> PyResult<()> {
+    fn put(&self, data: InPlace<'_>, rank: usize, offset: At) -> PyResult<()> {
         let peer = self.peer(data.py(), rank)?;
-        peer.transfer(data, Read, offset, |raw, from, to| unsafe { raw.put(from, to) })
+        peer.transfer(&data, Read, offset, |raw, from, to| unsafe { raw.put(from, to) })
     }
 
     /// As `put`, with a request.
-    fn rput(&self, data: &Array<'_>, rank: usize, offset: At) -> PyResult<Request> {
+    fn rput(&self, data: InPlace<'_>, rank: usize, offset: At) -> PyResult<Request> {
         let peer = self.peer(data.py(), rank)?;
-        peer.transfer(data, Read, offset, |raw, from, to| unsafe { raw.rput(from, to) })
+        peer.transfer(&data, Read, offset, |raw, from, to| unsafe { raw.rput(from, to) })
     }
 
     /// As `put`, and adds 1 to a notification counter of `rank` once the data is visible there.
     fn put_notify(
         &self,
-        data: &Array<'_>,
+        data: InPlace<'_>,
         rank: usize,
         offset: At,
         counter: usize,
     ) -> PyResult<()> {
         let peer = self.peer(data.py(), rank)?;
-        peer.transfer(data, Read, offset, |raw, from, to| unsafe {
+        peer.transfer(&data, Read, offset, |raw, from, to| unsafe {
             raw.put_notify(from, to, counter)
         })
     }
 
     /// Starts filling `result` from `offset` in the memory of `rank`.
-    fn get(&self, result: &Array<'_>, rank: usize, offset: At) -> PyResult<()> {
+    fn get(&self, result: InPlace<'_>, rank: usize, offset: At) -> PyResult<()> {
         let peer = self.peer(result.py(), rank)?;
-        peer.transfer(result, Write, offset, |raw, into, from| unsafe { raw.get(into, from) })
+        peer.transfer(&result, Write, offset, |raw, into, from| unsafe { raw.get(into, from) })
     }
 
     /// As `get`, and adds 1 to a notification counter of `rank` once it may overwrite the data.
     fn get_notify(
         &self,
-        result: &Array<'_>,
+        result: InPlace<'_>,
         rank: usize,
         offset: At,
         counter: usize,
     ) -> PyResult<()> {
-        self.peer(result.py(), rank)?.transfer(result, Write, offset, |raw, into, from| unsafe {
+        self.peer(result.py(), rank)?.transfer(&result, Write, offset, |raw, into, from| unsafe {
             raw.get_notify(into, from, counter)
         })
     }
@@ -168,50 +169,50 @@ impl Epoch {
     }
 
     /// As `get`, with a request.
-    fn rget(&self, result: &Array<'_>, rank: usize, offset: At) -> PyResult<Request> {
+    fn rget(&self, result: InPlace<'_>, rank: usize, offset: At) -> PyResult<Request> {
         let peer = self.peer(result.py(), rank)?;
-        peer.transfer(result, Write, offset, |raw, into, from| unsafe { raw.rget(into, from) })
+        peer.transfer(&result, Write, offset, |raw, into, from| unsafe { raw.rget(into, from) })
     }
 
     /// Starts combining `data` into the memory of `rank`, each element atomically.
-    fn accumulate(&self, data: &Array<'_>, rank: usize, offset: At, op: Op) -> PyResult<()> {
-        self.peer(data.py(), rank)?.transfer(data, Read, offset, |raw, from, to| unsafe {
-            raw.accumulate(from, to, self.window.element, op.into())
+    fn accumulate(&self, data: InPlace<'_>, rank: usize, offset: At, op: Op) -> PyResult<()> {
+        self.peer(data.py(), rank)?.transfer(&data, Read, offset, |raw, from, to| unsafe {
+            raw.accumulate(from, to, self.window.element.raw, op.into())
         })
     }
 
     /// As `accumulate`, with a request.
-    fn raccumulate(&self, data: &Array<'_>, rank: usize, offset: At, op: Op) -> PyResult<Request> {
-        self.peer(data.py(), rank)?.transfer(data, Read, offset, |raw, from, to| unsafe {
-            raw.raccumulate(from, to, self.window.element, op.into())
+    fn raccumulate(&self, data: InPlace<'_>, rank: usize, offset: At, op: Op) -> PyResult<Request> {
+        self.peer(data.py(), rank)?.transfer(&data, Read, offset, |raw, from, to| unsafe {
+            raw.raccumulate(from, to, self.window.element.raw, op.into())
         })
     }
 
     /// As `accumulate`, and fills `result` with the earlier values.
     fn get_accumulate(
         &self,
-        data: &Array<'_>,
-        result: &Array<'_>,
+        data: InPlace<'_>,
+        result: InPlace<'_>,
         rank: usize,
         offset: At,
         op: Op,
     ) -> PyResult<()> {
-        self.peer(data.py(), rank)?.exchange(data, result, offset, |raw, from, into, at| unsafe {
-            raw.get_accumulate(from, into, at, self.window.element, op.into())
+        self.peer(data.py(), rank)?.exchange(&data, &result, offset, |raw, from, into, at| unsafe {
+            raw.get_accumulate(from, into, at, self.window.element.raw, op.into())
         })
     }
 
     /// As `get_accumulate`, with a request.
     fn rget_accumulate(
         &self,
-        data: &Array<'_>,
-        result: &Array<'_>,
+        data: InPlace<'_>,
+        result: InPlace<'_>,
         rank: usize,
         offset: At,
         op: Op,
     ) -> PyResult<Request> {
-        self.peer(data.py(), rank)?.exchange(data, result, offset, |raw, from, into, at| unsafe {
-            raw.rget_accumulate(from, into, at, self.window.element, op.into())
+        self.peer(data.py(), rank)?.exchange(&data, &result, offset, |raw, from, into, at| unsafe {
+            raw.rget_accumulate(from, into, at, self.window.element.raw, op.into())
         })
     }
 
@@ -224,7 +225,7 @@ impl Epoch {
         op: Op,
     ) -> PyResult<Bound<'py, PyAny>> {
         self.peer(value.py(), rank)?.atomic([value, value], |raw, [value, _, result]| unsafe {
-            raw.fetch_and_op(value, result, rank, offset, self.window.element, op.into())
+            raw.fetch_and_op(value, result, rank, offset, self.window.element.raw, op.into())
         })
     }
 
@@ -248,47 +249,47 @@ impl Epoch {
         offset: usize,
     ) -> PyResult<Bound<'py, PyAny>> {
         self.peer(new.py(), rank)?.atomic([new, expected], |raw, [new, expected, result]| unsafe {
-            raw.compare_and_swap(new, expected, result, rank, offset, self.window.element)
+            raw.compare_and_swap(new, expected, result, rank, offset, self.window.element.raw)
         })
     }
 
     /// `put` for each entry of the batch. `data` must be C-contiguous.
-    fn put_batch(&self, batch: &Batch, data: &Array<'_>) -> PyResult<()> {
-        self.peer(data.py(), batch.0.rank())?.batch(batch, data, Read, |raw, from| unsafe {
+    fn put_batch(&self, batch: &Batch, data: InPlace<'_>) -> PyResult<()> {
+        self.peer(data.py(), batch.0.rank())?.batch(batch, &data, Read, |raw, from| unsafe {
             raw.put_batch(&batch.0, from).map(drop)
         })
     }
 
     /// As `put_batch`, with one request for all entries.
-    fn rput_batch(&self, batch: &Batch, data: &Array<'_>) -> PyResult<Request> {
+    fn rput_batch(&self, batch: &Batch, data: InPlace<'_>) -> PyResult<Request> {
         self.peer(data.py(), batch.0.rank())?
-            .batch(batch, data, Read, |raw, from| unsafe { raw.put_batch(&batch.0, from) })
+            .batch(batch, &data, Read, |raw, from| unsafe { raw.put_batch(&batch.0, from) })
     }
 
     /// `get` for each entry of the batch. `result` must be C-contiguous.
-    fn get_batch(&self, batch: &Batch, result: &Array<'_>) -> PyResult<()> {
-        self.peer(result.py(), batch.0.rank())?.batch(batch, result, Write, |raw, into| unsafe {
+    fn get_batch(&self, batch: &Batch, result: InPlace<'_>) -> PyResult<()> {
+        self.peer(result.py(), batch.0.rank())?.batch(batch, &result, Write, |raw, into| unsafe {
             raw.get_batch(&batch.0, into).map(drop)
         })
     }
 
     /// As `get_batch`, with one request for all entries.
-    fn rget_batch(&self, batch: &Batch, result: &Array<'_>) -> PyResult<Request> {
+    fn rget_batch(&self, batch: &Batch, result: InPlace<'_>) -> PyResult<Request> {
         self.peer(result.py(), batch.0.rank())?
-            .batch(batch, result, Write, |raw, into| unsafe { raw.get_batch(&batch.0, into) })
+            .batch(batch, &result, Write, |raw, into| unsafe { raw.get_batch(&batch.0, into) })
     }
 
     /// `accumulate` for each entry of the batch. `data` must be C-contiguous.
-    fn accumulate_batch(&self, batch: &Batch, data: &Array<'_>, op: Op) -> PyResult<()> {
-        self.peer(data.py(), batch.0.rank())?.batch(batch, data, Read, |raw, from| unsafe {
-            raw.accumulate_batch(&batch.0, from, self.window.element, op.into()).map(drop)
+    fn accumulate_batch(&self, batch: &Batch, data: InPlace<'_>, op: Op) -> PyResult<()> {
+        self.peer(data.py(), batch.0.rank())?.batch(batch, &data, Read, |raw, from| unsafe {
+            raw.accumulate_batch(&batch.0, from, self.window.element.raw, op.into()).map(drop)
         })
     }
 
     /// As `accumulate_batch`, with one request for all entries.
-    fn raccumulate_batch(&self, batch: &Batch, data: &Array<'_>, op: Op) -> PyResult<Request> {
-        self.peer(data.py(), batch.0.rank())?.batch(batch, data, Read, |raw, from| unsafe {
-            raw.accumulate_batch(&batch.0, from, self.window.element, op.into())
+    fn raccumulate_batch(&self, batch: &Batch, data: InPlace<'_>, op: Op) -> PyResult<Request> {
+        self.peer(data.py(), batch.0.rank())?.batch(batch, &data, Read, |raw, from| unsafe {
+            raw.accumulate_batch(&batch.0, from, self.window.element.raw, op.into())
         })
     }
 

@@ -4,28 +4,31 @@ use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
 
-use numpy::{PyArrayDescr, PyUntypedArray};
-use onesided::raw::{self, Assert, Element, Lock, Op};
+use numpy::PyUntypedArray;
+use onesided::raw::{self, Assert, Lock, Op};
 use onesided::{Error, ErrorKind, Result};
 use parking_lot::{Mutex, RwLock};
 use pyo3::prelude::*;
 
-use crate::array::{self, Access, Array, Elements, dtype_name};
+use crate::array::{self, Access, Array, Elements};
+use crate::buffer::InPlace;
+use crate::element::Element;
 use crate::error::OrRaise;
 use crate::wait::blocking;
 
 pub(crate) struct Exposure {
     pub element: Element,
-    /// This rank's memory, except in a shared window.
-    pub array: Option<Py<PyUntypedArray>>,
+    /// This rank's memory as the program gave it, except in a shared window. Unlike an array over
+    /// it, that does not keep an `mmap` from closing once the window is freed.
+    source: Option<Py<PyAny>>,
     /// `None` once freed. Every call holds the lock, so that no thread frees it under another.
     open: RwLock<Option<Open>>,
 }
 
 struct Open {
     raw: raw::Window,
-    /// A second reference, for as long as peers can reach the array.
-    _exposed: Option<Py<PyUntypedArray>>,
+    /// The array over the source, for as long as peers can reach it.
+    exposed: Option<Py<PyUntypedArray>>,
     /// The arrays that are attached to a dynamic window, by address.
     attached: Mutex<HashMap<usize, Py<PyUntypedArray>>>,
     /// Has a clone for each [`Lease`].
@@ -42,11 +45,26 @@ struct Lease {
 }
 
 impl Exposure {
-    pub fn new(raw: raw::Window, element: Element, array: Option<&Array<'_>>) -> Self {
-        let reference = || array.map(|array| array.clone().unbind());
+    /// `memory` is the source, and the array over it.
+    pub fn new(
+        raw: raw::Window,
+        element: Element,
+        memory: Option<(&Bound<'_, PyAny>, Array<'_>)>,
+    ) -> Self {
+        let (source, exposed) =
+            memory.map(|(source, array)| (source.clone().unbind(), array.unbind())).unzip();
         let (attached, leases, lent) = Default::default();
-        let open = Open { raw, _exposed: reference(), attached, leases, lent };
-        Self { element, array: reference(), open: RwLock::new(Some(open)) }
+        let open = Open { raw, exposed, attached, leases, lent };
+        Self { element, source, open: RwLock::new(Some(open)) }
+    }
+
+    /// This rank's memory.
+    pub fn local<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
+        let Some(source) = &self.source else { return self.segment(py, None) };
+        if let Some(Some(Open { exposed: Some(array), .. })) = self.open.try_read().as_deref() {
+            return Ok(array.bind(py).clone());
+        }
+        Ok(InPlace::of(source.bind(py))?.0)
     }
 
     /// The memory of `rank`, or else of this rank, in a shared window.
@@ -56,9 +74,8 @@ impl Exposure {
             let base = raw.segment_of(rank).or_raise(py)?;
             let bytes = if base.is_some() { raw.extent_of(rank).or_raise(py)?.0 } else { 0 };
             let lease = Bound::new(py, Lease { _count: leases.clone() })?.into_any();
-            let dtype = PyArrayDescr::new(py, dtype_name(self.element))?;
             // SAFETY: the segment has this length, and no rank frees it while a lease lives.
-            unsafe { array::view(base.unwrap_or_default(), bytes, lease, &dtype) }
+            unsafe { array::view(base.unwrap_or_default(), bytes, lease, self.element) }
         })
     }
 
@@ -155,8 +172,8 @@ impl Exposure {
         let mut open = self.open.try_write().ok_or_else(in_use).or_raise(py)?;
         let Some(Open { raw, leases, .. }) = &*open else { return Ok(()) };
         let mut is_leased = [u8::from(Arc::strong_count(leases) > 1)];
-        if self.array.is_none() {
-            blocking(py, || raw.world().allreduce(&mut is_leased, Element::U8, Op::Max))?;
+        if self.source.is_none() {
+            blocking(py, || raw.world().allreduce(&mut is_leased, raw::Element::U8, Op::Max))?;
         }
         if is_leased == [0] {
             blocking(py, || raw.free())?;

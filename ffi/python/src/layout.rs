@@ -1,11 +1,10 @@
 //! Patterns of elements at the target.
 
-use numpy::PyArrayDescr;
-use onesided::raw::{self, Element, Shape};
+use onesided::raw::{self, Shape};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
-use crate::array::{dtype_name, element_of};
+use crate::element::Element;
 use crate::error::OrRaise;
 
 /// A pattern of elements of one dtype that are not side by side, as an MPI derived datatype is.
@@ -29,7 +28,7 @@ impl Layout {
         dtype: &Bound<'_, PyAny>,
         make: impl FnOnce(&raw::Layout, Element) -> onesided::Result<raw::Layout>,
     ) -> PyResult<Self> {
-        let element = element_of(&PyArrayDescr::new(dtype.py(), dtype)?)?;
+        let element = Element::given_as(dtype)?;
         let raw = raw::Layout::bytes(element.size()).and_then(|one| make(&one, element));
         Ok(Self { raw: raw.or_raise(dtype.py())?, element })
     }
@@ -38,7 +37,7 @@ impl Layout {
         if self.element == element {
             return Ok(());
         }
-        let (has, needs) = (dtype_name(self.element), dtype_name(element));
+        let (has, needs) = (self.element.name, element.name);
         Err(PyTypeError::new_err(format!("the layout has dtype {has}, where {needs} is needed")))
     }
 }

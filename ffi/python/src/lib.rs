@@ -1,10 +1,14 @@
 //! The native half of the Python package `onesided`. `onesided/_native.pyi` gives its types.
 
 mod array;
+mod awaiting;
 mod batch;
+mod buffer;
 mod codes;
 mod collective;
 mod distributed;
+mod dlpack;
+mod element;
 mod epoch;
 mod error;
 mod exposure;
@@ -20,6 +24,7 @@ mod world;
 mod _native {
     #[pymodule_export]
     use crate::{
+        awaiting::Bell,
         batch::Batch,
         codes::{Distribution, Lock, Op},
         distributed::Array,

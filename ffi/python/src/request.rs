@@ -6,12 +6,13 @@ use numpy::PyUntypedArray;
 use onesided::raw::{self, Wait};
 use pyo3::prelude::*;
 
+use crate::awaiting::{Bell, awaitable};
 use crate::error::OrRaise;
 use crate::exposure::Exposure;
 use crate::wait::{self, blocking};
 
 /// Tells when one operation is complete here: its origin may be changed, and its result has
-/// arrived. Dropping it cancels nothing.
+/// arrived. It can be awaited under asyncio. Dropping it cancels nothing.
 #[pyclass(module = "onesided")]
 pub(crate) struct Request {
     pub raw: raw::Request,
@@ -25,13 +26,14 @@ pub(crate) struct Request {
 impl Request {
     fn wait_with(&mut self, py: Python<'_>, wait: Wait) -> PyResult<()> {
         let waited = blocking(py, || self.raw.wait(wait));
-        self.observe(py, waited)?;
-        self.arrays.clear();
-        Ok(())
+        self.observe(py, waited)
     }
 
     /// Passes on what a call on the raw request said, or the failure that an earlier one saw.
     fn observe<T>(&mut self, py: Python<'_>, outcome: PyResult<T>) -> PyResult<T> {
+        if self.raw.is_done() {
+            self.arrays.clear();
+        }
         if let Some(raised) = &self.failure {
             return Err(raised.clone_ref(py));
         }
@@ -52,6 +54,15 @@ impl Request {
     #[pyo3(signature = (*, mode = None, timeout = None))]
     fn wait(&mut self, py: Python<'_>, mode: Option<&str>, timeout: Option<f64>) -> PyResult<()> {
         self.wait_with(py, wait::options(py, mode, timeout)?)
+    }
+
+    fn __await__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        awaitable(this)
+    }
+
+    fn _poll(&mut self, py: Python<'_>, bell: &Bell) -> PyResult<bool> {
+        let polled = bell.poll(py, |context| self.raw.poll(context));
+        self.observe(py, polled)
     }
 
     /// Waits for each request in turn, and stops at the first failure.

@@ -2,23 +2,25 @@
 
 use numpy::prelude::*;
 use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1};
-use onesided::raw::{Element, ElementType};
+use onesided::raw::ElementType;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::array::{Array, dtype_name, element_of};
+use crate::array::Array;
+use crate::buffer::InPlace;
+use crate::element::Element;
 
 /// A C-contiguous array of a dtype that the runtime knows.
 pub(crate) struct Values<'py> {
     pub array: Array<'py>,
     pub element: Element,
-    dtype: String,
 }
 
 impl<'py> Values<'py> {
     /// `values` as an array. It is a copy if `copy` says so, or if it must be.
     pub fn of(values: &Bound<'py, PyAny>, copy: bool) -> PyResult<Self> {
         let (py, keywords) = (values.py(), PyDict::new(values.py()));
+        let values = InPlace::or_itself(values)?;
         keywords.set_item("order", "C")?;
         keywords.set_item("copy", copy.then_some(true))?;
         Self::new(
@@ -28,33 +30,34 @@ impl<'py> Values<'py> {
 
     /// `array` is C-contiguous.
     pub fn new(array: Array<'py>) -> PyResult<Self> {
-        let element = element_of(&array.dtype())?;
-        Ok(Self { array, element, dtype: dtype_name(element) })
+        let element = Element::of(&array.dtype())?;
+        Ok(Self { array, element })
     }
 
     pub fn zeros(py: Python<'py>, shape: &[usize], element: Element) -> PyResult<Self> {
-        let zeros = py.import("numpy")?.call_method1("zeros", (shape, dtype_name(element)))?;
+        let zeros = py.import("numpy")?.call_method1("zeros", (shape, element.dtype(py)?))?;
         Self::new(zeros.cast_into()?)
     }
 
     /// `values` in an array of `shape`, by numpy's rules of broadcasting. It refuses to change a
     /// value's kind, as 1.5 to 1.
     pub fn spread(values: &Bound<'py, PyAny>, shape: &[usize], element: Element) -> PyResult<Self> {
+        let values = InPlace::or_itself(values)?;
         let fits = |array: &Array<'_>| {
             array.is_c_contiguous()
                 && array.shape() == shape
-                && element_of(&array.dtype()).ok() == Some(element)
+                && Element::of(&array.dtype()).ok() == Some(element)
         };
         if let Some(array) = values.cast().ok().filter(|array| fits(array)) {
             return Self::new(array.clone());
         }
         let spread = Self::zeros(values.py(), shape, element)?;
-        values.py().import("numpy")?.call_method1("copyto", (&spread.array, values))?;
+        values.py().import("numpy")?.call_method1("copyto", (&spread.array, &values))?;
         Ok(spread)
     }
 
     pub fn element_type(&self) -> ElementType<'_> {
-        ElementType { name: &self.dtype, size: self.element.size() }
+        ElementType { name: self.element.name, size: self.element.size() }
     }
 
     pub fn read(&self) -> PyResult<PyReadonlyArray1<'py, u8>> {

@@ -3,16 +3,17 @@
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use numpy::PyArrayDescr;
 use numpy::prelude::*;
 use onesided::raw::{self, Backing, Options};
 use onesided::{Error, ErrorKind};
 use pyo3::prelude::*;
 
-use crate::array::{Access, Array, Elements, dtype_name, element_of};
+use crate::array::{Access, Array, Elements};
 use crate::batch::Batch;
+use crate::buffer::InPlace;
 use crate::codes::Lock;
 use crate::collective::or_refuse;
+use crate::element::Element;
 use crate::epoch::{Epoch, Kind};
 use crate::exposure::Exposure;
 use crate::values::Values;
@@ -29,13 +30,14 @@ impl Window {
     pub(crate) fn create(
         py: Python<'_>,
         world: &raw::World,
-        array: PyResult<Array<'_>>,
+        source: PyResult<Bound<'_, PyAny>>,
     ) -> PyResult<Self> {
-        let checked = array.and_then(|array| {
-            let element = element_of(&array.dtype())?;
-            Ok((Elements::contiguous(&array, element, Access::Write)?, element, array))
+        let checked = source.and_then(|source| {
+            let InPlace(array) = InPlace::of(&source)?;
+            let element = Element::of(&array.dtype())?;
+            Ok((Elements::contiguous(&array, element, Access::Read)?, element, array, source))
         });
-        let (memory, element, array) = checked.inspect_err(|raised| {
+        let (memory, element, array, source) = checked.inspect_err(|raised| {
             let cause = Error::new(ErrorKind::Argument, format!("no usable array ({raised})"));
             // SAFETY: a refusal brings no memory.
             let refuse = || unsafe {
@@ -46,12 +48,16 @@ impl Window {
         })?;
 
         // If this rank alone gives up waiting, the others have a window that includes its array.
-        let (array, dtype) = (ManuallyDrop::new(array), dtype_name(element));
+        let array = ManuallyDrop::new(array);
         let mut is_refused = false;
         let raw = blocking(py, || {
             let backing = Backing::Borrowed { base: memory.base(), len: memory.bytes() };
-            let options =
-                Options { unit: element.size(), element: Some(&dtype), ..Options::default() };
+            let options = Options {
+                unit: element.size(),
+                element: Some(element.name),
+                read_only: !memory.is_writable(),
+                ..Options::default()
+            };
             // SAFETY: the array lives until the window is freed or refused by all, or else for good.
             unsafe { raw::Window::create_with(world, backing, options) }.map_err(|error| {
                 is_refused = matches!(error.kind(), ErrorKind::Type | ErrorKind::Argument);
@@ -68,7 +74,11 @@ impl Window {
                 return Err(raised);
             }
         };
-        Ok(Self(Arc::new(Exposure::new(raw, element, Some(&ManuallyDrop::into_inner(array))))))
+        Ok(Self(Arc::new(Exposure::new(
+            raw,
+            element,
+            Some((&source, ManuallyDrop::into_inner(array))),
+        ))))
     }
 
     /// A shared window of `len` elements, or else a dynamic one.
@@ -80,20 +90,20 @@ impl Window {
         let py = dtype.py();
         let arguments = || {
             let len = len.map(|len| len.extract::<usize>()).transpose()?;
-            Ok((len, element_of(&PyArrayDescr::new(py, dtype)?)?))
+            Ok((len, Element::given_as(dtype)?))
         };
         let (len, element) = or_refuse(py, world, arguments())?;
         let raw = blocking(py, || {
             let (backing, unit) = len.map_or((Backing::Dynamic, 1), |len| {
                 (Backing::Shared(len.saturating_mul(element.size())), element.size())
             });
-            let options =
-                Options { unit, element: Some(&dtype_name(element)), ..Options::default() };
+            let options = Options { unit, element: Some(element.name), ..Options::default() };
             // SAFETY: neither kind borrows memory.
             unsafe { raw::Window::create_with(world, backing, options) }
         })?;
         let nothing = Values::zeros(py, &[0], element)?.array;
-        Ok(Self(Arc::new(Exposure::new(raw, element, len.is_none().then_some(&nothing)))))
+        let memory = len.is_none().then(|| (nothing.as_any(), nothing.clone()));
+        Ok(Self(Arc::new(Exposure::new(raw, element, memory))))
     }
 }
 
@@ -103,20 +113,19 @@ impl Window {
     /// window then has none.
     #[getter]
     fn local<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
-        let own = self.0.array.as_ref().map(|array| Ok(array.bind(py).clone()));
-        own.unwrap_or_else(|| self.0.segment(py, None))
+        self.0.local(py)
     }
 
     /// Exposes a writable, C-contiguous array in a dynamic window, and returns its address. The
     /// offset of its element `i` is `address + i * array.itemsize`.
-    fn attach(&self, array: &Array<'_>) -> PyResult<usize> {
-        self.0.attach(array)
+    fn attach(&self, array: InPlace<'_>) -> PyResult<usize> {
+        self.0.attach(&array)
     }
 
     /// Ends the exposure of an attached array, outside any epoch. It waits for the peers that hold
     /// a lock on this rank.
-    fn detach(&self, array: &Array<'_>) -> PyResult<()> {
-        self.0.detach(array)
+    fn detach(&self, array: InPlace<'_>) -> PyResult<()> {
+        self.0.detach(&array)
     }
 
     /// The number of elements that `rank` exposes.
@@ -213,8 +222,7 @@ impl Window {
     }
 
     fn __repr__(&self, py: Python<'_>) -> String {
-        let (len, dtype) =
-            (self.local(py).map_or(0, |local| local.len()), dtype_name(self.0.element));
+        let (len, dtype) = (self.local(py).map_or(0, |local| local.len()), self.0.element.name);
         format!("<onesided.Window of {len} {dtype}>")
     }
 }

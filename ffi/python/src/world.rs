@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use numpy::PyArrayDescr;
 use onesided::{Config, raw};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -11,6 +10,7 @@ use pyo3::types::{PyBytes, PyDict};
 
 use crate::array::{self, Array};
 use crate::codes::{Distribution, Op};
+use crate::element::Element;
 use crate::error::OrRaise;
 use crate::wait::{blocking, honour_signals, is_clean_exit};
 use crate::window::Window;
@@ -32,13 +32,18 @@ fn config_from(settings: Option<&Bound<'_, PyDict>>) -> PyResult<Config> {
     Ok(config)
 }
 
-/// Joins the job that `mpirun` or `mpiexec` started, or starts a job of one rank. Collective.
+/// Joins the job that `mpirun`, `mpiexec`, `srun` or `torchrun` started, or the default group of
+/// `torch.distributed`, or else starts a job of one rank. Collective.
 ///
 /// Each keyword is a setting, and wins over its `ONESIDED_*` variable: `init(wait="spin")`.
 #[pyfunction]
 #[pyo3(signature = (**settings))]
 pub(crate) fn init(py: Python<'_>, settings: Option<&Bound<'_, PyDict>>) -> PyResult<World> {
     let config = config_from(settings)?;
+    let job = py.import("onesided._torchrun")?.call_method0("job")?;
+    if let Some((rank, size, allgather)) = job.extract::<Option<(_, _, Any<'_>)>>()? {
+        return init_with(rank, size, &allgather, settings);
+    }
     World::new(py, blocking(py, || raw::World::init(&config))?)
 }
 
@@ -182,8 +187,8 @@ impl World {
     /// `len` may differ between ranks, and be 0.
     fn allocate(&self, len: &Bound<'_, PyAny>, dtype: &Bound<'_, PyAny>) -> PyResult<Window> {
         let py = len.py();
-        let array = || array::allocate(&self.0, len.extract()?, &PyArrayDescr::new(py, dtype)?);
-        Window::create(py, &self.0, array())
+        let array = || array::allocate(py, &self.0, len.extract()?, Element::given_as(dtype)?);
+        Window::create(py, &self.0, array().map(Bound::into_any))
     }
 
     /// As `allocate`, among ranks of one host, which reach each other's memory by `Epoch.segment`.
@@ -198,10 +203,11 @@ impl World {
         Window::create_without_array(&self.0, None, dtype)
     }
 
-    /// Creates a window over a writable, C-contiguous array. Collective.
+    /// Creates a window over a C-contiguous array, buffer or tensor. Collective.
+    ///
+    /// If it is read-only, the only operation that any rank can do on it is get.
     fn expose(&self, array: &Bound<'_, PyAny>) -> PyResult<Window> {
-        let checked: PyResult<Array<'_>> = array.cast().cloned().map_err(PyErr::from);
-        Window::create(array.py(), &self.0, checked)
+        Window::create(array.py(), &self.0, Ok(array.clone()))
     }
 
     /// Moves the work of all windows forward, without blocking. True if there was any.

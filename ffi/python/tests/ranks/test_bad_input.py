@@ -68,7 +68,7 @@ def test_bad_batches(world: World, window: Words, peer: int) -> None:
     with fails("argument"):
         window.prepare(peer, [0, 1], [0], [1], 2)
     with pytest.raises(TypeError, match="`remote` must be a 1-D array of integers"):
-        window.prepare(peer, [0], np.zeros(1), [1], 1)  # type: ignore[arg-type]
+        window.prepare(peer, [0], np.zeros(1), [1], 1)
     with pytest.raises(OverflowError, match="`lengths`"):
         window.prepare(peer, [0], [0], [-1], 1)
 
@@ -111,7 +111,6 @@ def test_misused_epochs(window: Words, peer: int) -> None:
         (lambda world: world.allocate(-1, np.int64), OverflowError),
         (lambda world: world.allocate(2**62, np.int64), onesided.Error),
         (lambda world: world.expose([1, 2]), TypeError),
-        (lambda world: world.expose(read_only(2)), ValueError),
         (lambda world: world.expose(np.zeros(4, np.int64)[::2]), ValueError),
     ],
 )

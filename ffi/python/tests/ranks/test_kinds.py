@@ -74,6 +74,6 @@ def test_a_dynamic_window(world: onesided.World, peer: int) -> None:
         with pytest.raises(onesided.Error, match="attached"):
             window.detach(attached)
         with pytest.raises(TypeError, match="int16"):
-            window.attach(np.zeros(4))  # type: ignore[arg-type]
+            window.attach(np.zeros(4))
         del attached
         assert alive() is None
