@@ -48,7 +48,7 @@ pub enum ErrorKind {
     Access,
     /// A handle is truncated, corrupt or foreign, or its secret is wrong.
     Handle,
-    /// The owner has revoked the memory, or the agent has been closed.
+    /// The owner has revoked the region.
     Revoked,
 }
 

@@ -34,6 +34,7 @@
 //! | put, get, accumulate, flush | [`Epoch`], [`Op`], [`Element`] |
 //! | wait for one operation | [`Request`], [`Wait`] |
 //! | move scattered elements | [`Layout`], [`Batch`] |
+//! | reach processes that come and go, with no launcher | [`Agent`], [`Remote`] |
 //!
 //! # Safety
 //!
@@ -44,6 +45,8 @@
 
 // The simulator compiles this crate with a machine of its own, on which unit tests do not run.
 #![cfg(not(all(simulated, test)))]
+// It has no sockets either, and so leaves out agents, but not all that only they use.
+#![cfg_attr(simulated, allow(dead_code, unused_imports))]
 
 #[cfg(simulated)]
 #[macro_use]
@@ -52,6 +55,8 @@ pub mod machine;
 #[cfg(simulated)]
 use machine::platform;
 
+#[cfg(not(simulated))]
+mod agent;
 mod api;
 mod bootstrap;
 mod collective;
@@ -59,7 +64,6 @@ mod config;
 mod data;
 mod error;
 mod health;
-#[cfg_attr(simulated, allow(dead_code, unused_imports))]
 mod memory;
 mod network;
 #[cfg(not(simulated))]
@@ -76,6 +80,8 @@ mod ucx;
 mod wait;
 mod window;
 
+#[cfg(not(simulated))]
+pub use api::agent::{Agent, Exposed, Remote};
 pub use api::{
     Array, Batch, Bool, Element, Epoch, Exposure, Integer, Layout, LockedWindow, LongDouble,
     Memory, Owned, Place, Region, Request, Segment, Sink, Source, Tile, ValueIndex, Values, View,
@@ -87,6 +93,9 @@ pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 #[doc(no_inline)]
 pub use num_complex::Complex;
+#[cfg(not(simulated))]
+#[doc(inline)]
+pub use raw::Access;
 #[doc(inline)]
 pub use raw::{Assert, Coordinates, Distribution, Hints, Info, Lock, Op, Stats, Wait};
 

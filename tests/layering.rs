@@ -9,6 +9,7 @@ use syn::visit::{self, Visit};
 const LAYERS: [&str; 19] = [
     "api",
     "raw",
+    "agent",
     "window",
     "collective",
     "wait",

@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 use super::Window;
+use crate::error::ensure;
 use crate::{Result, raw};
 
 /// A checked list of pieces to move between a local buffer and one rank, made by
@@ -49,11 +50,29 @@ impl<T: Pod, B> Window<T, B> {
         let size = size_of::<T>();
         let raw =
             self.raw.prepare(rank, local, remote, lengths, size, local_len.saturating_mul(size))?;
-        Ok(Batch { raw, elements: PhantomData })
+        Ok(Batch::new(raw))
     }
 }
 
 impl<T> Batch<T> {
+    pub(super) fn new(raw: raw::Batch) -> Self {
+        Self { raw, elements: PhantomData }
+    }
+
+    /// The start of `buffer`, if it covers the batch.
+    pub(super) fn base(&self, buffer: raw::Buffer<'_>) -> Result<*mut u8> {
+        ensure!(buffer.shape.is_plain(), Layout, "the buffer of a batch cannot have a layout");
+        let (has, needs) = (buffer.shape.size(), self.raw.local_len());
+        ensure!(
+            has >= needs,
+            Range,
+            "the batch needs a buffer of {} elements, and this one has {}",
+            needs / size_of::<T>(),
+            has / size_of::<T>()
+        );
+        Ok(buffer.base)
+    }
+
     /// The same batch, handed to the network `operations` at a time. Fewer lets the target start
     /// sooner; more takes fewer messages.
     ///

@@ -11,6 +11,8 @@
 //! 4. **Only success gives memory back.** After a timeout, a death or a call that the other ranks
 //!    did not match, memory that a peer may still write is leaked, or no longer lent.
 
+#[cfg(not(simulated))]
+pub(crate) mod agent;
 mod array;
 mod atomic;
 mod batch;

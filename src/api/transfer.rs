@@ -4,7 +4,6 @@ use bytemuck::Pod;
 
 use super::{Batch, Element, Epoch, Owned, Place, Request, Sink, Source};
 use crate::Result;
-use crate::error::ensure;
 use crate::raw::{self, Op};
 
 /// # Put and get
@@ -377,15 +376,6 @@ impl<'env, T: Pod> Epoch<'env, T> {
     /// The start of `buffer`, if it covers `batch` and this epoch reaches the batch's rank.
     fn base(&self, batch: &Batch<T>, buffer: raw::Buffer<'_>) -> Result<*mut u8> {
         self.reach(batch.raw.rank())?;
-        ensure!(buffer.shape.is_plain(), Layout, "the buffer of a batch cannot have a layout");
-        let (has, needs) = (buffer.shape.size(), batch.raw.local_len());
-        ensure!(
-            has >= needs,
-            Range,
-            "the batch needs a buffer of {} elements, and this one has {}",
-            needs / size_of::<T>(),
-            has / size_of::<T>()
-        );
-        Ok(buffer.base)
+        batch.base(buffer)
     }
 }

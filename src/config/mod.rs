@@ -59,7 +59,7 @@ choices! {
 }
 
 const PREFIX: &str = "ONESIDED_";
-const NAMES: [&str; 10] = [
+const NAMES: [&str; 11] = [
     "ROUTE",
     "SHM",
     "COMPLETION",
@@ -70,6 +70,7 @@ const NAMES: [&str; 10] = [
     "IN_FLIGHT",
     "WATCHDOG",
     "PROFILE",
+    "LISTEN",
 ];
 const MIN_IN_FLIGHT: usize = 64 << 10;
 
@@ -93,6 +94,7 @@ pub struct Config {
     in_flight: Option<usize>,
     watchdog: Option<Option<Duration>>,
     profile: Option<Option<PathBuf>>,
+    listen: Option<String>,
 }
 
 impl Config {
@@ -162,6 +164,13 @@ impl Config {
         Self { profile: Some(Some(folder.into())), ..self }
     }
 
+    /// Where an agent listens: a device such as `eth0`, an IP address, or an address with a port.
+    /// The default, `127.0.0.1`, lets in no other host. (`ONESIDED_LISTEN`)
+    #[must_use]
+    pub fn listen(self, place: impl Into<String>) -> Self {
+        Self { listen: Some(place.into()), ..self }
+    }
+
     /// Sets an option from text, as its variable would: `set("timeout", "30s")`.
     ///
     /// The name may carry the `ONESIDED_` prefix. Case and surrounding spaces do not matter. After
@@ -184,6 +193,7 @@ impl Config {
                 new.profile = Some(text::folder(value));
                 Ok(())
             }
+            "LISTEN" => text::word(value).map(|v| new.listen = Some(v)),
             _ => return Err(error!(Setting, "{}", unknown(name))),
         };
         parsed.map_err(|error| error.during(format_args!("{PREFIX}{name}")))?;
@@ -256,6 +266,7 @@ impl Config {
             in_flight: self.in_flight.or(env.in_flight).unwrap_or(8 << 20),
             watchdog: self.watchdog.or(env.watchdog).flatten(),
             profile: self.profile.clone().or(env.profile).flatten(),
+            listen: self.listen.clone().or(env.listen).unwrap_or_else(|| "127.0.0.1".into()),
         })
     }
 }
@@ -291,6 +302,8 @@ pub struct Settings {
     pub watchdog: Option<Duration>,
     /// The folder that the profile goes to.
     pub profile: Option<PathBuf>,
+    /// The device or address on which an agent listens.
+    pub listen: String,
 }
 
 impl Display for Settings {
@@ -307,6 +320,7 @@ impl Display for Settings {
             text::show_size(self.in_flight),
             self.watchdog.map_or("none".into(), |after| format!("{after:?}")),
             self.profile.as_ref().map_or("none".into(), |folder| folder.display().to_string()),
+            self.listen.clone(),
         ];
         let lines = NAMES.iter().zip(values).map(|(name, value)| format!("{PREFIX}{name}={value}"));
         f.write_str(&lines.collect::<Vec<_>>().join("\n"))

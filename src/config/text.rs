@@ -109,3 +109,11 @@ fn split_unit(text: &str) -> (&str, &str) {
     let text = text.trim();
     text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()))
 }
+
+/// The name of a device, or an address.
+pub(super) fn word(text: &str) -> Result<String> {
+    match text.split_whitespace().collect::<Vec<_>>()[..] {
+        [word] => Ok(word.to_owned()),
+        _ => Err(error!(Setting, "`{text}` is not one device or address, such as eth0")),
+    }
+}

@@ -160,7 +160,7 @@ fn class_of(len: usize) -> Option<usize> {
 }
 
 /// The kernel lets a file of any size be mapped, and finds out only when the pages are touched.
-fn check_size(len: usize) -> Result<()> {
+pub(super) fn check_size(len: usize) -> Result<()> {
     let system = rustix::system::sysinfo();
     let total = (system.totalram + system.totalswap) as usize * system.mem_unit as usize;
     ensure!(len <= total, Resource, "cannot allocate {len} bytes on a host that has {total}");

@@ -73,10 +73,10 @@ impl Doorbell {
     pub fn answer(&self) {
         let mut secret = [0; 16];
         for _ in 0..BURST {
-            match receive(self.as_fd(), &mut secret) {
+            match receive_file(self.as_fd(), &mut secret) {
                 Ok((16, Some(asker))) if secret == self.identity.secret => {
                     // The asker learns of a failure when its socket closes.
-                    let _ = send(asker.as_fd(), &[0], self.arena.file(), SendFlags::DONTWAIT);
+                    let _ = send_file(asker.as_fd(), &[0], self.arena.file(), SendFlags::DONTWAIT);
                 }
                 Err(Errno::AGAIN) => return,
                 _ => {}
@@ -121,14 +121,19 @@ fn ask_for_file(owner: &Identity) -> io::Result<Option<OwnedFd>> {
         return Ok(None);
     }
     let (near_end, far_end) = UnixStream::pair()?;
-    send(doorbell.as_fd(), &owner.secret, far_end.as_fd(), SendFlags::empty())?;
+    send_file(doorbell.as_fd(), &owner.secret, far_end.as_fd(), SendFlags::empty())?;
     // The owner now has the only other end, so its death or refusal ends the wait.
     drop((doorbell, far_end));
-    let (_, file) = receive(near_end.as_fd(), &mut [0])?;
+    let (_, file) = receive_file(near_end.as_fd(), &mut [0])?;
     file.map(Some).ok_or_else(|| io::Error::other("it has ended, or has too many open files"))
 }
 
-fn send(socket: BorrowedFd, bytes: &[u8], file: BorrowedFd, flags: SendFlags) -> io::Result<()> {
+pub(crate) fn send_file(
+    socket: BorrowedFd,
+    bytes: &[u8],
+    file: BorrowedFd,
+    flags: SendFlags,
+) -> io::Result<()> {
     let (files, mut space) = ([file], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&files));
@@ -138,7 +143,10 @@ fn send(socket: BorrowedFd, bytes: &[u8], file: BorrowedFd, flags: SendFlags) ->
 }
 
 /// Returns the number of bytes, and the descriptor that came with them.
-fn receive(socket: BorrowedFd, bytes: &mut [u8]) -> Result<(usize, Option<OwnedFd>), Errno> {
+pub(crate) fn receive_file(
+    socket: BorrowedFd,
+    bytes: &mut [u8],
+) -> Result<(usize, Option<OwnedFd>), Errno> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let (parts, flags) = (&mut [IoSliceMut::new(bytes)], RecvFlags::CMSG_CLOEXEC);

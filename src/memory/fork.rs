@@ -200,6 +200,12 @@ impl<T: AsFd> Deref for Uninherited<T> {
     }
 }
 
+impl<T: AsFd> AsFd for Uninherited<T> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        (**self).as_fd()
+    }
+}
+
 impl<T: AsFd> io::Read for Uninherited<T> {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         Ok(rustix::io::read(&**self, bytes)?)

@@ -40,6 +40,11 @@ impl Identity {
         (self.kernel, self.host_name)
     }
 
+    /// Equal for processes on one running kernel.
+    pub fn kernel(&self) -> u64 {
+        self.kernel
+    }
+
     /// Rules out most processes without a system call.
     pub(super) fn may_neighbour(&self, other: &Self) -> bool {
         (self.kernel, self.dev_shm) == (other.kernel, other.dev_shm)

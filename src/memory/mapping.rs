@@ -45,8 +45,21 @@ impl Mapping {
         Self::new(len, libc::MAP_SHARED | libc::MAP_ANONYMOUS, -1).map(drop)
     }
 
+    /// The first bytes of a file. Unless they are `writable`, a store to them ends the process.
+    pub(super) fn of_file(file: BorrowedFd, len: usize, writable: bool) -> Result<Self> {
+        match writable {
+            true => Self::new(len, libc::MAP_SHARED, file.as_raw_fd()),
+            // Older kernels refuse a shared mapping of a sealed file. Pages that are never written
+            // stay the file's own.
+            false => Self::with(libc::PROT_READ, len, libc::MAP_PRIVATE, file.as_raw_fd()),
+        }
+    }
+
     fn new(len: usize, flags: i32, file: i32) -> Result<Self> {
-        let access = libc::PROT_READ | libc::PROT_WRITE;
+        Self::with(libc::PROT_READ | libc::PROT_WRITE, len, flags, file)
+    }
+
+    fn with(access: i32, len: usize, flags: i32, file: i32) -> Result<Self> {
         // SAFETY: the kernel picks the address, so nothing is replaced.
         let base = unsafe { libc::mmap(ptr::null_mut(), len, access, flags, file, 0) };
         Ok(Self { base: mapped(base, len)?, len })
@@ -137,6 +150,12 @@ impl View {
     /// This many bytes from the base on are mapped.
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    /// The `len` bytes at `offset`.
+    pub fn part(&self, offset: usize, len: usize) -> Self {
+        assert!(offset <= self.len && len <= self.len - offset);
+        Self { mapping: self.mapping.clone(), offset: self.offset + offset, len }
     }
 
     /// Has registration caches forget the pages that they knew here.

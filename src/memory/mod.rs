@@ -10,11 +10,12 @@ mod identity;
 mod mapping;
 mod neighbour;
 mod range_map;
+mod sealed;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use arena::{Allocation, Arena};
-pub(crate) use doorbell::Doorbell;
+pub(crate) use doorbell::{Doorbell, receive_file, send_file};
 pub(crate) use file::FileRange;
 pub(crate) use fork::{Process, Uninherited, close_in_children, stop_closing_in_children};
 #[cfg(simulated)]
@@ -23,6 +24,7 @@ pub(crate) use identity::Identity;
 pub(crate) use mapping::{Mapping, View};
 pub(crate) use neighbour::Neighbour;
 pub(crate) use range_map::RangeMap;
+pub(crate) use sealed::SealedFile;
 
 /// Every block starts on a cache line.
 pub(crate) const LINE: usize = 64;

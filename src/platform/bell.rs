@@ -15,13 +15,21 @@ pub(crate) struct Bell {
     counter: Uninherited<OwnedFd>,
     doorbell: Arc<Doorbell>,
     worker: Arc<WorkerHandle>,
+    /// An agent's sockets.
+    sockets: Option<Arc<Uninherited<OwnedFd>>>,
 }
 
 impl Bell {
     pub fn new(doorbell: Arc<Doorbell>, network: &Worker) -> Result<Self> {
         let counter = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map_err(|cause| error!(Resource, "cannot create an event descriptor: {cause}"))?;
-        Ok(Self { counter: Uninherited::new(counter), doorbell, worker: network.handle().clone() })
+        let (counter, worker) = (Uninherited::new(counter), network.handle().clone());
+        Ok(Self { counter, doorbell, worker, sockets: None })
+    }
+
+    /// Also ends a sleep when `sockets` is readable.
+    pub fn watching(self, sockets: Arc<Uninherited<OwnedFd>>) -> Self {
+        Self { sockets: Some(sockets), ..self }
     }
 
     #[cold]
@@ -33,9 +41,14 @@ impl Bell {
     /// Returns on a ring of this bell or the doorbell, on work for an armed network, on a signal,
     /// or after `limit`.
     pub fn listen(&self, limit: Duration) {
-        let mut watched = [self.counter.as_fd(), self.doorbell.as_fd(), self.worker.as_fd()]
-            .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
-        let _ = poll(&mut watched, limit.try_into().ok().as_ref());
+        let sockets = self.sockets.as_ref().map_or(self.counter.as_fd(), |sockets| sockets.as_fd());
+        let mut watched =
+            [self.counter.as_fd(), self.doorbell.as_fd(), self.worker.as_fd(), sockets]
+                .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
+        let _ = poll(
+            &mut watched[..3 + usize::from(self.sockets.is_some())],
+            limit.try_into().ok().as_ref(),
+        );
         if !watched[0].revents().is_empty() {
             let _ = rustix::io::read(&*self.counter, &mut [0; 8]);
         }

@@ -15,6 +15,42 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// As [`Window::prepare`], for a target of so many bytes, or a dynamic one.
+    pub(super) fn new(
+        (rank, target): (usize, Option<usize>),
+        [local, remote, lengths]: [&[usize]; 3],
+        unit: usize,
+        local_len: usize,
+    ) -> Result<Self> {
+        let counts = [local.len(), remote.len(), lengths.len()];
+        let shortest = counts.into_iter().min().unwrap_or(0);
+        ensure!(
+            counts == [shortest; 3],
+            Argument,
+            "entry {shortest} is incomplete: there are {} local offsets, {} remote offsets and {} lengths",
+            counts[0],
+            counts[1],
+            counts[2]
+        );
+        ensure!(unit > 0, Argument, "the unit is 0");
+        let (step, limit) = target.map_or((1, usize::MAX), |limit| (unit, limit));
+        Ok(Self {
+            rank,
+            local: side("local buffer", (local, unit), (lengths, unit), local_len)?,
+            remote: side("target", (remote, step), (lengths, unit), limit)?,
+            post_size: usize::MAX,
+        })
+    }
+
+    /// The operation on a buffer at `base`, and how many pieces it posts together.
+    pub(super) fn call(&self, action: Action, base: *const u8) -> Result<(Call<'_>, usize)> {
+        let local = Buffer::new(base, Shape::repeat(&self.local, 1)?);
+        let target =
+            Target { rank: self.rank, displacement: 0, shape: Shape::repeat(&self.remote, 1)? };
+        let result = if action.fetches() { local } else { Buffer::NONE };
+        Ok((Call::new(action, local, result, target), self.post_size))
+    }
+
     /// The target.
     pub fn rank(&self) -> usize {
         self.rank
@@ -47,25 +83,8 @@ impl Window {
     ) -> Result<Batch> {
         let prepare = || {
             let part = self.part(rank)?;
-            let counts = [local.len(), remote.len(), lengths.len()];
-            let shortest = counts.into_iter().min().unwrap_or(0);
-            ensure!(
-                counts == [shortest; 3],
-                Argument,
-                "entry {shortest} is incomplete: there are {} local offsets, {} remote offsets and {} lengths",
-                counts[0],
-                counts[1],
-                counts[2]
-            );
-            ensure!(unit > 0, Argument, "the unit is 0");
-            let (step, limit) =
-                if self.agreed.dynamic { (1, usize::MAX) } else { (unit, part.region.limit()) };
-            Ok(Batch {
-                rank,
-                local: side("local buffer", (local, unit), (lengths, unit), local_len)?,
-                remote: side("target", (remote, step), (lengths, unit), limit)?,
-                post_size: usize::MAX,
-            })
+            let target = (!self.agreed.dynamic).then(|| part.region.limit());
+            Batch::new((rank, target), [local, remote, lengths], unit, local_len)
         };
         prepare().map_err(|error| self.blame("batch", error))
     }
@@ -109,13 +128,9 @@ impl Window {
         batch: &Batch,
         base: *const u8,
     ) -> Result<Request> {
-        let local = Buffer::new(base, Shape::repeat(&batch.local, 1)?);
-        let target =
-            Target { rank: batch.rank, displacement: 0, shape: Shape::repeat(&batch.remote, 1)? };
-        let call =
-            Call::new(action, local, if action.fetches() { local } else { Buffer::NONE }, target);
+        let (call, post_size) = batch.call(action, base)?;
         // SAFETY: the caller's buffer covers the local layout.
-        let ticket = unsafe { self.issue_checked(&call, true, Some(batch.post_size)) }?;
+        let ticket = unsafe { self.issue_checked(&call, true, Some(post_size)) }?;
         Ok(Request::new(self, batch.rank, ticket, action))
     }
 }

@@ -81,9 +81,20 @@ impl<'a> Call<'a> {
     /// Returns where the target's shape starts.
     #[inline(always)]
     pub(super) fn check(&self, part: &Part) -> Result<isize> {
-        let Call { action, origin, result, target: Target { rank, displacement, shape } } = *self;
+        part.check_access(self.action)?;
+        self.check_within(part.region.limit(), part.unit, Some(self.target.rank))
+    }
+
+    /// As [`Self::check`], for `limit` bytes in units of `unit`, which `rank` or an agent exposes.
+    #[inline(always)]
+    pub(super) fn check_within(
+        &self,
+        limit: usize,
+        unit: usize,
+        rank: Option<usize>,
+    ) -> Result<isize> {
+        let Call { action, origin, result, target: Target { displacement, shape, .. } } = *self;
         let len = shape.size();
-        part.check_access(action)?;
         if !self.has_matching_sizes() {
             let sides = [("origin", origin, action.writes()), ("result", result, action.fetches())];
             let (side, buffer, _) = sides
@@ -111,23 +122,22 @@ impl<'a> Call<'a> {
             ensure!(whole, Type, "the target's {len} bytes are not whole elements of {element:?}");
         }
 
-        let limit = part.region.limit();
         let span = shape.span();
-        let offset =
-            displacement.checked_mul(part.unit).and_then(|offset| isize::try_from(offset).ok());
+        let offset = displacement.checked_mul(unit).and_then(|offset| isize::try_from(offset).ok());
         let range = offset.and_then(|offset| {
             Some((offset, offset.checked_add(span.start)?, offset.checked_add(span.end)?))
         });
         let Some((offset, start, end)) = range else {
             return Err(error!(
                 Range,
-                "displacement {displacement} overflows in units of {} bytes", part.unit
+                "displacement {displacement} overflows in units of {unit} bytes"
             ));
         };
         ensure!(
             len == 0 || (start >= 0 && end as usize <= limit),
             Range,
-            "bytes {start}..{end} are outside the {limit} that rank {rank} exposes"
+            "bytes {start}..{end} are outside the {limit} that {} exposes",
+            rank.map_or("the owner".into(), |rank| format!("rank {rank}"))
         );
         Ok(offset)
     }

@@ -2,6 +2,8 @@
 //!
 //! It counts in bytes, follows MPI's rules, and is not covered by the promise of stability.
 
+#[cfg(not(simulated))]
+mod agent;
 mod array;
 mod batch;
 mod call;
@@ -15,6 +17,8 @@ mod startup;
 mod window;
 mod world;
 
+#[cfg(not(simulated))]
+pub use agent::{Access, Agent, Exposed, Remote};
 pub use array::{Array, Coordinates, Distribution, Fetch, Partition};
 pub use batch::Batch;
 pub use call::{Call, Target};

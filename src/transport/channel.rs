@@ -125,6 +125,13 @@ impl Channel<'_> {
         Ok(self.state.driver.control(control, self.sender))
     }
 
+    /// Lets gathered operations leave, rather than wait for more.
+    pub fn send_now(&mut self) {
+        if self.state.is_working() {
+            self.state.driver.step(self.sender);
+        }
+    }
+
     /// Does what it takes for the work up to `ticket` to reach `depth`. True once it has, or has
     /// failed and let go of its buffers.
     #[inline]

@@ -58,6 +58,17 @@ impl Descriptor {
             .ok_or_else(|| error!(Protocol, "{} bytes are not a region's descriptor", bytes.len()))
     }
 
+    /// For `len` bytes that only frames reach, or a mapping that the client has made.
+    pub fn bare(len: u64) -> Self {
+        let data = Area { len, ..Area::zeroed() };
+        Self { summary: Summary { kind: PRIVATE, data, ..Summary::zeroed() }, keys: Box::default() }
+    }
+
+    /// Has frames call the region `region`, for an owner that translates.
+    pub fn renumbered(self, region: u32) -> Self {
+        Self { summary: Summary { region, ..self.summary }, ..self }
+    }
+
     /// The owner's id of the region.
     pub fn region(&self) -> u32 {
         self.summary.region

@@ -32,7 +32,7 @@ pub(crate) use channel::{Channel, Issued};
 pub(crate) use control::ControlBlock;
 pub(crate) use descriptor::Descriptor;
 pub(crate) use engine::{Engine, Local, News, Rest};
-pub(crate) use link::Position;
+pub(crate) use link::{Line, Position, Socket};
 pub(crate) use lock_attempt::{LockAttempt, LockWaits};
 pub use losses::Mark;
 pub(crate) use losses::{LossClock, Losses};

@@ -10,7 +10,7 @@ use super::terms::{Access, Terms};
 use crate::config::Route;
 use crate::error::{Error, Result};
 use crate::network::PeerId;
-use crate::platform::Neighbour;
+use crate::platform::{Neighbour, View};
 use crate::protocol::Action;
 
 // What shuts the ways around the channel.
@@ -76,6 +76,14 @@ impl RemoteRegion {
 
     pub fn name(&self) -> RegionName {
         RegionName { owner: self.peer.0 as usize, id: self.id }
+    }
+
+    /// For copies through a mapping that the client has made, and keeps. It has no channel.
+    pub fn of_mapping(memory: &View) -> Self {
+        let descriptor = Descriptor::bare(memory.len() as u64);
+        let route = (Terms::on_route(Route::Mapped), Route::Mapped);
+        let mapped = Mapped { data: memory.base(), near: None };
+        Self { access: Access::COPY, ..Self::new((PeerId(0), 0), &descriptor, route, mapped) }
     }
 
     /// Whether the route allows this at all.

@@ -106,6 +106,19 @@ impl Terms {
         }
     }
 
+    /// For an origin that has been told its route, and knows nothing of the other users.
+    pub fn on_route(route: Route) -> Self {
+        Self {
+            forced: Some(route),
+            dynamic: false,
+            only_frames: false,
+            rdma: route == Route::Rdma,
+            network_atomics: false,
+            mixed: true,
+            atomics: Atomics::Locked,
+        }
+    }
+
     /// For memory that can be neither mapped nor registered. It overrules the settings.
     pub fn use_only_frames(&mut self) {
         (self.only_frames, self.rdma, self.network_atomics) = (true, false, false);

@@ -72,6 +72,10 @@ impl Callbacks {
         self.peers.borrow_mut().insert(endpoint, peer);
     }
 
+    pub fn forget(&self, endpoint: ucp_ep_h) {
+        self.peers.borrow_mut().remove(&endpoint);
+    }
+
     /// Runs `progress` with messages going to `receiver`, in order. True if anything happened.
     #[inline]
     pub fn receiving(&self, receiver: &mut Receiver, progress: impl FnOnce() -> bool) -> bool {

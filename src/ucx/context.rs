@@ -41,6 +41,8 @@ pub(crate) enum Transports {
     Network,
     /// The user's choice, or else all but SysV, whose segments UCX opens to the user's whole group.
     NetworkAndHost,
+    /// The user's choice, or else only adapters, which check a key before every access.
+    Adapters,
     /// This one, which needs no network device, whatever the user chose.
     Only(&'static str),
 }
@@ -111,7 +113,8 @@ impl Context {
         let options = Options::from_environment(ucp)?;
         options.choose(needs.transports)?;
         // A worker warns about settings that none of its transports took.
-        if survey.has(&["tcp"]) && !matches!(needs.transports, Transports::Only(_)) {
+        let has_tcp = !matches!(needs.transports, Transports::Only(_) | Transports::Adapters);
+        if survey.has(&["tcp"]) && has_tcp {
             options.enlarge_tcp_segments(library.release);
         }
         if is_set("UCX_DIR") && !is_set("UCX_WARN_UNUSED_ENV_VARS") {
@@ -219,6 +222,7 @@ impl Options {
         let default = match transports {
             Transports::Network => c"^sm",
             Transports::NetworkAndHost => c"^sysv",
+            Transports::Adapters => c"^sm,tcp",
             Transports::Only(name) => {
                 self.set(c"TLS", &CString::new(name).expect("a name has no NUL"));
                 // UCX would warn that the user's devices are missing.

@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{ptr, slice};
 
 use parking_lot::Mutex;
@@ -16,6 +17,9 @@ use crate::network::PeerId;
 /// All messages go to one handler; our own header tells them apart.
 pub(super) const MESSAGE_ID: u32 = 0;
 
+/// UCX's `UCP_EP_CLOSE_FLAG_FORCE`.
+const CLOSE_BY_FORCE: u32 = 1;
+
 /// A UCP worker, which lasts as long as its endpoints and keys. Outside this module it is only a
 /// descriptor to sleep on.
 pub(crate) struct WorkerHandle {
@@ -25,6 +29,9 @@ pub(crate) struct WorkerHandle {
     events: RawFd,
     /// Dropped keys. Destroying one touches the worker, so it waits for a call under the lock.
     retired_keys: Mutex<Vec<ucp_rkey_h>>,
+    /// Set if peers come and go. A dropped endpoint is then closed, in the same way.
+    pub(super) closes_endpoints: AtomicBool,
+    retired_endpoints: Mutex<Vec<ucp_ep_h>>,
     pub(super) context: Arc<Context>,
 }
 
@@ -49,7 +56,17 @@ impl WorkerHandle {
         check(ucp, status, "create a worker (check `ulimit -n` and the room in /dev/shm)")?;
         let (callbacks, retired_keys) = (Box::new(Callbacks::new(ucp)), Mutex::default());
         let context = Arc::new(context);
-        let mut worker = Self { ucp, raw, callbacks, events: -1, retired_keys, context };
+        let (closes_endpoints, retired_endpoints) = Default::default();
+        let mut worker = Self {
+            ucp,
+            raw,
+            callbacks,
+            events: -1,
+            retired_keys,
+            closes_endpoints,
+            retired_endpoints,
+            context,
+        };
 
         let fields = UCP_AM_HANDLER_PARAM_FIELD_ID
             | UCP_AM_HANDLER_PARAM_FIELD_FLAGS
@@ -86,6 +103,26 @@ impl WorkerHandle {
         }
     }
 
+    pub(super) fn close_retired_endpoints(&self) {
+        let retired = std::mem::take(&mut *self.retired_endpoints.lock());
+        let params = ucp_request_param_t {
+            op_attr_mask: UCP_OP_ATTR_FIELD_FLAGS,
+            flags: CLOSE_BY_FORCE,
+            ..Default::default()
+        };
+        for endpoint in retired {
+            self.callbacks.forget(endpoint);
+            // SAFETY: the endpoint came from this worker, and its owner is gone. A request that is
+            // freed early is released when it completes.
+            unsafe {
+                let request = self.ucp.ucp_ep_close_nbx(endpoint, &params);
+                if !(-128..=0).contains(&(request as isize)) {
+                    self.ucp.ucp_request_free(request);
+                }
+            }
+        }
+    }
+
     fn destroy_retired_keys(&self) {
         for key in self.retired_keys.lock().drain(..) {
             // SAFETY: the key came from this worker, and its owner is gone.
@@ -112,7 +149,7 @@ impl Drop for WorkerHandle {
     }
 }
 
-/// It is closed by the worker's destruction, since closing it alone needs an answer from the peer.
+/// In a job it is closed by the worker's destruction, since closing it alone needs the peer's answer.
 pub(crate) struct Endpoint {
     worker: Arc<WorkerHandle>,
     pub(super) raw: ucp_ep_h,
@@ -133,9 +170,12 @@ impl Endpoint {
         let params = ucp_ep_params_t {
             field_mask: fields.into(),
             address: address.as_ptr().cast(),
-            // The other mode rules out shared memory, and atomics on newer versions. The callback
-            // still fires in this one.
-            err_mode: UCP_ERR_HANDLING_MODE_NONE,
+            // The first mode rules out shared memory, and atomics on newer versions. The callback
+            // still fires in the second.
+            err_mode: match worker.closes_endpoints.load(Relaxed) {
+                true => UCP_ERR_HANDLING_MODE_PEER,
+                false => UCP_ERR_HANDLING_MODE_NONE,
+            },
             err_handler: ucp_err_handler { cb: Some(on_failure), arg },
             ..Default::default()
         };
@@ -145,6 +185,14 @@ impl Endpoint {
         check(worker.ucp, status, "connect")?;
         worker.callbacks.introduce(raw, peer);
         Ok(Self { worker: worker.clone(), raw })
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        if self.worker.closes_endpoints.load(Relaxed) {
+            self.worker.retired_endpoints.lock().push(self.raw);
+        }
     }
 }
 

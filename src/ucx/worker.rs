@@ -41,6 +41,13 @@ impl Worker {
         Ok(Self { handle, abilities, survey, address, echo_senders: RefCell::default() })
     }
 
+    /// For peers that come and go: an endpoint is closed soon after it is dropped, and UCX lets go
+    /// of a peer that dies. No atomics may be posted.
+    pub fn closing_endpoints(self) -> Self {
+        self.handle.closes_endpoints.store(true, std::sync::atomic::Ordering::Relaxed);
+        self
+    }
+
     /// What a peer passes to [`Network::connect`].
     pub fn address(&self) -> &[u8] {
         &self.address
@@ -90,6 +97,7 @@ impl Network for Worker {
     }
 
     fn connect(&self, address: &[u8], peer: PeerId) -> Result<Endpoint> {
+        self.handle.close_retired_endpoints();
         Endpoint::new(&self.handle, address, peer)
     }
 
@@ -187,6 +195,7 @@ impl Network for Worker {
     }
 
     fn arm(&self) -> bool {
+        self.handle.close_retired_endpoints();
         let WorkerHandle { ucp, raw, callbacks, .. } = &*self.handle;
         // SAFETY: the worker is live. Arming may itself run callbacks, so look again after it.
         callbacks.is_idle() && unsafe { ucp.ucp_worker_arm(*raw) } == UCS_OK && callbacks.is_idle()

@@ -7,6 +7,8 @@ use crate::config::WaitMode;
 use crate::health::Need;
 use crate::ranks::Members;
 
+pub(super) const RANKS: &str = "other ranks";
+
 /// How to wait in one call. What is not set comes from the settings.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Wait {
@@ -64,14 +66,24 @@ pub(crate) struct Awaited<'a> {
     pub silent: bool,
     /// Whether `rank` has to make a matching call.
     pub collective: bool,
+    /// Whom a timeout names if no rank is known.
+    pub others: &'a str,
 }
 
 impl<'a> Awaited<'a> {
     /// A wait in `operation`, for no rank in particular.
     #[inline(always)]
     pub fn call(operation: &'a str) -> Self {
-        let members = Members::NONE;
-        Self { operation, scope: None, rank: None, members, silent: false, collective: false }
+        let (members, others) = (Members::NONE, RANKS);
+        Self {
+            operation,
+            scope: None,
+            rank: None,
+            members,
+            silent: false,
+            collective: false,
+            others,
+        }
     }
 }
 

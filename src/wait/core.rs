@@ -1,29 +1,46 @@
 //! What the runtime's one lock guards.
 
+use super::switchboard::Switchboard;
 use super::wakers::Wakers;
 use crate::health::Health;
 use crate::ranks::{Directory, Topic};
-use crate::transport::{Engine, News};
+use crate::transport::{Engine, News, Rest};
 
 pub(crate) struct Core {
     pub transport: Engine,
     pub health: Health,
     pub directory: Directory,
+    /// Present in an agent, which has no ranks.
+    pub switchboard: Option<Box<dyn Switchboard>>,
     pub(super) wakers: Wakers,
 }
 
 impl Core {
     pub(super) fn new(transport: Engine, health: Health) -> Self {
-        Self { transport, health, directory: Directory::default(), wakers: Wakers::default() }
+        let (directory, switchboard, wakers) = Default::default();
+        Self { transport, health, directory, switchboard, wakers }
     }
 
     /// One round of progress. True if anything happened.
     #[inline]
     pub(super) fn progress(&mut self) -> bool {
-        self.transport.poll() && {
+        let served = self.switchboard.as_mut().is_some_and(|lines| lines.poll(&mut self.transport));
+        (served | self.transport.poll()) && {
             self.take_news();
             true
         }
+    }
+
+    /// As [`Engine::poll_before_sleep`].
+    pub(super) fn progress_before_sleep(&mut self) -> Rest {
+        // The transport goes first, since what it sends may let the switchboard go on.
+        let rest = self.transport.poll_before_sleep();
+        let lines = self.switchboard.as_mut();
+        if lines.is_some_and(|lines| lines.poll_before_sleep(&mut self.transport)) {
+            self.transport.pump();
+            return Rest::None;
+        }
+        rest
     }
 
     /// Hands what the transport has found to those whom it concerns.
@@ -43,9 +60,10 @@ impl Core {
                 }
                 _ => self.health.receive(message, &mut self.transport),
             },
-            News::Lost(peer, error) => {
-                self.health.note_loss(peer.0 as usize, error, &mut self.transport)
-            }
+            News::Lost(peer, error) => match &mut self.switchboard {
+                Some(lines) => lines.note_loss(peer, error, &mut self.transport),
+                None => self.health.note_loss(peer.0 as usize, error, &mut self.transport),
+            },
         }
         self.transport.pump();
     }

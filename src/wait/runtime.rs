@@ -124,6 +124,16 @@ impl Runtime {
         outcome
     }
 
+    /// As [`Self::with_core`], for work that may end the waits of other threads.
+    pub fn change_core<R>(&self, work: impl FnOnce(&mut Core) -> R) -> R {
+        let mut core = self.core.lock();
+        let outcome = work(&mut core);
+        core.take_news();
+        core.transport.pump();
+        self.announce(core);
+        outcome
+    }
+
     /// As [`Self::with_core`], for the transport alone.
     #[inline(always)]
     pub fn with_transport<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
@@ -260,7 +270,7 @@ impl Runtime {
         self.wake_due_futures();
         self.handover.sleep(self, || {
             let mut core = self.core.lock();
-            let longest = match core.transport.poll_before_sleep() {
+            let longest = match core.progress_before_sleep() {
                 Rest::None => {
                     core.take_news();
                     self.announce(core);

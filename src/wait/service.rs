@@ -1,5 +1,6 @@
 //! The progress thread, which answers other ranks and finishes work while the program computes.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::*;
 use std::time::Duration;
@@ -15,6 +16,8 @@ const NAP: Duration = Duration::from_micros(440);
 const GLANCE: Duration = Duration::from_micros(100);
 /// After some work, more is likely, and is worth waiting for awake.
 const LINGER: Duration = Duration::from_micros(30);
+
+thread_local!(static IS_PROGRESS_THREAD: Cell<bool> = const { Cell::new(false) });
 
 impl Runtime {
     /// Starts the thread, unless it runs or the settings forbid it.
@@ -43,12 +46,14 @@ impl Runtime {
         self.thread.stopping.store(true, SeqCst);
         self.wake();
         let handles = [&self.thread.handle, &self.thread.answerer].map(|kept| kept.lock().take());
-        for handle in handles.into_iter().flatten() {
+        // A waker that the thread drops may be the last owner of an agent.
+        for handle in handles.into_iter().flatten().filter(|_| !IS_PROGRESS_THREAD.get()) {
             let _ = handle.join();
         }
     }
 
     fn run_thread(self: &Arc<Self>) {
+        IS_PROGRESS_THREAD.set(!cfg!(simulated));
         let stopping = || self.thread.stopping.load(SeqCst);
         let (polled, timer) = (&self.thread.polled, self.thread.nap.wait());
         let has_futures = || self.thread.has_futures.load(Relaxed);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use super::awaited::Awaited;
+use super::awaited::{Awaited, RANKS};
 use super::core::Core;
 use super::runtime::Runtime;
 use crate::config::Progress;
@@ -34,8 +34,8 @@ impl Stalling {
 impl Runtime {
     /// A long wait calls this every now and then, with no lock held.
     pub(super) fn look_into(&self, stalling: &mut Stalling, awaited: &Awaited, waited: Duration) {
-        // Ranks that are leaving may not be there to answer.
-        if waited < SHORTEST_LISTED || is_leaving(awaited.operation) {
+        // Ranks that are leaving may not be there to answer, and an agent has none to ask.
+        if waited < SHORTEST_LISTED || is_leaving(awaited.operation) || awaited.others != RANKS {
             return;
         }
         let Stalling { start, timeout, listed } = stalling;
@@ -71,7 +71,7 @@ impl Runtime {
             None if their_call.is_empty() => String::new(),
             None => format!(", which is in {their_call}"),
         };
-        let whom = culprit.map_or_else(|| "other ranks".into(), |rank| format!("rank {rank}"));
+        let whom = culprit.map_or_else(|| awaited.others.into(), |rank| format!("rank {rank}"));
         let error = error!(
             Timeout,
             "timed out after {waited:.1?} waiting for {whom}{why}; nothing was cancelled, so the call may be repeated"

@@ -204,7 +204,7 @@ typedef struct {
 // A handle is truncated, corrupt or foreign, or its secret is wrong.
 #define ONESIDED_ERR_HANDLE 20
 
-// The owner has revoked the memory, or the agent has been closed.
+// The owner has revoked the region.
 #define ONESIDED_ERR_REVOKED 21
 
 // Each rank owns one range or tile.

@@ -54,7 +54,7 @@ pub const ONESIDED_ERR_INTERNAL: onesided_status = 18;
 pub const ONESIDED_ERR_ACCESS: onesided_status = 19;
 /// A handle is truncated, corrupt or foreign, or its secret is wrong.
 pub const ONESIDED_ERR_HANDLE: onesided_status = 20;
-/// The owner has revoked the memory, or the agent has been closed.
+/// The owner has revoked the region.
 pub const ONESIDED_ERR_REVOKED: onesided_status = 21;
 
 #[derive(Default)]

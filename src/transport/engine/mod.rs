@@ -1,5 +1,6 @@
 //! The transport's one entry point. Its calls for progress are in [`progress`].
 
+mod lines;
 mod progress;
 
 use std::collections::{BTreeMap, VecDeque};

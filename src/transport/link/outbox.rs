@@ -8,6 +8,7 @@ use std::sync::atomic::{Ordering::SeqCst, fence};
 use rustc_hash::FxHashMap;
 
 use super::limits::Limits;
+use super::line::Line;
 use super::packet::{Envelope, Packet};
 use super::ring;
 use crate::error::{Error, Result};
@@ -63,6 +64,7 @@ impl Link {
 enum Carrier {
     Ring(ring::Writer, Arc<Neighbour>),
     Network(Rc<Endpoint>),
+    Line(Rc<Line>),
 }
 
 #[derive(Default)]
@@ -100,8 +102,22 @@ impl Outbox {
     pub fn limits(&self, peer: PeerId) -> Limits {
         match self.peers.near(peer) {
             Some(_) => Limits::RING,
-            None => Limits::network(self.peers.network.abilities().max_message),
+            None => match self.links.get(&peer).and_then(|link| link.carrier.as_ref()) {
+                Some(Carrier::Line(line)) => line.limits(),
+                _ => Limits::network(self.peers.network.abilities().max_message),
+            },
         }
+    }
+
+    /// Has all messages to a new peer go by `line`.
+    pub fn use_line(&mut self, peer: PeerId, line: Rc<Line>) {
+        self.links.insert(peer, Link { carrier: Some(Carrier::Line(line)), ..Link::default() });
+    }
+
+    /// Copies what the messages that wait for a peer's line have borrowed.
+    pub fn end_loans(&mut self, peer: PeerId) {
+        let waiting = self.links.get_mut(&peer).into_iter().flat_map(|link| &mut link.waiting);
+        waiting.for_each(Packet::end_loan);
     }
 
     #[inline]
@@ -242,6 +258,11 @@ impl Outbox {
                     self.spare.keep(packet);
                 }
                 alert(reader);
+            }
+            Some(Carrier::Line(line)) => {
+                let sent = line.send(&mut link.waiting);
+                link.released += sent as u64;
+                link.waiting.drain(..sent).for_each(|packet| self.spare.keep(packet));
             }
             Some(Carrier::Network(endpoint)) => {
                 while let Some(packet) = link.waiting.front() {

@@ -72,6 +72,17 @@ impl Packet {
         self.bytes[ENVELOPE..PREAMBLE].copy_from_slice(bytemuck::bytes_of(&header));
     }
 
+    pub(super) fn end_loan(&mut self) {
+        std::mem::replace(&mut self.lent, Lent::EMPTY).append_to(&mut self.bytes);
+    }
+
+    /// The two parts of a message in a stream, where its length takes the envelope's place.
+    pub(super) fn with_length(&mut self) -> [Span<'_>; 2] {
+        let len = (self.bytes.len() - ENVELOPE + self.lent_len()) as u64;
+        self.bytes[..ENVELOPE].copy_from_slice(&len.to_le_bytes());
+        [self.bytes[..].into(), self.lent]
+    }
+
     /// The envelope, and the frame up to its lent data.
     pub(super) fn split(&self) -> (&[u8], &[u8]) {
         self.bytes.split_at(ENVELOPE)

@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::*;
 use super::bulk::Bulk;
 use crate::data::{Span, SpanMut};
 use crate::platform::{AtomicWord, LINE, View};
+use crate::protocol::frame::Malformed;
 
 /// The first bytes hold the count of bytes that the reader has consumed.
 const PROLOGUE: usize = 2 * LINE;
@@ -133,7 +134,8 @@ impl Writer {
         let footprint = self.end.footprint(len);
         if self.lap < self.end.capacity {
             self.consumed = self.end.consumed().load(Acquire);
-            let wanted = SLACK * ((self.end.passed - self.consumed) as usize + footprint);
+            let wanted =
+                SLACK * (self.end.passed.saturating_sub(self.consumed) as usize + footprint);
             if wanted > self.lap {
                 self.lap = wanted.max(2 * self.lap).min(self.end.capacity);
             }
@@ -182,12 +184,17 @@ impl Reader {
     /// Hands the next message, in place, to `take`. False if there is none.
     #[inline]
     pub fn read(&mut self, take: impl FnOnce(&[u8])) -> bool {
-        let Some(len) = self.end.peek() else { return false };
+        self.try_read(take).expect("a shared ring was overwritten")
+    }
+
+    /// As [`Self::read`], for a writer that is not trusted.
+    #[inline]
+    pub fn try_read(&mut self, take: impl FnOnce(&[u8])) -> Result<bool, Malformed> {
+        let Some(len) = self.end.peek() else { return Ok(false) };
         if len != WRAP {
-            assert!(
-                self.end.at + self.end.footprint(len) <= self.end.capacity,
-                "a shared ring was overwritten"
-            );
+            if self.end.at + self.end.footprint(len) > self.end.capacity {
+                return Err(Malformed);
+            }
             // SAFETY: the message lies inside the ring, and the writer leaves it alone until the
             // count of consumed bytes has passed it.
             let message =
@@ -198,7 +205,7 @@ impl Reader {
         }
         self.end.pass(len);
         self.end.consumed().store(self.end.passed, Release);
-        true
+        Ok(true)
     }
 }
 

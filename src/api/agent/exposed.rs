@@ -1,0 +1,89 @@
+//! An agent's own region.
+
+use std::marker::PhantomData;
+use std::time::Duration;
+use std::{fmt, mem, ptr};
+
+use bytemuck::Pod;
+
+use crate::Result;
+use crate::api::Segment;
+use crate::raw::{self, Wait};
+
+/// How long a drop waits for peers on the `rdma` route before it leaks the buffer.
+const ON_DROP: Wait = Wait::new().timeout(Duration::from_secs(1));
+
+/// Memory that an [`Agent`](crate::Agent) exposes, and that owns its buffer `B`, if it has one.
+///
+/// Dropping it revokes it. If a peer on the `rdma` route takes more than a second to stop, the
+/// buffer is leaked.
+#[must_use = "a dropped region is revoked"]
+pub struct Exposed<T, B = ()> {
+    raw: raw::Exposed,
+    /// Empty once it has been given back.
+    buffer: Option<B>,
+    elements: PhantomData<fn(T) -> T>,
+}
+
+impl<T: Pod, B> Exposed<T, B> {
+    pub(super) fn new(raw: raw::Exposed, buffer: B) -> Self {
+        Self { raw, buffer: Some(buffer), elements: PhantomData }
+    }
+
+    /// The bytes that [open](crate::Agent::open) it, for whoever has them. They are at most 256.
+    pub fn handle(&self) -> &[u8] {
+        self.raw.handle()
+    }
+
+    /// Its memory, for loads, stores and copies, before a revocation or after.
+    pub fn local(&self) -> Segment<'_, T> {
+        let len = self.raw.len() / size_of::<T>();
+        // SAFETY: the memory lasts as long as `self`, which gives out no reference to it.
+        unsafe { Segment::new(ptr::slice_from_raw_parts_mut(self.raw.base().cast(), len)) }
+    }
+
+    /// How often peers have [notified](crate::Remote::notify) `counter`, one of 16.
+    pub fn notifications(&self, counter: usize) -> Result<u64> {
+        self.raw.notifications(counter)
+    }
+
+    /// Waits until [`notifications`](Self::notifications) is at least `count`, and returns it. The
+    /// death of a peer does not end the wait, since another may come.
+    pub fn wait_notifications(&self, counter: usize, count: u64, wait: Wait) -> Result<u64> {
+        self.raw.wait_notifications(counter, count, wait)
+    }
+
+    /// Takes the region from all peers. Once this has succeeded, none of them changes the memory, and
+    /// their operations fail with [`ErrorKind::Revoked`](crate::ErrorKind::Revoked).
+    ///
+    /// It waits only for peers on the `rdma` route, until each has finished what it had started, or
+    /// has died. After a timeout it may be repeated. Allocated memory that a peer has mapped for
+    /// writing is copied to pages that the peer does not have.
+    pub fn revoke(&mut self, wait: Wait) -> Result<()> {
+        self.raw.revoke(wait)
+    }
+
+    /// Revokes the region, and gives back its buffer. After an error the region is dropped.
+    pub fn free(mut self) -> Result<B> {
+        self.raw.withdraw(Wait::new())?;
+        Ok(self.buffer.take().expect("only this call takes the buffer"))
+    }
+}
+
+impl<T, B> Drop for Exposed<T, B> {
+    fn drop(&mut self) {
+        // The buffer stays out of reach if the wait fails, or a waker panics in it.
+        let buffer = mem::ManuallyDrop::new(self.buffer.take());
+        if buffer.is_some() && mem::needs_drop::<B>() && self.raw.withdraw(ON_DROP).is_ok() {
+            drop(mem::ManuallyDrop::into_inner(buffer));
+        }
+    }
+}
+
+/// It leaves out the handle, which is a secret.
+impl<T, B> fmt::Debug for Exposed<T, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let len = self.raw.len() / size_of::<T>();
+        f.debug_struct("Exposed").field("len", &len).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,205 @@
+//! Another agent's region, and the operations on it.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+
+use crate::api::release::reap;
+use crate::api::{Batch, Element, Owned, Place, Request};
+use crate::raw::{self, Access, Buffer, Call, Op, Shape, Target, Wait};
+use crate::{Result, Route};
+
+/// A region that was [opened](crate::Agent::open) by its handle. Threads may share it, and clones
+/// refer to the same one.
+///
+/// The calls take what their namesakes on [`Epoch`](crate::Epoch) take, less the rank, and need no
+/// epoch. Unlike a window's, the [`Request`] of a write is done only when that has taken effect. If the
+/// owner revokes the region or dies first, the request fails, and its write may have been applied in
+/// part or in whole.
+///
+/// ```
+/// use onesided::{Access, Agent, Config, Layout, Op, Wait};
+///
+/// let agent = Agent::start(&Config::new())?;
+/// let sums = agent.allocate::<f32>(6, Access::ReadWrite)?;
+/// let remote = agent.open::<f32>(sums.handle())?;
+/// let column = Layout::strided(2, 1, 3)?;
+/// let adding = remote.raccumulate(vec![0.5, 1.5], column.at(1), Op::Sum)?;
+/// remote.notify(0)?;
+///
+/// sums.wait_notifications(0, 1, Wait::new())?;
+/// assert_eq!(sums.local().to_vec(), [0.0, 0.5, 0.0, 0.0, 1.5, 0.0]);
+/// # adding.wait().map(drop)
+/// ```
+#[derive(Clone)]
+pub struct Remote<T> {
+    raw: raw::Remote,
+    elements: PhantomData<fn(T) -> T>,
+}
+
+impl<T: Pod> Remote<T> {
+    pub(super) fn new(raw: raw::Remote) -> Self {
+        Self { raw, elements: PhantomData }
+    }
+
+    /// How many elements it has.
+    pub fn len(&self) -> usize {
+        self.raw.len() / size_of::<T>()
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.raw.is_empty()
+    }
+
+    /// What its owner allows.
+    pub fn access(&self) -> Access {
+        self.raw.access()
+    }
+
+    /// The route of its puts and gets.
+    pub fn route(&self) -> Route {
+        self.raw.route()
+    }
+
+    /// Reads into `result`, which the request gives back filled.
+    pub fn rget<'layout, O: Owned<T>>(
+        &self,
+        result: O,
+        at: impl Into<Place<'layout, T>>,
+    ) -> Result<Request<O::Buffer>> {
+        // SAFETY: the request keeps the buffer alive and out of reach until it is done.
+        lend(result, |result| unsafe {
+            self.raw.issue(Call::get(result, target(at.into(), &result)?))
+        })
+    }
+
+    /// Writes `data`, which the request gives back.
+    pub fn rput<'layout, O: Owned<T>>(
+        &self,
+        data: O,
+        at: impl Into<Place<'layout, T>>,
+    ) -> Result<Request<O::Buffer>> {
+        // SAFETY: as in `rget`.
+        lend(data, |origin| unsafe {
+            self.raw.issue(Call::put(origin, target(at.into(), &origin)?))
+        })
+    }
+
+    /// Checks a [`Batch`], as [`Window::prepare`](crate::Window::prepare) does. It serves any region
+    /// that is long enough.
+    pub fn prepare(
+        &self,
+        local: &[usize],
+        remote: &[usize],
+        lengths: &[usize],
+        local_len: usize,
+    ) -> Result<Batch<T>> {
+        let size = size_of::<T>();
+        self.raw
+            .prepare(local, remote, lengths, size, local_len.saturating_mul(size))
+            .map(Batch::new)
+    }
+
+    /// [`rget`](Self::rget) for each entry of `batch`, with one request for the lot.
+    pub fn rget_batch<O: Owned<T>>(
+        &self,
+        batch: &Batch<T>,
+        result: O,
+    ) -> Result<Request<O::Buffer>> {
+        // SAFETY: the buffer covers the batch, and the request keeps it until it is done.
+        lend(result, |result| unsafe { self.raw.get_batch(&batch.raw, batch.base(result)?) })
+    }
+
+    /// [`rput`](Self::rput) for each entry of `batch`, with one request for the lot.
+    pub fn rput_batch<O: Owned<T>>(&self, batch: &Batch<T>, data: O) -> Result<Request<O::Buffer>> {
+        // SAFETY: as in `rget_batch`.
+        lend(data, |origin| unsafe { self.raw.write_batch(&batch.raw, batch.base(origin)?, None) })
+    }
+
+    /// Adds one to the region's `counter`, one of 16, after the operations so far. An owner that sees
+    /// the count sees what they wrote, and may overwrite what they read.
+    pub fn notify(&self, counter: usize) -> Result<()> {
+        self.raw.notify(counter)
+    }
+
+    /// Waits until all operations and notifications so far have taken effect, also those whose
+    /// requests were dropped. Without it, the end of the agent may lose them.
+    pub fn flush(&self, wait: Wait) -> Result<()> {
+        let flushed = self.raw.flush(wait);
+        reap();
+        flushed
+    }
+}
+
+impl<T: Element> Remote<T> {
+    /// Combines `data` into the region, atomically for each element.
+    pub fn raccumulate<'layout, O: Owned<T>>(
+        &self,
+        data: O,
+        at: impl Into<Place<'layout, T>>,
+        op: Op,
+    ) -> Result<Request<O::Buffer>> {
+        // SAFETY: as in `rget`.
+        lend(data, |origin| unsafe {
+            self.raw.issue(Call::accumulate(origin, target(at.into(), &origin)?, T::ELEMENT, op))
+        })
+    }
+
+    /// [`raccumulate`](Self::raccumulate), which also fetches the old values into `result`.
+    pub fn rget_accumulate<'layout, D: Owned<T>, O: Owned<T>>(
+        &self,
+        mut data: D,
+        mut result: O,
+        at: impl Into<Place<'layout, T>>,
+        op: Op,
+    ) -> Result<Request<(D::Buffer, O::Buffer)>> {
+        let (origin, fetched) = (data.locate()?, result.locate()?);
+        let call =
+            Call::get_accumulate(origin, fetched, target(at.into(), &fetched)?, T::ELEMENT, op);
+        // SAFETY: as in `rget`.
+        let issued = unsafe { self.raw.issue(call) }?;
+        Request::new(Ok(issued), (data.into_buffer(), result.into_buffer()))
+    }
+
+    /// [`raccumulate`](Self::raccumulate) for each entry of `batch`, in order.
+    pub fn raccumulate_batch<O: Owned<T>>(
+        &self,
+        batch: &Batch<T>,
+        data: O,
+        op: Op,
+    ) -> Result<Request<O::Buffer>> {
+        // SAFETY: as in `rget_batch`.
+        lend(data, |origin| unsafe {
+            self.raw.write_batch(&batch.raw, batch.base(origin)?, Some((T::ELEMENT, op)))
+        })
+    }
+}
+
+/// A call that fails has started nothing, so its buffer is dropped, where a window's may be leaked.
+fn lend<T, O: Owned<T>>(
+    mut operand: O,
+    start: impl FnOnce(Buffer<'_>) -> Result<raw::Request>,
+) -> Result<Request<O::Buffer>> {
+    let issued = start(operand.locate()?)?;
+    Request::new(Ok(issued), operand.into_buffer())
+}
+
+fn target<'layout, T>(at: Place<'layout, T>, buffer: &Buffer<'_>) -> Result<Target<'layout>> {
+    let shape = at.shape().unwrap_or(Ok(Shape::bytes(buffer.shape.size())))?;
+    Ok(Target { rank: 0, displacement: at.offset, shape })
+}
+
+/// Dropped requests keep the region open until they are reaped.
+impl<T> Drop for Remote<T> {
+    fn drop(&mut self) {
+        reap();
+    }
+}
+
+impl<T: Pod> fmt::Debug for Remote<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Remote").field("len", &self.len()).field("route", &self.route()).finish()
+    }
+}

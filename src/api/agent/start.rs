@@ -1,0 +1,101 @@
+//! An agent, and the calls that make its regions.
+
+use std::fmt;
+
+use bytemuck::Pod;
+
+use super::{Exposed, Remote};
+use crate::api::Owned;
+use crate::api::memory::bytes_of;
+use crate::raw::{self, Access, ElementType, Wait};
+use crate::{Config, Result};
+
+/// Exposes memory and opens that of other processes, with no launcher and no collective call.
+///
+/// A region's [handle](Exposed::handle) is plain bytes, which hold a secret. Send them by any means.
+/// A thread serves the peers, which may join, leave and die at any time. Clones refer to the same
+/// agent, which ends with the last of them and of its regions. `docs/agents.md` says what the secret
+/// protects on each route.
+///
+/// ```
+/// use onesided::{Access, Agent, Config};
+///
+/// let server = Agent::start(&Config::new())?;
+/// let blocks = server.expose(vec![10_u32, 20, 30, 40], Access::Read)?;
+/// let handle = blocks.handle().to_vec();
+///
+/// // In another process:
+/// let remote = Agent::start(&Config::new())?.open::<u32>(&handle)?;
+/// let ends = remote.prepare(&[0, 1], &[3, 0], &[1, 1], 2)?;
+/// assert_eq!(remote.rget_batch(&ends, vec![0; 2])?.wait()?, [40, 10]);
+///
+/// assert_eq!(blocks.free()?, [10, 20, 30, 40]);
+/// # onesided::Result::<()>::Ok(())
+/// ```
+#[derive(Clone)]
+pub struct Agent(raw::Agent);
+
+impl Agent {
+    /// Starts an agent. It listens, where [`Config::listen`] says, from its first region on.
+    pub fn start(config: &Config) -> Result<Self> {
+        raw::Agent::start(config).map(Self)
+    }
+
+    /// Exposes `len` zeroed elements that the runtime allocates.
+    ///
+    /// Prefer this kind: peers on this host reach it by plain copies.
+    pub fn allocate<T: Pod>(&self, len: usize, access: Access) -> Result<Exposed<T>> {
+        let raw = self.0.allocate(bytes_of::<T>(len)?, access, element::<T>())?;
+        Ok(Exposed::new(raw, ()))
+    }
+
+    /// Exposes a `Vec<T>` or a [`Memory<T>`](crate::Memory), which [`Exposed::free`] gives back.
+    pub fn expose<T: Pod, B: Owned<T, Buffer = B>>(
+        &self,
+        mut buffer: B,
+        access: Access,
+    ) -> Result<Exposed<T, B>> {
+        let whole = buffer.locate()?;
+        // SAFETY: the region owns the buffer, and releases it only after a revocation has succeeded.
+        let raw = unsafe { self.0.expose(whole.base, whole.shape.size(), access, element::<T>()) }?;
+        Ok(Exposed::new(raw, buffer))
+    }
+
+    /// Exposes memory that the caller goes on owning.
+    ///
+    /// # Safety
+    ///
+    /// `memory` is aligned and initialised, and no reference to it is used, until
+    /// [`Exposed::revoke`] or [`Exposed::free`] succeeds, or the process ends. It is writable, unless
+    /// `access` is [`Access::Read`] and nothing is stored through [`Exposed::local`].
+    pub unsafe fn expose_borrowed<T: Pod>(
+        &self,
+        memory: *mut [T],
+        access: Access,
+    ) -> Result<Exposed<T>> {
+        // SAFETY: the caller lends the memory until then.
+        let raw = unsafe {
+            self.0.expose(memory.cast(), bytes_of::<T>(memory.len())?, access, element::<T>())
+        }?;
+        Ok(Exposed::new(raw, ()))
+    }
+
+    /// Opens the region of a handle. `T` is the owner's type of element, unless either is `u8`.
+    ///
+    /// It waits for the owner's agent to answer. The error says if the handle is truncated, corrupt,
+    /// foreign or stale.
+    pub fn open<T: Pod>(&self, handle: &[u8]) -> Result<Remote<T>> {
+        self.0.open(handle, element::<T>(), Wait::new()).map(Remote::new)
+    }
+}
+
+fn element<T>() -> ElementType<'static> {
+    const { assert!(size_of::<T>() > 0, "a region cannot hold zero-sized elements") };
+    ElementType::of::<T>()
+}
+
+impl fmt::Debug for Agent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Agent").field("listen", &self.0.settings().listen).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,42 @@
+//! Clients that connect and are killed cost a server nothing. `CLIENTS` sets their number.
+
+use std::{env, thread};
+
+use crate::support::{Child, Role, WAYS, Way, eventually};
+
+const WARM_UP: usize = 4;
+
+fn stays_flat(way: Way) {
+    let clients = env::var("CLIENTS").map_or(12, |clients| clients.parse().unwrap());
+    let (server, handle) = Child::owner(way);
+    let kill = |count: usize| {
+        let role = |client: usize| if client % 4 == 3 { Role::Writer } else { Role::Reader };
+        thread::scope(|threads| {
+            for first in 0..2 {
+                let handle = &handle;
+                let one = move |client| drop(Child::at_work(role(client), way, handle));
+                threads.spawn(move || (first..count).step_by(2).for_each(one));
+            }
+        })
+    };
+    let descriptors = server.descriptors();
+    let settle = || {
+        eventually("the descriptors are as before", || server.descriptors() <= descriptors);
+        (server.mappings(), server.resident_kib())
+    };
+    kill(WARM_UP);
+    let before = settle();
+    kill(clients);
+    let after = settle();
+    println!(
+        "{way:?}, {clients} clients: {descriptors} descriptors, and mappings and KiB from {before:?} to {after:?}"
+    );
+    // The allocators keep what the busiest moment needed. A client's buffers alone are 500 KiB.
+    let slack = if way == Way::Rdma { 40 << 10 } else { 2 << 10 };
+    assert!(after.0 <= before.0 + 8 && after.1 <= before.1 + slack, "{before:?} to {after:?}");
+}
+
+#[test]
+fn killed_clients_leave_nothing_behind() {
+    WAYS.into_iter().for_each(stays_flat);
+}

@@ -1,0 +1,10 @@
+//! Agents, on every route: in one process where that shows as much, and in several where one has to
+//! stop or die.
+
+mod churn;
+mod deaths;
+mod handles;
+mod operations;
+mod revocation;
+mod rubbish;
+mod support;
