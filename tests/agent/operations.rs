@@ -127,13 +127,13 @@ fn a_notification_follows_what_was_written_and_read() {
             drop(remote.rput(vec![round; LEN], 0)?);
             remote.notify(3)?;
             assert_eq!(region.wait_notifications(3, round, Wait::new())?, round);
-            assert!(region.local().to_vec() == [round; LEN]);
+            assert!(region.local().to_vec() == vec![round; LEN]);
 
             let reading = remote.rget(vec![0; LEN], 0)?;
             remote.notify(4)?;
             region.wait_notifications(4, round, Wait::new())?;
             region.local().write(0, &vec![0; LEN])?;
-            assert!(reading.wait()? == [round; LEN]);
+            assert!(reading.wait()? == vec![round; LEN]);
         }
         assert_eq!(region.notifications(0)?, 0);
         let briefly = Wait::new().timeout(Duration::from_millis(5));
