@@ -6,7 +6,7 @@ use std::path::Path;
 use syn::visit::{self, Visit};
 
 /// From the top. A layer may use those after it.
-const LAYERS: [&str; 19] = [
+const LAYERS: [&str; 20] = [
     "api",
     "raw",
     "agent",

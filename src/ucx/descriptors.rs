@@ -8,7 +8,7 @@ use std::os::fd::BorrowedFd;
 
 use libc::{sockaddr, socklen_t};
 
-use super::imports;
+use super::{imports, sends};
 use crate::memory::{close_in_children, stop_closing_in_children};
 
 const LIBRARIES: [&str; 3] = ["libucs.so", "libuct.so", "libucp.so"];
@@ -87,6 +87,7 @@ unsafe extern "C" fn shm_open(name: *const c_char, flags: c_int, mode: c_uint) -
 
 unsafe extern "C" fn close(descriptor: c_int) -> c_int {
     stop_closing_in_children(descriptor);
+    sends::forget(descriptor);
     // SAFETY: UCX closes what it owns.
     unsafe { libc::close(descriptor) }
 }

@@ -6,6 +6,7 @@ mod descriptors;
 mod handles;
 mod imports;
 mod library;
+mod sends;
 #[cfg(test)]
 mod tests;
 mod worker;

@@ -45,6 +45,9 @@ impl Worker {
     /// of a peer that dies. No atomics may be posted.
     pub fn closing_endpoints(self) -> Self {
         self.handle.closes_endpoints.store(true, std::sync::atomic::Ordering::Relaxed);
+        if self.handle.context.opened.has(&["tcp"]) {
+            super::sends::put_off_failures();
+        }
         self
     }
 

@@ -19,7 +19,8 @@ fn stays_flat(way: Way) {
             }
         })
     };
-    let descriptors = server.descriptors();
+    // UCX makes a timer for its first peer.
+    let descriptors = server.descriptors() + usize::from(way == Way::Rdma);
     let settle = || {
         eventually("the descriptors are as before", || server.descriptors() <= descriptors);
         (server.mappings(), server.resident_kib())
@@ -32,8 +33,7 @@ fn stays_flat(way: Way) {
         "{way:?}, {clients} clients: {descriptors} descriptors, and mappings and KiB from {before:?} to {after:?}"
     );
     // The allocators keep what the busiest moment needed. A client's buffers alone are 500 KiB.
-    let slack = if way == Way::Rdma { 40 << 10 } else { 2 << 10 };
-    assert!(after.0 <= before.0 + 8 && after.1 <= before.1 + slack, "{before:?} to {after:?}");
+    assert!(after.0 <= before.0 + 8 && after.1 <= before.1 + 2048, "{before:?} to {after:?}");
 }
 
 #[test]

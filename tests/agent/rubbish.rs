@@ -130,7 +130,7 @@ fn without_the_secret_nothing_is_read_or_written() {
         stream.write_all(&[greeting, &requests].concat()).unwrap();
         rest_of(stream)
     };
-    assert_eq!(answer(&[]), []);
+    assert!(answer(&[]).is_empty());
     for byte in 0..greeting.len() {
         let mut wrong = greeting;
         wrong[byte] ^= 0x10;
@@ -153,7 +153,7 @@ fn the_owner_checks_access_and_bounds() {
     for forbidden in [write(PUT), write(ACCUMULATE), record(LOCK, 1, 0), record(GET, 1 << 20, 0)] {
         let mut stream = admitted(handle, &greeting);
         stream.write_all(&in_stream(&frame(0, &forbidden))).unwrap();
-        assert_eq!(rest_of(stream), []);
+        assert!(rest_of(stream).is_empty());
     }
     let mut stream = admitted(handle, &greeting);
     stream.write_all(&in_stream(&frame(0, &record(GET, 16, (1 << 20) - 8)))).unwrap();

@@ -114,6 +114,11 @@ impl Exposed {
         std::ptr::with_exposed_provenance_mut(self.address)
     }
 
+    /// What keeps allocated memory valid without `self`.
+    pub fn keeper(&self) -> Option<Arc<dyn Send + Sync>> {
+        self.file.clone().map(|file| file as _)
+    }
+
     /// Its size in bytes.
     pub fn len(&self) -> usize {
         self.len

@@ -72,6 +72,11 @@ impl View {
         self.len
     }
 
+    pub fn part(&self, offset: usize, len: usize) -> Self {
+        assert!(offset + len <= self.len);
+        Self { address: self.address + offset, len }
+    }
+
     fn range(&self) -> FileRange {
         FileRange::new(self.address, self.len)
     }
