@@ -1,6 +1,6 @@
 """Compares allreduce and all-to-all with those of each MPI, on two ranks.
 
-usage: collectives.py PREFIX [shm|tcp]...     where `make install` has filled PREFIX
+usage: collectives.py PREFIX [shm|tcp]...     where `make install-library` has filled PREFIX
 """
 
 import dataclasses

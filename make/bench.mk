@@ -20,7 +20,7 @@ bench-figures: bench-peers
 
 # LINKS is shm or tcp; both by default.
 bench-collectives: bench-peers
-	$(MAKE) install PREFIX=$(BENCH_DIR)/c
+	$(MAKE) install-library PREFIX=$(BENCH_DIR)/c
 	python3 benches/collectives.py $(BENCH_DIR)/c $(LINKS)
 
 bench-peers: build-packages

@@ -1,4 +1,4 @@
-# The C library: `make lib`, `make install PREFIX=...`, `make header`, `make test-valgrind`.
+# The C library: `make lib`, `make install-library PREFIX=...`, `make header`, `make test-valgrind`.
 
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
@@ -11,14 +11,14 @@ C_LIBRARY := $(TARGET_DIR)/$(PROFILE:dev=debug)/libonesided_c
 
 PACKAGES += g++
 
-.PHONY: lib install header test-valgrind
+.PHONY: lib install-library header test-valgrind
 
 # `nodelete`, because the progress thread may outlive a `dlclose`.
 lib:
 	$(CARGO) rustc --package onesided-c --profile $(PROFILE) --crate-type cdylib,staticlib \
 	    -- -C link-arg=-Wl,-soname,$(SONAME),-z,nodelete
 
-install: lib
+install-library: lib
 	install -D -m 644 ffi/c/include/onesided.h '$(DESTDIR)$(PREFIX)/include/onesided.h'
 	install -D -m 644 $(C_LIBRARY).a '$(DESTDIR)$(LIBDIR)/libonesided.a'
 	install -m 755 $(C_LIBRARY).so '$(DESTDIR)$(LIBDIR)/libonesided.so.$(VERSION)'

@@ -29,6 +29,14 @@ check-shim:
 	for wrapper in mpicc.mpich mpicc.openmpi; do \
 	    MPICC=$$wrapper $(CARGO) clippy --package onesided-mpi -- -D warnings || exit; done
 
+# The standard ABI needs MPICH 5, which this takes from conda-forge unless MPICH_DIR names one.
+.PHONY: test-abi
+test-abi: packages $(if $(MPICH_DIR),,bench-peers)
+	MPICC=$(MPICH_5)/bin/mpicc_abi $(CARGO) clippy --package onesided-mpi -- -D warnings
+	MPICH_DIR=$(MPICH_5) $(CARGO) test --package onesided-mpi --test shim -- --ignored standard_abi
+
+MPICH_5 = $(abspath $(or $(MPICH_DIR),$(PEERS)/mpich))
+
 # NWCHEM takes the flags of benches/nwchem, such as --transports tcp --rounds 1.
 .PHONY: bench-nwchem
 bench-nwchem: bench-shim

@@ -3,7 +3,8 @@
 use std::{env, fs, path::Path, process::Command};
 
 /// Each `cfg`, and the declaration whose presence turns it on.
-const OFFERS: [(&str, &str); 6] = [
+const OFFERS: [(&str, &str); 7] = [
+    ("standard_abi", "const MPI_ABI_VERSION:"),
     ("open_mpi", "const OMPI_MAJOR_VERSION:"),
     ("mpich", "const MPICH_NUMVERSION:"),
     ("large_counts", "fn MPI_Put_c("),
@@ -22,7 +23,7 @@ fn main() {
 
     let bindings = bindgen::builder()
         .header_contents("host.h", "#include <mpi.h>")
-        .clang_args(flags.split_whitespace().filter(|flag| flag.starts_with("-I")))
+        .clang_args(flags.split_whitespace().filter(|flag| flag.starts_with("-I") || flag.starts_with("-D")))
         .allowlist_item("P?MPIX?_.*|MPIR_(Combiner_enum|Win_flavor|Win_model)|OMPI_MAJOR_VERSION|MPICH_NUMVERSION")
         .blocklist_function("P?MPI_(File|T)_.*")
         .default_macro_constant_type(bindgen::MacroTypeVariation::Signed)
@@ -37,16 +38,22 @@ fn main() {
 
     let packed = bindings.replace(' ', "");
     let declares = |declaration: &str| packed.contains(&declaration.replace(' ', ""));
-    assert!(
-        OFFERS[..2].iter().any(|(_, declaration)| declares(declaration)),
-        "{wrapper} belongs to neither Open MPI nor MPICH"
-    );
-    for (cfg, declaration) in OFFERS {
+    let hosts = &OFFERS[..3];
+    let host = hosts.iter().find(|(_, declaration)| declares(declaration)).unwrap_or_else(|| {
+        panic!("{wrapper} belongs to neither Open MPI nor MPICH, and lacks the standard ABI")
+    });
+    for offer @ (cfg, declaration) in OFFERS {
         println!("cargo::rustc-check-cfg=cfg({cfg})");
-        if declares(declaration) {
+        if declares(declaration) && (offer == *host || !hosts.contains(&offer)) {
             println!("cargo::rustc-cfg={cfg}");
         }
     }
+    // The constants of the standard ABI are in nameless enums. C makes them `int`, and bindgen not.
+    let signed = |item: &str| match item.replace(' ', "").starts_with("pubtype_bindgen_ty_") {
+        true => item.replace("c_uint", "c_int"),
+        false => item.into(),
+    };
+    let bindings: String = bindings.split_inclusive(';').map(signed).collect();
     let out = env::var("OUT_DIR").expect("cargo sets OUT_DIR");
     fs::write(Path::new(&out).join("mpi.rs"), bindings).expect("OUT_DIR is writable");
 }

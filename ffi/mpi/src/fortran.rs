@@ -75,5 +75,8 @@ fn handler_to_fortran(handler: MPI_Errhandler) -> MPI_Fint {
     #[cfg(open_mpi)]
     // SAFETY: the handle is the host's, and live.
     let handler = unsafe { PMPI_Errhandler_c2f(handler) };
+    #[cfg(standard_abi)]
+    // SAFETY: the handle is the host's, and live.
+    let handler = unsafe { PMPI_Errhandler_toint(handler) };
     handler.bits() as MPI_Fint
 }

@@ -77,7 +77,7 @@ fn end_epochs() {
 /// them, and stops once `MPI_Finalize` is back.
 fn enter_world(initialise: impl FnOnce() -> c_int) -> Result {
     unsafe extern "C" fn last_call(_: MPI_Comm, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {
-        if cfg!(mpich) {
+        if !identity::is_open_mpi() {
             team::end_job();
             leave();
         } else if USERS.load(Relaxed) == 1 {
@@ -87,7 +87,7 @@ fn enter_world(initialise: impl FnOnce() -> c_int) -> Result {
     }
     enter(initialise)?;
     team::start_job()?;
-    let comm = if cfg!(mpich) { COMM_WORLD } else { COMM_SELF };
+    let comm = if identity::is_open_mpi() { COMM_SELF } else { COMM_WORLD };
     // SAFETY: the callback needs neither a value nor state.
     unsafe {
         let mut keyval =
@@ -112,11 +112,11 @@ entry! {
 
     #[blame(Nobody)]
     fn MPI_Finalize() {
-        if cfg!(mpich) && USERS.load(Relaxed) == 1 {
+        if !identity::is_open_mpi() && USERS.load(Relaxed) == 1 {
             progress::unhook();
         }
         check(displaced!(PMPI_Finalize()))?;
-        if cfg!(open_mpi) {
+        if identity::is_open_mpi() {
             leave();
             team::end_job();
         }

@@ -22,6 +22,10 @@ mod world;
 
 #[pyo3::pymodule]
 mod _native {
+    use std::path::PathBuf;
+
+    use pyo3::prelude::*;
+
     #[pymodule_export]
     use crate::{
         awaiting::Bell,
@@ -35,6 +39,16 @@ mod _native {
         window::Window,
         world::{World, init, init_with},
     };
+
+    /// Offers the UCX of the package `libucx`, without loading it.
+    #[pymodule_init]
+    fn find_ucx(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        let spec = module.py().import("importlib.util")?.call_method1("find_spec", ("libucx",))?;
+        if let Ok(file) = spec.getattr("origin").and_then(|file| file.extract::<PathBuf>()) {
+            ucx_sys::fall_back_on(file.with_file_name(""));
+        }
+        Ok(())
+    }
 
     #[pymodule_export]
     #[allow(non_upper_case_globals)]

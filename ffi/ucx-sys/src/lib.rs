@@ -15,4 +15,6 @@ mod bindings {
 pub use bindings::*;
 #[doc(hidden)]
 pub use hooks::{Unmapped, share_memory_hooks};
+#[doc(hidden)]
+pub use load::fall_back_on;
 pub use load::{Loaded, OLDEST_VERSION, WorkerFlushNb, load};

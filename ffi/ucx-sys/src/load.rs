@@ -3,6 +3,7 @@
 use std::env;
 use std::ffi::{CStr, OsStr, c_uint, c_void};
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use libloading::os::unix::{Library, RTLD_LAZY};
 
@@ -37,6 +38,13 @@ pub struct Loaded {
     pub path: String,
 }
 
+static FALLBACK: OnceLock<PathBuf> = OnceLock::new();
+
+/// Names the prefix of a UCX for [`load`] to open where the system has none. The first call counts.
+pub fn fall_back_on(prefix: PathBuf) {
+    FALLBACK.get_or_init(|| prefix);
+}
+
 /// Opens the UCX that is already in the process, else the one under `UCX_DIR`, else the system's.
 ///
 /// The program's signal handling stays as it was, unless `UCX_HANDLE_ERRORS` or `UCX_DEBUG_SIGNO`
@@ -65,13 +73,23 @@ pub fn load() -> Result<Loaded, String> {
 
 fn open_installed() -> Result<Library, String> {
     let file = match env::var_os("UCX_DIR").filter(|prefix| !prefix.is_empty()) {
-        None => PathBuf::from(SONAME),
+        None => {
+            return open_gently(SONAME.into()).or_else(|cause| match FALLBACK.get() {
+                Some(prefix) => open_gently(prefix.join("lib").join(SONAME)),
+                None => Err(cause),
+            });
+        }
         Some(prefix) => ["lib", "lib64", &format!("lib/{}-linux-gnu", env::consts::ARCH)]
             .map(|dir| PathBuf::from(&prefix).join(dir).join(SONAME))
             .into_iter()
             .find(|file| file.exists())
             .ok_or_else(|| format!("UCX_DIR={} has no lib/{SONAME}", prefix.display()))?,
     };
+    open_gently(file)
+}
+
+/// Leaves the program's signal handlers and memory hooks as they were.
+fn open_gently(file: PathBuf) -> Result<Library, String> {
     let wants_handlers =
         ["UCX_HANDLE_ERRORS", "UCX_DEBUG_SIGNO"].iter().any(|name| env::var_os(name).is_some());
     // Turning the handlers off through those variables would race with other threads' `getenv`.

@@ -1,9 +1,10 @@
 //! The `onesided` command: what the runtime finds on a machine, and how fast it is there.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod bench;
 mod info;
+mod run;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -23,6 +24,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run an MPI program with its one-sided calls on onesided
+    Run(run::Options),
     /// Show the UCX, transports, launcher and settings in use, and the route to each rank
     Info(info::Options),
     /// Time operations from the first rank on the last, and check the data that they moved
@@ -31,6 +34,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Run(options) => run::run(&options),
         Command::Info(options) => info::run(&options),
         Command::Bench(options) => {
             let cases = options.cases().unwrap_or_else(|reason| refuse_bench(&reason));

@@ -25,7 +25,8 @@ fn shell(script: &str) -> String {
 
 fn install() {
     static INSTALLED: Once = Once::new();
-    INSTALLED.call_once(|| drop(shell("make -C ../.. install PROFILE=dev PREFIX=\"$PREFIX\"")));
+    INSTALLED
+        .call_once(|| drop(shell("make -C ../.. install-library PROFILE=dev PREFIX=\"$PREFIX\"")));
 }
 
 fn compile(name: &str, compiler: &str, inputs: &str) -> PathBuf {

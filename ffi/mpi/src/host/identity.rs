@@ -1,35 +1,41 @@
 //! Refuses to run in any MPI but the one whose `mpi.h` the shim was compiled with.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::sync::LazyLock;
 
 use crate::failure::stop;
 
-#[cfg(open_mpi)]
-const BUILT_FOR: (&str, c_int) = ("Open MPI", super::sys::OMPI_MAJOR_VERSION);
-#[cfg(mpich)]
-const BUILT_FOR: (&str, c_int) = ("MPICH", super::sys::MPICH_NUMVERSION / 10_000_000);
+#[path = "../../../../src/bin/onesided/run/identity.rs"]
+mod library;
 
-/// More than any MPI's `MPI_MAX_LIBRARY_VERSION_STRING`.
-const VERSION_BYTES: usize = 64 * 1024;
+#[cfg(open_mpi)]
+const BUILT_FOR: (&str, c_int) = ("openmpi", super::sys::OMPI_MAJOR_VERSION);
+#[cfg(mpich)]
+const BUILT_FOR: (&str, c_int) = ("mpich", super::sys::MPICH_NUMVERSION / 10_000_000);
+#[cfg(standard_abi)]
+const BUILT_FOR: (&str, c_int) = ("abi", super::sys::MPI_ABI_VERSION);
+
+/// The shim brings its own MPI library along, so the program's may be any loaded object.
+static LOADED: LazyLock<Vec<library::Mpi>> =
+    LazyLock::new(|| loaded_objects().iter().filter_map(|path| mpi_of(path)).collect());
 
 /// Stops the program if it has loaded another MPI.
-///
-/// The shim brings its own MPI library along, so the program's may be any loaded object.
 pub fn verify() {
-    let (name, major) = BUILT_FOR;
-    let mut versions = loaded_objects().into_iter().filter_map(|path| version_of(&path));
-    if let Some(other) =
-        versions.find(|text| !text.starts_with(name) || first_number(text) != Some(major))
-    {
+    let name = format!("{}-{}", BUILT_FOR.0, BUILT_FOR.1);
+    if let Some(other) = LOADED.iter().find(|mpi| mpi.shim.as_ref() != Some(&name)) {
         stop(format_args!(
-            "this shim was built for {name} {major}, but the program runs on \"{other}\"; \
-             build one for it with `make shim MPICC=<its mpicc>`"
+            "this shim was built for {name}, but the program runs on \"{}\"; \
+             choose another with `onesided run --shim {}`, or build one with \
+             `make shim MPICC=<its mpicc>`",
+            other.description,
+            other.shim.as_deref().unwrap_or("NAME")
         ));
     }
 }
 
-fn first_number(text: &str) -> Option<c_int> {
-    text.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty())?.parse().ok()
+/// Under the standard ABI, only the library can tell.
+pub fn is_open_mpi() -> bool {
+    cfg!(open_mpi) || LOADED.iter().any(|mpi| mpi.description.starts_with("Open MPI"))
 }
 
 fn loaded_objects() -> Vec<CString> {
@@ -48,25 +54,15 @@ fn loaded_objects() -> Vec<CString> {
     paths
 }
 
-/// The name and version of the MPI that a loaded object is, or depends on.
-fn version_of(path: &CStr) -> Option<String> {
-    type GetVersion = unsafe extern "C" fn(*mut c_char, *mut c_int) -> c_int;
-    let mut text = vec![0u8; VERSION_BYTES];
-    // SAFETY: the object is loaded already, and the call has this type in every MPI and may
-    // precede MPI_Init.
+fn mpi_of(path: &CStr) -> Option<library::Mpi> {
+    // SAFETY: the object is loaded already, and its handle is used only while it is open.
     unsafe {
         let object = libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
         if object.is_null() {
             return None;
         }
-        let symbol = libc::dlsym(object, c"PMPI_Get_library_version".as_ptr());
+        let mpi = library::of(object);
         libc::dlclose(object);
-        std::mem::transmute::<*mut c_void, Option<GetVersion>>(symbol)?(
-            text.as_mut_ptr().cast(),
-            &mut 0,
-        );
+        mpi
     }
-    let text = CStr::from_bytes_until_nul(&text).ok()?.to_string_lossy();
-    let words: Vec<_> = text.split([',', '\n']).next()?.split_whitespace().collect();
-    Some(words.join(" "))
 }

@@ -10,8 +10,8 @@ pub mod unmappings;
 pub mod sys {
     include!(concat!(env!("OUT_DIR"), "/mpi.rs"));
 
-    /// Open MPI has only a macro for it.
-    #[cfg(open_mpi)]
+    /// Open MPI has only a macro for it, and the standard ABI nothing.
+    #[cfg(not(mpich))]
     pub type MPI_Fint = std::ffi::c_int;
 }
 

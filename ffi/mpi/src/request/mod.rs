@@ -49,6 +49,8 @@ impl Request {
     /// MPICH's tag for a request of no kind, just above `MPI_REQUEST_NULL`, and the room under it.
     const MPICH_FIRST: usize = 0x2C00_0001;
     const COUNT: usize = 0x03FF_FFFF;
+    /// In the standard ABI a host's handle may be an integer or a pointer, and ours are neither.
+    const FIRST: usize = Self::MPICH_FIRST | if cfg!(standard_abi) { 0xF0 << 48 } else { 0 };
 
     /// None for a request of the host. In Open MPI ours are odd, as no pointer to one is.
     #[inline(always)]
@@ -57,18 +59,13 @@ impl Request {
         if cfg!(open_mpi) {
             (bits & 1 == 1).then_some(Self(bits >> 1))
         } else {
-            Some(Self(bits.wrapping_sub(Self::MPICH_FIRST)))
-                .filter(|request| request.0 < Self::COUNT)
+            Some(Self(bits.wrapping_sub(Self::FIRST))).filter(|request| request.0 < Self::COUNT)
         }
     }
 
     #[inline(always)]
     fn handle(self) -> MPI_Request {
-        MPI_Request::from_bits(if cfg!(open_mpi) {
-            self.0 << 1 | 1
-        } else {
-            Self::MPICH_FIRST + self.0
-        })
+        MPI_Request::from_bits(if cfg!(open_mpi) { self.0 << 1 | 1 } else { Self::FIRST + self.0 })
     }
 
     #[inline(never)]

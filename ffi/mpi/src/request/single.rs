@@ -116,4 +116,21 @@ export! {
             _ => displaced!(PMPI_Request_f2c(handle)),
         }
     }
+
+    // MPICH never gives these numbers, and a host that counts its requests never gets so far.
+    #[cfg(standard_abi)]
+    fn MPI_Request_toint(handle: MPI_Request) -> c_int {
+        match Request::of(handle) {
+            Some(request) => (Request::MPICH_FIRST + request.0) as c_int,
+            None => displaced!(PMPI_Request_toint(handle)),
+        }
+    }
+
+    #[cfg(standard_abi)]
+    fn MPI_Request_fromint(handle: c_int) -> MPI_Request {
+        match (handle as usize).wrapping_sub(Request::MPICH_FIRST) {
+            number @ ..Request::COUNT => Request(number).handle(),
+            _ => displaced!(PMPI_Request_fromint(handle)),
+        }
+    }
 }

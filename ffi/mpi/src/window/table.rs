@@ -17,6 +17,7 @@ use crate::host::sys::*;
 const CAPACITY: usize = 1 << 20;
 
 /// The first handle: just above Fortran's `MPI_WIN_NULL` in Open MPI, and a window's tag in MPICH.
+/// In the standard ABI that is far above the predefined handles.
 const FIRST: usize = if cfg!(open_mpi) { 1 } else { 0xA000_0000 };
 
 static WINDOWS: [AtomicPtr<Window>; CAPACITY] = [const { AtomicPtr::new(null_mut()) }; CAPACITY];
@@ -109,4 +110,10 @@ pub fn from_fortran(win: MPI_Fint) -> MPI_Win {
 crate::entry::export! {
     fn MPI_Win_c2f(win: MPI_Win) -> MPI_Fint { to_fortran(win) }
     fn MPI_Win_f2c(win: MPI_Fint) -> MPI_Win { from_fortran(win) }
+}
+
+#[cfg(standard_abi)]
+crate::entry::export! {
+    fn MPI_Win_toint(win: MPI_Win) -> MPI_Fint { to_fortran(win) }
+    fn MPI_Win_fromint(win: MPI_Fint) -> MPI_Win { from_fortran(win) }
 }

@@ -1,5 +1,8 @@
 //! Runs plain MPI programs on the shim, under both of Debian's MPIs.
 
+mod command;
+mod standard_abi;
+
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,8 +15,9 @@ use harness::{Job, Launcher, Output, Setup};
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
 struct Host {
-    /// The suffix of Debian's wrappers.
+    /// That of its shim.
     name: &'static str,
+    mpicc: PathBuf,
     launcher: Launcher,
     /// Holds its shim and its programs.
     folder: PathBuf,
@@ -21,14 +25,10 @@ struct Host {
 
 /// Built one after the other, since the two shims pass through one archive.
 static HOSTS: LazyLock<[Host; 2]> = LazyLock::new(|| {
-    [("mpich", Launcher::Mpich), ("openmpi", Launcher::OpenMpi)].map(|(name, launcher)| {
-        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("shim").join(name);
-        let settings = [format!("MPICC=mpicc.{name}"), format!("OUT={}", folder.display())];
-        succeed(
-            Command::new("make").current_dir(ROOT).args(["shim", "PROFILE=dev"]).args(settings),
-        );
-        Host { name, launcher, folder }
-    })
+    [
+        Host::new("mpich-4", "mpicc.mpich".into(), Launcher::Mpich),
+        Host::new("openmpi-4", "mpicc.openmpi".into(), Launcher::OpenMpi),
+    ]
 });
 
 fn mpich() -> &'static Host {
@@ -44,18 +44,41 @@ fn succeed(command: &mut Command) {
     assert!(output.status.success(), "{command:?}:\n{}", String::from_utf8_lossy(&output.stderr));
 }
 
+fn test_name() -> String {
+    std::thread::current().name().expect("a test has a name").replace(':', "_")
+}
+
 impl Host {
+    /// Builds its shim.
+    fn new(name: &'static str, mpicc: PathBuf, launcher: Launcher) -> Self {
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("shim").join(name);
+        let settings = [format!("MPICC={}", mpicc.display()), format!("OUT={}", folder.display())];
+        succeed(
+            Command::new("make").current_dir(ROOT).args(["shim", "PROFILE=dev"]).args(settings),
+        );
+        Self { name, mpicc, launcher, folder }
+    }
+
+    /// An MPICH from conda-forge names a compiler of its own, and leaves out the library's path.
+    fn compiler(&self, wrapper: &str) -> Command {
+        let name = self.mpicc.file_name().unwrap().to_str().unwrap().replace("mpicc", wrapper);
+        let mut compiler = Command::new(self.mpicc.with_file_name(name));
+        let prefix = self.mpicc.ancestors().nth(2);
+        compiler.env("MPICH_CC", "cc").envs(prefix.map(|at| ("LD_RUN_PATH", at.join("lib"))));
+        compiler
+    }
+
     fn shim(&self) -> PathBuf {
         self.folder.join("libonesided_mpi.so")
     }
 
     /// Each test has a folder of its own, as two of them may build one source at once.
     fn build(&self, source: &str, link_first: &[PathBuf]) -> PathBuf {
-        let folder = self.folder.join(std::thread::current().name().expect("a test has a name"));
+        let folder = self.folder.join(test_name());
         fs::create_dir_all(&folder).unwrap();
         let wrapper = if source.ends_with(".c") { "mpicc" } else { "mpifort" };
         succeed(
-            Command::new(format!("{wrapper}.{}", self.name))
+            self.compiler(wrapper)
                 .current_dir(&folder)
                 .args(["-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE", "-pthread", "-o", "program"])
                 .arg(Path::new(ROOT).join("ffi/mpi/tests/programs").join(source))
@@ -289,21 +312,26 @@ fn programs_without_mpi_still_start() {
 /// A window that reached the host would crash it, so no call may be left out.
 #[test]
 fn every_window_call_of_the_host_is_taken_over() {
-    let symbols = |arguments: &[&str], library: &Path| {
-        let listing = Command::new("nm").arg("-D").args(arguments).arg(library).output().unwrap();
-        let text = String::from_utf8(listing.stdout).unwrap();
-        text.lines()
-            .filter_map(|line| line.split_whitespace().last().map(String::from))
-            .collect::<Vec<_>>()
-    };
-    for host in &*HOSTS {
-        let folder = host.folder.join("header");
+    HOSTS.iter().for_each(Host::takes_over_every_window_call);
+}
+
+impl Host {
+    fn takes_over_every_window_call(&self) {
+        let symbols = |arguments: &[&str], library: &Path| {
+            let listing =
+                Command::new("nm").arg("-D").args(arguments).arg(library).output().unwrap();
+            let text = String::from_utf8(listing.stdout).unwrap();
+            text.lines()
+                .filter_map(|line| line.split_whitespace().last().map(String::from))
+                .collect::<Vec<_>>()
+        };
+        let folder = self.folder.join("header");
         fs::create_dir_all(&folder).unwrap();
         fs::write(folder.join("all.c"), "#include <mpi.h>\n").unwrap();
-        let mut compiler = Command::new(format!("mpicc.{}", host.name));
+        let mut compiler = self.compiler("mpicc");
         succeed(compiler.current_dir(&folder).args(["-aux-info", "declarations", "-c", "all.c"]));
 
-        let exported = symbols(&["--defined-only"], &host.shim());
+        let exported = symbols(&["--defined-only"], &self.shim());
         let declarations = fs::read_to_string(folder.join("declarations")).unwrap();
         let calls: Vec<_> = (declarations.lines().filter(|line| line.contains("MPI_Win")))
             .filter_map(|line| line.split(" (").next()?.split([' ', '*']).next_back())
@@ -312,6 +340,6 @@ fn every_window_call_of_the_host_is_taken_over() {
         assert!(calls.len() > 90, "{calls:?}");
         let missing: Vec<_> =
             calls.iter().filter(|&&name| !exported.iter().any(|each| each == name)).collect();
-        assert!(missing.is_empty(), "{}: {missing:?}", host.name);
+        assert!(missing.is_empty(), "{}: {missing:?}", self.name);
     }
 }

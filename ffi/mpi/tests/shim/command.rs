@@ -1,0 +1,80 @@
+//! `onesided run`, installed with some of the shims.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::Output;
+
+use super::*;
+
+/// The command, in a prefix of this test's own.
+pub fn install(hosts: &[&Host]) -> PathBuf {
+    static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
+        let prefix = Path::new(env!("CARGO_TARGET_TMPDIR")).join("shim/command");
+        let mut make = Command::new("make");
+        make.current_dir(ROOT).args(["install-command", "PROFILE=dev"]);
+        succeed(make.arg(format!("PREFIX={}", prefix.display())));
+        prefix
+    });
+    let prefix = BUILT.join(test_name());
+    let _ = fs::remove_dir_all(&prefix);
+    let link = |from: PathBuf, to: PathBuf| {
+        fs::create_dir_all(to.parent().unwrap()).unwrap();
+        fs::hard_link(from, to).unwrap();
+    };
+    link(BUILT.join("bin/onesided"), prefix.join("bin/onesided"));
+    for host in hosts {
+        link(host.shim(), prefix.join("lib/onesided").join(host.name).join("libonesided_mpi.so"));
+    }
+    prefix.join("bin/onesided")
+}
+
+fn run(onesided: &Path, arguments: &[&str]) -> Output {
+    Command::new(onesided).arg("run").args(arguments).output().unwrap()
+}
+
+fn refuses(output: Output, status: i32, words: &str) {
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(status) && stderr.contains(words), "{output:?}");
+}
+
+#[test]
+fn the_program_decides_and_else_the_launcher() {
+    let onesided = install(&[mpich(), open_mpi()]);
+    for host in &*HOSTS {
+        let (job, program) = (host.job(2).only(&[Setup::AUTO]), host.build("ordering.c", &[]));
+        let program = program.to_str().unwrap();
+        passed(job.program(&onesided, ["run", program]));
+        passed(job.program(&onesided, ["run", "sh", "-c", "\"$0\"", program]));
+    }
+}
+
+#[test]
+fn arguments_signals_status_and_preloads_pass_through() {
+    let onesided = install(&[mpich(), open_mpi()]);
+    let shell = |script| ["--shim", "mpich-4", "sh", "-c", script];
+    let words = ["name", "--help", "", "a b", "--", "--shim"];
+    let output = run(&onesided, &[&shell("printf '<%s>' \"$@\"; exit 7")[..], &words].concat());
+    assert_eq!(output.stdout, b"<--help><><a b><--><--shim>");
+    assert_eq!(output.status.code(), Some(7));
+    assert_eq!(run(&onesided, &shell("kill -TERM $$")).status.signal(), Some(libc::SIGTERM));
+
+    let mut command = Command::new(&onesided);
+    command.env("LD_PRELOAD", "libm.so.6 libmpich.so.12").arg("run");
+    let output = command.args(shell("echo $PPID $LD_PRELOAD")).output().unwrap();
+    let shim = onesided.ancestors().nth(2).unwrap().join("lib/onesided/mpich-4/libonesided_mpi.so");
+    let (parent, shim) = (std::process::id(), shim.canonicalize().unwrap());
+    let expected = format!("{parent} libm.so.6:{}:libmpich.so.12\n", shim.display());
+    assert_eq!(String::from_utf8_lossy(&output.stdout), expected);
+}
+
+#[test]
+fn what_cannot_run_says_why() {
+    let (onesided, program) = (install(&[mpich()]), open_mpi().build("ordering.c", &[]));
+    let advice = "`make install-shims MPICC=/usr/bin/mpicc.openmpi PREFIX=";
+    refuses(run(&onesided, &[program.to_str().unwrap()]), 1, advice);
+    refuses(run(&onesided, &["--shim", "mpich-5", "true"]), 1, "(installed: mpich-4)");
+    refuses(run(&onesided, &["--shim", "Cargo.toml", "true"]), 1, "is no shim");
+    refuses(run(&onesided, &["./absent"]), 127, "no such program");
+    refuses(run(&onesided, &["./Cargo.toml"]), 126, "cannot run");
+    assert!(run(&onesided, &["true"]).status.success(), "a single shim needs no flag");
+    refuses(run(&install(&[mpich(), open_mpi()]), &["true"]), 1, "one of: mpich-4, openmpi-4");
+}

@@ -1,0 +1,32 @@
+//! The shim for the standard ABI of MPI 5, which none of Debian's MPIs has. See `make test-abi`.
+
+use super::*;
+
+#[test]
+#[ignore = "needs MPICH 5, under the prefix that MPICH_DIR names"]
+fn programs_run_on_the_standard_abi() {
+    let prefix = PathBuf::from(std::env::var_os("MPICH_DIR").expect("MPICH_DIR is set"));
+    let host = |name, wrapper| Host::new(name, prefix.join(wrapper), Launcher::Mpich);
+    let (abi, native) = (host("abi-1", "bin/mpicc_abi"), host("mpich-5", "bin/mpicc"));
+    abi.takes_over_every_window_call();
+    for source in "datatypes requests progress guest ordering errors sessions".split(' ') {
+        abi.passes(&format!("{source}.c"), 2);
+    }
+    for source in ["windows.c", "intrinsic.c"] {
+        abi.passes(source, 3);
+    }
+    // On `rdma` with this MPICH's UCX, its rank that accumulates without pause starves the other.
+    let job = abi.preloaded(3).only(&[Setup::AUTO, Setup::FRAMED_SHM]);
+    passed(job.program(abi.build("neighbours.c", &[]), NO_ARGUMENTS));
+    passed(abi.preloaded(3).program(abi.build("windows.c", &[]), ["late"]));
+
+    // The two libraries give the same version, and must still be told apart.
+    let onesided = command::install(&[&abi, &native]);
+    for (host, other) in [(&abi, &native), (&native, &abi)] {
+        let (job, program) = (host.job(2).only(&[Setup::AUTO]), host.build("ordering.c", &[]));
+        let program = program.to_str().unwrap();
+        passed(job.program(&onesided, ["run", program]));
+        let wrong = job.program(&onesided, ["run", "--shim", other.name, program]);
+        failed_saying(wrong, "this shim was built for");
+    }
+}

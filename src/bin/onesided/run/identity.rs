@@ -1,0 +1,44 @@
+//! Asks an MPI library what it is. The shim compiles this file too, so that both agree.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::transmute;
+
+/// More than any MPI's `MPI_MAX_LIBRARY_VERSION_STRING`.
+const VERSION_BYTES: usize = 64 * 1024;
+
+pub struct Mpi {
+    /// The name of the shim that fits it, such as `mpich-5`, if one can.
+    pub shim: Option<String>,
+    /// In its own words.
+    pub description: String,
+}
+
+/// The MPI that a loaded object is, or depends on.
+///
+/// # Safety
+/// `object` is a handle from `dlopen` that is still open.
+pub unsafe fn of(object: *mut c_void) -> Option<Mpi> {
+    type GetVersion<T> = Option<unsafe extern "C" fn(*mut T, *mut c_int) -> c_int>;
+    let (mut text, mut abi) = (vec![0u8; VERSION_BYTES], -1);
+    // SAFETY: the calls have these types in every MPI, and may precede MPI_Init.
+    unsafe {
+        let find = |name: &CStr| libc::dlsym(object, name.as_ptr());
+        let get_text: GetVersion<c_char> = transmute(find(c"PMPI_Get_library_version"));
+        get_text?(text.as_mut_ptr().cast(), &mut 0);
+        let get_abi: GetVersion<c_int> = transmute(find(c"PMPI_Abi_get_version"));
+        get_abi.map(|call| call(&mut abi, &mut 0));
+    }
+    let text = CStr::from_bytes_until_nul(&text).ok()?.to_string_lossy();
+    let words: Vec<_> = text.split([',', '\n']).next()?.split_whitespace().collect();
+    let description = words.join(" ");
+    if abi > 0 {
+        let description = format!("{description}, by the standard ABI");
+        return Some(Mpi { shim: (abi == 1).then(|| "abi-1".into()), description });
+    }
+    let major = description.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty());
+    let family = [("Open MPI", "openmpi"), ("MPICH", "mpich")]
+        .into_iter()
+        .find_map(|(start, family)| description.starts_with(start).then_some(family));
+    let shim = family.zip(major).map(|(family, major)| format!("{family}-{major}"));
+    Some(Mpi { shim, description })
+}

@@ -1,0 +1,49 @@
+//! The MPI that started this process, for programs that show none themselves.
+
+use std::env::consts::ARCH;
+use std::fs;
+use std::os::unix::process::parent_id;
+use std::path::PathBuf;
+
+pub struct Launcher {
+    /// How the names of its shims begin.
+    pub family: &'static str,
+    libraries: &'static [&'static str],
+    /// Where it is installed.
+    prefix: PathBuf,
+}
+
+impl Launcher {
+    /// The nearest among this process's ancestors. Slurm belongs to no MPI.
+    pub fn find() -> Option<Self> {
+        let ancestors = std::iter::successors(Some(parent_id()), |&process| parent_of(process));
+        let programs = ancestors.filter_map(|id| fs::read_link(format!("/proc/{id}/exe")).ok());
+        programs.take_while(|program| !program.ends_with("slurmstepd")).find_map(|program| {
+            let (family, libraries): (_, &[_]) = match program.file_name()?.to_str()? {
+                "orterun" | "orted" | "prte" | "prterun" | "prted" => {
+                    ("openmpi", &["libmpi.so.40"])
+                }
+                "hydra_pmi_proxy" | "mpiexec.gforker" => {
+                    ("mpich", &["libmpich.so.12", "libmpi.so.12"])
+                }
+                _ => return None,
+            };
+            Some(Self { family, libraries, prefix: program.parent()?.parent()?.into() })
+        })
+    }
+
+    /// The MPI library that is installed with it.
+    pub fn library(&self) -> Option<PathBuf> {
+        let folders = ["lib", "lib64", &format!("lib/{ARCH}-linux-gnu")];
+        let folders = folders.map(|folder| self.prefix.join(folder));
+        (self.libraries.iter()).find_map(|name| {
+            folders.iter().find_map(|folder| folder.join(name).canonicalize().ok())
+        })
+    }
+}
+
+fn parent_of(process: u32) -> Option<u32> {
+    let status = fs::read(format!("/proc/{process}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
+}

@@ -1,0 +1,125 @@
+//! `onesided run`: becomes an MPI program, with the shim for its MPI loaded ahead of that MPI.
+
+#[allow(unsafe_code)]
+mod identity;
+mod launcher;
+mod loader;
+mod shims;
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use rustix::fs::Access;
+
+use self::launcher::Launcher;
+use self::shims::Shims;
+use crate::{Result, complain, say};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The shim to use: the name of an installed one, such as openmpi-5, mpich-4 or abi-1, or a file
+    #[arg(long, value_name = "NAME|FILE")]
+    shim: Option<PathBuf>,
+    /// Prints what the MPI library in the place of the program is. The command asks this of a child.
+    #[arg(long, hide = true)]
+    identify: bool,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+}
+
+pub fn run(options: &Options) -> Result<ExitCode> {
+    let (name, arguments) = options.command.split_first().expect("clap requires a program");
+    if options.identify {
+        let mpi = identify(name)?;
+        say(format_args!("{}\n{}", mpi.shim.unwrap_or_default(), mpi.description))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let Some(program) = find(name) else {
+        complain(&format_args!("{}: no such program", name.display()));
+        return Ok(ExitCode::from(127));
+    };
+    let (shim, library) = choose(options.shim.as_deref(), &program)?;
+    let mut preload = preloading(&shim)?;
+    // The shim may bring along another installation of the same MPI, which must not win.
+    if let Some(library) = library
+        && loader::mpi_of(&program, Some(&preload))?.as_ref() != Some(&library)
+    {
+        preload.push(":");
+        preload.push(preloadable(&library)?);
+    }
+    // With no process in between, signals and the exit status need no passing on.
+    let cause = Command::new(&program).arg0(name).args(arguments).env("LD_PRELOAD", preload).exec();
+    complain(&format_args!("cannot run {}: {cause}", name.display()));
+    Ok(ExitCode::from(if cause.kind() == ErrorKind::NotFound { 127 } else { 126 }))
+}
+
+/// Loads an MPI library for good.
+#[allow(unsafe_code)]
+fn identify(file: &OsStr) -> Result<identity::Mpi> {
+    // SAFETY: the program that is about to run loads the same library, and the handle stays open.
+    let mpi = unsafe { identity::of(libloading::os::unix::Library::new(file)?.into_raw()) };
+    Ok(mpi.ok_or("it has no MPI_Get_library_version")?)
+}
+
+/// The file that a shell would run.
+fn find(name: &OsStr) -> Option<PathBuf> {
+    if name.as_bytes().contains(&b'/') {
+        return Some(PathBuf::from(name)).filter(|file| file.exists());
+    }
+    let path = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+    // `mpirun` also looks in the working directory.
+    let folders = env::split_paths(&path).chain([PathBuf::new()]);
+    folders
+        .map(|folder| Path::new(".").join(folder).join(name))
+        .find(|file| file.is_file() && rustix::fs::access(file, Access::EXEC_OK).is_ok())
+}
+
+/// The shim, and the MPI library that it was chosen for.
+fn choose(wanted: Option<&Path>, program: &Path) -> Result<(PathBuf, Option<PathBuf>)> {
+    let shims = Shims::installed()?;
+    if loader::contains_mpi(program) {
+        return Err(format!(
+            "{} has its MPI linked in statically, so no shim can take its calls; link it with a \
+             shared MPI library",
+            program.display()
+        )
+        .into());
+    }
+    let own = loader::mpi_of(program, None)?;
+    if let Some(wanted) = wanted {
+        return Ok((shims.given(wanted)?, own));
+    }
+    if let Some(library) = own {
+        return Ok((shims.for_library(&library, "the program")?, Some(library)));
+    }
+    let launcher = Launcher::find();
+    match launcher.as_ref().and_then(Launcher::library) {
+        Some(library) => Ok((shims.for_library(&library, "the launcher")?, Some(library))),
+        None => Ok((shims.only(launcher.map(|launcher| launcher.family), program)?, None)),
+    }
+}
+
+/// `LD_PRELOAD` with the shim: behind profilers, which so see every call, and ahead of any MPI.
+fn preloading(shim: &Path) -> Result<OsString> {
+    let earlier = env::var_os("LD_PRELOAD").unwrap_or_default();
+    let entries = earlier.as_bytes().split(|byte| b": ".contains(byte)).map(OsStr::from_bytes);
+    let is_kept = |entry: &&OsStr| !entry.is_empty() && !Path::new(entry).ends_with(shims::FILE);
+    let mut entries: Vec<_> = entries.filter(is_kept).collect();
+    let first_mpi = entries.iter().position(|entry| loader::is_mpi(Path::new(entry)));
+    entries.insert(first_mpi.unwrap_or(entries.len()), preloadable(shim)?);
+    Ok(entries.join(OsStr::new(":")))
+}
+
+fn preloadable(library: &Path) -> Result<&OsStr> {
+    if library.as_os_str().as_bytes().iter().any(|byte| b": ".contains(byte)) {
+        let library = library.display();
+        return Err(format!("LD_PRELOAD cannot hold the space or colon in {library}").into());
+    }
+    Ok(library.as_os_str())
+}
