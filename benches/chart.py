@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from tables import Results, is_steady
 
@@ -25,7 +26,7 @@ def panel(results: Results, cases: Sequence[str], left: float) -> Iterator[str]:
         return left + PANEL * (min(max(math.log2(ratio), low), high) - low) / (high - low)
 
     parity, ratios = x_of(1), results.steady_ratios()
-    yield text(parity, TOP - 26, results.name, kind="head")
+    yield text(parity, TOP - 26, results.name.removeprefix("patterns-"), kind="head")
     if (mean := results.geometric_mean()) is not None:
         yield text(parity, TOP - 10, f"mean {mean:.2f}")
     for row, case in enumerate(cases):
@@ -39,13 +40,22 @@ def panel(results: Results, cases: Sequence[str], left: float) -> Iterator[str]:
     yield f'<line x1="{parity:.1f}" x2="{parity:.1f}" y1="{TOP - 3}" y2="{bottom}"/>'
 
 
+def steady_cases(results: Results) -> list[str]:
+    return list(filter(is_steady, results.cases()))
+
+
 def draw(tables: Sequence[Results]) -> str:
-    """The SVG document."""
-    cases = list(dict.fromkeys(c for results in tables for c in results.cases() if is_steady(c)))
-    width, height = (
-        max(640, LABELS + len(tables) * (PANEL + GAP) + GAP),
-        TOP + len(cases) * ROW + 10,
-    )
+    """The SVG document, with a band of panels for the tables that share their cases."""
+    bands, width, height = [], 640, 0
+    for cases, alike in groupby(tables, steady_cases):
+        band = list(alike)
+        bands.append(f'<g transform="translate(0 {height})">')
+        bands += (text(LABELS - 6, TOP + n * ROW + 11, case, "end") for n, case in enumerate(cases))
+        for column, results in enumerate(band):
+            bands += panel(results, cases, LABELS + column * (PANEL + GAP))
+        bands.append("</g>")
+        width = max(width, LABELS + len(band) * (PANEL + GAP) + GAP)
+        height += TOP + len(cases) * ROW + 10
     title = (
         "Time of the fastest MPI in each row / time of onesided (log scale; above 1, onesided wins)"
     )
@@ -54,8 +64,5 @@ def draw(tables: Sequence[Results]) -> str:
         f"<title>{title}</title><style>{STYLE}</style>",
         '<rect width="100%" height="100%" fill="#fff"/>',
         text(10, 20, title, kind="head"),
-        *(text(LABELS - 6, TOP + row * ROW + 11, case, "end") for row, case in enumerate(cases)),
     ]
-    for column, results in enumerate(tables):
-        parts += panel(results, cases, LABELS + column * (PANEL + GAP))
-    return "\n".join([*parts, "</svg>\n"])
+    return "\n".join([*parts, *bands, "</svg>\n"])

@@ -1,12 +1,11 @@
 #!/usr/bin/env python3
-"""Runs yardstick.c on each MPI and on the onesided shim, side by side.
+"""Runs yardstick.c and patterns.c on each MPI and on the onesided shim, side by side.
 
 Prints nanoseconds per step, and the ratio best peer / onesided: above 1, onesided is faster.
 Fails if onesided gets a case wrong or does not finish it. ONESIDED_* settings pass through.
 """
 
 import argparse
-import math
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -16,8 +15,6 @@ import contenders
 import report
 from contenders import OSC_UCX, OURS, Contender
 from tables import TABLES, Results, Run, Table
-
-YARDSTICK = Path(__file__).with_name("yardstick.c")
 
 
 def entrants(table: Table, shim: Path) -> list[Contender]:
@@ -29,23 +26,11 @@ def entrants(table: Table, shim: Path) -> list[Contender]:
     return [osc_ucx, contenders.ours(shim, table.transport, settings)]
 
 
-def measure(everyone: Sequence[Contender], words: Sequence[str], rounds: int, folder: Path) -> Run:
-    """Takes turns, so that drift hits all alike, and keeps each cell's best time."""
-    turns = [
-        {who.name: who.time([who.mpi.build(YARDSTICK, folder), *words]) for who in everyone}
-        for _ in range(rounds)
-    ]
-    best: Run = {}
-    for who in everyone:
-        mine = [turn[who.name] for turn in turns]
-        cases = dict.fromkeys(case for times in mine for case in times)
-        # A peer may finish a case in any round; onesided has to in every one.
-        best[who.name] = {
-            case: min(times.get(case, math.inf) for times in mine)
-            for case in cases
-            if who.name != OURS or all(case in times for times in mine)
-        }
-    return best
+def measure(everyone: Sequence[Contender], table: Table, args: argparse.Namespace, folder: Path) -> Run:
+    """One round, in which the contenders take turns, so that drift hits all alike."""
+    source = Path(__file__).with_name(f"{table.suite}.c")
+    flags, words = ["-pthread", f"-DUNIT={args.unit}"], [table.window, *args.cases]
+    return {who.name: who.time([who.mpi.build(source, folder, flags), *words]) for who in everyone}
 
 
 def positive(text: str) -> int:
@@ -60,10 +45,10 @@ def main() -> int:
     parser.add_argument("--shim", type=Path, required=True, help="built for Debian's Open MPI")
     parser.add_argument("--tables", nargs="+", choices=names, default=names, help="default: all")
     parser.add_argument("--cases", nargs="+", default=[], help="default: all")
-    parser.add_argument("--runs", type=positive, default=3, help="a figure is their median")
-    parser.add_argument("--rounds", type=positive, default=3, help="a run keeps their best")
+    parser.add_argument("--rounds", "--runs", type=positive, default=5, help="a time is their median")
+    parser.add_argument("--unit", type=positive, default=64, help="scales the sizes of the patterns")
     parser.add_argument("--save", type=Path, metavar="DIR", help="keep the times for report.py")
-    parser.add_argument("--append", action="store_true", help="add to the runs that DIR holds")
+    parser.add_argument("--append", action="store_true", help="add to the rounds that DIR holds")
     args = parser.parse_args()
     if args.append and not args.save:
         parser.error("--append needs --save")
@@ -72,8 +57,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         for table in (table for table in TABLES if table.name in args.tables):
             everyone = entrants(table, args.shim)
-            words = [table.window, *args.cases]
-            runs = [measure(everyone, words, args.rounds, Path(scratch)) for _ in range(args.runs)]
+            runs = [measure(everyone, table, args, Path(scratch)) for _ in range(args.rounds)]
             earlier = Results.load(args.save, table.name).runs if args.append else []
             results = Results(table.name, earlier + runs)
             if args.save:

@@ -51,7 +51,7 @@ def details(results: Results) -> str:
 
 def summary(tables: Sequence[Results]) -> str:
     """The score of each table, and the rows where a peer is faster."""
-    rows = [["table", "runs", "geometric mean", "worst row", "rows where a peer is faster"]]
+    rows = [["table", "rounds", "geometric mean", "worst row", "rows where a peer is faster"]]
     for results in tables:
         ranked = sorted((ratio, case) for case, ratio in results.steady_ratios().items())
         losses = [f"{case} {factor(ratio)}" for ratio, case in ranked if round(ratio, 2) < 1]

@@ -14,8 +14,9 @@ Run = dict[str, dict[str, float]]
 
 @dataclass(frozen=True)
 class Table:
-    """One transport and kind of window."""
+    """One program, transport and kind of window."""
 
+    suite: str
     transport: str
     window: str
     forces_rdma: bool = False
@@ -23,29 +24,25 @@ class Table:
 
     @property
     def name(self) -> str:
-        return f"{self.transport}-{self.window}" + ("-rdma" if self.forces_rdma else "")
+        suite = "" if self.suite == SUITES[0] else f"{self.suite}-"
+        return f"{suite}{self.transport}-{self.window}" + ("-rdma" if self.forces_rdma else "")
 
 
 WINDOWS = ("allocate", "create", "dynamic")
-TABLES = (
-    *(Table(transport, window) for transport in ("shm", "tcp") for window in WINDOWS),
-    Table("tcp", "create", forces_rdma=True),
+SUITES = ("yardstick", "patterns")
+TABLES = tuple(
+    table
+    for suite in SUITES
+    for table in (
+        *(Table(suite, transport, window) for transport in ("shm", "tcp") for window in WINDOWS),
+        Table(suite, "tcp", "create", forces_rdma=True),
+    )
 )
 
 
 def is_steady(case: str) -> bool:
     """The ratios of the `busy_*` cases reach the thousands, and would swamp a mean."""
     return not case.startswith("busy_")
-
-
-def ratios(run: Run) -> dict[str, float]:
-    """The time of the fastest peer in each case, divided by onesided's."""
-    found = {}
-    for case, our_time in run.get(OURS, {}).items():
-        theirs = [times[case] for name, times in run.items() if name != OURS and case in times]
-        if theirs:
-            found[case] = min(theirs) / our_time
-    return found
 
 
 def median_or_none(values: Iterable[float]) -> float | None:
@@ -55,7 +52,7 @@ def median_or_none(values: Iterable[float]) -> float | None:
 
 @dataclass(frozen=True)
 class Results:
-    """The runs of one table. A ratio is taken within a run, and then its median over the runs."""
+    """The rounds of one table. A time is their median, and ratios are taken of those."""
 
     name: str
     runs: list[Run]
@@ -82,17 +79,21 @@ class Results:
         return median_or_none(times[case] for times in columns if case in times)
 
     def ratio(self, case: str) -> float | None:
-        return median_or_none(each[case] for each in map(ratios, self.runs) if case in each)
+        """The time of the fastest peer, divided by onesided's."""
+        times = {name: self.time(name, case) for name in self.contenders()}
+        ours = times.pop(OURS, None)
+        theirs = [time for time in times.values() if time is not None]
+        return min(theirs) / ours if ours and theirs else None
 
     def steady_ratios(self) -> dict[str, float]:
         steady = filter(is_steady, self.cases())
         return {case: ratio for case in steady if (ratio := self.ratio(case)) is not None}
 
     def geometric_mean(self) -> float | None:
-        steady = ([x for case, x in ratios(run).items() if is_steady(case)] for run in self.runs)
-        return median_or_none(geometric_mean(each) for each in steady if each)
+        ratios = self.steady_ratios()
+        return geometric_mean(ratios.values()) if ratios else None
 
     def our_failures(self) -> list[str]:
-        """The cases that onesided did not finish with the right data in some run."""
+        """The cases that onesided did not finish with the right data in some round."""
         ours = [run[OURS] for run in self.runs if OURS in run]
         return [case for case in self.cases() if any(case not in times for times in ours)]

@@ -21,7 +21,7 @@ def run(speed: float) -> Run:
 RESULTS = Results("shm-create", [run(0.5), run(9), run(1)])
 
 
-def test_a_row_is_scored_against_its_fastest_peer_in_the_median_run() -> None:
+def test_a_row_is_scored_against_its_fastest_peer_in_the_median_round() -> None:
     assert RESULTS.steady_ratios() == {"put": 8, "get": 0.5}
     assert RESULTS.ratio("busy_get") == 1e4
     assert RESULTS.geometric_mean() == pytest.approx(2)

@@ -5,7 +5,7 @@ BENCH_DIR := $(TARGET_DIR)/bench
 
 .PHONY: bench bench-collectives bench-docs bench-figures bench-peers bench-shim
 
-# COMPARE takes the flags of benches/compare.py, such as --tables tcp-create --runs 1.
+# COMPARE takes the flags of benches/compare.py, such as --tables tcp-create --rounds 1.
 bench: bench-shim
 	benches/compare.py --shim $(BENCH_DIR)/libonesided_mpi.so --save $(BENCH_DIR) $(COMPARE)
 	benches/report.py $(BENCH_DIR) --page $(BENCH_DIR)/tables.md --chart $(BENCH_DIR)/chart.svg

@@ -41,4 +41,4 @@ MPICH_5 = $(abspath $(or $(MPICH_DIR),$(PEERS)/mpich))
 .PHONY: bench-nwchem
 bench-nwchem: bench-shim
 	@make/install-packages nwchem-openmpi
-	PYTHONPATH=bench python3 -m nwchem --shim $(BENCH_DIR)/libonesided_mpi.so $(NWCHEM)
+	PYTHONPATH=benches python3 -m nwchem --shim $(BENCH_DIR)/libonesided_mpi.so $(NWCHEM)
