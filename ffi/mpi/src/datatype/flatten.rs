@@ -2,6 +2,7 @@
 //! stays a few numbers.
 
 use onesided_c::*;
+use smallvec::SmallVec;
 
 use super::recipe::{Recipe, extent_of};
 use super::{Content, Datatype, Form, basic, known};
@@ -10,21 +11,21 @@ use crate::host::sys::*;
 
 type Layout = Box<onesided_layout>;
 
-pub fn describe(handle: MPI_Datatype) -> Result<Datatype> {
-    let recipe = Recipe::of(handle)?;
+pub fn describe(handle: MPI_Datatype, recipe: &Recipe) -> Result<Datatype> {
     if recipe.parts.is_empty() && recipe.combiner != MPI_COMBINER_STRUCT as u32 {
         return basic::describe(handle, |size| recipe.fortran_family(size));
     }
     let described = recipe.parts.iter().map(|&part| match known(part) {
         Some(known) => Ok(Part::Known(known)),
-        None => describe(part).map(|new| Part::New(Box::new(new))),
+        None => describe(part, &Recipe::of(part)?).map(|new| Part::New(Box::new(new))),
     });
-    let parts = described.collect::<Result<Vec<_>>>()?;
+    let parts = described.collect::<Result<SmallVec<[_; 2]>>>()?;
 
     let extent = extent_of(handle)?;
     let form = |view: fn(&Datatype) -> &Form| {
-        let layouts: Vec<_> = parts.iter().map(|part| &*view(part.get()).layout).collect();
-        Form::new(with_extent(assemble(&recipe, &layouts)?, extent)?)
+        let layouts: SmallVec<[_; 2]> =
+            parts.iter().map(|part| &*view(part.get()).layout).collect();
+        Form::new(with_extent(assemble(recipe, &layouts)?, extent)?)
     };
     let exact = form(|part| &part.exact)?;
     let is_padded = parts.iter().any(|part| part.get().padded.is_some());

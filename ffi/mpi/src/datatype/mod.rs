@@ -2,15 +2,19 @@
 
 mod basic;
 mod flatten;
+mod recent;
 mod recipe;
 
 use std::ffi::{c_int, c_void};
+use std::ops::Deref;
 use std::ptr::null_mut;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
 
 use onesided_c::*;
 use parking_lot::Mutex;
 
+use self::recent::Recent;
 use crate::directory::Directory;
 use crate::failure::{Result, ensure, failure, status};
 use crate::host::handles::{DATATYPE_NULL, Handle, predefined};
@@ -117,8 +121,8 @@ pub fn prepare() -> Result {
         _: *mut c_void,
     ) -> c_int {
         KNOWN.remove(handle);
-        // SAFETY: `learn` stored this box. Operations in flight hold their own layouts.
-        drop(unsafe { Box::from_raw(kept.cast::<Datatype>()) });
+        // SAFETY: `learn` stored this reference. Operations in flight hold their own layouts.
+        drop(unsafe { Arc::from_raw(kept.cast::<Datatype>()) });
         MPI_SUCCESS
     }
     static SEEDED: AtomicBool = AtomicBool::new(false);
@@ -143,26 +147,48 @@ pub fn known<'a>(handle: MPI_Datatype) -> Option<&'a Datatype> {
     KNOWN.get(handle)
 }
 
+/// A translation that lasts for one call.
+pub enum Translation<'a> {
+    Kept(&'a Datatype),
+    Passing(Arc<Datatype>),
+}
+
+impl Deref for Translation<'_> {
+    type Target = Datatype;
+
+    #[inline(always)]
+    fn deref(&self) -> &Datatype {
+        match self {
+            Self::Kept(datatype) => datatype,
+            Self::Passing(datatype) => datatype,
+        }
+    }
+}
+
 #[inline(always)]
-pub fn translate<'a>(handle: MPI_Datatype) -> Result<&'a Datatype> {
-    known(handle).map_or_else(|| learn(handle), Ok)
+pub fn translate<'a>(handle: MPI_Datatype) -> Result<Translation<'a>> {
+    known(handle).map_or_else(|| learn(handle), |known| Ok(Translation::Kept(known)))
 }
 
 #[inline(never)]
-fn learn<'a>(handle: MPI_Datatype) -> Result<&'a Datatype> {
-    // A second thread's attribute would delete the first's while that is in use.
-    static LEARNING: Mutex<()> = Mutex::new(());
+fn learn<'a>(handle: MPI_Datatype) -> Result<Translation<'a>> {
+    // Without the lock, a second thread's attribute would delete the first's while that is in use.
+    static RECENT: Mutex<Recent> = Mutex::new(Recent::new());
     ensure!(handle != DATATYPE_NULL && handle.bits() != 0, TYPE, "the datatype is null");
 
-    let _learning = LEARNING.lock();
+    let mut recent = RECENT.lock();
     let (keyval, mut kept) = (KEYVAL.load(Relaxed), null_mut::<Datatype>());
-    // SAFETY: the attribute is a box that lives as long as the type, and leaves `KNOWN` with it.
+    // SAFETY: the attribute is a reference that lives as long as the type, and leaves `KNOWN` with it.
     unsafe {
         if ask(|found| PMPI_Type_get_attr(handle, keyval, (&raw mut kept).cast(), found))? == 0 {
-            kept = Box::into_raw(Box::new(flatten::describe(handle)?));
+            let (datatype, is_worth_keeping) = recent.translate(handle)?;
+            if !is_worth_keeping {
+                return Ok(Translation::Passing(datatype));
+            }
+            kept = Arc::into_raw(datatype).cast_mut();
             check(PMPI_Type_set_attr(handle, keyval, kept.cast()))?;
         }
         KNOWN.offer(handle, kept);
-        Ok(&*kept)
+        Ok(Translation::Kept(&*kept))
     }
 }

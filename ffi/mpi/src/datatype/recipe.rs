@@ -2,17 +2,22 @@
 
 use std::ffi::c_int;
 
+use smallvec::{SmallVec, smallvec};
+
 use crate::failure::Result;
 use crate::host::handles::{DATATYPE_NULL, Family, LONG_DOUBLE_DIGITS};
 use crate::host::sys::*;
 use crate::host::{ask, check};
 
+/// The arguments of most types fit without an allocation.
+pub type Arguments<T> = SmallVec<[T; 16]>;
+
 /// The constructor that made a type, and its arguments.
 pub struct Recipe {
     pub combiner: u32,
     /// In the constructor's order, whatever their C types.
-    pub numbers: Vec<isize>,
-    pub parts: Vec<MPI_Datatype>,
+    pub numbers: Arguments<isize>,
+    pub parts: SmallVec<[MPI_Datatype; 2]>,
 }
 
 /// How many arguments of each C type a constructor took.
@@ -82,13 +87,13 @@ impl Recipe {
         let envelope = Envelope::of(handle)?;
         let combiner = envelope.combiner as u32;
         if combiner == MPI_COMBINER_NAMED as u32 {
-            return Ok(Self { combiner, numbers: Vec::new(), parts: Vec::new() });
+            return Ok(Self { combiner, numbers: smallvec![], parts: smallvec![] });
         }
-        let mut integers: Vec<c_int> = vec![0; envelope.integers as usize];
-        let mut addresses: Vec<MPI_Aint> = vec![0; envelope.addresses as usize];
+        let mut integers: Arguments<c_int> = smallvec![0; envelope.integers as usize];
+        let mut addresses: Arguments<MPI_Aint> = smallvec![0; envelope.addresses as usize];
         #[allow(unused_mut)]
-        let mut large: Vec<MPI_Count> = vec![0; envelope.large_counts as usize];
-        let mut parts = vec![DATATYPE_NULL; envelope.parts as usize];
+        let mut large: Arguments<MPI_Count> = smallvec![0; envelope.large_counts as usize];
+        let mut parts: SmallVec<_> = smallvec![DATATYPE_NULL; envelope.parts as usize];
         let Envelope { integers: i, addresses: a, parts: p, .. } = envelope;
         #[cfg(large_counts)]
         // SAFETY: each array has the length given for it.

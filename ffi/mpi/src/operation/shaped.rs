@@ -9,7 +9,7 @@ use std::{mem, slice};
 use onesided_c::*;
 
 use super::{Items, Place, Tracking};
-use crate::datatype::{self, Content, Form};
+use crate::datatype::{self, Content, Form, Translation};
 use crate::failure::{Result, ensure, failure, status};
 use crate::host::sys::MPI_Datatype;
 use crate::tolerance::Bend;
@@ -28,7 +28,9 @@ const KEEP_BOOLEANS: [onesided_op; 6] = [
 /// One side of an operation.
 struct Side<'a> {
     name: &'static str,
-    form: &'a Form,
+    datatype: Translation<'a>,
+    /// Whether it counts whole elements, holes and all.
+    is_reduced: bool,
     count: isize,
     bytes: usize,
     content: Content,
@@ -36,28 +38,36 @@ struct Side<'a> {
 
 impl Side<'_> {
     /// A side of a put or a get.
-    fn copied(name: &'static str, Items(count, handle): Items) -> Result<Self> {
-        let datatype = datatype::translate(handle)?;
-        let form = &datatype.exact;
-        Ok(Self { name, form, count, bytes: form.bytes(count)?, content: datatype.content })
+    fn copied(name: &'static str, items: Items) -> Result<Self> {
+        Self::new(name, items, false)
     }
 
     /// A side of an accumulate.
-    fn reduced(name: &'static str, Items(count, handle): Items) -> Result<Self> {
+    fn reduced(name: &'static str, items: Items) -> Result<Self> {
+        Self::new(name, items, true)
+    }
+
+    #[inline(always)]
+    fn new(name: &'static str, Items(count, handle): Items, is_reduced: bool) -> Result<Self> {
         let datatype = datatype::translate(handle)?;
-        let form = datatype.whole_elements();
-        Ok(Self { name, form, count, bytes: form.bytes(count)?, content: datatype.content })
+        let side = Self { name, content: datatype.content, datatype, is_reduced, count, bytes: 0 };
+        Ok(Self { bytes: side.form().bytes(count)?, ..side })
+    }
+
+    #[inline(always)]
+    fn form(&self) -> &Form {
+        if self.is_reduced { self.datatype.whole_elements() } else { &self.datatype.exact }
     }
 
     fn first(&self, bytes: usize) -> onesided_shape<'_> {
-        self.form.shape(self.count, bytes)
+        self.form().shape(self.count, bytes)
     }
 
     /// Null is also `MPI_BOTTOM`, which only a type that holds addresses can use.
     fn check_buffer(&self, base: *const c_void) -> Result {
         let name = self.name;
         ensure!(
-            self.bytes == 0 || !(base.is_null() && self.form.is_dense),
+            self.bytes == 0 || !(base.is_null() && self.form().is_dense),
             BUFFER,
             "the {name} buffer is a null pointer"
         );
@@ -258,7 +268,7 @@ pub unsafe fn get_accumulate(
         return unsafe { accumulate(window, origin_base, sent, place, reduced, op, request) };
     }
     let element = target.element(window, &[&origin, &result], op)?;
-    let in_place = op != ONESIDED_NO_OP && origin_base == result_base && origin.form.is_dense;
+    let in_place = op != ONESIDED_NO_OP && origin_base == result_base && origin.form().is_dense;
     // SAFETY: a dense origin is this many adjoining bytes of the program's.
     let copy = (in_place && origin.bytes > 0)
         .then(|| unsafe { slice::from_raw_parts(origin_base.cast::<u8>(), origin.bytes) }.to_vec());
