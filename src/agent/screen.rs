@@ -25,6 +25,7 @@ pub(super) fn next_slice(records: Reader, rules: Rules) -> Result<usize, Malform
         let (action, len) = match rest.record()? {
             Record::Block { action, len, .. } => (action, len),
             Record::Grid { action, grid, .. } => (action, grid.bytes()),
+            Record::Runs { action, runs, .. } => (action, runs.bytes()),
             Record::Control(Control::Notify(_)) if has_get => {
                 return Ok(records.unread() - before.unread());
             }

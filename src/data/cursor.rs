@@ -1,9 +1,10 @@
 //! A walk through the bytes of a shape, which can stop anywhere and go on later.
 
+use std::ops::Range;
 use std::ptr::{self, NonNull};
 
 use super::piece::{Piece, Spot, fitting, grow_grid};
-use super::{Axis, Grid, Layout, copy};
+use super::{Axis, Grid, Layout, Runs, copy};
 
 /// A position in a shape. Offsets are relative to the base of the buffer.
 ///
@@ -61,6 +62,16 @@ impl Cursor {
         self.end - self.position
     }
 
+    /// Offsets that take in the next `len` bytes, of which some remain.
+    #[inline]
+    pub fn reach(&self, len: usize) -> Range<isize> {
+        let Some(layout) = &self.layout else {
+            return self.at..self.at + self.left.min(len) as isize;
+        };
+        let count = if self.end <= layout.size() { 1 } else { self.end.div_ceil(layout.size()) };
+        layout.axis(count).sweep(layout.span()).expect("checked when the shape was made")
+    }
+
     /// The offset and length of the next block, or of its first `max_bytes`.
     #[inline(always)]
     pub fn next_block(&mut self, max_bytes: usize) -> Option<(isize, usize)> {
@@ -91,6 +102,28 @@ impl Cursor {
         })
     }
 
+    /// Whether [`Self::next_runs`] is worth trying before [`Self::next_grid`].
+    #[inline(always)]
+    pub fn has_runs(&self) -> bool {
+        self.layout.as_ref().is_some_and(Layout::has_runs)
+    }
+
+    /// The whole blocks of an irregular layout that come next, within both limits. Without several
+    /// of them, the cursor stays.
+    pub fn next_runs(&mut self, max_bytes: usize, max_runs: usize) -> Option<Runs<'_>> {
+        let limit = self.limit(max_bytes).filter(|_| self.has_runs())?;
+        let (_, base, position) = self.top();
+        let layout = self.layout.as_ref()?;
+        let table = layout.runs(|| {
+            let mut whole = Self::over(layout.clone(), layout.size());
+            std::iter::from_fn(move || whole.next_block(usize::MAX))
+        });
+        let mut runs = table.from(position, limit, max_runs)?;
+        runs.offset = runs.offset.wrapping_add(base);
+        (self.position, self.left, self.leaf) = (self.position + runs.bytes(), 0, None);
+        Some(runs)
+    }
+
     /// Passes over `len` bytes, which remain.
     #[inline]
     pub fn skip(&mut self, len: usize) {
@@ -114,6 +147,7 @@ impl Cursor {
                 len,
                 |offset, at, len| copy(into.add(at), base.wrapping_offset(offset), len),
                 |grid, at| grid.gather(base, into.add(at)),
+                |runs, at| runs.gather(base, into.add(at)),
             );
         }
     }
@@ -130,6 +164,7 @@ impl Cursor {
                 len,
                 |offset, at, len| copy(base.wrapping_offset(offset), from.add(at), len),
                 |grid, at| grid.scatter(base, from.add(at)),
+                |runs, at| runs.scatter(base, from.add(at)),
             );
         }
     }
@@ -141,6 +176,7 @@ impl Cursor {
         len: usize,
         on_block: impl Fn(isize, usize, usize),
         on_grid: impl Fn(&Grid, usize),
+        on_runs: impl Fn(&Runs, usize),
     ) {
         debug_assert!(len <= self.remaining());
         if self.layout.is_none() {
@@ -149,7 +185,12 @@ impl Cursor {
         }
         let mut done = 0;
         while let Some(limit) = self.limit(len - done) {
-            if self.is_in_short_row() {
+            if self.has_runs()
+                && let Some(runs) = self.next_runs(limit, usize::MAX)
+            {
+                on_runs(&runs, done);
+                done += runs.bytes();
+            } else if self.is_in_short_row() {
                 let len = self.left.min(limit);
                 on_block(self.advance(len), done, len);
                 done += len;

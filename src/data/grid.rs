@@ -191,6 +191,32 @@ impl Grid {
         self.zip_sized(base, move |block, at, len| unsafe { copy(block, from.add(at), len) });
     }
 
+    /// Whether the two have equally many blocks of one size along each axis.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.block == other.block
+            && self.axes.map(|axis| axis.count) == other.axes.map(|axis| axis.count)
+    }
+
+    /// Copies each block of `source` at `from` to its counterpart at `base`.
+    ///
+    /// # Safety
+    /// The grids are [alike](Self::is_like), and each pointer is valid for its grid's blocks.
+    pub unsafe fn copy_from(&self, base: *mut u8, source: &Self, from: *const u8) {
+        for z in 0..self.axes[2].count {
+            for y in 0..self.axes[1].count {
+                let row = |grid: &Self| grid.axes[1].at(grid.axes[2].at(grid.offset, z), y);
+                let (to_row, from_row) = (row(self), row(source));
+                for x in 0..self.axes[0].count {
+                    let to = base.wrapping_offset(self.axes[0].at(to_row, x));
+                    // SAFETY: the caller vouches for the blocks of both.
+                    unsafe {
+                        copy(to, from.wrapping_offset(source.axes[0].at(from_row, x)), self.block)
+                    };
+                }
+            }
+        }
+    }
+
     /// Reduces consecutive elements at `from` into the blocks at `base`, in order.
     ///
     /// # Safety

@@ -1,7 +1,9 @@
-//! The loops that copy and reduce, compiled once per instruction set and chosen at run time.
+//! The loops that reduce, compiled once per instruction set and chosen at run time.
 
 use std::num::Wrapping;
 
+use super::copy::{copy, load, store};
+use super::isa::Isa;
 use super::number::{All, And, Any, Combine, Max, Min, Odd, Or, Product, Sum, Xor};
 use super::number::{Complex, LongDouble};
 use super::{Element, Op};
@@ -11,42 +13,9 @@ use super::{Element, Op};
 /// The pointers may have any alignment, and must be valid for `bytes`.
 pub(crate) type Kernel = unsafe fn(target: *mut u8, origin: *const u8, bytes: usize);
 
-/// The instruction sets that kernels are compiled for, from the narrowest to the widest.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub(super) enum Isa {
-    /// What every CPU of the architecture has: SSE2, or NEON.
-    Baseline,
-    #[cfg(target_arch = "x86_64")]
-    Avx2,
-    #[cfg(target_arch = "x86_64")]
-    Avx512,
-}
-
 impl Isa {
-    pub const ALL: &[Self] = &[
-        Self::Baseline,
-        #[cfg(target_arch = "x86_64")]
-        Self::Avx2,
-        #[cfg(target_arch = "x86_64")]
-        Self::Avx512,
-    ];
-
     #[inline]
-    pub fn widest() -> Self {
-        #[cfg(target_arch = "x86_64")]
-        {
-            use std::arch::is_x86_feature_detected as has;
-            if has!("avx512bw") && has!("avx512dq") && has!("avx512vl") {
-                return Self::Avx512;
-            } else if has!("avx2") {
-                return Self::Avx2;
-            }
-        }
-        Self::Baseline
-    }
-
-    #[inline]
-    pub fn kernel(self, element: Element, op: Op) -> Option<Kernel> {
+    pub(super) fn kernel(self, element: Element, op: Op) -> Option<Kernel> {
         KERNELS[self as usize][element as usize][op as usize]
     }
 
@@ -110,62 +79,6 @@ pub(crate) fn reduce_slice(element: Element, op: Op, target: &mut [u8], origin: 
     assert_eq!(target.len(), origin.len());
     // SAFETY: both slices have this many bytes.
     unsafe { reduce(element, op, target.as_mut_ptr(), origin.as_ptr(), origin.len()) }
-}
-
-/// `memmove`, without a call for up to 16 bytes.
-///
-/// # Safety
-/// Both pointers are valid for `bytes`; for none, they may be anything.
-#[inline(always)]
-pub(crate) unsafe fn copy(to: *mut u8, from: *const u8, bytes: usize) {
-    /// Covers between one and two `T` by a move at each end.
-    #[inline(always)]
-    unsafe fn ends<T>(to: *mut u8, from: *const u8, bytes: usize) {
-        let last = bytes - size_of::<T>();
-        // SAFETY: both moves lie within `bytes`.
-        unsafe {
-            let (head, tail) = (load::<T>(from), load::<T>(from.add(last)));
-            store(to, head);
-            store(to.add(last), tail);
-        }
-    }
-
-    // SAFETY: each arm touches exactly `bytes` of both buffers.
-    unsafe {
-        // A word is stored once, so that a peer that polls and resets it sees one write.
-        if bytes == 8 {
-            std::ptr::copy(from, to, 8);
-        } else if bytes > 16 {
-            std::ptr::copy(from, to, bytes);
-        } else if bytes == 4 {
-            std::ptr::copy(from, to, 4);
-        } else if bytes > 8 {
-            ends::<Bytes<8>>(to, from, bytes);
-        } else if bytes > 4 {
-            ends::<Bytes<4>>(to, from, bytes);
-        } else if bytes > 2 {
-            ends::<Bytes<2>>(to, from, bytes);
-        } else if bytes == 2 {
-            std::ptr::copy(from, to, 2);
-        } else if bytes == 1 {
-            std::ptr::copy(from, to, 1);
-        }
-    }
-}
-
-/// Untyped memory, which may include a struct's padding.
-type Bytes<const N: usize> = std::mem::MaybeUninit<[u8; N]>;
-
-#[inline(always)]
-unsafe fn load<T>(from: *const u8) -> T {
-    // SAFETY: the caller's pointer is valid for a `T`.
-    unsafe { from.cast::<T>().read_unaligned() }
-}
-
-#[inline(always)]
-unsafe fn store<T>(to: *mut u8, value: T) {
-    // SAFETY: the caller's pointer is valid for a `T`.
-    unsafe { to.cast::<T>().write_unaligned(value) }
 }
 
 #[inline(always)]

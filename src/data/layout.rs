@@ -1,11 +1,19 @@
 //! Which bytes of a buffer take part in a transfer, and in what order.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::Axis;
 use super::piece::{Node, Piece, Pieces, hull};
+use super::runs::RunTable;
 use crate::error::{Error, Result, ensure, error};
+
+// A table of runs pays for many blocks that are short on average, and form no long rows. Where
+// nesting multiplies them, it is kept from growing far beyond the layout itself.
+const FEWEST_RUNS: usize = 12;
+const LONGEST_RUNS: usize = 1 << 10;
+const RUNS_PER_ROW: usize = 4;
+const MOST_NESTED_RUNS: usize = 1 << 16;
 
 /// An ordered list of blocks of bytes, like an MPI datatype. Cloning is cheap.
 ///
@@ -35,7 +43,12 @@ impl Layout {
         if count == 0 || block_count == 0 {
             return Self::bytes(0);
         }
-        of.along(0, of.axis(block_count))?.along(0, Axis { count, stride })
+        let rows = Axis { count, stride };
+        if block_count == 1 {
+            of.along(0, rows)
+        } else {
+            of.along(0, of.axis(block_count))?.along(0, rows)
+        }
     }
 
     /// The box of `subsizes` at `starts` in a row-major array of `sizes`, whose elements are `of`.
@@ -141,6 +154,19 @@ impl Layout {
         &self.0.pieces
     }
 
+    #[inline]
+    pub(super) fn has_runs(&self) -> bool {
+        self.0.has_runs
+    }
+
+    /// The table of a layout that [has runs](Self::has_runs). `blocks` lists them, the first time.
+    pub(super) fn runs<I>(&self, blocks: impl FnOnce() -> I) -> &RunTable
+    where
+        I: Iterator<Item = (isize, usize)>,
+    {
+        self.0.runs.get_or_init(|| RunTable::new(self.0.span.start, blocks(), self.blocks()))
+    }
+
     /// The axis of `count` repetitions that follow each other.
     #[inline]
     pub(super) fn axis(&self, count: usize) -> Axis {
@@ -160,8 +186,10 @@ impl Layout {
         span: Range<isize>,
     ) -> Result<Self> {
         let (mut blocks, mut granule, mut depth, mut is_regular) = (0, 0, 1, pieces.len() <= 1);
+        let mut rows = 0;
         for piece in &pieces {
             let inner = piece.nested.as_ref();
+            rows += inner.map_or(1, |inner| piece.axis.count * inner.rows);
             blocks += piece.axis.count * inner.map_or(1, |inner| inner.blocks);
             granule = gcd(granule, inner.map_or(piece.unit, |inner| inner.granule));
             depth = depth.max(inner.map_or(1, |inner| inner.depth + 1));
@@ -170,7 +198,25 @@ impl Layout {
         ensure!(depth <= Self::MAX_DEPTH, Layout, "layouts nest more than {} deep", depth - 1);
         let extent = bounds.as_ref().map_or(Some(0), width).ok_or_else(overflow)?;
         let lower = bounds.map(|bounds| bounds.start);
-        let node = Node { pieces, size, lower, extent, span, blocks, granule, depth, is_regular };
+        let has_runs = !is_regular
+            && (FEWEST_RUNS..=MOST_NESTED_RUNS.max(RUNS_PER_ROW * pieces.len())).contains(&blocks)
+            && blocks / RUNS_PER_ROW <= rows
+            && size / blocks <= LONGEST_RUNS
+            && u32::try_from(size.max(span.len())).is_ok();
+        let node = Node {
+            pieces,
+            size,
+            lower,
+            extent,
+            span,
+            blocks,
+            granule,
+            depth,
+            is_regular,
+            rows,
+            has_runs,
+            runs: OnceLock::new(),
+        };
         Ok(Self(Arc::new(node)))
     }
 }

@@ -1,9 +1,10 @@
 //! The normal form of a layout: a list of pieces, each a block or a layout, repeated.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::grid::{Axis, Grid};
+use super::runs::RunTable;
 
 /// A layout's pieces, with what is known of them as a whole.
 #[derive(Debug)]
@@ -18,6 +19,12 @@ pub(super) struct Node {
     pub granule: usize,
     pub depth: usize,
     pub is_regular: bool,
+    /// How many innermost pieces a walk passes through.
+    pub rows: usize,
+    /// Whether the blocks are so short and irregular that they are best walked as runs.
+    pub has_runs: bool,
+    /// Made on first use, since most layouts are only parts of others.
+    pub runs: OnceLock<RunTable>,
 }
 
 /// Repetitions along one axis of a block, or of a nested layout.
@@ -165,6 +172,10 @@ impl Pieces {
     }
 
     pub fn finish(mut self) -> Box<[Piece]> {
+        if self.done.is_empty() {
+            // Growing and shrinking a list would double the cost of a regular layout.
+            return self.last.map(|only| Piece { start: 0, ..only }).into_iter().collect();
+        }
         self.commit();
         self.done.into()
     }

@@ -7,9 +7,11 @@ use std::marker::PhantomData;
 use std::slice::from_raw_parts;
 use std::sync::atomic::AtomicU32;
 
+use super::copy::copy;
 use super::element::{Element, Op};
 use super::grid::Grid;
-use super::kernel::{copy, reduce};
+use super::kernel::reduce;
+use super::runs::Runs;
 use crate::platform::AtomicWord;
 
 /// One block of bytes that is valid for `'a`. Spans may overlap.
@@ -181,12 +183,28 @@ impl<'a> From<&'a [Cell<u8>]> for SpanMut<'a> {
     }
 }
 
-/// The blocks of a grid, in memory that is writable for `'a`.
+/// The blocks of a grid or of runs, in memory that is writable for `'a`.
 #[derive(Clone, Copy)]
 pub(crate) struct Blocks<'a> {
     base: *mut u8,
-    grid: &'a Grid,
+    pattern: Pattern<'a>,
     len: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Pattern<'a> {
+    Grid(&'a Grid),
+    Runs(&'a Runs<'a>),
+}
+
+/// Calls a method that both patterns have.
+macro_rules! either {
+    ($blocks:ident.$method:ident($($argument:expr),*)) => {
+        match $blocks.pattern {
+            Pattern::Grid(grid) => grid.$method($blocks.base, $($argument),*),
+            Pattern::Runs(runs) => runs.$method($blocks.base, $($argument),*),
+        }
+    };
 }
 
 impl<'a> Blocks<'a> {
@@ -194,7 +212,14 @@ impl<'a> Blocks<'a> {
     /// Each block, counted from `base`, is writable for `'a`.
     #[inline(always)]
     pub unsafe fn new(base: *mut u8, grid: &'a Grid) -> Self {
-        Self { base, grid, len: grid.bytes() }
+        Self { base, pattern: Pattern::Grid(grid), len: grid.bytes() }
+    }
+
+    /// # Safety
+    /// As for [`Self::new`].
+    #[inline(always)]
+    pub unsafe fn of_runs(base: *mut u8, runs: &'a Runs<'a>) -> Self {
+        Self { base, pattern: Pattern::Runs(runs), len: runs.bytes() }
     }
 
     #[inline(always)]
@@ -205,34 +230,35 @@ impl<'a> Blocks<'a> {
     /// The one block, if there are no more.
     #[inline(always)]
     pub fn as_span(self) -> Option<SpanMut<'a>> {
-        let start = self.base.wrapping_offset(self.grid.offset);
-        self.grid.is_contiguous().then_some(Span { start, len: self.len, life: PhantomData })
+        let Pattern::Grid(grid) = self.pattern else { return None };
+        let start = self.base.wrapping_offset(grid.offset);
+        grid.is_contiguous().then_some(Span { start, len: self.len, life: PhantomData })
     }
 
     #[inline(always)]
     pub fn gather(self, into: SpanMut) {
         assert!(self.len == into.len);
         // SAFETY: the blocks are readable, and the span has room for them all.
-        unsafe { self.grid.gather(self.base, into.start) }
+        unsafe { either!(self.gather(into.start)) }
     }
 
     pub fn append_to(self, bytes: &mut Vec<u8>) {
         // SAFETY: the blocks are readable, and together fill all the room.
-        unsafe { append(bytes, self.len, |room| self.grid.gather(self.base, room)) }
+        unsafe { append(bytes, self.len, |room| either!(self.gather(room))) }
     }
 
     #[inline(always)]
     pub fn scatter(self, from: Span) {
         assert!(self.len == from.len);
         // SAFETY: the blocks are writable, and the span holds enough for them all.
-        unsafe { self.grid.scatter(self.base, from.start) }
+        unsafe { either!(self.scatter(from.start)) }
     }
 
     #[inline(always)]
     pub fn reduce(self, element: Element, op: Op, operand: Span) {
         assert!(self.len == operand.len);
         // SAFETY: the blocks are writable, and the span holds enough for them all.
-        unsafe { self.grid.reduce(self.base, operand.start, element, op) }
+        unsafe { either!(self.reduce(operand.start, element, op)) }
     }
 }
 

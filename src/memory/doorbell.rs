@@ -18,6 +18,7 @@ use rustix::net::{
 };
 
 use super::arena::Arena;
+use super::foreign::Proof;
 use super::fork::Uninherited;
 use super::identity::Identity;
 use super::neighbour::{Neighbour, Ringer};
@@ -32,17 +33,23 @@ pub(crate) struct Doorbell {
     arena: Arc<Arena>,
     socket: Uninherited<UnixDatagram>,
     ringer: Arc<Ringer>,
+    /// What the proof in the arena's header points to.
+    _token: Box<u64>,
 }
 
 impl Doorbell {
     pub fn new(arena: Arc<Arena>) -> Result<Self> {
-        let open = || -> io::Result<Self> {
+        let open = || -> io::Result<(Self, Proof)> {
             let identity = Identity::new()?;
             let socket = Uninherited::new(UnixDatagram::bind_addr(&identity.address())?);
             socket.set_nonblocking(true)?;
-            Ok(Self { identity, arena, socket, ringer: Arc::new(Ringer::new()?) })
+            let (proof, _token) = Proof::new()?;
+            Ok((Self { identity, arena, socket, ringer: Arc::new(Ringer::new()?), _token }, proof))
         };
-        open().map_err(|cause| error!(Resource, "cannot open a Unix socket: {cause}"))
+        let (doorbell, proof) =
+            open().map_err(|cause| error!(Resource, "cannot open a Unix socket: {cause}"))?;
+        doorbell.owner()?.header().publish(proof);
+        Ok(doorbell)
     }
 
     pub fn identity(&self) -> Identity {

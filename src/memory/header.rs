@@ -4,6 +4,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
 
 use super::file::FileRange;
+use super::foreign::Proof;
 
 /// As many as fit in a page.
 const SLOTS: usize = 126;
@@ -21,6 +22,8 @@ pub(crate) struct ArenaHeader {
     announced: AtomicUsize,
     /// The owner's process id, and the namespace in which that counts.
     pub(super) process: [AtomicU64; 2],
+    /// Written once, before any neighbour can map the arena.
+    proof: [AtomicU64; 3],
     slots: [Slot; SLOTS],
 }
 
@@ -31,6 +34,16 @@ struct Slot {
 }
 
 impl ArenaHeader {
+    pub(super) fn publish(&self, proof: Proof) {
+        for (word, value) in self.proof.iter().zip(bytemuck::cast::<_, [u64; 3]>(proof)) {
+            word.store(value, Release);
+        }
+    }
+
+    pub(super) fn proof(&self) -> Proof {
+        bytemuck::cast(self.proof.each_ref().map(|word| word.load(Acquire)))
+    }
+
     /// Tells the owner about a ring that `writer` fills for it. False if the owner has to collect
     /// earlier ones first.
     pub fn announce_ring(&self, writer: usize, place: FileRange) -> bool {

@@ -3,6 +3,7 @@
 mod arena;
 mod doorbell;
 mod file;
+mod foreign;
 mod fork;
 mod free_space;
 mod header;
@@ -17,6 +18,7 @@ mod tests;
 pub(crate) use arena::{Allocation, Arena};
 pub(crate) use doorbell::{Doorbell, receive_file, send_file};
 pub(crate) use file::FileRange;
+pub(crate) use foreign::{Direction, ForeignMemory, Pairing};
 pub(crate) use fork::{Process, Uninherited, close_in_children, stop_closing_in_children};
 #[cfg(simulated)]
 pub(crate) use header::ArenaHeader;

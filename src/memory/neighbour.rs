@@ -4,12 +4,13 @@ use std::io::{self, ErrorKind};
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
 use super::file::{FileRange, MappedFile};
+use super::foreign::ForeignMemory;
 use super::fork::Uninherited;
 use super::header::ArenaHeader;
 use super::identity::Identity;
@@ -22,6 +23,7 @@ pub(crate) struct Neighbour {
     file: Mutex<MappedFile>,
     doorbell: SocketAddr,
     ringer: Arc<Ringer>,
+    memory: OnceLock<ForeignMemory>,
 }
 
 // SAFETY: the header lives as long as `file`, which may move between threads.
@@ -33,13 +35,25 @@ impl Neighbour {
     pub(super) fn new(identity: &Identity, arena: BorrowedFd, ringer: Arc<Ringer>) -> Result<Self> {
         let mut file = MappedFile::new(arena)?;
         let header = file.map(FileRange::first(size_of::<ArenaHeader>()))?.base().cast();
-        Ok(Self { header, file: Mutex::new(file), doorbell: identity.address(), ringer })
+        Ok(Self {
+            header,
+            file: Mutex::new(file),
+            doorbell: identity.address(),
+            ringer,
+            memory: OnceLock::new(),
+        })
     }
 
     #[inline]
     pub fn header(&self) -> &ArenaHeader {
         // SAFETY: the header is mapped and aligned, and any bytes are valid for its atomics.
         unsafe { &*self.header }
+    }
+
+    /// Its own memory, outside the arena.
+    #[inline]
+    pub fn memory(&self) -> &ForeignMemory {
+        self.memory.get_or_init(|| ForeignMemory::new(self.header().proof()))
     }
 
     /// The neighbour takes no part in this, and may be stopped.
@@ -55,6 +69,11 @@ impl Neighbour {
     /// For the process itself: asks for, or declines, a ring of the bell.
     pub fn set_asleep(&self, asleep: bool) {
         self.header().asleep.store(asleep, SeqCst);
+    }
+
+    /// Whether it was, a moment ago, not looking for messages.
+    pub fn is_asleep(&self) -> bool {
+        self.header().asleep.load(SeqCst)
     }
 
     /// True for one caller per sleep, who must then ring the bell.

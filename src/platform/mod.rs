@@ -19,7 +19,7 @@ pub(crate) use self::bell::Bell;
 pub(crate) use self::nap::Nap;
 pub(crate) use self::system::{exit, processors, spawn_progress_thread};
 pub(crate) use crate::memory::{
-    Allocation, Arena, Doorbell, FileRange, Identity, LINE, Mapping, Neighbour, View,
+    Allocation, Arena, Doorbell, FileRange, ForeignMemory, Identity, LINE, Mapping, Neighbour, View,
 };
 use crate::network::Network;
 pub(crate) use crate::ucx::{Needs, Survey, Transports, Worker as Net};

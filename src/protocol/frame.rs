@@ -1,12 +1,13 @@
 //! The wire format. A frame is a [`Header`] followed by records, each a 16-byte head, the axes of
-//! its grid if it is strided, and its data. Numbers are in the hosts' byte order, unaligned.
+//! its grid if it is strided or its runs if it is irregular, and its data.
+//! Numbers are in the hosts' byte order, unaligned.
 
 use bytemuck::{Pod, Zeroable, bytes_of};
 
 use super::list::List;
 use super::lock::{Lock, Queue};
 use super::{Action, Control, Ticket};
-use crate::data::{Axis, Element, Grid, Op, append_value};
+use crate::data::{Axis, Element, Grid, Op, Run, Runs, append_value};
 
 /// No record covers more of the target than this.
 pub(crate) const LARGEST_RECORD: usize = 1 << 20;
@@ -87,6 +88,9 @@ const TURN: u8 = 15;
 const GET_LIST: u8 = 16;
 const ACCUMULATE_LIST: u8 = 17;
 
+/// In place of the number of axes: the head has a number of runs, which follow.
+const RUNS: u8 = u8::MAX;
+
 /// A record from an origin.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Record<'a> {
@@ -100,6 +104,11 @@ pub(crate) enum Record<'a> {
     Grid {
         action: Action,
         grid: Grid,
+        operand: &'a [u8],
+    },
+    Runs {
+        action: Action,
+        runs: Runs<'a>,
         operand: &'a [u8],
     },
     List(List<'a>),
@@ -121,7 +130,7 @@ pub(crate) enum Reply<'a> {
     },
 }
 
-/// The attachment around an address, with its remote key. All zeros if there is none.
+/// The attachment around an address, with its remote key if it has one. All zeros if there is none.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(crate) struct Location {
@@ -131,9 +140,8 @@ pub(crate) struct Location {
     pub key: [u8; 512],
 }
 
-/// Appends an access, less its operand.
 #[inline(always)]
-pub(crate) fn write_access(frame: &mut Vec<u8>, action: Action, grid: &Grid) {
+fn head_of(action: Action, axes: u8, len: usize, offset: isize) -> Head {
     let (code, element, op) = match action {
         Action::Put => (PUT, 0, 0),
         Action::Get => (GET, 0, 0),
@@ -141,15 +149,20 @@ pub(crate) fn write_access(frame: &mut Vec<u8>, action: Action, grid: &Grid) {
         Action::Fetch(element, op) => (FETCH, element as u8, op as u8),
         Action::CompareSwap(element) => (COMPARE_SWAP, element as u8, 0),
     };
+    Head { code, element, op, axes, len: len as u32, offset: offset as u64 }
+}
+
+/// Appends an access to runs, less its operand.
+pub(crate) fn write_runs(frame: &mut Vec<u8>, action: Action, runs: &Runs) {
+    append_value(frame, head_of(action, RUNS, runs.list().len(), runs.offset));
+    frame.extend_from_slice(bytemuck::cast_slice(runs.list()));
+}
+
+/// Appends an access, less its operand.
+#[inline(always)]
+pub(crate) fn write_access(frame: &mut Vec<u8>, action: Action, grid: &Grid) {
     let axes = grid.axes.iter().rposition(|axis| axis.count != 1).map_or(0, |last| last + 1);
-    let head = Head {
-        code,
-        element,
-        op,
-        axes: axes as u8,
-        len: grid.block as u32,
-        offset: grid.offset as u64,
-    };
+    let head = head_of(action, axes as u8, grid.block, grid.offset);
     append_value(frame, head);
     for axis in &grid.axes[..axes] {
         append_value(frame, WireAxis { count: axis.count as u64, stride: axis.stride as i64 });
@@ -289,6 +302,9 @@ impl<'a> Reader<'a> {
             _ => return other_record(head),
         };
         let (offset, len) = (head.offset as isize, head.len as usize);
+        if head.axes == RUNS {
+            return self.runs(action, offset, len);
+        }
         if !(1..=LARGEST_RECORD).contains(&len) || !action.is_defined() || !action.fits(len) {
             return Err(Malformed);
         }
@@ -310,6 +326,22 @@ impl<'a> Reader<'a> {
             .filter(|bytes| (1..=LARGEST_RECORD).contains(bytes))
             .ok_or(Malformed)?;
         Ok(Record::Grid { action, grid, operand: self.take(action.operand_len(bytes))? })
+    }
+
+    #[inline(always)]
+    fn runs(
+        &mut self,
+        action: Action,
+        offset: isize,
+        count: usize,
+    ) -> Result<Record<'a>, Malformed> {
+        let list = self.take(count * size_of::<Run>())?;
+        let runs = Runs::new(offset, bytemuck::cast_slice(list));
+        let is_well_typed = action.is_defined() && runs.holds_whole(action.grain());
+        if !(is_well_typed && (1..=LARGEST_RECORD).contains(&runs.bytes())) {
+            return Err(Malformed);
+        }
+        Ok(Record::Runs { action, runs, operand: self.take(action.operand_len(runs.bytes()))? })
     }
 
     #[inline(always)]

@@ -37,6 +37,12 @@ impl Lock {
     }
 }
 
+/// Whether nobody holds the lock, or waits for it.
+#[inline]
+pub(crate) fn is_idle(word: u64) -> bool {
+    word.is_multiple_of(GRANT)
+}
+
 /// Where an origin waits its turn to poll a lock over the network. Only the first in each polls.
 ///
 /// The kinds of waiter have a queue each, so that none stands behind one that is waiting for it.
@@ -141,7 +147,7 @@ impl Acquire {
             {
                 return Outcome::Granted;
             }
-            State::Seize { again: false, .. } if word.is_multiple_of(GRANT) => {
+            State::Seize { again: false, .. } if is_idle(word) => {
                 (State::Seize { idle: word, again: true }, Outcome::Continue)
             }
             State::Seize { .. } => (State::Enlist, Outcome::Continue),

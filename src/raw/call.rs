@@ -146,7 +146,7 @@ impl<'a> Call<'a> {
     #[inline]
     pub(super) fn keeps_to_single_words(&self, part: &Part, offset: isize) -> bool {
         let (action, shape) = (self.action, self.target.shape);
-        let address = part.region.aligned_like(offset as usize);
+        let address = part.region.address_of(offset as usize);
         action.element().is_none()
             || shape.size() == 0
             || (shape.is_plain() && action.is_single_word(address, shape.size()))

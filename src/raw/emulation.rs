@@ -63,7 +63,7 @@ impl Window {
                     blocks.next_block((BATCH - len).next_multiple_of(size))
             {
                 let at = start + offset;
-                if matches!(size, 4 | 8) && region.aligned_like(at as usize).is_multiple_of(size) {
+                if matches!(size, 4 | 8) && region.address_of(at as usize).is_multiple_of(size) {
                     let word = |skip| (at + skip as isize, len + skip..len + skip + size);
                     words.extend((0..bytes).step_by(size).map(word));
                 } else {

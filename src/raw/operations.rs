@@ -157,7 +157,7 @@ impl Window {
             self.tick();
         }
         let (len, atomic) = (target.shape.size(), action.element().is_some());
-        let Some(part) = self.parts.get(target.rank) else { return false };
+        let Some(part) = self.parts.in_run(target.rank) else { return false };
         let Some(offset) = part.offset_of(action, target.displacement, len) else { return false };
         let well_typed = !atomic || (action.is_defined() && action.fits(len));
         if !(call.is_plain() && call.has_matching_sizes() && well_typed) {

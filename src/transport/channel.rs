@@ -119,6 +119,11 @@ impl Channel<'_> {
         Ok(self.state.driver.gather_list(operation, self.sender))
     }
 
+    /// Whether the kernel may copy for an operation now. If not, the operation is issued next.
+    pub fn clear_way(&mut self, operation: &Operation) -> bool {
+        self.state.is_working() && self.state.driver.clear_way(operation, self.sender)
+    }
+
     /// Queues `control` behind the operations so far. It never waits for room.
     pub fn control(&mut self, control: Control) -> Result<Ticket> {
         self.check()?;
@@ -168,6 +173,12 @@ impl Channel<'_> {
     /// Whether anything is under way, even what no flush waits for.
     pub fn is_busy(&self) -> bool {
         self.state.need(self.sender) != Need::Nothing
+    }
+
+    /// Whether some answer in a frame has yet to fill its buffer.
+    #[inline]
+    pub fn is_fetching(&self) -> bool {
+        self.state.driver.is_fetching()
     }
 
     /// Whether a flush to `depth` would have nothing to wait for.

@@ -1,13 +1,10 @@
 //! The words through which peers lock, signal and count on one region.
 
-use std::sync::atomic::Ordering::*;
-
 use crate::data::LentMut;
 use crate::error::{Result, ensure};
-use crate::platform::{self, AtomicWord, View};
+use crate::platform::{AtomicWord, LINE, View};
 
-/// The accumulate lock is given up after this many bytes, so that other origins get a turn.
-pub(super) const BYTES_PER_HOLD: usize = 64 << 10;
+const WORDS_PER_LINE: usize = LINE / size_of::<u64>();
 
 /// A region's control words, as mapped in this process. They start as zero.
 ///
@@ -25,16 +22,17 @@ impl ControlBlock {
     pub const LOCK: usize = 0;
     /// The accumulate lock of a region that uses `rdma`, which no CPU atomic touches.
     pub(super) const CHAIN_LOCK: usize = 1;
-    const ACCUMULATE_LOCK: usize = 8;
-    const ACCUMULATE_WANTED: usize = 9;
-    /// Counts the detachments of a dynamic region.
+    pub(super) const ACCUMULATE_WANTED: usize = 8;
+    /// Counts the times that exposed memory has been taken back.
     pub(super) const GENERATION: usize = 16;
     /// The target of the atomic that completes requests without a flush.
     pub(super) const PROBE: usize = 17;
     pub const NOTIFY: usize = 24;
     pub const NOTIFY_COUNTERS: usize = 16;
+    const STRIPES: usize = Self::NOTIFY + Self::NOTIFY_COUNTERS;
+    pub(super) const STRIPE_COUNT: usize = 16;
     /// This word and all later ones are the client's, and take signals.
-    pub const SIGNALS: usize = Self::NOTIFY + Self::NOTIFY_COUNTERS;
+    pub const SIGNALS: usize = Self::STRIPES + Self::STRIPE_COUNT * WORDS_PER_LINE;
 
     /// The first `bytes` of a mapping.
     pub(super) fn new(mapping: View, bytes: usize) -> Result<Self> {
@@ -63,31 +61,9 @@ impl ControlBlock {
         unsafe { &*std::ptr::with_exposed_provenance::<AtomicWord>(self.first).add(index) }
     }
 
-    #[inline]
-    pub(super) fn try_lock_accumulates(&self) -> bool {
-        self.word(Self::ACCUMULATE_LOCK).swap(1, Acquire) == 0
-    }
-
-    /// Spins for about as long as a holder needs for one small accumulate.
-    pub(super) fn contend_for_accumulates(&self) -> bool {
-        for _ in 0..32 {
-            if self.word(Self::ACCUMULATE_LOCK).load(Relaxed) == 0 && self.try_lock_accumulates() {
-                return true;
-            }
-            platform::spin();
-        }
-        self.word(Self::ACCUMULATE_WANTED).store(1, Relaxed);
-        false
-    }
-
-    #[inline]
-    pub(super) fn unlock_accumulates(&self) {
-        self.word(Self::ACCUMULATE_LOCK).store(0, Release);
-    }
-
-    /// Whether somebody gave up on the accumulate lock since the last call.
-    pub(super) fn take_accumulates_wanted(&self) -> bool {
-        let wanted = self.word(Self::ACCUMULATE_WANTED);
-        wanted.load(Relaxed) != 0 && wanted.swap(0, Relaxed) != 0
+    /// The word of a stripe of the accumulate lock. The numbers wrap.
+    #[inline(always)]
+    pub(super) fn stripe(&self, number: usize) -> &AtomicWord {
+        self.word(Self::STRIPES + number % Self::STRIPE_COUNT * WORDS_PER_LINE)
     }
 }

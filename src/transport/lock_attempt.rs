@@ -1,10 +1,10 @@
 //! Runs the region lock's protocol against the clock, and on the CPU.
 
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
 use crate::platform::{self, AtomicWord};
-use crate::protocol::lock::{Acquire, Lock, Outcome, Queue, WRITER_PATIENCE, WordOp};
+use crate::protocol::lock::{Acquire, Lock, Outcome, Queue, WRITER_PATIENCE, WordOp, is_idle};
 
 /// An attempt to take a region's lock, which remembers how long it has been blocked.
 pub(crate) struct LockAttempt {
@@ -23,6 +23,12 @@ pub(crate) struct LockWaits {
 }
 
 impl LockWaits {
+    #[inline]
+    fn since(start: Option<Instant>) -> Self {
+        let time = start.map(|since| (platform::now() - since).as_nanos() as u64);
+        time.map_or_else(Self::default, |time| Self { count: 1, time, longest: time })
+    }
+
     #[inline]
     pub fn add(&mut self, other: Self) {
         (self.count, self.time) = (self.count + other.count, self.time + other.time);
@@ -81,11 +87,60 @@ impl LockAttempt {
     /// Its wait up to now, if it has been blocked.
     #[inline]
     pub fn waits(&self) -> LockWaits {
-        let time = self.blocked_since.map(|since| (platform::now() - since).as_nanos() as u64);
-        time.map_or_else(LockWaits::default, |time| LockWaits { count: 1, time, longest: time })
+        LockWaits::since(self.blocked_since)
     }
 
     pub fn withdraw(self, word: &AtomicWord) {
         word.fetch_add(self.acquire.withdraw(), SeqCst);
+    }
+}
+
+/// An attempt by this CPU, on a lock that is mapped.
+///
+/// A writer that finds the lock taken first pauses a few times, and only then joins the queue. That
+/// makes every holder hand the lock over, which costs more than many short epochs in a row.
+pub(crate) struct CpuAttempt {
+    lock: Lock,
+    begun: Option<LockAttempt>,
+    pause: Duration,
+    /// When it was first refused, and when it looks again.
+    paused: Option<(Instant, Instant)>,
+}
+
+impl CpuAttempt {
+    const FIRST_PAUSE: Duration = Duration::from_nanos(500);
+    const LAST_PAUSE: Duration = Duration::from_micros(4);
+
+    #[inline]
+    pub fn new(lock: Lock) -> Self {
+        Self { lock, begun: None, pause: Self::FIRST_PAUSE, paused: None }
+    }
+
+    /// True once the lock is held.
+    #[inline]
+    pub fn try_take(&mut self, word: &AtomicWord) -> bool {
+        if let Some(begun) = &mut self.begun {
+            return begun.try_take(word);
+        } else if self.paused.is_some_and(|(_, end)| platform::now() < end) {
+            return false;
+        }
+        let seen = word.load(Relaxed);
+        if self.lock == Lock::Shared || is_idle(seen) || self.pause > Self::LAST_PAUSE {
+            return self.begun.insert(LockAttempt::new(self.lock, seen)).try_take(word);
+        }
+        let now = platform::now();
+        self.paused = Some((self.paused.map_or(now, |(since, _)| since), now + self.pause));
+        self.pause *= 2;
+        false
+    }
+
+    /// Its wait up to now, if it has been blocked.
+    pub fn waits(&self) -> LockWaits {
+        let since = self.paused.map(|(since, _)| since);
+        LockWaits::since(since.or_else(|| self.begun.as_ref()?.blocked_since))
+    }
+
+    pub fn withdraw(self, word: &AtomicWord) {
+        self.begun.into_iter().for_each(|begun| begun.withdraw(word));
     }
 }

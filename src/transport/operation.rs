@@ -6,7 +6,7 @@
 use super::apply::{apply, apply_list, update_blocks};
 use super::remote::RemoteRegion;
 use crate::data::{
-    Blocks, Buffer, Cursor, Grid, LentMut, SCRATCH, Shape, Span, SpanMut, Stream, StreamMut,
+    Blocks, Buffer, Cursor, Grid, LentMut, Runs, SCRATCH, Shape, Span, SpanMut, Stream, StreamMut,
 };
 use crate::protocol::Action;
 use crate::protocol::list::List;
@@ -174,6 +174,35 @@ impl<'a> Operation<'a> {
             .then(|| unsafe { Span::new(mapping.wrapping_offset(self.offset), self.len()) })
     }
 
+    /// Does a put or get on a mapped target without packing it, if both sides are one grid of the
+    /// same form, as the faces of a halo are.
+    pub(super) fn copy_alike(&self) -> bool {
+        let buffer = if self.action.fetches() { self.result } else { self.origin };
+        let whole = |shape: Shape| {
+            shape.cursor().next_grid(usize::MAX).filter(|grid| grid.bytes() == self.len())
+        };
+        let Some((near, far)) =
+            whole(buffer.shape).zip(whole(self.shape)).filter(|(near, far)| near.is_like(far))
+        else {
+            return false;
+        };
+        assert!(!self.target.mapping().is_null());
+        let mapping = self.target.mapping().wrapping_offset(self.offset);
+        // SAFETY: the grids are the buffer's and the target's, whose mapping stays while it is open.
+        unsafe {
+            match self.action.fetches() {
+                true => near.copy_from(buffer.base, &far, mapping),
+                false => far.copy_from(mapping, &near, buffer.base),
+            }
+        }
+        true
+    }
+
+    /// Whether neither side is one block.
+    pub(super) fn is_scattered_twice(&self) -> bool {
+        !(self.shape.is_plain() || (self.origin.shape.is_plain() && self.result.shape.is_plain()))
+    }
+
     #[inline]
     pub(super) fn transfer(&self) -> Transfer {
         // SAFETY: both buffers were lent to `new`.
@@ -240,11 +269,29 @@ impl Transfer {
         self.whole(if self.scattered_buffers { limit.min(SCRATCH) } else { limit })
     }
 
+    /// Offsets that take in the target's next `len` bytes.
+    #[inline]
+    pub fn reach(&self, len: usize) -> std::ops::Range<usize> {
+        let reach = self.target.reach(len);
+        (self.offset + reach.start) as usize..(self.offset + reach.end) as usize
+    }
+
     /// The next regular piece of the target. `limit` splits no element.
     #[inline]
     pub fn next_grid(&mut self, limit: usize) -> Option<Grid> {
         let grid = self.target.next_grid(limit)?;
         Some(Grid { offset: grid.offset + self.offset, ..grid })
+    }
+
+    /// The next short, irregular blocks of the target, with the origin that has their operand.
+    #[inline]
+    pub fn next_runs(&mut self, limit: usize, most: usize) -> Option<(Runs<'_>, &mut Stream)> {
+        if !self.target.has_runs() {
+            return None;
+        }
+        let mut runs = self.target.next_runs(limit, most)?;
+        runs.offset += self.offset;
+        Some((runs, &mut self.origin))
     }
 
     /// The offset and length of the target's next block. `limit` splits no element.
@@ -256,11 +303,19 @@ impl Transfer {
     /// `rest` bytes remain. `limit` is [applicable](Self::applicable).
     pub fn apply_mapped(&mut self, limit: usize, rest: usize) {
         assert!(!self.mapping.is_null());
-        while self.remaining() > rest
-            && let Some(grid) = self.next_grid(limit)
-        {
-            // SAFETY: the grid lies in the target, whose mapping stays while it is open.
-            self.apply_to(unsafe { Blocks::new(self.mapping, &grid) });
+        while self.remaining() > rest {
+            let Self { action, origin, result, target, offset, mapping, .. } = self;
+            let base = mapping.wrapping_offset(*offset);
+            // SAFETY: the cursor's blocks lie in the target, whose mapping stays while it is open.
+            unsafe {
+                if target.has_runs()
+                    && let Some(runs) = target.next_runs(limit, usize::MAX)
+                {
+                    apply_next(*action, Blocks::of_runs(base, &runs), origin, result);
+                } else if let Some(grid) = target.next_grid(limit) {
+                    apply_next(*action, Blocks::new(base, &grid), origin, result);
+                }
+            }
         }
     }
 
@@ -268,21 +323,22 @@ impl Transfer {
     pub fn apply_staged(&mut self, staged: SpanMut) {
         let grid = Grid::contiguous(0, staged.len());
         // SAFETY: the grid's one block is the span.
-        self.apply_to(unsafe { Blocks::new(staged.start(), &grid) });
+        let blocks = unsafe { Blocks::new(staged.start(), &grid) };
+        apply_next(self.action, blocks, &mut self.origin, &mut self.result);
     }
+}
 
-    #[inline(always)]
-    fn apply_to(&mut self, target: Blocks) {
-        let (action, len) = (self.action, target.len());
-        if let Some(result) = &mut self.result {
-            result.fill_next(len, |result| match target.as_span() {
-                Some(block) => result.copy_from(block.read_only()),
-                None => target.gather(result),
-            });
-        }
-        if action.writes() {
-            let update = |operand: Span| update_blocks(action, target, operand);
-            self.origin.with_next(action.operand_len(len), update);
-        }
+/// Applies the buffers' next bytes to `target`.
+#[inline(always)]
+fn apply_next(action: Action, target: Blocks, origin: &mut Stream, result: &mut Option<StreamMut>) {
+    let len = target.len();
+    if let Some(result) = result {
+        result.fill_next(len, |result| match target.as_span() {
+            Some(block) => result.copy_from(block.read_only()),
+            None => target.gather(result),
+        });
+    }
+    if action.writes() {
+        origin.with_next(action.operand_len(len), |operand| update_blocks(action, target, operand));
     }
 }

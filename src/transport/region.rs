@@ -130,8 +130,13 @@ impl Region {
     pub fn detach(&mut self, address: usize) -> Result<Vec<(PeerId, Position)>> {
         let Extent::Dynamic(attachments) = &mut self.exposed.extent else { return Err(fixed()) };
         attachments.remove(address)?;
-        self.exposed.control.word(ControlBlock::GENERATION).fetch_add(1, SeqCst);
+        self.begin_generation();
         Ok(self.origins.loans().collect())
+    }
+
+    /// Tells origins that what they know of the exposed memory no longer holds.
+    pub(super) fn begin_generation(&self) {
+        self.exposed.control.word(ControlBlock::GENERATION).fetch_add(1, SeqCst);
     }
 
     pub(super) fn admit(&mut self, peer: PeerId, outbox: &Outbox) {

@@ -81,9 +81,10 @@ impl Regions {
         })
     }
 
-    /// Leaves the parked frames where they are, for good.
+    /// Leaves the parked frames where they are, for good, and ends the kernel's copies.
     pub fn stop(&mut self) {
         self.blocked.clear();
+        self.table.values().for_each(|listed| listed.region.begin_generation());
     }
 
     pub fn forget(&mut self, peer: PeerId, outbox: &mut Outbox) {

@@ -1,6 +1,6 @@
 //! A region that this process has opened, as any thread sees it without the engine's lock.
 
-use std::sync::atomic::{AtomicU8, Ordering::*};
+use std::sync::atomic::{AtomicU16, Ordering::*};
 use std::sync::{Arc, OnceLock};
 
 use super::census::{Marks, RegionName};
@@ -13,16 +13,16 @@ use crate::network::PeerId;
 use crate::platform::{Neighbour, View};
 use crate::protocol::Action;
 
-// What shuts the ways around the channel.
-const BACKLOG: u8 = 1;
-const FAILED: u8 = 2;
+// What shuts the ways around the channel. The lower byte is the access.
+const BACKLOG: u16 = 1 << 8;
+const FAILED: u16 = 1 << 9;
 
 pub(crate) struct RemoteRegion {
-    obstacles: AtomicU8,
+    /// With a copy of the access, so that one load tells what can be done at once.
+    obstacles: AtomicU16,
     access: Access,
     route: Route,
-    /// The low bits of its address in its owner's process.
-    alignment: u8,
+    is_dynamic: bool,
     /// The id of its channel.
     pub(super) channel: u32,
     /// Its address in this process, or 0. The engine keeps that mapped while the region is open.
@@ -30,6 +30,8 @@ pub(crate) struct RemoteRegion {
     limit: usize,
     /// One past the limit for a get, and for any other action, which has 0 if it is refused.
     bounds: [usize; 2],
+    /// Its address in its owner's process, or 0 if it is dynamic.
+    address: usize,
     /// Present if the owner is on this host.
     near: Option<(ControlBlock, Arc<Neighbour>)>,
     pub(super) peer: PeerId,
@@ -43,6 +45,8 @@ pub(crate) struct RemoteRegion {
 /// What an origin has mapped of a region.
 pub(super) struct Mapped {
     pub data: *mut u8,
+    /// Whether the kernel may copy for it, in place of a mapping.
+    pub by_kernel: bool,
     pub near: Option<(ControlBlock, Arc<Neighbour>)>,
 }
 
@@ -56,11 +60,14 @@ impl RemoteRegion {
         let (data, dynamic) = (descriptor.summary.data, descriptor.summary.kind == DYNAMIC);
         let limit = if dynamic { isize::MAX as usize } else { data.len as usize };
         let bound = limit.saturating_add(1);
+        let kernel_copy = if mapped.by_kernel { Access::KERNEL_COPY } else { Access::empty() };
+        let access = terms.access(route) | kernel_copy;
         Self {
-            obstacles: AtomicU8::new(0),
-            access: terms.access(route),
+            obstacles: AtomicU16::new(access.bits().into()),
+            access,
             route,
-            alignment: data.address as u8,
+            is_dynamic: dynamic,
+            address: data.address as usize,
             channel,
             mapping: mapped.data.expose_provenance(),
             limit,
@@ -82,7 +89,7 @@ impl RemoteRegion {
     pub fn of_mapping(memory: &View) -> Self {
         let descriptor = Descriptor::bare(memory.len() as u64);
         let route = (Terms::on_route(Route::Mapped), Route::Mapped);
-        let mapped = Mapped { data: memory.base(), near: None };
+        let mapped = Mapped { by_kernel: false, data: memory.base(), near: None };
         Self { access: Access::COPY, ..Self::new((PeerId(0), 0), &descriptor, route, mapped) }
     }
 
@@ -95,7 +102,8 @@ impl RemoteRegion {
     /// Whether that can be done at once: the peer lives, and no earlier work would be overtaken.
     #[inline(always)]
     pub fn allows(&self, access: Access) -> bool {
-        self.has(access) && self.obstacles.load(Acquire) == 0
+        let wanted = u16::from(access.bits());
+        self.obstacles.load(Acquire) & (wanted | BACKLOG | FAILED) == wanted
     }
 
     /// Whether operations on a mapped region wait in its channel.
@@ -145,9 +153,18 @@ impl RemoteRegion {
         end < self.bounds[usize::from(!matches!(action, Action::Get))]
     }
 
-    /// An address with the alignment that the byte at `offset` has for its owner.
-    pub fn aligned_like(&self, offset: usize) -> usize {
-        usize::from(self.alignment) + offset
+    /// The address that the byte at `offset` has for its owner.
+    pub fn address_of(&self, offset: usize) -> usize {
+        self.address.wrapping_add(offset)
+    }
+
+    pub(super) fn is_dynamic(&self) -> bool {
+        self.is_dynamic
+    }
+
+    #[inline(always)]
+    pub(super) fn owner(&self) -> &Neighbour {
+        &self.near.as_ref().expect("the region is on this host").1
     }
 
     /// Whether the owner is on this host, so that [`Self::control`] can be used.

@@ -57,6 +57,8 @@ bitflags::bitflags! {
         const HELD_BACK = 8;
         /// Append any operation to a frame, with no further check.
         const GATHER = 16;
+        /// Have the kernel copy large puts and gets, from and to a neighbour's own memory.
+        const KERNEL_COPY = 32;
     }
 }
 
@@ -153,6 +155,11 @@ impl Terms {
     /// What the [route](Self::route) of such a pair allows.
     pub fn access_from(self, distance: Distance, shareable: bool) -> Access {
         self.access(self.route(distance, shareable).0)
+    }
+
+    /// Whether the kernel may copy for such a pair. A forced route carries everything itself.
+    pub(super) fn allows_kernel_copy(self, distance: Distance, route: Route) -> bool {
+        distance.is_near() && route == Route::Framed && self.forced.is_none() && !self.only_frames
     }
 
     /// What a route allows under these terms.

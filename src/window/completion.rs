@@ -36,7 +36,7 @@ impl WindowState {
     /// False if the flush has to do more than order memory.
     #[inline(always)]
     fn flush_at_once(&self, rank: usize, local: bool) -> bool {
-        let at_once = self.parts.get(rank).is_some_and(Part::flushes_at_once);
+        let at_once = self.parts.in_run(rank).is_some_and(Part::flushes_at_once);
         if at_once {
             if !local {
                 fence(SeqCst);

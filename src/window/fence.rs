@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Acquire;
 use bytemuck::bytes_of;
 
 use super::epochs::{AccessEpoch, Assert};
+use super::part::Part;
 use super::state::WindowState;
 use super::words;
 use crate::error::{Error, ErrorKind, Result, error};
@@ -61,6 +62,15 @@ impl WindowState {
         // No signal follows those on this rank itself.
         if !self.own_part().region.is_direct() {
             self.await_target("fence", self.rank, Depth::Remote, Wait::new())?;
+        }
+        // A get may fill this rank's own memory, which a neighbour can reach around the frames.
+        if let Some(Part { rank, region, .. }) = self.parts.get(1 - self.rank)
+            && region.is_on_this_host()
+            && self.runtime.with_transport(|transport| {
+                transport.used_channel(region).is_some_and(|channel| channel.is_fetching())
+            })
+        {
+            self.await_target("fence", *rank, Depth::Local, Wait::new())?;
         }
         if !self.agreed.dynamic {
             return Ok(());

@@ -6,7 +6,9 @@ use super::part::{Gate, Part};
 use super::state::WindowState;
 use crate::error::{ErrorKind, Result};
 use crate::protocol::{Action, Ticket};
-use crate::transport::{Access, Issued, ListOperation, Operation, PlainOperation, mapped};
+use crate::transport::{
+    Access, Issued, ListOperation, Operation, PlainOperation, kernel_copy, mapped,
+};
 use crate::wait::{Awaited, Wait};
 
 /// A list waits for the accumulate lock for as long as any holder that runs keeps it.
@@ -48,9 +50,10 @@ impl WindowState {
         operation: PlainOperation,
         requested: bool,
     ) -> bool {
+        let region = &*part.region;
         part.is(Gate::Open)
-            && (mapped::apply_plain(&part.region, &operation)
-                || (part.region.has(Access::GATHER)
+            && (mapped::apply_plain(region, &operation)
+                || (region.has(Access::GATHER)
                     && !(requested && operation.action().fetches())
                     // A copy made here keeps the operation out of memory on the way above.
                     && self.gather(rank, &{ operation })))
@@ -84,7 +87,11 @@ impl WindowState {
             self.admit(rank)?;
         }
         let mut ticket = None;
-        if len > 0 && (action.writes() || action.fetches()) && !mapped::apply(&mut operation) {
+        let is_done = len == 0
+            || !(action.writes() || action.fetches())
+            || mapped::apply(&mut operation)
+            || (kernel_copy::suits(&operation) && self.copy_by_kernel(rank, &operation)?);
+        if !is_done {
             ticket = loop {
                 match self.with_channel(rank, |channel| channel.issue(&operation, requested))? {
                     Issued::Done => break None,
@@ -95,6 +102,14 @@ impl WindowState {
         }
         self.end_operation(began, part, action, len);
         Ok(ticket)
+    }
+
+    /// The copy may be long, so it runs outside the runtime's lock.
+    #[inline(never)]
+    fn copy_by_kernel(&self, rank: usize, operation: &Operation) -> Result<bool> {
+        let is_clear = self.with_channel(rank, |channel| Ok(channel.clear_way(operation)))?;
+        // SAFETY: the way is clear.
+        Ok(is_clear && unsafe { kernel_copy::copy(operation) })
     }
 
     /// Issues a list on `rank` in the open epoch. It returns a ticket if the list fetches, and `None`

@@ -48,9 +48,15 @@ impl Parts {
         self.first..self.first + self.run.len()
     }
 
+    /// For the fast paths, where the mere presence of a call would cost registers.
+    #[inline(always)]
+    pub fn in_run(&self, rank: usize) -> Option<&Part> {
+        self.run.get(rank.wrapping_sub(self.first))
+    }
+
     #[inline(always)]
     pub fn get(&self, rank: usize) -> Option<&Part> {
-        match self.run.get(rank.wrapping_sub(self.first)) {
+        match self.in_run(rank) {
             Some(part) => Some(part),
             None => self.branch_for(rank).get().map(|node| &node.part),
         }

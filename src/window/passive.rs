@@ -12,7 +12,7 @@ use crate::profile::Call;
 use crate::protocol::Control;
 use crate::protocol::ledger::Depth;
 use crate::protocol::lock::Lock;
-use crate::transport::{Access, ControlBlock, LockAttempt, LockWaits};
+use crate::transport::{Access, ControlBlock, CpuAttempt, LockWaits};
 use crate::wait::{Awaited, Wait};
 
 impl WindowState {
@@ -184,7 +184,7 @@ impl WindowState {
                 && region.is_on_this_host());
         if by_cpu {
             let word = region.control().word(ControlBlock::LOCK);
-            let mut attempt = LockAttempt::new(lock, word.load(Relaxed));
+            let mut attempt = CpuAttempt::new(lock);
             if !attempt.try_take(word) {
                 let awaited = Awaited { silent: true, ..self.awaited("lock", Some(rank)) };
                 let contend = || {

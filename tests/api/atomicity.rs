@@ -185,3 +185,27 @@ fn readers_do_not_starve_a_writer() {
         Ok(())
     });
 }
+
+/// The accumulate lock has a stripe for every 64 KiB, and the stripes come round after 1 MiB.
+#[test]
+fn sums_of_every_reach_are_atomic_with_each_other() {
+    const STEP: usize = (64 << 10) / size_of::<u64>();
+    const STEPS: usize = 18;
+    on_windows::<u64>(3, STEPS * STEP + 1, |world, window, site| {
+        let across = onesided::Layout::strided(STEPS, 1, STEP as isize)?;
+        window.lock_all(|epoch| {
+            (0..5 * STEPS).try_for_each(|round| {
+                let edge = (1 + round % STEPS) * STEP;
+                match world.rank() {
+                    0 => epoch.accumulate(&[1; STEPS], 0, across.at(site.at(0, STEP)), Op::Sum),
+                    1 => epoch.accumulate(&[0, 1], 0, site.at(0, edge - 1), Op::Sum),
+                    _ => epoch.accumulate(&[1], 0, site.at(0, edge), Op::Sum),
+                }
+            })
+        })?;
+        let totals = site.settled(world, window)?;
+        let is_edge = |index: usize| world.rank() == 0 && index > 0 && index.is_multiple_of(STEP);
+        assert_all(&totals, |index| if is_edge(index) { 5 * STEPS as u64 + 10 } else { 0 });
+        Ok(())
+    });
+}

@@ -178,3 +178,31 @@ fn layouts_that_overflow_or_nest_too_deeply_are_refused() -> Result<()> {
     assert_eq!(Words::strided(1 << 40, 1, 2)?.len(), 1 << 40);
     Ok(())
 }
+
+#[test]
+fn thousands_of_short_irregular_blocks_move_in_order() {
+    let (mut random, mut end) = (fastrand::Rng::with_seed(1), 0);
+    let blocks = Vec::from_iter((0..1500).map(|_| {
+        let (start, len) = (end + random.isize(1..5), random.usize(1..20));
+        end = start + len as isize;
+        (start, len)
+    }));
+    let places =
+        Vec::from_iter(blocks.iter().flat_map(|&(at, len)| at as usize..at as usize + len));
+    on_windows::<u32>(2, end as usize, |world, window, site| {
+        let (peer, layout) = (right(world), Layout::indexed(blocks.iter().copied())?);
+        let (numbered, there) =
+            (Vec::from_iter(1..=places.len() as u32), layout.at(site.at(peer, 0)));
+        let mut expected = vec![0; end as usize];
+        places.iter().zip(&numbered).for_each(|(&place, number)| expected[place] = 2 * number);
+        window.lock_all(|epoch| {
+            epoch.put(&numbered, peer, there).and(epoch.flush(peer))?;
+            epoch.accumulate(&numbered, peer, there, Op::Sum).and(epoch.flush(peer))?;
+            let spread = epoch.rget(layout.at(0).of(vec![0; end as usize]), peer, there)?.wait()?;
+            assert_all(&spread, |index| expected[index]);
+            Ok(())
+        })?;
+        assert_all(&site.settled(world, window)?, |index| expected[index]);
+        Ok(())
+    });
+}

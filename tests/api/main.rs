@@ -16,6 +16,7 @@ mod locked;
 mod lost;
 mod misuse;
 mod model;
+mod neighbours;
 mod order;
 mod progress;
 mod requests;

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::TestRng;
 
-use crate::data::kernel::Isa;
+use crate::data::isa::Isa;
 use crate::data::number::{LongDouble, onesided_long_double_from};
 use crate::data::{Axis, Element, Grid, Op, copy, reduce};
 
@@ -218,6 +218,26 @@ fn copy_is_memmove_at_every_small_length_and_overlap() {
     }
     // SAFETY: nothing is copied.
     unsafe { copy(std::ptr::null_mut(), std::ptr::null(), 0) }
+}
+
+#[test]
+fn a_long_copy_is_memmove_in_every_loop_and_alignment() {
+    let lengths = [2048, 2049, 2367, 21_000, 70_001, (16 << 20) + 20_001];
+    for (len, isa) in lengths.into_iter().flat_map(|len| Isa::ALL.iter().map(move |isa| (len, isa)))
+    {
+        let mut before =
+            Vec::from_iter((0..251).map(|byte| byte as u8)).repeat((2 * len + 400) / 251 + 1);
+        before.truncate(2 * len + 400);
+        let places = [(0, len + 64), (17, len + 80), (len + 63, 1), (len, 0), (70, 3), (3, 70)];
+        for &(to, from) in places.iter().filter(|_| *isa <= Isa::widest()) {
+            let (mut copied, mut expected) = (before.clone(), before.clone());
+            expected.copy_within(from..from + len, to);
+            let base = copied.as_mut_ptr();
+            // SAFETY: both ranges lie in the buffer, and the CPU has the instructions.
+            unsafe { isa.copy(base.add(to), base.add(from), len) }
+            assert!(copied == expected, "{len} bytes from {from} to {to} with {isa:?}");
+        }
+    }
 }
 
 proptest! {

@@ -90,7 +90,7 @@ fn model() -> impl Strategy<Value = Model> {
         prop_oneof![
             (inner.clone(), count(), count(), offset())
                 .prop_map(|(of, n, m, s)| of.strided(n, m, s)),
-            (inner.clone(), vec((offset(), count()), 0..14)).prop_map(|(of, at)| of.indexed(&at)),
+            (inner.clone(), vec((offset(), count()), 0..30)).prop_map(|(of, at)| of.indexed(&at)),
             vec((offset(), count(), inner.clone()), 0..4)
                 .prop_map(|parts| Model::composite(&parts)),
             (inner.clone(), vec(dimension, 0..6)).prop_map(|(of, box_)| of.subarray(&box_)),
@@ -120,6 +120,15 @@ fn take(cursor: &mut Cursor, how: u8, max: usize, next: &[isize]) -> usize {
         2 => {
             cursor.skip(len);
             return len;
+        }
+        4 => {
+            let Some(runs) = cursor.next_runs(max, 7) else { return 0 };
+            let each =
+                runs.list().iter().map(|run| (runs.offset + run.offset as isize, run.len as usize));
+            let offsets: Vec<_> = each.flat_map(block).collect();
+            assert!(runs.list().len() <= 7 && runs.bytes() == offsets.len());
+            assert_eq!(runs.checked_span(), Some(span(&offsets)));
+            offsets
         }
         _ => {
             let grid = cursor.next_grid(max).unwrap();
@@ -279,6 +288,16 @@ fn a_regular_layout_is_one_grid_however_it_was_built() {
     let dense = Layout::subarray(&[9, 5], &[3, 5], &[0, 0], &double).unwrap();
     assert!(Shape::repeat(&dense, 1).unwrap().is_plain());
     assert!(size_of::<Cursor>() <= 96);
+}
+
+#[test]
+fn only_many_short_irregular_blocks_are_walked_as_runs() {
+    let has_runs = |blocks: isize, unit| {
+        let at = (0..blocks).map(|n| (n * n * 4 * unit as isize, 1 + n as usize % 3));
+        let layout = Layout::indexed(at, &Layout::bytes(unit).unwrap()).unwrap();
+        Shape::repeat(&layout, 2).unwrap().cursor().next_runs(usize::MAX, usize::MAX).is_some()
+    };
+    assert_eq!([has_runs(100, 8), has_runs(3, 8), has_runs(100, 8192)], [true, false, false]);
 }
 
 #[test]

@@ -2,7 +2,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-use crate::data::{Axis, Element, Grid, Op};
+use crate::data::{Axis, Element, Grid, Op, Run, Runs};
 use crate::protocol::frame::{self, LARGEST_RECORD, OpenData, Reader, Record, Reply};
 use crate::protocol::list::List;
 use crate::protocol::lock::Lock;
@@ -12,6 +12,7 @@ use crate::protocol::{Action, Control};
 #[derive(Clone, Debug)]
 enum Written {
     Access(Action, Grid),
+    Runs(Action, isize, Vec<Run>),
     /// With the size of an element.
     List(Action, usize, Vec<[u8; 8]>),
     Control(Control),
@@ -22,6 +23,7 @@ impl Written {
     fn operand(&self) -> Vec<u8> {
         let len = match self {
             Self::Access(action, grid) => action.operand_len(grid.bytes()),
+            Self::Runs(action, _, list) => action.operand_len(Runs::new(0, list).bytes()),
             Self::List(action, size, offsets) => action.operand_len(size * offsets.len()),
             _ => 0,
         };
@@ -31,6 +33,9 @@ impl Written {
     fn write(&self, frame: &mut Vec<u8>) {
         match *self {
             Self::Access(action, grid) => frame::write_access(frame, action, &grid),
+            Self::Runs(action, offset, ref list) => {
+                frame::write_runs(frame, action, &Runs::new(offset, list))
+            }
             Self::List(action, size, ref offsets) => {
                 frame::write_list(frame, &List { action, size, offsets, operand: &[] })
             }
@@ -46,6 +51,9 @@ impl Written {
                 Record::Block { action, offset: grid.offset, len: grid.block, operand }
             }
             Self::Access(action, grid) => Record::Grid { action, grid, operand },
+            Self::Runs(action, offset, ref list) => {
+                Record::Runs { action, runs: Runs::new(offset, list), operand }
+            }
             Self::List(action, size, ref offsets) => {
                 Record::List(List { action, size, offsets, operand })
             }
@@ -86,6 +94,17 @@ fn access(base: isize) -> impl Strategy<Value = Written> {
     )
 }
 
+fn runs(base: isize) -> impl Strategy<Value = Written> {
+    let offset = prop_oneof![20 => 0..200u32, 1 => Just(u32::MAX - 1)];
+    (access(base), vec((offset, 1..4u32), 1..5)).prop_map(|(access, blocks)| match access {
+        Written::Access(action, grid) if !matches!(action, Action::CompareSwap(_)) => {
+            let run = |(offset, count)| Run { offset, len: count * action.grain() as u32 };
+            Written::Runs(action, grid.offset, blocks.into_iter().map(run).collect())
+        }
+        other => other,
+    })
+}
+
 fn list(base: isize) -> impl Strategy<Value = Written> {
     vec(access(base), 1..5).prop_map(|accesses| {
         let (mut action, mut offsets) = (Action::Get, Vec::new());
@@ -109,6 +128,7 @@ fn record(base: isize) -> impl Strategy<Value = Written> {
     ];
     prop_oneof![
         16 => access(base),
+        4 => runs(base),
         3 => list(base),
         3 => control.prop_map(Written::Control),
         1 => any::<usize>().prop_map(Written::Locate),
@@ -186,6 +206,10 @@ proptest! {
                 let (action, grid, operand) = match request {
                     Record::Block { action, offset, len, operand } => (action, Grid::contiguous(offset, len), operand),
                     Record::Grid { action, grid, operand } => (action, grid, operand),
+                    Record::Runs { action, runs, operand } => {
+                        prop_assert!(runs.list().iter().all(|run| (run.len as usize).is_multiple_of(action.grain())));
+                        (action, Grid::contiguous(0, runs.bytes()), operand)
+                    }
                     Record::List(list) => {
                         prop_assert!(list.action.grain() == list.size || list.action == Action::Get);
                         (list.action, Grid::contiguous(0, list.len()), list.operand)

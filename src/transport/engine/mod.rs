@@ -250,6 +250,7 @@ impl Engine {
         let (summary, route) =
             (descriptor.summary, terms.route(*distance, descriptor.is_shareable()).0);
         let mut data = known.map_or(std::ptr::null_mut(), LentMut::start);
+        let by_kernel = terms.allows_kernel_copy(*distance, route);
         let (mut near, mut mapping) = (None, None);
         if let Some(owner) = neighbour {
             let control = if *distance == Distance::Itself {
@@ -267,7 +268,12 @@ impl Engine {
             near = Some((control, owner.clone()));
         }
         self.channels.insert(descriptor, mapping, |channel| {
-            RemoteRegion::new((peer, channel), descriptor, (terms, route), Mapped { data, near })
+            RemoteRegion::new(
+                (peer, channel),
+                descriptor,
+                (terms, route),
+                Mapped { data, by_kernel, near },
+            )
         })
     }
 

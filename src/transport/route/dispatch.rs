@@ -66,10 +66,12 @@ impl Driver for AnyDriver {
         fn issue(self: &mut Self, operation: &Operation, requested: bool, sender: &mut Sender) -> Option<Ticket>;
         fn gather(self: &mut Self, operation: &PlainOperation, sender: &mut Sender) -> bool;
         fn gather_list(self: &mut Self, operation: &ListOperation, sender: &mut Sender) -> Option<Ticket>;
+        fn clear_way(self: &mut Self, operation: &Operation, sender: &mut Sender) -> bool;
         fn control(self: &mut Self, control: Control, sender: &mut Sender) -> Ticket;
         fn step(self: &mut Self, sender: &mut Sender) -> bool;
         fn flush(self: &mut Self, ticket: Ticket, depth: Depth, sender: &mut Sender) -> bool;
         fn flush_request(self: &mut Self, ticket: Ticket, sender: &mut Sender) -> bool;
+        fn is_fetching(self: &Self) -> bool;
         fn is_settled(self: &Self, depth: Depth, sender: &Sender) -> bool;
         fn holds_buffers(self: &Self, peer_is_gone: bool, sender: &Sender) -> bool;
         fn unfinished(self: &Self) -> u64;

@@ -42,6 +42,11 @@ pub(in crate::transport) trait Driver {
         None
     }
 
+    /// Whether the operation may go straight to the target's memory, and would overtake nothing.
+    fn clear_way(&mut self, _: &Operation, _: &mut Sender) -> bool {
+        false
+    }
+
     fn control(&mut self, control: Control, sender: &mut Sender) -> Ticket;
 
     /// Takes every step that needs no wait. True if it took any.
@@ -54,6 +59,11 @@ pub(in crate::transport) trait Driver {
     #[inline]
     fn flush_request(&mut self, ticket: Ticket, sender: &mut Sender) -> bool {
         self.flush(ticket, Depth::Local, sender)
+    }
+
+    /// Whether some answer in a frame has yet to fill its buffer.
+    fn is_fetching(&self) -> bool {
+        false
     }
 
     /// Whether a flush to `depth` would have nothing to wait for.

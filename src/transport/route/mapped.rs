@@ -12,10 +12,11 @@ use crate::platform;
 use crate::protocol::ledger::Depth;
 use crate::protocol::{Control, Ticket};
 use crate::transport::apply::update_word;
-use crate::transport::control::{BYTES_PER_HOLD, ControlBlock};
+use crate::transport::control::ControlBlock;
 use crate::transport::operation::{ListOperation, Operation, PlainOperation, Transfer};
 use crate::transport::remote::RemoteRegion;
 use crate::transport::schedule::Need;
+use crate::transport::stripes::{BYTES_PER_HOLD, Stripes};
 use crate::transport::terms::Access;
 
 /// Past this many waiting operations, the caller has to drive progress.
@@ -30,22 +31,22 @@ pub(crate) fn apply_plain(target: &RemoteRegion, operation: &PlainOperation) -> 
             true
         };
     }
-    let locked = target.allows(Access::UPDATE)
-        && operation.len() <= BYTES_PER_HOLD
-        && target.control().try_lock_accumulates();
-    if locked {
-        operation.apply();
-        target.control().unlock_accumulates();
-    }
-    locked
+    target.allows(Access::UPDATE)
+        && target.control().try_under_stripe(
+            operation.offset(),
+            operation.len(),
+            #[inline(always)]
+            || operation.apply(),
+        )
 }
 
 /// Does all of a list of accumulates, or none of it, if somebody else has the accumulate lock.
 pub(crate) fn apply_list(target: &RemoteRegion, operation: &ListOperation) -> bool {
-    let locked = target.allows(Access::UPDATE) && target.control().contend_for_accumulates();
+    let locked =
+        target.allows(Access::UPDATE) && target.control().contend_for_accumulates(Stripes::ALL);
     if locked {
         operation.apply();
-        target.control().unlock_accumulates();
+        target.control().unlock_accumulates(Stripes::ALL);
     }
     locked
 }
@@ -77,6 +78,9 @@ fn copy(operation: &Operation) {
     if let Some(plain) = operation.as_plain() {
         return plain.apply();
     }
+    if operation.is_scattered_twice() && operation.copy_alike() {
+        return;
+    }
     let mut transfer = operation.transfer();
     match (operation.mapped_block(), &mut transfer.result) {
         (Some(block), None) => transfer.origin.read(block),
@@ -102,11 +106,16 @@ fn update_single_word(operation: &Operation) {
 fn advance(target: &RemoteRegion, transfer: &mut Transfer) {
     let (limit, locks) = (transfer.applicable(BYTES_PER_HOLD), transfer.action.element().is_some());
     let control = target.control();
-    while transfer.remaining() > 0 && (!locks || control.contend_for_accumulates()) {
+    while transfer.remaining() > 0 {
+        let stripes = Stripes::of(transfer.reach(BYTES_PER_HOLD));
+        if locks && !control.contend_for_accumulates(stripes) {
+            return;
+        }
+        // The last piece may pass this mark, but not the end of a hold.
         let rest = transfer.remaining().saturating_sub(limit.max(BYTES_PER_HOLD / 2));
         transfer.apply_mapped(limit, rest);
         if locks {
-            control.unlock_accumulates();
+            control.unlock_accumulates(stripes);
             if transfer.remaining() > 0 && control.take_accumulates_wanted() {
                 platform::yield_now();
             }

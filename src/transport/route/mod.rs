@@ -3,6 +3,7 @@
 mod dispatch;
 mod driver;
 mod framed;
+pub(crate) mod kernel_copy;
 pub(crate) mod mapped;
 mod posts;
 mod rdma;

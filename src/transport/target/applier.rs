@@ -1,18 +1,20 @@
 //! Applies the records of one frame, in place and in order, until one has to wait.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::extent::Extent;
 use super::queues::{Places, Queues};
 use super::replier::Replier;
-use crate::data::Grid;
+use crate::data::Blocks;
 use crate::protocol::frame::{Malformed, Reader, Record};
 use crate::protocol::list::List;
 use crate::protocol::lock::Lock;
 use crate::protocol::{Action, Control};
 use crate::transport::apply::{apply_list, update, update_blocks, update_word};
-use crate::transport::control::{BYTES_PER_HOLD, ControlBlock};
+use crate::transport::control::ControlBlock;
 use crate::transport::lock_attempt::{LockAttempt, LockWaits};
+use crate::transport::stripes::{BYTES_PER_HOLD, Stripes};
 
 /// What frames act on.
 pub(in crate::transport) struct Exposed {
@@ -39,6 +41,8 @@ pub(super) struct Rights {
     pub lock_waits: LockWaits,
     pub admitted: bool,
     pub places: Places,
+    /// From the first byte to the last that answers to its gets may still have to read.
+    lent: Option<Range<usize>>,
 }
 
 pub(super) struct Applier<'a> {
@@ -46,8 +50,9 @@ pub(super) struct Applier<'a> {
     origin: &'a mut Rights,
     queues: &'a mut Queues,
     pub replier: Replier<'a>,
-    /// The bytes accumulated since the accumulate lock was taken, while it is held.
-    held: Option<usize>,
+    /// Of the accumulate lock, with the bytes accumulated since the first was taken.
+    held: Stripes,
+    accumulated: usize,
 }
 
 impl<'a> Applier<'a> {
@@ -57,7 +62,7 @@ impl<'a> Applier<'a> {
         queues: &'a mut Queues,
         replier: Replier<'a>,
     ) -> Self {
-        Self { memory, origin, queues, replier, held: None }
+        Self { memory, origin, queues, replier, held: Stripes::default(), accumulated: 0 }
     }
 
     /// Leaves `records` at the first one that must wait, or empty.
@@ -76,7 +81,14 @@ impl<'a> Applier<'a> {
                 Record::Block { action, offset, len, operand } => {
                     self.block(action, offset, len, operand)?
                 }
-                Record::Grid { action, grid, operand } => self.grid(action, &grid, operand)?,
+                Record::Grid { action, grid, operand } => match self.memory.extent.blocks(&grid) {
+                    Some((target, span)) => self.blocks(action, target, span, operand)?,
+                    None => self.refuse(action, grid.offset, grid.bytes()),
+                },
+                Record::Runs { action, runs, operand } => match self.memory.extent.runs(&runs) {
+                    Some((target, span)) => self.blocks(action, target, span, operand)?,
+                    None => self.refuse(action, runs.offset, runs.bytes()),
+                },
                 Record::List(list) => self.list(list)?,
                 Record::Control(control) => self.control(control)?,
                 Record::Locate(address) => self.locate(address),
@@ -106,12 +118,17 @@ impl<'a> Applier<'a> {
         if lock_free && !action.is_single_word(target.start().addr(), len) {
             return Err(Malformed);
         }
-        if !lock_free && !self.lock_accumulates(action, len) {
+        let range = offset as usize..offset as usize + len;
+        if self.would_overtake(action, range.clone())
+            || (!lock_free && !self.lock_accumulates(action, range.clone(), len))
+        {
             return Ok(false);
         }
         if action == Action::Get && self.replier.would_lend(len) {
             // Unlocks, signals and detachments wait for what is lent, so it stays exposed.
             self.replier.lend(target.read_only());
+            let lent = self.origin.lent.take().unwrap_or(range.clone());
+            self.origin.lent = Some(lent.start.min(range.start)..lent.end.max(range.end));
         } else if lock_free {
             let old = update_word(action, target, operand.into());
             if action.fetches() {
@@ -126,15 +143,20 @@ impl<'a> Applier<'a> {
         Ok(true)
     }
 
-    fn grid(&mut self, action: Action, grid: &Grid, operand: &[u8]) -> Result<bool, Malformed> {
+    fn blocks(
+        &mut self,
+        action: Action,
+        target: Blocks,
+        span: Range<usize>,
+        operand: &[u8],
+    ) -> Result<bool, Malformed> {
         self.memory.permit(action)?;
         if self.memory.lock_free && action.element().is_some() {
             return Err(Malformed);
         }
-        let Some(target) = self.memory.extent.blocks(grid) else {
-            return Ok(self.refuse(action, grid.offset, grid.bytes()));
-        };
-        if !self.lock_accumulates(action, target.len()) {
+        if self.would_overtake(action, span.clone())
+            || !self.lock_accumulates(action, span, target.len())
+        {
             return Ok(false);
         }
         if action.fetches() {
@@ -156,7 +178,9 @@ impl<'a> Applier<'a> {
             let last = list.offsets().max().unwrap_or(0);
             return Ok(self.refuse(list.action, last as isize, list.len()));
         }
-        if !self.lock_accumulates(list.action, list.len()) {
+        if self.would_overtake(list.action, 0..memory.len())
+            || !self.lock_accumulates(list.action, 0..memory.len(), list.len())
+        {
             return Ok(false);
         }
         let fetched = if is_atomic { &mut Vec::new() } else { self.replier.room(list.len()) };
@@ -226,28 +250,42 @@ impl<'a> Applier<'a> {
         Ok(true)
     }
 
-    /// False if the action needs the accumulate lock, and another origin holds it.
+    /// Whether the action would change bytes that an earlier get of this origin has yet to read.
     #[inline(always)]
-    fn lock_accumulates(&mut self, action: Action, len: usize) -> bool {
+    fn would_overtake(&mut self, action: Action, range: Range<usize>) -> bool {
+        let overlaps = |lent: &Range<usize>| lent.start < range.end && range.start < lent.end;
+        if !(action.writes() && self.origin.lent.as_ref().is_some_and(overlaps)) {
+            return false;
+        }
+        if !self.replier.is_lending() {
+            self.origin.lent = None;
+        }
+        self.origin.lent.is_some()
+    }
+
+    /// False if the action needs the accumulate lock for `len` bytes in `span`, and another origin holds it.
+    #[inline(always)]
+    fn lock_accumulates(&mut self, action: Action, span: Range<usize>, len: usize) -> bool {
         if action.element().is_none() {
             return true;
         }
-        if self.held.is_some_and(|bytes| bytes >= BYTES_PER_HOLD) {
+        if self.accumulated >= BYTES_PER_HOLD {
             self.unlock_accumulates();
             if self.memory.control.take_accumulates_wanted() {
                 return false;
             }
         }
-        if self.held.is_none() && !self.memory.control.contend_for_accumulates() {
+        let missing = Stripes::of(span).without(self.held);
+        if !(missing.is_empty() || self.memory.control.contend_for_accumulates(missing)) {
             return false;
         }
-        self.held = Some(self.held.unwrap_or(0) + len);
+        (self.held, self.accumulated) = (self.held.with(missing), self.accumulated + len);
         true
     }
 
+    #[inline]
     fn unlock_accumulates(&mut self) {
-        if self.held.take().is_some() {
-            self.memory.control.unlock_accumulates();
-        }
+        self.accumulated = 0;
+        self.memory.control.unlock_accumulates(std::mem::take(&mut self.held));
     }
 }

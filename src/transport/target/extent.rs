@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytemuck::Zeroable;
 
-use crate::data::{Blocks, Grid, LentMut};
+use crate::data::{Blocks, Grid, LentMut, Runs};
 use crate::error::Result;
 use crate::memory::RangeMap;
 use crate::network::Network;
@@ -51,9 +51,10 @@ impl Extent {
         inside.then(|| unsafe { LentMut::new(self.base().wrapping_offset(offset), len) })
     }
 
-    /// The blocks of a grid, if all are exposed. Its gaps need not be.
-    pub(super) fn blocks<'a>(&'a self, grid: &'a Grid) -> Option<Blocks<'a>> {
-        let inside = self.holds(grid.checked_span()?) || {
+    /// The blocks of a grid, with their span, if all are exposed. Its gaps need not be.
+    pub(super) fn blocks<'a>(&'a self, grid: &'a Grid) -> Option<(Blocks<'a>, Range<usize>)> {
+        let span = grid.checked_span()?;
+        let inside = self.holds(span.clone()) || {
             let mut inside = true;
             grid.for_each_block(|offset| {
                 inside = inside && self.block(offset, grid.block).is_some()
@@ -61,7 +62,23 @@ impl Extent {
             inside
         };
         // SAFETY: every block lies in lent memory.
-        inside.then(|| unsafe { Blocks::new(self.base(), grid) })
+        inside.then(|| {
+            (unsafe { Blocks::new(self.base(), grid) }, span.start as usize..span.end as usize)
+        })
+    }
+
+    /// As [`Self::blocks`], for runs.
+    pub(super) fn runs<'a>(&'a self, runs: &'a Runs<'a>) -> Option<(Blocks<'a>, Range<usize>)> {
+        // The span has shown that no offset overflows.
+        let span = runs.checked_span()?;
+        let inside = self.holds(span.clone())
+            || runs.list().iter().all(|run| {
+                self.block(runs.offset + run.offset as isize, run.len as usize).is_some()
+            });
+        // SAFETY: every block lies in lent memory.
+        inside.then(|| {
+            (unsafe { Blocks::of_runs(self.base(), runs) }, span.start as usize..span.end as usize)
+        })
     }
 
     #[inline(always)]
@@ -84,12 +101,14 @@ impl Extent {
     pub(super) fn locate(&self, address: usize) -> Location {
         let mut location = Location::zeroed();
         if let Self::Dynamic(ranges) = self
-            && let Some((range, Some(registration))) = ranges.0.find(address)
-            && let Some(key) = location.key.get_mut(..registration.as_ref().len())
+            && let Some((range, registration)) = ranges.0.find(address)
         {
-            key.copy_from_slice(registration.as_ref());
-            (location.start, location.len, location.key_len) =
-                (range.start as u64, range.len() as u64, key.len() as u64);
+            (location.start, location.len) = (range.start as u64, range.len() as u64);
+            let packed = registration.as_ref().map_or(&[][..], AsRef::as_ref);
+            if let Some(key) = location.key.get_mut(..packed.len()) {
+                key.copy_from_slice(packed);
+                location.key_len = key.len() as u64;
+            }
         }
         location
     }

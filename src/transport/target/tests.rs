@@ -27,6 +27,8 @@ use crate::transport::terms::Distance;
 
 const PEERS: u32 = 2;
 const GUARD: u8 = 0xa5;
+use crate::transport::stripes::Stripes;
+
 /// The region's offset in the memory, and the whole memory's size.
 const START: usize = 1024;
 const SIZE: usize = 2560;
@@ -113,7 +115,10 @@ impl Owner {
             }
         }
 
-        assert!(exposed.control.try_lock_accumulates(), "the accumulate lock was left taken");
+        assert!(
+            exposed.control.contend_for_accumulates(Stripes::ALL),
+            "the accumulate lock was left taken"
+        );
         let guarded = control(2 * WORDS);
         assert!((WORDS..2 * WORDS).all(|word| guarded.word(word).load(Relaxed) == 0));
         // SAFETY: the block has `SIZE` bytes, which nothing writes any more.

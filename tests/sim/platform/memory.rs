@@ -12,7 +12,7 @@ use super::sync::Mutex;
 use crate::error::{Result, ensure};
 use crate::machine::scheduler::{self, Signal, log};
 use crate::machine::{process, trace};
-use crate::memory::{ArenaHeader, FileRange, LINE};
+use crate::memory::{ArenaHeader, Direction, FileRange, LINE, Pairing};
 
 const PAGE: usize = 4096;
 const LARGEST: usize = 1 << 30;
@@ -229,6 +229,10 @@ impl Neighbour {
         &self.0.header
     }
 
+    pub fn memory(&self) -> &ForeignMemory {
+        &ForeignMemory
+    }
+
     pub fn map(&self, range: FileRange) -> Result<View> {
         Ok(View { address: range.offset(), len: range.len() })
     }
@@ -244,6 +248,10 @@ impl Neighbour {
     pub fn set_asleep(&self, asleep: bool) {
         scheduler::step();
         self.0.is_asleep.store(asleep, Relaxed);
+    }
+
+    pub fn is_asleep(&self) -> bool {
+        self.0.is_asleep.load(Relaxed)
     }
 
     pub fn needs_waking(&self) -> bool {
@@ -267,5 +275,30 @@ impl Neighbour {
         log!("rings rank {}", self.0.process);
         self.0.has_rung.store(true, Relaxed);
         scheduler::notify(self.0.process, Signal::Bell);
+    }
+}
+
+/// All ranks share one address space, so the kernel's copy is a plain one.
+pub(crate) struct ForeignMemory;
+
+impl ForeignMemory {
+    pub const MOST: usize = 64;
+
+    pub fn is_own(&self) -> bool {
+        false
+    }
+
+    pub fn may_be_open(&self) -> bool {
+        true
+    }
+
+    pub unsafe fn copy(&self, direction: Direction, pairings: &[Pairing]) -> bool {
+        scheduler::step();
+        for pairing in pairings {
+            let (to, from) = pairing.ends(direction);
+            // SAFETY: the caller vouches for the blocks.
+            unsafe { ptr::copy(from, to, pairing.len) };
+        }
+        true
     }
 }

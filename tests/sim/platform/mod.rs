@@ -8,7 +8,9 @@ mod sync;
 mod threads;
 mod timer;
 
-pub(crate) use self::memory::{Allocation, Arena, Doorbell, Identity, Mapping, Neighbour, View};
+pub(crate) use self::memory::{
+    Allocation, Arena, Doorbell, ForeignMemory, Identity, Mapping, Neighbour, View,
+};
 pub(crate) use self::nap::Nap;
 pub(crate) use self::net::{
     Bell, Endpoint, Needs, Net, Registration, RemoteKey, Survey, Transports,

@@ -1,10 +1,14 @@
 //! Turns operations into records, and records into frames.
 
 use super::{Entry, Frames, UNSENT};
-use crate::protocol::Control;
+use crate::data::{Grid, Run, Runs, Stream};
 use crate::protocol::frame::{self, Header, RECORD_OVERHEAD};
+use crate::protocol::{Action, Control};
 use crate::transport::link::{Outbox, Packet};
 use crate::transport::operation::Transfer;
+
+/// The most runs in one record. They count towards its piece.
+const MOST_RUNS: usize = 512;
 
 impl Frames {
     /// False if credit ran out first. The entry then remembers how far it got.
@@ -47,29 +51,16 @@ impl Frames {
         let action = transfer.action;
         let limit = transfer.whole(self.limits.piece);
         let mut blocks = 0;
-        while self.credit.is_left()
-            && let Some(grid) = transfer.next_grid(limit)
-        {
-            let (len, operand_len) = (grid.bytes(), action.operand_len(grid.bytes()));
-            let lendable = operand_len >= self.limits.lend
-                && grid.axes[1..].iter().all(|axis| axis.count == 1);
-            let data = if lendable { transfer.origin.lend(operand_len) } else { None };
-            if data.is_some() {
-                self.seal(outbox);
-            }
-            let packet =
-                self.packet_with_room(if data.is_some() { 0 } else { operand_len }, outbox);
-            frame::write_access(&mut packet.bytes, action, &grid);
-            match data {
-                Some(data) => packet.lend(data),
-                None if operand_len > 0 => {
-                    transfer.origin.append_to(&mut packet.bytes, operand_len)
-                }
-                None => {}
-            }
-            *lent |= data.is_some();
-            self.credit.spend_on_record(len);
-            blocks += len / grid.block;
+        let most_runs = MOST_RUNS.min(transfer.post_size);
+        while self.credit.is_left() && transfer.remaining() > 0 {
+            blocks += if let Some((runs, origin)) =
+                transfer.next_runs(limit - MOST_RUNS * size_of::<Run>(), most_runs)
+            {
+                self.encode_runs(action, &runs, origin, outbox)
+            } else {
+                let grid = transfer.next_grid(limit).expect("some bytes remain");
+                self.encode_grid(action, &grid, (&mut transfer.origin, lent), outbox)
+            };
             // The last frame stays open, for a flush to ride on.
             if transfer.remaining() > 0 && (blocks >= transfer.post_size || self.is_full()) {
                 blocks = 0;
@@ -78,6 +69,50 @@ impl Frames {
             }
         }
         transfer.remaining() == 0
+    }
+
+    /// Returns the number of blocks, and sets `lent` if the origin is sent from where it lies.
+    #[inline(always)]
+    fn encode_grid(
+        &mut self,
+        action: Action,
+        grid: &Grid,
+        (origin, lent): (&mut Stream, &mut bool),
+        outbox: &mut Outbox,
+    ) -> usize {
+        let (len, operand_len) = (grid.bytes(), action.operand_len(grid.bytes()));
+        let lendable =
+            operand_len >= self.limits.lend && grid.axes[1..].iter().all(|axis| axis.count == 1);
+        let data = if lendable { origin.lend(operand_len) } else { None };
+        if data.is_some() {
+            self.seal(outbox);
+        }
+        let packet = self.packet_with_room(if data.is_some() { 0 } else { operand_len }, outbox);
+        frame::write_access(&mut packet.bytes, action, grid);
+        match data {
+            Some(data) => packet.lend(data),
+            None if operand_len > 0 => origin.append_to(&mut packet.bytes, operand_len),
+            None => {}
+        }
+        *lent |= data.is_some();
+        self.credit.spend_on_record(len);
+        len / grid.block
+    }
+
+    /// Returns the number of blocks.
+    fn encode_runs(
+        &mut self,
+        action: Action,
+        runs: &Runs,
+        origin: &mut Stream,
+        outbox: &mut Outbox,
+    ) -> usize {
+        let (listed, operand_len) = (size_of_val(runs.list()), action.operand_len(runs.bytes()));
+        let frame = &mut self.packet_with_room(listed + operand_len, outbox).bytes;
+        frame::write_runs(frame, action, runs);
+        origin.append_to(frame, operand_len);
+        self.credit.spend_on_record(listed + runs.bytes());
+        runs.list().len()
     }
 
     /// The open frame, which takes another record with `len` bytes of data.

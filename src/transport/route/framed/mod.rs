@@ -3,6 +3,8 @@
 //! The target applies frames in order, so one echoed ticket confirms everything up to it. Each
 //! record spends credit, which the echo repays; without credit, work waits in the backlog.
 
+mod attached;
+mod clearance;
 mod credit;
 mod encode;
 mod reads;
@@ -11,6 +13,7 @@ mod tests;
 
 use std::collections::VecDeque;
 
+use self::attached::Attached;
 use self::credit::Credit;
 use self::reads::{Destination, Reads};
 use super::driver::{Driver, OnRefusal};
@@ -42,6 +45,12 @@ pub(in crate::transport) struct Frames {
     issued: Ticket,
     /// The last ticket that a flush must see confirmed. Signals between epochs need not be.
     last_effect: Ticket,
+    /// The last ticket that waits for the target's admission.
+    last_admission: Ticket,
+    /// Only for a dynamic region that the kernel may copy to.
+    attached: Option<Box<Attached>>,
+    /// Whether the next operation would have gone around the frames, and so asks for confirmation.
+    was_in_the_way: bool,
     encoded: Ticket,
     /// How far confirmation is wanted, has been asked for, and has arrived.
     wanted: Ticket,
@@ -67,6 +76,9 @@ impl Frames {
             credit: Credit::new(sender.budget),
             issued: 0,
             last_effect: 0,
+            last_admission: 0,
+            attached: None,
+            was_in_the_way: false,
             encoded: 0,
             wanted: 0,
             asked: 0,
@@ -240,12 +252,20 @@ impl Driver for Frames {
         }
         let transfer = operation.queued();
         let borrows = transfer.borrows();
-        Some(self.enqueue(transfer, request, outbox)).filter(|_| borrows)
+        let ticket = self.enqueue(transfer, request, outbox);
+        if std::mem::take(&mut self.was_in_the_way) {
+            self.want_confirmation(ticket);
+        }
+        borrows.then_some(ticket)
     }
 
     #[inline(always)]
     fn gather(&mut self, operation: &PlainOperation, sender: &mut Sender) -> bool {
         self.append(operation, None, &mut sender.outbox)
+    }
+
+    fn clear_way(&mut self, operation: &Operation, sender: &mut Sender) -> bool {
+        self.is_clear(operation.target(), operation.bounds(), &mut sender.outbox)
     }
 
     fn gather_list(&mut self, operation: &ListOperation, sender: &mut Sender) -> Option<Ticket> {
@@ -278,6 +298,8 @@ impl Driver for Frames {
     fn control(&mut self, control: Control, sender: &mut Sender) -> Ticket {
         if matches!(control, Control::Lock(_) | Control::Unlock(_) | Control::Notify(_)) {
             self.last_effect = self.issued + 1;
+        } else if control == Control::AwaitAdmission {
+            self.last_admission = self.issued + 1;
         }
         self.push(Entry::Control(control), &mut sender.outbox)
     }
@@ -309,6 +331,11 @@ impl Driver for Frames {
             self.step(sender);
             self.has_reached(ticket, depth, &sender.outbox)
         }
+    }
+
+    #[inline]
+    fn is_fetching(&self) -> bool {
+        self.reads.oldest().is_some()
     }
 
     fn is_settled(&self, depth: Depth, sender: &Sender) -> bool {

@@ -1,0 +1,143 @@
+//! Another process's own memory, which the kernel copies from and to.
+//!
+//! A process id means nothing in another namespace, and is used again after a death. So each process
+//! publishes a random token with its private address, which proves who has the id now.
+
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
+use std::time::{Duration, Instant};
+
+use bytemuck::{Pod, Zeroable};
+use rustix::io::Errno;
+use rustix::rand::{GetRandomFlags, getrandom};
+
+/// A proof is good for this long, in which no id is given up, reaped and handed out again.
+const PROOF_LASTS: Duration = Duration::from_millis(1);
+
+/// Where a process keeps its token.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct Proof {
+    pid: u64,
+    address: u64,
+    token: u64,
+}
+
+impl Proof {
+    /// The proof holds for as long as the box lives.
+    pub fn new() -> std::io::Result<(Self, Box<u64>)> {
+        let mut token = Box::new(0_u64);
+        getrandom(bytemuck::bytes_of_mut(&mut *token), GetRandomFlags::empty())?;
+        let address = std::ptr::from_ref(&*token).expose_provenance() as u64;
+        Ok((Self { pid: std::process::id().into(), address, token: *token }, token))
+    }
+}
+
+/// Equally long blocks, one in this process and one in the other.
+#[derive(Clone, Copy)]
+pub(crate) struct Pairing {
+    pub here: *mut u8,
+    pub there: usize,
+    pub len: usize,
+}
+
+impl Pairing {
+    /// The destination and the source, if both are in this process.
+    pub fn ends(self, direction: Direction) -> (*mut u8, *const u8) {
+        let there = std::ptr::with_exposed_provenance_mut(self.there);
+        if direction == Direction::Read { (self.here, there) } else { (there, self.here) }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Direction {
+    Read,
+    Write,
+}
+
+pub(crate) struct ForeignMemory {
+    proof: Proof,
+    /// If so, and the proof holds, the process is this one.
+    has_own_id: bool,
+    born: Instant,
+    /// Until how many nanoseconds after `born` the id needs no new proof.
+    proven_until: AtomicU64,
+    /// Set once the kernel has refused, as under Yama or seccomp, or the id is another's.
+    is_closed: AtomicBool,
+}
+
+impl ForeignMemory {
+    /// The most pairings in one copy.
+    pub const MOST: usize = 64;
+
+    pub(super) fn new(proof: Proof) -> Self {
+        let (proven_until, is_closed) = Default::default();
+        Self {
+            proof,
+            has_own_id: proof.pid == u64::from(std::process::id()),
+            born: Instant::now(),
+            proven_until,
+            is_closed,
+        }
+    }
+
+    /// Whether it is this very process's.
+    pub fn is_own(&self) -> bool {
+        self.has_own_id && self.is_proven()
+    }
+
+    /// False once it is known that every copy will fail.
+    #[inline]
+    pub fn may_be_open(&self) -> bool {
+        !self.is_closed.load(Relaxed)
+    }
+
+    /// False if the kernel did not copy it all. It may have copied a part.
+    ///
+    /// # Safety
+    /// Each block here is valid for the direction, and the other process has lent each block there.
+    pub unsafe fn copy(&self, direction: Direction, pairings: &[Pairing]) -> bool {
+        // SAFETY: the caller vouches for the blocks, and the process is the one that lent them.
+        self.is_proven() && unsafe { self.ask_kernel(direction, pairings) }
+    }
+
+    fn is_proven(&self) -> bool {
+        let age = self.born.elapsed();
+        if (age.as_nanos() as u64) < self.proven_until.load(Relaxed) {
+            return true;
+        }
+        let mut token = !self.proof.token;
+        let (here, there) = ((&raw mut token).cast(), self.proof.address as usize);
+        // SAFETY: the block here is `token`, and reading harms no process.
+        unsafe { self.ask_kernel(Direction::Read, &[Pairing { here, there, len: 8 }]) };
+        match token == self.proof.token {
+            true => self.proven_until.store((age + PROOF_LASTS).as_nanos() as u64, Relaxed),
+            false => self.is_closed.store(true, Relaxed),
+        }
+        token == self.proof.token
+    }
+
+    unsafe fn ask_kernel(&self, direction: Direction, pairings: &[Pairing]) -> bool {
+        let mut vectors = [[const { std::mem::MaybeUninit::uninit() }; Self::MOST]; 2];
+        for (nth, &Pairing { here, there, len: iov_len }) in pairings.iter().enumerate() {
+            vectors[0][nth].write(libc::iovec { iov_base: here.cast(), iov_len });
+            vectors[1][nth].write(libc::iovec { iov_base: there as *mut c_void, iov_len });
+        }
+        let [here, there] = vectors.each_ref().map(|side| side.as_ptr().cast());
+        let (pid, count) = (self.proof.pid as libc::pid_t, pairings.len() as libc::c_ulong);
+        // SAFETY: the first `count` vectors of each side are filled, and the caller vouches for them.
+        let copied = unsafe {
+            match direction {
+                Direction::Read => libc::process_vm_readv(pid, here, count, there, count, 0),
+                Direction::Write => libc::process_vm_writev(pid, here, count, there, count, 0),
+            }
+        };
+        // A fault is about these pages alone, which may be a device's.
+        if copied < 0
+            && Errno::from_io_error(&std::io::Error::last_os_error()) != Some(Errno::FAULT)
+        {
+            self.is_closed.store(true, Relaxed);
+        }
+        copied as usize == pairings.iter().map(|pairing| pairing.len).sum::<usize>()
+    }
+}
