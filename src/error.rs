@@ -77,7 +77,7 @@ impl Error {
         self.0.kind
     }
 
-    /// The rank that died or was waited for, as numbered in the whole job.
+    /// The rank that died or held up the wait, as numbered in the whole job.
     pub fn rank(&self) -> Option<usize> {
         self.0.rank
     }

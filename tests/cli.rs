@@ -1,5 +1,8 @@
 //! The `onesided` command, as a user runs it.
 
+#[path = "cli/report.rs"]
+mod report;
+
 use std::process::Command;
 
 use harness::{Launcher, Output, Setup};

@@ -72,16 +72,38 @@ def compare(everyone: list[Contender], rounds: int) -> bool:
     return ours is not None
 
 
+def profile_cost(shim: Path, transport: str, rounds: int) -> bool:
+    """Prints the time with `ONESIDED_PROFILE` over that without, for pairs of runs."""
+    ratios = []
+    with tempfile.TemporaryDirectory() as folder:
+        for nth in range(rounds):
+            order = ["none", folder][:: 1 if nth % 2 else -1]
+            times = {
+                value: seconds(contenders.ours(shim, transport, {"ONESIDED_PROFILE": value}))
+                for value in order
+            }
+            print(f"  off {times['none']:6.2f} s, on {times[folder]:6.2f} s", flush=True)
+            if math.inf in times.values():
+                return False
+            ratios.append(times[folder] / times["none"])
+    print(f"  on/off {statistics.median(ratios):6.3f}, from {min(ratios):.3f} to {max(ratios):.3f}")
+    return True
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shim", type=Path, required=True, help="built for Debian's Open MPI")
     parser.add_argument("--transports", nargs="+", choices=["shm", "tcp"], default=["shm", "tcp"])
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--profile", action="store_true", help="time the shim with a profile")
     args = parser.parse_args()
     right = True
     for transport in args.transports:
         print(transport, flush=True)
-        right &= compare(lineup(transport, args.shim), args.rounds)
+        if args.profile:
+            right &= profile_cost(args.shim, transport, args.rounds)
+        else:
+            right &= compare(lineup(transport, args.shim), args.rounds)
     return 0 if right else 1
 
 

@@ -139,7 +139,8 @@ impl Group {
     ) -> Result<Collective<'a>> {
         let name = signature.name;
         let profile = self.runtime.profile.as_ref();
-        let _span = profile.map(|profile| profile.call(Call::collective(name), None, None));
+        let _span =
+            profile.and_then(|profile| Some(profile.call(Call::collective(name)?, None, None)));
         let mut shared = self.turn.lock();
         let turn = shared.as_mut().ok_or_else(|| {
             error!(

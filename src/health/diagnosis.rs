@@ -72,7 +72,7 @@ impl<'a> Diagnosis<'a> {
             }
             if !busy.is_empty() {
                 let subject = RankSet::from_iter(busy).doing("is", "are");
-                notes.push(format!("{subject} running, but waiting in no call of onesided"));
+                notes.push(format!("{subject} running, and not waiting in onesided"));
             }
         }
         (cause, notes)
@@ -122,9 +122,12 @@ impl<'a> Diagnosis<'a> {
             Need::Unknown => {
                 let mut facts = self.status(rank).into_iter().flat_map(|status| &status.facts);
                 match facts.find(|fact| matches!(fact.relation, Relation::Unfinished(_))) {
-                    // The region may be another window's, whose members are not known here.
                     Some(fact) => self.work(rank, fact.region, &stall.members),
-                    None => Cause { culprits: self.suspects(&stall.members), ..Cause::default() },
+                    None => {
+                        let stopped =
+                            stall.members.iter().filter(|rank| self.stopped.contains(rank));
+                        Cause::new(String::new(), stopped)
+                    }
                 }
             }
         }
@@ -202,8 +205,8 @@ impl<'a> Diagnosis<'a> {
 
     fn lock(&self, rank: usize, region: RegionName, exclusive: bool, members: &RankSet) -> Cause {
         let holders = |kind| {
-            let holds = (Relation::Holds { exclusive: kind }, rank);
-            let all = self.relations(region).filter(|&(who, how)| how == holds.0 && who != holds.1);
+            let holds = Relation::Holds { exclusive: kind };
+            let all = self.relations(region).filter(|&(who, how)| how == holds && who != rank);
             RankSet::from_iter(all.map(|(origin, _)| origin))
         };
         let lock = format!("the lock of rank {}", region.owner);

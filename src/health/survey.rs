@@ -77,12 +77,12 @@ impl Survey {
 
     pub fn answer(&mut self, to: usize, transport: &mut Engine) {
         let is_far = self.neighbours.binary_search_by_key(&to, |(rank, _)| *rank).is_err();
-        let status = serde_json::to_vec(&self.status(is_far, transport)).unwrap_or_default();
+        let status = postcard::to_allocvec(&self.status(is_far, transport)).unwrap_or_default();
         Topic::Status.send(transport, to, 0, &status);
     }
 
     pub fn receive(&mut self, from: usize, status: &[u8]) {
-        if let Ok(status) = serde_json::from_slice(status) {
+        if let Ok(status) = postcard::from_bytes(status) {
             self.answers.insert(from, (platform::now(), Arc::new(status)));
         }
     }

@@ -84,6 +84,7 @@ impl Watchdog {
             return None;
         }
         self.surveying_since = None;
+        self.long_waits(survey.rank, &answers).next()?;
         self.cover(Some(since));
         for rank in answers.keys().copied().filter(|&rank| rank != survey.rank) {
             if self.long_waits(rank, &answers).next().is_some() {
@@ -98,7 +99,7 @@ impl Watchdog {
         rank: usize,
         answers: &'a Answers,
     ) -> impl Iterator<Item = &'a (Stall, Duration)> {
-        let stalls = answers[&rank].iter().flat_map(|status| &status.stalls);
+        let stalls = answers.get(&rank).into_iter().flatten().flat_map(|status| &status.stalls);
         stalls.filter(|(_, waited)| *waited >= self.shortest())
     }
 

@@ -76,13 +76,18 @@ impl Call {
         }
     }
 
-    pub fn collective(name: &str) -> Self {
+    /// `None` for the later barriers of finalize, which is one call.
+    pub fn collective(name: &str) -> Option<Self> {
         let mut collectives = Self::ALL[Self::Create as usize..].iter().copied();
-        collectives.find(|call| call.name() == name).unwrap_or_else(|| match name {
-            "leaving" => Self::Finalize,
-            _ if name.contains(" on array ") => Self::ArraySync,
-            _ => Self::OtherCollective,
+        collectives.find(|call| call.name() == name).or_else(|| match name {
+            "leaving" => None,
+            _ if name.contains(" on array ") => Some(Self::ArraySync),
+            _ => Some(Self::OtherCollective),
         })
+    }
+
+    pub fn is_flush(self) -> bool {
+        matches!(self, Self::Flush | Self::FlushAll | Self::FlushLocal | Self::FlushLocalAll)
     }
 
     pub fn flush(of_all: bool, local: bool) -> Self {

@@ -77,14 +77,22 @@ fn write_lines(file: &File, values: impl IntoIterator<Item = impl Serialize>) ->
     // Passing `ulimit -f` would end the process with a signal.
     let limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
     let (mut len, mut file) = (file.metadata()?.len(), BufWriter::new(file));
+    let mut room = vec![0; 1 << 10];
     for value in values {
-        let mut line = serde_json::to_vec(&value)?;
-        line.push(b'\n');
+        // The only failure is a lack of room.
+        let end = loop {
+            match serde_json_core::to_slice(&value, &mut room) {
+                Ok(end) if end < room.len() => break end,
+                _ => room.resize(2 * room.len(), 0),
+            }
+        };
+        room[end] = b'\n';
+        let line = &room[..=end];
         len += line.len() as u64;
         if limit.is_some_and(|limit| len > limit) {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        file.write_all(&line)?;
+        file.write_all(line)?;
     }
     file.flush()
 }

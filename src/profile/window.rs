@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
 
@@ -26,6 +27,8 @@ pub(crate) struct WindowProfile {
     kind: &'static str,
     own: Arc<RemoteRegion>,
     counts: QuickMutex<Counts>,
+    /// By call.
+    untimed: [AtomicU64; Call::ALL.len()],
 }
 
 struct Counts {
@@ -48,11 +51,22 @@ impl WindowProfile {
     pub(super) fn new(id: u64, kind: &'static str, own: Arc<RemoteRegion>) -> Self {
         let (name, targets) = Default::default();
         let (calls, sizes) = ([Tally::default(); _], [[0; _]; _]);
-        Self { id, kind, own, counts: QuickMutex::new(Counts { name, calls, sizes, targets }) }
+        let untimed = [const { AtomicU64::new(0) }; _];
+        Self {
+            id,
+            kind,
+            own,
+            untimed,
+            counts: QuickMutex::new(Counts { name, calls, sizes, targets }),
+        }
     }
 
     pub fn set_name(&self, name: String) {
         self.counts.lock().name = name;
+    }
+
+    pub fn count_untimed(&self, call: Call) {
+        self.untimed[call as usize].fetch_add(1, Relaxed);
     }
 
     pub(super) fn count_call(&self, call: Call, time: u64) {
@@ -92,7 +106,11 @@ impl WindowProfile {
             windows: 1,
             ..Window::default()
         };
-        window.calls = named(&counts.calls);
+        let mut calls = counts.calls;
+        for (tally, untimed) in calls.iter_mut().zip(&self.untimed) {
+            tally.count += untimed.load(Relaxed);
+        }
+        window.calls = named(&calls);
         for (call, sizes) in Call::ALL.iter().zip(&counts.sizes) {
             if let Some(largest) = sizes.iter().rposition(|&count| count > 0) {
                 window.sizes.insert(call.name().into(), sizes[..=largest].into());

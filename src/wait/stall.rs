@@ -40,7 +40,7 @@ impl Runtime {
         }
         let Stalling { start, timeout, listed } = stalling;
         let listed = listed.get_or_insert_with(|| {
-            let stall = describe(awaited);
+            let stall = describe(awaited, self.ranks.sites.len());
             self.inspect(|core| core.health.stalls.list(stall, *start))
         });
         if timeout.or(self.settings.watchdog).is_some() {
@@ -105,14 +105,19 @@ impl Runtime {
     }
 }
 
-fn describe(awaited: &Awaited) -> Stall {
+/// A wait in no window or group may depend on any of the job's `size` ranks.
+fn describe(awaited: &Awaited, size: usize) -> Stall {
     let need = awaited.scope.and_then(|scope| scope.need(awaited));
     let plain = |rank| if awaited.collective { Need::Meeting(rank) } else { Need::Rank(rank) };
     Stall {
         operation: awaited.operation.into(),
         call: awaited.to_string(),
         scope: awaited.scope.map_or(0, |scope| scope.id()),
-        members: awaited.members.iter().collect(),
+        members: if awaited.scope.is_some() {
+            awaited.members.iter().collect()
+        } else {
+            (0..size).collect()
+        },
         need: need.or(awaited.rank.map(plain)).unwrap_or(Need::Unknown),
     }
 }

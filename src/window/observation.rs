@@ -1,5 +1,6 @@
 //! Tells the counters and the profile what a window does, if the settings ask for either.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::part::Part;
@@ -19,8 +20,21 @@ impl WindowState {
 
     #[cold]
     fn begin_span(&self, call: Call, rank: Option<usize>) -> Option<Span<'_>> {
+        let (profile, window) = self.runtime.profile.as_ref().zip(self.profile.as_deref())?;
+        // Programs make millions of such flushes, each quicker than a look at the clock.
+        if call.is_flush() && self.has_nothing_to_flush(rank) {
+            window.count_untimed(call);
+            return None;
+        }
         let rank = rank.filter(|&rank| rank < self.size()).map(|rank| self.members.get(rank));
-        Some(self.runtime.profile.as_ref()?.call(call, self.profile.as_deref(), rank))
+        Some(profile.call(call, Some(window), rank))
+    }
+
+    fn has_nothing_to_flush(&self, rank: Option<usize>) -> bool {
+        match rank.and_then(|rank| self.parts.get(rank)) {
+            Some(part) => part.region.is_direct() || !part.unflushed.load(Relaxed),
+            None => !self.has_unflushed.load(Relaxed),
+        }
     }
 
     /// The start of an operation's call, if that is of interest.

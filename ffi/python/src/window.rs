@@ -134,6 +134,14 @@ impl Window {
         Ok(bytes / self.0.element.size())
     }
 
+    /// Names the window in this rank's errors, watchdog reports and profile.
+    fn set_name(&self, py: Python<'_>, name: &str) -> PyResult<()> {
+        self.0.ask(py, |raw| {
+            raw.set_name(name);
+            Ok(())
+        })
+    }
+
     /// How operations reach `rank`: "mapped", "rdma" or "framed".
     fn route_to(&self, py: Python<'_>, rank: usize) -> PyResult<String> {
         Ok(self.0.ask(py, |raw| raw.route_to(rank))?.to_string())

@@ -82,3 +82,22 @@ if world.rank == 0:
 def test_a_lost_request_fails_every_call_on_it() -> None:
     job = launch(2, "-c", LOST_REQUEST)
     assert (job.returncode, job.stdout) == (0, "")
+
+
+LATE_TO_A_FENCE = """
+import sys, time, numpy as np, onesided
+with onesided.init(watchdog=0.2, profile=sys.argv[1]) as world, world.allocate(1, np.int64) as win:
+    win.set_name("halo")
+    end = time.monotonic() + 1.5 * world.rank
+    while time.monotonic() < end:
+        pass
+    with win.fence():
+        pass
+"""
+
+
+def test_a_hang_is_explained_while_its_culprit_holds_the_interpreter(tmp_path: Path) -> None:
+    job = launch(2, "-c", LATE_TO_A_FENCE, tmp_path)
+    assert job.returncode == 0, job.stdout
+    assert 'fence on window "halo"; missing: rank 1\nonesided:   rank 1 is running' in job.stdout
+    assert ['"name":"halo"' in file.read_text() for file in tmp_path.iterdir()] == [True, True]

@@ -4,6 +4,7 @@
 
 mod bench;
 mod info;
+mod report;
 mod run;
 
 use std::io::{self, Write};
@@ -30,12 +31,15 @@ enum Command {
     Info(info::Options),
     /// Time operations from the first rank on the last, and check the data that they moved
     Bench(Box<bench::Options>),
+    /// Sum up the profile that ONESIDED_PROFILE recorded, and write it as a page
+    Report(report::Options),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run(options) => run::run(&options),
         Command::Info(options) => info::run(&options),
+        Command::Report(options) => report::run(&options),
         Command::Bench(options) => {
             let cases = options.cases().unwrap_or_else(|reason| refuse_bench(&reason));
             bench::run(&options, &cases)

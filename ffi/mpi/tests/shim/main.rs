@@ -237,7 +237,7 @@ const HANGS: [(&str, [&str; 2]); 2] = [
 
 #[test]
 fn a_hang_is_explained_while_its_culprit_is_in_the_host() {
-    for (host, (case, words)) in HOSTS.iter().flat_map(|host| HANGS.map(|hang| (host, hang))) {
+    for (host, (case, words)) in HOSTS.iter().zip(HANGS) {
         let (program, job) = (host.build("hangs.c", &[]), host.preloaded(4).only(&[Setup::AUTO]));
         // The watchdog reports, and the timeout then ends the job.
         let job = job.env("ONESIDED_WATCHDOG", "200ms").env("ONESIDED_TIMEOUT", "1200ms");

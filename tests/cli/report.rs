@@ -1,0 +1,230 @@
+//! `ONESIDED_PROFILE`, and `onesided report` on what it writes.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use harness::{Setup, job};
+use onesided::{Config, Lock, Op, Result, World};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::ONESIDED;
+
+/// As version 1 was first written, by an MPI program on four ranks. It is never to change.
+const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/profile-v1");
+const NAME: &str = "<script>a&b</script>\u{1b}[2J\n\u{202e}";
+
+/// What it printed, with single spaces between words. The error is what it complained of.
+fn report(folder: &Path, flags: &[&str]) -> Result<String, String> {
+    let output = Command::new(ONESIDED).arg("report").arg(folder).args(flags).output().unwrap();
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
+    let squeeze = |line: &str| Vec::from_iter(line.split_whitespace()).join(" ") + "\n";
+    match output.status.code() {
+        Some(0) => Ok(stdout.lines().map(squeeze).collect()),
+        Some(1) => Err(stderr),
+        _ => panic!("{}: {stderr}", output.status),
+    }
+}
+
+#[track_caller]
+fn assert_says(text: &str, expected: &[&str]) {
+    for words in expected {
+        assert!(text.contains(words), "no {words:?} in:\n{text}");
+    }
+}
+
+/// A folder with the fixture's files, and those by rank.
+fn fixture() -> (TempDir, Vec<PathBuf>) {
+    let folder = TempDir::new().unwrap();
+    let copy = |entry: fs::DirEntry| {
+        let path = folder.path().join(entry.file_name());
+        fs::copy(entry.path(), &path).map(|_| path).unwrap()
+    };
+    let mut files = Vec::from_iter(fs::read_dir(FIXTURE).unwrap().flatten().map(copy));
+    files.sort();
+    (folder, files)
+}
+
+fn edit(file: &Path, change: impl FnOnce(String) -> String) {
+    fs::write(file, change(fs::read_to_string(file).unwrap())).unwrap();
+}
+
+fn workload(world: &World) -> Result<()> {
+    let (mut own, counter) = (world.expose(vec![0u64; 128])?, world.allocate::<u64>(1)?);
+    own.set_name(NAME);
+    counter.set_name("counter");
+    let (next, row) = ((world.rank() + 1) % world.size(), [1; 128]);
+    own.fence(|epoch| (0..10).try_for_each(|_| epoch.put(&row, next, 0)))?;
+    let hold = || world.barrier().map(|()| thread::sleep(Duration::from_millis(300)));
+    if world.rank() != 2 {
+        world.barrier()?;
+    }
+    counter.lock(Lock::Exclusive, 1, |epoch| {
+        epoch.accumulate(&[1], 1, 0, Op::Sum)?;
+        epoch.flush(1)?;
+        if world.rank() == 2 { hold() } else { Ok(()) }
+    })?;
+    // The counter is never freed.
+    own.free().map(drop)
+}
+
+#[test]
+fn a_run_is_reported_exactly_on_every_route() {
+    for setup in [Setup::AUTO, Setup::AUTO_TCP, Setup::RDMA_SHM] {
+        let scratch = TempDir::new().unwrap();
+        let folder = scratch.path().join("new/folder");
+        let job = job(3).only(&[setup]).env("ONESIDED_PROFILE", &folder);
+        if job.run(|| onesided::run(workload)).is_empty() {
+            continue;
+        }
+        let summary = report(&folder, &[]).unwrap();
+        let (route, name) = (setup.route(), r#""<script>a&b</script>\u{1b}[2J\n\u{202e}""#);
+        // The route of rank 1 to itself counts too.
+        let routes = route.replace("framed", "framed, mapped");
+        let counter = format!("\"counter\" allocated {routes} 3 24 B ");
+        let own = format!("{name} exposed {} 30 30 KiB ", route.replace("mapped", "framed"));
+        assert_says(&summary, &["33 operations", &counter, &own, "put 30 1 KiB 1 KiB 1 KiB"]);
+        assert_says(&summary, &["\"counter\" rank 1 2 "]);
+        assert_eq!(summary.contains("as from malloc"), setup == Setup::AUTO, "{summary}");
+        assert!(!summary.contains("Not in this report"), "{summary}");
+
+        let page = fs::read_to_string(folder.join("report.html")).unwrap();
+        assert_says(&page, &["&lt;script&gt;a&amp;b", "<title>rank 2 → rank 0: 10 KiB</title>"]);
+        for absent in ["<script", "src=", "\u{1b}", "\u{202e}"] {
+            assert!(!page.contains(absent) && !summary.contains('\u{1b}'), "{absent:?}");
+        }
+    }
+}
+
+#[test]
+fn a_folder_that_one_rank_cannot_write_fails_start_up() {
+    let outputs = job(2).only(&[Setup::AUTO]).try_run(|| {
+        let folders = [harness::scratch(), env::current_exe().unwrap().join("profile")];
+        World::init(&Config::new().profile(&folders[harness::rank()])).map(drop)
+    });
+    for output in outputs {
+        let expected = ["ONESIDED_PROFILE: cannot write into", "Not a directory", "(Setting)"];
+        assert_says(&output.stderr, &expected);
+    }
+}
+
+#[test]
+fn version_1_is_read_and_exported() {
+    let (folder, _) = fixture();
+    let timeline = folder.path().join("timeline.json");
+    let summary = report(folder.path(), &["--perfetto", timeline.to_str().unwrap()]).unwrap();
+    assert_says(
+        &summary,
+        &[
+            "stencil: 4 ranks on 1 host",
+            "84 operations",
+            "\"halo\" exposed framed 24 432 KiB",
+            "The memory of \"halo\" is the program's own",
+            "framed 8 24 432 KiB same host, but the memory is the program's own",
+        ],
+    );
+    let trace: Value = serde_json::from_slice(&fs::read(timeline).unwrap()).unwrap();
+    let puts =
+        trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["name"] == "put");
+    let puts = Vec::from_iter(puts.filter(|put| put["pid"] == 3 && put["args"]["target"] == 3));
+    assert_eq!(puts.len(), 3);
+    assert!(
+        puts.iter().all(|put| put["args"]["bytes"] == 32768 && put["dur"].as_f64() > Some(0.0))
+    );
+}
+
+#[test]
+fn advice_follows_from_the_figures() {
+    let tally = |count| format!(r#"{{"count":{count},"time":200000000,"longest":1}}"#);
+    let window = |kind: &str, calls: &str, locks: &str| {
+        let traffic =
+            r#"{"route":"framed","reason":"","mappable":false,"operations":900,"bytes":7200}"#;
+        format!(
+            r#"{{"window":{{"id":9,"name":"w","kind":"{kind}","windows":1,"calls":{{{calls}}},"sizes":{{}},"traffic":[{traffic}],"locks":[{locks}]}}}}"#
+        )
+    };
+    let (flushes, lock) = (format!("\"flush\":{}", tally(900)), format!("[3,{}]", tally(1)));
+    let calls = |name, count| format!(r#"{{"calls":{{"{name}":{}}}}}"#, tally(count));
+    // Ranks 0, 1 and 3 get each record.
+    for (record, advice) in [
+        (window("dynamic", "", ""), "2,700 operations on \"w\" could not be mapped"),
+        (window("shared", &flushes, ""), "of 8 B on average were mostly waited for one by one"),
+        (window("shared", "", &lock), "Ranks waited 600 ms for the lock of rank 3 in \"w\""),
+        (calls("barrier", 1), "Rank 2 comes last"),
+        (calls("window creation", 400), "Making and freeing 303 windows on each rank"),
+    ] {
+        let (folder, files) = fixture();
+        assert!(!report(folder.path(), &[]).unwrap().contains(advice));
+        for rank in [0, 1, 3] {
+            edit(&files[rank], |text| text.replace("\"end\"", &format!("{record}\n\"end\"")));
+        }
+        assert_says(&report(folder.path(), &[]).unwrap(), &[advice]);
+    }
+}
+
+#[test]
+fn what_is_missing_cut_off_or_foreign_is_said() {
+    let (folder, files) = fixture();
+    let beside = |name: &str, from: &str, to: &str| {
+        let text = fs::read_to_string(&files[0]).unwrap();
+        fs::write(folder.path().join(name), text.replacen(from, to, 1)).unwrap();
+    };
+    beside("twin.jsonl", "", "");
+    beside("later.jsonl", "\"version\":1", "\"version\":2");
+    beside("other.jsonl", "\"job\":\"", "\"job\":\"other");
+    beside("odd.jsonl", "{", "\u{0}");
+    fs::remove_file(&files[1]).unwrap();
+    edit(&files[2], |text| text[..text.find("{\"events").unwrap() + 20].into());
+    edit(&files[3], |text| text.lines().next().unwrap().into());
+    let summary = report(folder.path(), &[]).unwrap();
+    let expected = [
+        "there is no file of rank 1.",
+        "only the start is there for rank 2.",
+        "No figures: rank 3 died",
+        "later.jsonl (version 2, where this release reads 1)",
+        "odd.jsonl (not a profile)",
+        "twin.jsonl (a second file of rank 0)",
+        "(1 of 4 files)",
+    ];
+    assert_says(&summary, &expected);
+    assert_says(&fs::read_to_string(folder.path().join("report.html")).unwrap(), &expected);
+    assert_says(&summary, &["42 operations"]);
+
+    let other = summary.split("picks one: ").nth(1).unwrap().split(' ').next().unwrap();
+    assert_says(
+        &report(folder.path(), &["--job", other]).unwrap(),
+        &["21 operations", "ranks 1-3"],
+    );
+}
+
+#[test]
+fn wild_numbers_and_unknown_records_spoil_nothing_else() {
+    let (folder, files) = fixture();
+    let most = u64::MAX;
+    let tally = format!(r#"{{"count":0,"time":{most},"longest":{most}}}"#);
+    let wild = format!("{{\"waits\":[[0,{tally}],[0,{tally}],[{most},{tally}]]}}\n\"end\"");
+    edit(&files[0], |text| text.replace("\"end\"", &wild));
+    edit(&files[1], |text| text.replace("\"end\"", "{\"of_a_later_release\":1}\n\"end\""));
+    for file in &files {
+        edit(file, |text| text.replace("\"ranks\":4", "\"ranks\":4000000000"));
+    }
+    let summary = report(folder.path(), &[]).unwrap();
+    assert_says(&summary, &["84 operations", "read for rank 0.", "no file of ranks 4-3999999999."]);
+}
+
+#[test]
+fn nothing_to_read_and_nowhere_to_write_are_errors() {
+    let (folder, files) = fixture();
+    let refusal = |folder: &Path, flags: &[&str]| report(folder, flags).unwrap_err();
+    assert_says(&refusal(&folder.path().join("absent"), &[]), &["cannot read", "absent"]);
+    assert_says(&refusal(TempDir::new().unwrap().path(), &[]), &["has no profile"]);
+    assert_says(&refusal(folder.path(), &["--job", "7"]), &["has no job \"7\", only"]);
+    let onto_a_profile = ["--html", files[0].to_str().unwrap()];
+    assert_says(
+        &refusal(folder.path(), &onto_a_profile),
+        &["cannot write the page", "holds a profile"],
+    );
+}
