@@ -55,6 +55,11 @@ impl Stalls {
         self.watchdog.as_mut()?.look(wait.start, &mut self.survey, transport)
     }
 
+    /// Whether a process that has nobody to ask is to report the wait that began at `start`.
+    pub fn is_overdue_alone(&mut self, start: Instant) -> bool {
+        self.watchdog.as_mut().is_some_and(|watchdog| watchdog.is_overdue_alone(start))
+    }
+
     fn ask_about(&mut self, wait: &Listed, since: Instant, transport: &mut Engine) {
         self.survey.ask(self.survey.rank, since, transport);
         let answers = self.survey.answers(since);

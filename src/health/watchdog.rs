@@ -58,6 +58,20 @@ impl Watchdog {
         self.reported_before = self.reported_before.max(before);
     }
 
+    fn is_overdue(&self, start: Instant, now: Instant) -> bool {
+        self.reported_before.is_none_or(|before| start > before)
+            && now - start >= self.limit.saturating_add(self.delay)
+    }
+
+    /// True once for the waits that began about as long ago as `start`.
+    pub fn is_overdue_alone(&mut self, start: Instant) -> bool {
+        let now = platform::now();
+        self.is_overdue(start, now) && {
+            self.cover(Some(now));
+            true
+        }
+    }
+
     /// One look for a wait that began at `start`. Returns the report, if this rank is to print one.
     pub fn look(
         &mut self,
@@ -66,8 +80,7 @@ impl Watchdog {
         transport: &mut Engine,
     ) -> Option<String> {
         let now = platform::now();
-        let is_reported = self.reported_before.is_some_and(|before| start <= before);
-        if is_reported || now - start < self.limit.saturating_add(self.delay) {
+        if !self.is_overdue(start, now) {
             return None;
         }
         // The wait that began a survey may have ended before it could report.

@@ -34,11 +34,23 @@ impl Stalling {
 impl Runtime {
     /// A long wait calls this every now and then, with no lock held.
     pub(super) fn look_into(&self, stalling: &mut Stalling, awaited: &Awaited, waited: Duration) {
-        // Ranks that are leaving may not be there to answer, and an agent has none to ask.
-        if waited < SHORTEST_LISTED || is_leaving(awaited.operation) || awaited.others != RANKS {
+        // Ranks that are leaving may not be there to answer.
+        if waited < SHORTEST_LISTED || is_leaving(awaited.operation) {
             return;
         }
         let Stalling { start, timeout, listed } = stalling;
+        // An agent has no ranks to ask.
+        if awaited.others != RANKS {
+            let is_overdue = |core: &mut Core| core.health.stalls.is_overdue_alone(*start);
+            if self.settings.watchdog.is_some() && self.inspect(is_overdue) {
+                let whom = awaited.others;
+                let line = format!(
+                    "onesided: an agent has waited {waited:.1?} in {awaited} for {whom}, and goes on waiting\n"
+                );
+                eprint!("{line}");
+            }
+            return;
+        }
         let listed = listed.get_or_insert_with(|| {
             let stall = describe(awaited, self.ranks.sites.len());
             self.inspect(|core| core.health.stalls.list(stall, *start))

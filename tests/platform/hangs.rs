@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use harness::{Job, Output, Setup, job, process};
-use onesided::{Error, ErrorKind, Lock, Result, World};
+use harness::{Job, Launcher, Output, Setup, job, process};
+use onesided::{Access, Agent, Config, Error, ErrorKind, Lock, Result, Wait, World};
 
 use crate::cluster;
 
@@ -194,5 +194,21 @@ fn every_timeout_in_a_fence_names_the_missing_rank() {
     });
     for output in outputs {
         assert!(output.stderr.contains("the test has passed"), "{output}");
+    }
+}
+
+#[test]
+fn an_agent_reports_its_own_wait_once() {
+    let outputs = job(1).only(&ROUTES[..1]).launcher(Launcher::None).run(|| -> Result<()> {
+        let agent = Agent::start(&Config::new().listen("lo").watchdog(Duration::from_millis(50)))?;
+        let region = agent.allocate::<u64>(1, Access::ReadWrite)?;
+        let waited =
+            region.wait_notifications(0, 1, Wait::new().timeout(Duration::from_millis(400)));
+        assert_eq!(waited.unwrap_err().kind(), ErrorKind::Timeout);
+        Ok(())
+    });
+    for output in outputs {
+        let report = " in wait for notifications for a peer, and goes on waiting\n";
+        assert_eq!(output.stderr.matches(report).count(), 1, "{output}");
     }
 }
