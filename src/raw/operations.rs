@@ -151,11 +151,30 @@ impl Window {
     /// would be done already. False if it is left to [`Self::issue_generally`].
     #[inline(always)]
     pub unsafe fn issue_quickly(&self, call: Call, requested: bool) -> bool {
-        let Call { action, origin, result, target } = call;
         // A program may poll a word by such requests, with no flush between them.
-        if requested && action.fetches() {
+        if requested && call.action.fetches() {
             self.tick();
         }
+        // An observed call takes this way too, but out of line, where it cannot slow the others.
+        // SAFETY: the caller keeps the buffers valid until local completion.
+        !self.observed && unsafe { self.issue_if_plain(call, requested) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(super) unsafe fn observe_if_plain(&self, call: &Call, requested: bool) -> bool {
+        let (began, Call { action, target, .. }) = (self.begin_operation(), call);
+        // SAFETY: the caller keeps the buffers valid until local completion.
+        let issued = unsafe { self.issue_if_plain(*call, requested) };
+        if issued {
+            self.end_operation(began, &self.parts[target.rank], *action, target.shape.size());
+        }
+        issued
+    }
+
+    #[inline(always)]
+    unsafe fn issue_if_plain(&self, call: Call, requested: bool) -> bool {
+        let Call { action, origin, result, target } = call;
         let (len, atomic) = (target.shape.size(), action.element().is_some());
         let Some(part) = self.parts.in_run(target.rank) else { return false };
         let Some(offset) = part.offset_of(action, target.displacement, len) else { return false };
@@ -189,6 +208,11 @@ impl Window {
         requested: bool,
         post_size: Option<usize>,
     ) -> Result<Option<Ticket>> {
+        // SAFETY: the caller keeps the buffers valid until local completion.
+        if self.observed && post_size.is_none() && unsafe { self.observe_if_plain(call, requested) }
+        {
+            return Ok(None);
+        }
         let issue = || {
             let Call { action, origin, result, target } = *call;
             let part = self.part(target.rank)?;

@@ -133,23 +133,46 @@ impl Window {
     /// Writes `data`, unless that would borrow it beyond the call, wait or fail.
     #[inline(always)]
     pub(crate) fn write_at_once(&self, data: &[u8], rank: usize, at: usize, how: Combine) -> bool {
-        let (origin, target) =
-            (Buffer::bytes(data.as_ptr(), data.len()), block(rank, at, data.len()));
-        let call = match how {
-            Some((element, op)) => Call::accumulate(origin, target, element, op),
-            None => Call::put(origin, target),
-        };
-        // SAFETY: a call that is issued quickly with a request is done with its buffer on return.
-        unsafe { self.issue_quickly(call, true) }
+        // SAFETY: the slice is borrowed until the call returns.
+        unsafe {
+            self.issue_at_once(
+                #[inline(always)]
+                move || {
+                    let (origin, target) =
+                        (Buffer::bytes(data.as_ptr(), data.len()), block(rank, at, data.len()));
+                    match how {
+                        Some((element, op)) => Call::accumulate(origin, target, element, op),
+                        None => Call::put(origin, target),
+                    }
+                },
+            )
+        }
     }
 
     /// Fills `result`, unless that would borrow it beyond the call, wait or fail.
     #[inline(always)]
     pub(crate) fn read_at_once(&self, result: &mut [u8], rank: usize, at: usize) -> bool {
-        let target = block(rank, at, result.len());
-        let call = Call::get(Buffer::bytes(result.as_mut_ptr(), result.len()), target);
+        let (base, len) = (result.as_mut_ptr(), result.len());
+        // SAFETY: the slice is borrowed until the call returns.
+        unsafe {
+            self.issue_at_once(
+                #[inline(always)]
+                move || Call::get(Buffer::bytes(base, len), block(rank, at, len)),
+            )
+        }
+    }
+
+    /// Making the call anew for an observer keeps it out of memory on the other way.
+    ///
+    /// # Safety
+    /// The call's buffers are valid until this returns.
+    #[inline(always)]
+    unsafe fn issue_at_once<'a>(&self, call: impl Fn() -> Call<'a>) -> bool {
         // SAFETY: a call that is issued quickly with a request is done with its buffer on return.
-        unsafe { self.issue_quickly(call, true) }
+        unsafe {
+            self.issue_quickly(call(), true)
+                || (self.observed && self.observe_if_plain(&call(), true))
+        }
     }
 
     /// Accumulates the element at the start of `value`.

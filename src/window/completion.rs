@@ -59,10 +59,24 @@ impl WindowState {
     /// Any of the four flushes, with its own way to wait.
     #[inline(never)]
     pub fn flush_with(&self, rank: Option<usize>, local: bool, wait: Wait) -> Result<()> {
+        if self.observed {
+            return self.observe_flush(rank, local, wait);
+        }
+        self.flush_fully(rank, local, wait)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn observe_flush(&self, rank: Option<usize>, local: bool, wait: Wait) -> Result<()> {
         let _span = self.span(Call::flush(rank.is_none(), local), rank);
-        if self.observed && rank.is_some_and(|rank| self.flush_at_once(rank, local)) {
+        if rank.is_some_and(|rank| self.flush_at_once(rank, local)) {
             return Ok(());
         }
+        self.flush_fully(rank, local, wait)
+    }
+
+    #[inline(always)]
+    fn flush_fully(&self, rank: Option<usize>, local: bool, wait: Wait) -> Result<()> {
         let (name, depth) =
             if local { ("flush_local", Depth::Local) } else { ("flush", Depth::Remote) };
         let flush = || {

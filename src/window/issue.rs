@@ -24,32 +24,6 @@ impl WindowState {
         operation: PlainOperation,
         requested: bool,
     ) -> bool {
-        if self.observed {
-            // A copy made here keeps the operation out of memory on the other way.
-            let copy = operation;
-            return self.observe_plain(part, copy, requested);
-        }
-        self.try_plain((rank, part), operation, requested)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn observe_plain(&self, part: &Part, operation: PlainOperation, requested: bool) -> bool {
-        let (began, action, len) = (self.begin_operation(), operation.action(), operation.len());
-        let issued = self.try_plain((part.rank, part), operation, requested);
-        if issued {
-            self.end_operation(began, part, action, len);
-        }
-        issued
-    }
-
-    #[inline(always)]
-    fn try_plain(
-        &self,
-        (rank, part): (usize, &Part),
-        operation: PlainOperation,
-        requested: bool,
-    ) -> bool {
         let region = &*part.region;
         part.is(Gate::Open)
             && (mapped::apply_plain(region, &operation)

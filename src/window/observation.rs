@@ -39,12 +39,12 @@ impl WindowState {
 
     /// The start of an operation's call, if that is of interest.
     #[inline(always)]
-    pub(super) fn begin_operation(&self) -> Option<Instant> {
+    pub(crate) fn begin_operation(&self) -> Option<Instant> {
         (self.observed && self.profile.is_some()).then(platform::now)
     }
 
     #[inline(always)]
-    pub(super) fn end_operation(
+    pub(crate) fn end_operation(
         &self,
         began: Option<Instant>,
         part: &Part,

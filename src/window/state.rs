@@ -58,7 +58,7 @@ pub struct WindowState {
     pub(super) rank: usize,
     pub(super) names: Names,
     /// Whether the settings ask for statistics or a profile.
-    pub(super) observed: bool,
+    pub(crate) observed: bool,
     /// Whether no part needs a channel, unless an accumulate meets another.
     all_direct: bool,
     /// The ranks whose channels may have work that no flush has seen finished, and whether there
