@@ -63,6 +63,25 @@ fn every_reduction_works_on_every_integer() {
     });
 }
 
+#[test]
+fn half_floats_round_to_the_nearest_even() {
+    // From `edge` on, the type has only even integers.
+    fn cases<T: Copy>(real: fn(f32) -> T, edge: f32) -> [(Op, T, T, T); 5] {
+        [
+            (Op::Sum, edge, 1.0, edge),
+            (Op::Sum, edge, 3.0, edge + 4.0),
+            (Op::Product, 1.5, -2.0, -3.0),
+            (Op::Min, 1.5, -2.0, -2.0),
+            (Op::Max, -2.0, 1.5, 1.5),
+        ]
+        .map(|(op, target, origin, result)| (op, real(target), real(origin), real(result)))
+    }
+    on(2, |world| {
+        check(world, &cases(onesided::f16::from_f32, 2048.0))?;
+        check(world, &cases(onesided::bf16::from_f32, 256.0))
+    });
+}
+
 fn check_reals<T: Element + PartialEq + Debug>(world: &World, real: fn(f64) -> T) -> Result<()>
 where
     Complex<T>: Element,

@@ -75,6 +75,7 @@ fn what_cannot_run_says_why() {
     refuses(run(&onesided, &["--shim", "Cargo.toml", "true"]), 1, "is no shim");
     refuses(run(&onesided, &["./absent"]), 127, "no such program");
     refuses(run(&onesided, &["./Cargo.toml"]), 126, "cannot run");
+    refuses(run(&onesided, &["/dev/null"]), 126, "no regular file");
     assert!(run(&onesided, &["true"]).status.success(), "a single shim needs no flag");
     refuses(run(&install(&[mpich(), open_mpi()]), &["true"]), 1, "one of: mpich-4, openmpi-4");
 }

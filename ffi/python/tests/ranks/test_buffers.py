@@ -124,6 +124,7 @@ def test_read_only_memory_can_only_be_read(world: World, tmp_path: Path) -> None
         writes: list[Any] = [
             lambda: epoch.put(one, 0, 0),
             lambda: epoch.put(one[:0], 0, 0),
+            lambda: epoch.put(all_of_it, 0, 0),
             lambda: epoch.rput(one, 0, Layout.strided(1, 1, 2, np.int64).at(0)),
             lambda: epoch.put_notify(one, 0, 0, 0),
             lambda: epoch.put_batch(batch, one),

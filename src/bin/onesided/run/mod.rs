@@ -44,6 +44,10 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         complain(&format_args!("{}: no such program", name.display()));
         return Ok(ExitCode::from(127));
     };
+    if !program.is_file() {
+        complain(&format_args!("cannot run {}: it is no regular file", name.display()));
+        return Ok(ExitCode::from(126));
+    }
     let (shim, library) = choose(options.shim.as_deref(), &program)?;
     let mut preload = preloading(&shim)?;
     // The shim may bring along another installation of the same MPI, which must not win.
