@@ -3,8 +3,8 @@
 import array
 import gc
 import mmap
+import tempfile
 import weakref
-from pathlib import Path
 from typing import Any
 
 import ml_dtypes
@@ -114,10 +114,12 @@ def test_floats_of_8_bits_move_but_are_not_summed(world: World, peer: int) -> No
         assert window.local.tolist() == [1.5, -2, 448]
 
 
-def test_read_only_memory_can_only_be_read(world: World, tmp_path: Path) -> None:
+def test_read_only_memory_can_only_be_read(world: World) -> None:
     """Rank 0 exposes pages that a store would crash on, and the others writable ones."""
-    (path := tmp_path / "numbers").write_bytes(np.arange(1 << 16).tobytes())
-    memory = np.memmap(path, np.int64, "r" if world.rank == 0 else "c")
+    # The ranks would race to clean up the folder that `tmp_path` shares.
+    with tempfile.TemporaryFile() as file:
+        np.arange(1 << 16).tofile(file)
+        memory = np.memmap(file, np.int64, "r" if world.rank == 0 else "c")
     one, all_of_it = np.ones(1, np.int64), np.zeros(1 << 16, np.int64)
     with world.expose(memory) as window, window.lock_all() as epoch:
         batch = window.prepare(0, [0], [5], [1], 1)
