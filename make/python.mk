@@ -41,7 +41,8 @@ check-mypy: develop-python
 	cd $(VENV) && bin/python -m mypy.stubtest onesided
 
 test-python: develop-python
-	MPIRUN='$(MPIRUN)' $(VENV)/bin/pytest -q -p no:cacheprovider ffi/python/tests/test_jobs.py
+	MPIRUN='$(MPIRUN)' $(VENV)/bin/pytest -q -p no:cacheprovider ffi/python/tests/test_jobs.py \
+	    ffi/python/tests/test_agents.py
 
 bench-python: DEVELOP_PROFILE = release
 bench-python: develop-python

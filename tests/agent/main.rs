@@ -3,6 +3,7 @@
 
 mod churn;
 mod deaths;
+mod example;
 mod handles;
 mod operations;
 mod revocation;

@@ -17,7 +17,7 @@ use crate::window::{onesided_window, with_window};
 /// any number of times, and freed while in flight.
 pub struct onesided_batch(Batch);
 
-fn with_buffer<'a>(
+pub(crate) fn with_buffer<'a>(
     batch: Option<&'a onesided_batch>,
     base: *const c_void,
     name: &str,
@@ -41,18 +41,35 @@ pub unsafe extern "C" fn onesided_batch_prepare(
     options: *const onesided_batch_options,
     batch: Option<&mut *mut onesided_batch>,
 ) -> onesided_status {
-    with_window(window, |window| {
-        // SAFETY: the caller passes arrays of `count` items, and options.
-        hand_out(batch, "batch", || unsafe {
-            let options = options::read(options)?;
-            let (local, remote) = (array(local, count, "local")?, array(remote, count, "remote")?);
-            let (lengths, unit) = (array(lengths, count, "lengths")?, options.unit.max(1));
-            let batch = window.prepare(rank, local, remote, lengths, unit, local_len)?;
-            Ok(onesided_batch(match options.post_size {
-                0 => batch,
-                post_size => batch.with_post_size(post_size),
-            }))
+    let columns = [(local, "local"), (remote, "remote"), (lengths, "lengths")];
+    // SAFETY: the caller passes arrays of `count` items, and options.
+    with_window(window, |window| unsafe {
+        prepare(count, columns, options, batch, |[local, remote, lengths], unit| {
+            window.prepare(rank, local, remote, lengths, unit, local_len)
         })
+    })
+}
+
+/// Hands out the batch that `check` makes of three named columns and a unit.
+///
+/// # Safety
+/// Each column is null or has `count` items, and `options` is as [`options::read`] needs it.
+pub(crate) unsafe fn prepare(
+    count: usize,
+    columns: [(*const usize, &str); 3],
+    options: *const onesided_batch_options,
+    batch: Option<&mut *mut onesided_batch>,
+    check: impl FnOnce([&[usize]; 3], usize) -> Result<Batch>,
+) -> Result<()> {
+    // SAFETY: this function's contract.
+    hand_out(batch, "batch", || unsafe {
+        let options = options::read(options)?;
+        let [local, remote, lengths] = columns.map(|(items, name)| array(items, count, name));
+        let batch = check([local?, remote?, lengths?], options.unit.max(1))?;
+        Ok(onesided_batch(match options.post_size {
+            0 => batch,
+            post_size => batch.with_post_size(post_size),
+        }))
     })
 }
 

@@ -37,7 +37,11 @@ mod layout;
 mod options;
 mod report;
 
+mod agent;
+mod remote;
+
 pub use {
-    array::*, atomic::*, batch::*, codes::*, collective::*, epoch::*, layout::*, notify::*,
-    operation::*, options::*, report::*, request::*, status::*, window::*, world::*,
+    agent::*, array::*, atomic::*, batch::*, codes::*, collective::*, epoch::*, layout::*,
+    notify::*, operation::*, options::*, remote::*, report::*, request::*, status::*, window::*,
+    world::*,
 };

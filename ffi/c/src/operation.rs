@@ -71,7 +71,10 @@ pub(crate) fn source<'a>(
 }
 
 #[inline(always)]
-fn sink<'a>(base: *mut c_void, shape: Option<&onesided_shape<'a>>) -> Result<Buffer<'a>> {
+pub(crate) fn sink<'a>(
+    base: *mut c_void,
+    shape: Option<&onesided_shape<'a>>,
+) -> Result<Buffer<'a>> {
     buffer(base, onesided_shape::resolve(shape, "result_shape")?, "result")
 }
 

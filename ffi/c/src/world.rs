@@ -39,7 +39,7 @@ pub(crate) fn with_world(
     boundary(|| body(&required(world, "world")?.0))
 }
 
-fn config_from(config: Option<&onesided_config>) -> Config {
+pub(crate) fn config_from(config: Option<&onesided_config>) -> Config {
     config.map(|config| config.0.clone()).unwrap_or_default()
 }
 

@@ -9,15 +9,19 @@ Start the program with `mpirun` or `mpiexec`, or alone as a job of one rank::
 """
 
 from ._native import (
+    Access,
+    Agent,
     Array,
     Batch,
     Distribution,
     Epoch,
     Error,
+    Exposed,
     Layout,
     Lock,
     Op,
     Place,
+    Remote,
     Request,
     Window,
     World,
@@ -27,15 +31,19 @@ from ._native import (
 )
 
 __all__ = [
+    "Access",
+    "Agent",
     "Array",
     "Batch",
     "Distribution",
     "Epoch",
     "Error",
+    "Exposed",
     "Layout",
     "Lock",
     "Op",
     "Place",
+    "Remote",
     "Request",
     "Window",
     "World",

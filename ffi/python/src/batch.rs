@@ -8,10 +8,11 @@ use pyo3::prelude::*;
 
 use crate::array::{Access, Array, Elements};
 use crate::buffer::InPlace;
+use crate::element::Element;
 use crate::exposure::Exposure;
 
-/// Many transfers between one buffer and one rank, checked once. `Window.prepare` makes it, and it
-/// may be issued any number of times.
+/// Many transfers between one buffer and one target, checked once. `Window.prepare` or
+/// `Remote.prepare` makes it, and it may be issued any number of times.
 #[pyclass(frozen, module = "onesided")]
 pub(crate) struct Batch(pub raw::Batch);
 
@@ -19,21 +20,31 @@ impl Batch {
     pub(crate) fn prepare(
         window: &Exposure,
         rank: usize,
-        [local, remote, lengths]: [&Bound<'_, PyAny>; 3],
+        columns: [&Bound<'_, PyAny>; 3],
         local_len: usize,
         post_size: Option<usize>,
     ) -> PyResult<Self> {
-        let py = local.py();
+        let (py, unit) = (columns[0].py(), window.element.size());
+        Self::of_columns(columns, post_size, |[local, remote, lengths]| {
+            window.ask(py, |raw| {
+                raw.prepare(rank, local, remote, lengths, unit, local_len.saturating_mul(unit))
+            })
+        })
+    }
+
+    /// The batch that `check` makes of the local offsets, the remote ones and the lengths.
+    pub(crate) fn of_columns(
+        [local, remote, lengths]: [&Bound<'_, PyAny>; 3],
+        post_size: Option<usize>,
+        check: impl FnOnce([&[usize]; 3]) -> PyResult<raw::Batch>,
+    ) -> PyResult<Self> {
         let columns = [
             Column::of(local, "local")?,
             Column::of(remote, "remote")?,
             Column::of(lengths, "lengths")?,
         ];
         let [local, remote, lengths] = columns.each_ref().map(Column::as_slice);
-        let (local, remote, lengths, unit) = (local?, remote?, lengths?, window.element.size());
-        let batch = window.ask(py, |raw| {
-            raw.prepare(rank, local, remote, lengths, unit, local_len.saturating_mul(unit))
-        })?;
+        let batch = check([local?, remote?, lengths?])?;
         Ok(Self(match post_size {
             Some(post_size) => batch.with_post_size(post_size),
             None => batch,
@@ -43,15 +54,15 @@ impl Batch {
     /// Checks that an array can be this batch's buffer.
     pub(crate) fn elements(
         &self,
-        window: &Exposure,
+        element: Element,
         array: &Array<'_>,
         access: Access,
     ) -> PyResult<Elements> {
-        let elements = Elements::contiguous(array, window.element, access)?;
+        let elements = Elements::contiguous(array, element, access)?;
         if elements.bytes() < self.0.local_len() {
             return Err(PyValueError::new_err(format!(
                 "the batch needs an array of {} elements, but this one has {}",
-                self.0.local_len() / window.element.size(),
+                self.0.local_len() / element.size(),
                 array.len()
             )));
         }

@@ -38,3 +38,8 @@ mirror! {
     /// How an array's elements are dealt to the ranks: a tile for each, or in turn along each axis.
     Distribution { Block, Cyclic }
 }
+
+mirror! {
+    /// What the peers that open an agent's region may do: get and notify, or put and accumulate too.
+    Access { Read, ReadWrite }
+}

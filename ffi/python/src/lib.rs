@@ -1,5 +1,6 @@
 //! The native half of the Python package `onesided`. `onesided/_native.pyi` gives its types.
 
+mod agent;
 mod array;
 mod awaiting;
 mod batch;
@@ -14,6 +15,7 @@ mod error;
 mod exposure;
 mod layout;
 mod operation;
+mod remote;
 mod request;
 mod values;
 mod wait;
@@ -28,13 +30,15 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
+        agent::{Agent, Exposed},
         awaiting::Bell,
         batch::Batch,
-        codes::{Distribution, Lock, Op},
+        codes::{Access, Distribution, Lock, Op},
         distributed::Array,
         epoch::Epoch,
         error::Error,
         layout::{Layout, Place},
+        remote::Remote,
         request::Request,
         window::Window,
         world::{World, init, init_with},

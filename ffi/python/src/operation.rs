@@ -10,7 +10,7 @@ use crate::array::{Access, Array, Elements, cells};
 use crate::batch::Batch;
 use crate::exposure::Exposure;
 use crate::layout::At;
-use crate::request::Request;
+use crate::request::{Aim, Request};
 
 /// What an issuing call of the runtime returns: nothing, or a request.
 pub(crate) trait Issued: Send + Sized {
@@ -32,9 +32,7 @@ impl Issued for raw::Request {
     type Handle = Request;
 
     fn own(self, window: &Arc<Exposure>, rank: usize, arrays: &[&Array<'_>]) -> Request {
-        let in_use = if self.is_done() { &[] } else { arrays };
-        let arrays = in_use.iter().map(|&array| array.clone().unbind()).collect();
-        Request { raw: self, window: window.clone(), rank, arrays, failure: None }
+        Request::new(self, Aim::Rank(window.clone(), rank), arrays)
     }
 }
 
@@ -99,7 +97,7 @@ impl Peer<'_> {
         access: Access,
         call: impl Send + FnOnce(&raw::Window, *mut u8) -> Result<I>,
     ) -> PyResult<I::Handle> {
-        let elements = batch.elements(self.window, array, access)?;
+        let elements = batch.elements(self.window.element, array, access)?;
         self.issue(&[array], |raw| call(raw, elements.base()))
     }
 

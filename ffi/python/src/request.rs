@@ -1,29 +1,43 @@
 //! Requests, which own the arrays of their operation until it is complete.
 
+use std::mem;
 use std::sync::Arc;
 
 use numpy::PyUntypedArray;
 use onesided::raw::{self, Wait};
 use pyo3::prelude::*;
 
+use crate::array::Array;
 use crate::awaiting::{Bell, awaitable};
 use crate::error::OrRaise;
 use crate::exposure::Exposure;
+use crate::remote::Opened;
 use crate::wait::{self, blocking};
 
 /// Tells when one operation is complete here: its origin may be changed, and its result has
 /// arrived. It can be awaited under asyncio. Dropping it cancels nothing.
 #[pyclass(module = "onesided")]
 pub(crate) struct Request {
-    pub raw: raw::Request,
-    pub window: Arc<Exposure>,
-    pub rank: usize,
-    pub arrays: Vec<Py<PyUntypedArray>>,
+    raw: raw::Request,
+    aim: Aim,
+    arrays: Vec<Py<PyUntypedArray>>,
     /// Why the operation failed, kept so that no later call takes it for a success.
-    pub failure: Option<PyErr>,
+    failure: Option<PyErr>,
+}
+
+/// What an operation was aimed at, which takes over the arrays of a request that is dropped.
+pub(crate) enum Aim {
+    Rank(Arc<Exposure>, usize),
+    Remote(Arc<Opened>),
 }
 
 impl Request {
+    pub fn new(raw: raw::Request, aim: Aim, arrays: &[&Array<'_>]) -> Self {
+        let in_use = if raw.is_done() { &[] } else { arrays };
+        let arrays = in_use.iter().map(|&array| array.clone().unbind()).collect();
+        Self { raw, aim, arrays, failure: None }
+    }
+
     fn wait_with(&mut self, py: Python<'_>, wait: Wait) -> PyResult<()> {
         let waited = blocking(py, || self.raw.wait(wait));
         self.observe(py, waited)
@@ -99,8 +113,11 @@ impl Request {
 
 impl Drop for Request {
     fn drop(&mut self) {
-        if !self.raw.is_done() {
-            self.window.keep(self.rank, self.arrays.drain(..));
+        match &self.aim {
+            _ if self.raw.is_done() => {}
+            Aim::Rank(window, rank) => window.keep(*rank, self.arrays.drain(..)),
+            Aim::Remote(opened) => opened
+                .park(mem::replace(&mut self.raw, raw::Request::DONE), mem::take(&mut self.arrays)),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::time::{Duration, Instant};
 
-use onesided::raw::{self, Wait};
+use onesided::raw::Wait;
 use pyo3::exceptions::{PyException, PySystemExit, PyValueError};
 use pyo3::prelude::*;
 
@@ -56,14 +56,16 @@ fn raise_later(raised: PyErr) {
     unsafe { pyo3::ffi::Py_AddPendingCall(Some(raise), Box::into_raw(Box::new(raised)).cast()) };
 }
 
-/// Makes a wait on the main thread, where Python handles signals, end with what a handler raises.
-pub(crate) fn honour_signals(py: Python<'_>, world: &raw::World) -> PyResult<()> {
+type Hook = Box<dyn Fn() -> bool + Send + Sync>;
+
+/// An idle hook, with its period. It makes a wait on the main thread, where Python handles signals,
+/// end with what a handler raises.
+pub(crate) fn signal_hook(py: Python<'_>) -> PyResult<(Duration, Hook)> {
     let main_thread = py.import("threading")?.call_method0("main_thread")?;
     let main_thread: libc::pthread_t = main_thread.getattr("ident")?.extract()?;
     // SAFETY: `pthread_self` has no preconditions.
     let keep_waiting = move || unsafe { libc::pthread_self() } != main_thread || run_handlers();
-    world.set_idle_hook(SIGNAL_PERIOD, Box::new(keep_waiting));
-    Ok(())
+    Ok((SIGNAL_PERIOD, Box::new(keep_waiting)))
 }
 
 /// False if a handler raised an exception.

@@ -12,13 +12,13 @@ use crate::array::{self, Array};
 use crate::codes::{Distribution, Op};
 use crate::element::Element;
 use crate::error::OrRaise;
-use crate::wait::{blocking, honour_signals, is_clean_exit};
+use crate::wait::{blocking, is_clean_exit, signal_hook};
 use crate::window::Window;
 use crate::{collective, distributed};
 
 type Any<'py> = Bound<'py, PyAny>;
 
-fn config_from(settings: Option<&Bound<'_, PyDict>>) -> PyResult<Config> {
+pub(crate) fn config_from(settings: Option<&Bound<'_, PyDict>>) -> PyResult<Config> {
     let mut config = Config::new();
     for (name, value) in settings.into_iter().flatten() {
         let text = match value.extract::<bool>() {
@@ -83,7 +83,8 @@ pub(crate) struct World(raw::World);
 
 impl World {
     fn new(py: Python<'_>, world: raw::World) -> PyResult<Self> {
-        honour_signals(py, &world)?;
+        let (period, hook) = signal_hook(py)?;
+        world.set_idle_hook(period, hook);
         Ok(Self(world))
     }
 }

@@ -29,4 +29,5 @@ void test_world(void);
 void test_windows(void);
 void test_operations(void);
 void test_arrays(void);
+void test_agents(void);
 void test_bad_input(void);

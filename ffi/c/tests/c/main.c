@@ -66,6 +66,7 @@ int main(void) {
     test_windows();
     test_operations();
     test_arrays();
+    test_agents();
     test_bad_input();
 
     OK(onesided_finalize(world));

@@ -1,0 +1,295 @@
+//! Regions that an agent has opened, and the operations on them.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use onesided::Result;
+use onesided::raw::{Access, Buffer, Call, ElementType, Op, Remote, Request};
+
+use crate::agent::{
+    ONESIDED_ACCESS_READ, ONESIDED_ACCESS_READ_WRITE, onesided_access, onesided_agent,
+};
+use crate::batch::{onesided_batch, prepare, with_buffer};
+use crate::codes::{
+    element_from, onesided_element, onesided_op, onesided_route, op_from, route_code,
+};
+use crate::layout::onesided_shape;
+use crate::operation::{bytes, sink, source, target};
+use crate::options::{onesided_batch_options, onesided_wait_options, wait_from};
+use crate::pointer::{array, hand_out, offer, required};
+use crate::request::{onesided_request, store};
+use crate::status::{boundary, onesided_status, release};
+
+/// A region that was opened by its handle. Its operations are those of a window, less the rank, and
+/// need no epoch. Offsets count bytes. A request is complete when its operation has taken effect at
+/// the owner; without one, a flush tells.
+pub struct onesided_remote(Remote);
+
+fn with_remote(
+    remote: Option<&onesided_remote>,
+    body: impl FnOnce(&Remote) -> Result<()>,
+) -> onesided_status {
+    boundary(|| body(&required(remote, "remote")?.0))
+}
+
+/// Starts an operation, and stores its request if the caller asks for one.
+fn issue(
+    remote: Option<&onesided_remote>,
+    mut output: Option<&mut *mut onesided_request>,
+    start: impl FnOnce(&Remote) -> Result<Request>,
+) -> onesided_status {
+    offer(output.as_deref_mut(), ptr::null_mut());
+    with_remote(remote, |remote| start(remote).map(|request| store(output, request)))
+}
+
+/// Opens the region of a handle. It waits for the owner's agent to answer. The message says if the
+/// handle is truncated, corrupt, foreign or stale.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn onesided_agent_open(
+    agent: Option<&onesided_agent>,
+    handle: *const c_void,
+    handle_len: usize,
+    options: *const onesided_wait_options,
+    remote: Option<&mut *mut onesided_remote>,
+) -> onesided_status {
+    // SAFETY: the caller passes so many bytes, and options.
+    let open = || unsafe {
+        let (agent, handle) =
+            (required(agent, "agent")?, array(handle.cast(), handle_len, "handle")?);
+        agent.0.open(handle, ElementType::UNTYPED, wait_from(options)?).map(onesided_remote)
+    };
+    boundary(|| hand_out(remote, "remote", open))
+}
+
+/// Lets go of an opened region, without waiting. Its operations go on for as long as the agent does,
+/// so flush first if some have no request.
+#[unsafe(no_mangle)]
+pub extern "C" fn onesided_remote_free(remote: Option<Box<onesided_remote>>) {
+    release(remote);
+}
+
+/// A region's size, what its owner allows, and the route of its puts and gets. Each is optional.
+#[unsafe(no_mangle)]
+pub extern "C" fn onesided_remote_query(
+    remote: Option<&onesided_remote>,
+    len: Option<&mut usize>,
+    access: Option<&mut onesided_access>,
+    route: Option<&mut onesided_route>,
+) -> onesided_status {
+    with_remote(remote, |remote| {
+        let writable = remote.access() == Access::ReadWrite;
+        offer(len, remote.len());
+        offer(access, if writable { ONESIDED_ACCESS_READ_WRITE } else { ONESIDED_ACCESS_READ });
+        offer(route, route_code(remote.route()));
+        Ok(())
+    })
+}
+
+/// Starts copying `len` bytes from `offset` in a region.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn onesided_remote_get(
+    remote: Option<&onesided_remote>,
+    result: *mut c_void,
+    len: usize,
+    offset: usize,
+    request: Option<&mut *mut onesided_request>,
+) -> onesided_status {
+    let shape = Some(&bytes(len));
+    // SAFETY: the same contract.
+    unsafe { onesided_remote_get_shaped(remote, result, shape, offset, shape, request) }
+}
+
+/// `onesided_remote_get` with shapes, which must cover the same number of bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn onesided_remote_get_shaped(
+    remote: Option<&onesided_remote>,
+    result: *mut c_void,
+    result_shape: Option<&onesided_shape>,
+    offset: usize,
+    target_shape: Option<&onesided_shape>,
+    request: Option<&mut *mut onesided_request>,
+) -> onesided_status {
+    // SAFETY: the caller keeps its buffers valid until the operation is complete.
+    issue(remote, request, |remote| unsafe {
+        remote.issue(Call::get(sink(result, result_shape)?, target(0, offset, target_shape)?))
+    })
+}
+
+/// Starts copying `len` bytes to `offset` in a region.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn onesided_remote_put(
+    remote: Option<&onesided_remote>,
+    origin: *const c_void,
+    len: usize,
+    offset: usize,
+    request: Option<&mut *mut onesided_request>,
+) -> onesided_status {
+    let shape = Some(&bytes(len));
+    // SAFETY: the same contract.
+    unsafe { onesided_remote_put_shaped(remote, origin, shape, offset, shape, request) }
+}
+
+/// `onesided_remote_put` with shapes, which must cover the same number of bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn onesided_remote_put_shaped(
+    remote: Option<&onesided_remote>,
+    origin: *const c_void,
+    origin_shape: Option<&onesided_shape>,
+    offset: usize,
+    target_shape: Option<&onesided_shape>,
+    request: Option<&mut *mut onesided_request>,
+) -> onesided_status {
+    // SAFETY: the caller keeps its buffers valid until the operation is complete.
+    issue(remote, request, |remote| unsafe {
+        remote.issue(Call::put(source(origin, origin_shape)?, target(0, offset, target_shape)?))
+    })
+}
+
+/// Starts combining `len` bytes into a region, atomically for each element.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn onesided_remote_accumulate(
+    remote: Option<&onesided_remote>,
+    origin: *const c_void,
+    len: usize,
+    offset: usize,
+    element: onesided_element,
+    op: onesided_op,
+    request: Option<&mut *mut onesided_request>,
+) -> onesided_status {
+    let shape = Some(&bytes(len));
+    // SAFETY: the same contract.
+    unsafe {
+        onesided_remote_accumulate_shaped(
+            remote, origin, shape, offset, shape, element, op, request,
+        )
+    }
+}
+
+/// `onesided_remote_accumulate` with shapes, which must cover the same number of bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn onesided_remote_accumulate_shaped(
+    remote: Option<&onesided_remote>,
+    origin: *const c_void,
+    origin_shape: Option<&onesided_shape>,
+    offset: usize,
+    target_shape: Option<&onesided_shape>,
+    element: onesided_element,
+    op: onesided_op,
+    request: Option<&mut *mut onesided_request>,
+) -> onesided_status {
+    // SAFETY: the caller keeps its buffers valid until the operation is complete.
+    issue(remote, request, |remote| unsafe {
+        let (origin, target) = (source(origin, origin_shape)?, target(0, offset, target_shape)?);
+        remote.issue(Call::accumulate(origin, target, element_from(element)?, op_from(op)?))
+    })
+}
+
+/// As `onesided_remote_accumulate`, and fetches the old values into `result`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn onesided_remote_get_accumulate(
+    remote: Option<&onesided_remote>,
+    origin: *const c_void,
+    result: *mut c_void,
+    len: usize,
+    offset: usize,
+    element: onesided_element,
+    op: onesided_op,
+    request: Option<&mut *mut onesided_request>,
+) -> onesided_status {
+    // SAFETY: the caller keeps its buffers valid until the operation is complete.
+    issue(remote, request, |remote| unsafe {
+        let (shape, element, op) = (Some(&bytes(len)), element_from(element)?, op_from(op)?);
+        let origin = if op == Op::NoOp { Buffer::NONE } else { source(origin, shape)? };
+        let (result, target) = (sink(result, shape)?, target(0, offset, shape)?);
+        remote.issue(Call::get_accumulate(origin, result, target, element, op))
+    })
+}
+
+/// As `onesided_batch_prepare`. The batch serves any region that is long enough.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn onesided_remote_prepare(
+    remote: Option<&onesided_remote>,
+    count: usize,
+    local: *const usize,
+    offsets: *const usize,
+    lengths: *const usize,
+    local_len: usize,
+    options: *const onesided_batch_options,
+    batch: Option<&mut *mut onesided_batch>,
+) -> onesided_status {
+    let columns = [(local, "local"), (offsets, "offsets"), (lengths, "lengths")];
+    // SAFETY: the caller passes arrays of `count` items, and options.
+    with_remote(remote, |remote| unsafe {
+        prepare(count, columns, options, batch, |[local, offsets, lengths], unit| {
+            remote.prepare(local, offsets, lengths, unit, local_len)
+        })
+    })
+}
+
+/// Starts a get for each entry.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn onesided_remote_get_batch(
+    remote: Option<&onesided_remote>,
+    batch: Option<&onesided_batch>,
+    result: *mut c_void,
+    request: Option<&mut *mut onesided_request>,
+) -> onesided_status {
+    issue(remote, request, |remote| {
+        let (batch, result) = with_buffer(batch, result, "result")?;
+        // SAFETY: the caller keeps a buffer of the prepared length valid until completion.
+        unsafe { remote.get_batch(batch, result) }
+    })
+}
+
+/// Starts a put for each entry.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn onesided_remote_put_batch(
+    remote: Option<&onesided_remote>,
+    batch: Option<&onesided_batch>,
+    origin: *const c_void,
+    request: Option<&mut *mut onesided_request>,
+) -> onesided_status {
+    issue(remote, request, |remote| {
+        let (batch, origin) = with_buffer(batch, origin, "origin")?;
+        // SAFETY: the caller keeps a buffer of the prepared length valid until completion.
+        unsafe { remote.write_batch(batch, origin, None) }
+    })
+}
+
+/// Starts an accumulate for each entry. Entries that overlap all apply, in order.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn onesided_remote_accumulate_batch(
+    remote: Option<&onesided_remote>,
+    batch: Option<&onesided_batch>,
+    origin: *const c_void,
+    element: onesided_element,
+    op: onesided_op,
+    request: Option<&mut *mut onesided_request>,
+) -> onesided_status {
+    issue(remote, request, |remote| {
+        let (batch, origin) = with_buffer(batch, origin, "origin")?;
+        // SAFETY: the caller keeps a buffer of the prepared length valid until completion.
+        unsafe { remote.write_batch(batch, origin, Some((element_from(element)?, op_from(op)?))) }
+    })
+}
+
+/// Adds 1 to a counter of a region, after the operations so far. An owner that sees the count sees
+/// what they wrote, and may overwrite what they read.
+#[unsafe(no_mangle)]
+pub extern "C" fn onesided_remote_notify(
+    remote: Option<&onesided_remote>,
+    counter: usize,
+) -> onesided_status {
+    with_remote(remote, |remote| remote.notify(counter))
+}
+
+/// Waits until all operations and notifications so far have taken effect, and fails if some never
+/// will. Unless it times out, their buffers are free either way.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn onesided_remote_flush(
+    remote: Option<&onesided_remote>,
+    options: *const onesided_wait_options,
+) -> onesided_status {
+    // SAFETY: the caller passes options.
+    with_remote(remote, |remote| remote.flush(unsafe { wait_from(options) }?))
+}

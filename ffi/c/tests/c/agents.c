@@ -1,0 +1,105 @@
+// Agents, whose handles go round the ring of ranks as any other bytes would.
+
+#include <string.h>
+
+#include "check.h"
+
+enum { WORDS = 8, WORD = sizeof(int64_t) };
+
+typedef struct {
+    size_t len;
+    unsigned char bytes[256];
+} handle;
+
+static handle handle_of_next(const onesided_exposed *exposed) {
+    handle mine = {0}, all[8];
+    const void *bytes;
+    CHECK(ranks <= 8);
+    OK(onesided_exposed_handle(exposed, &bytes, &mine.len));
+    memcpy(mine.bytes, bytes, mine.len);
+    OK(onesided_allgather(world, &mine, sizeof mine, all));
+    return all[next];
+}
+
+static void test_operations_on(onesided_remote *remote) {
+    onesided_request *request;
+    int64_t pair[2] = {5, 6}, seen[4] = {0};
+    OK(onesided_remote_put(remote, pair, sizeof pair, WORD, NULL));
+    OK(onesided_remote_accumulate(remote, pair, WORD, WORD, ONESIDED_I64, ONESIDED_SUM, NULL));
+    OK(onesided_remote_get_accumulate(remote, NULL, seen, sizeof pair, WORD, ONESIDED_I64,
+                                      ONESIDED_NO_OP, &request));
+    OK(onesided_request_wait(&request, NULL));
+    CHECK(seen[0] == 10 && seen[1] == 6);
+
+    onesided_batch *batch;
+    size_t local[] = {0, 1}, offsets[] = {7, 4}, lengths[] = {1, 1};
+    onesided_batch_options words = {.struct_size = sizeof words, .unit = WORD};
+    OK(onesided_remote_prepare(remote, 2, local, offsets, lengths, sizeof pair, &words, &batch));
+    OK(onesided_remote_put_batch(remote, batch, pair, NULL));
+    OK(onesided_remote_accumulate_batch(remote, batch, pair, ONESIDED_I64, ONESIDED_PRODUCT, NULL));
+    OK(onesided_remote_get_batch(remote, batch, seen, NULL));
+    onesided_batch_free(batch);
+    OK(onesided_remote_flush(remote, NULL));
+    CHECK(seen[0] == 25 && seen[1] == 36);
+
+    onesided_layout *word, *thirds;
+    OK(onesided_layout_bytes(WORD, &word));
+    OK(onesided_layout_strided(3, 1, 3 * WORD, word, &thirds));
+    onesided_shape dense = {.count = 3 * WORD}, spread = {.layout = thirds, .count = 1};
+    OK(onesided_remote_get_shaped(remote, seen, &dense, WORD, &spread, &request));
+    OK(onesided_request_wait(&request, NULL));
+    CHECK(seen[0] == 10 && seen[1] == 36 && seen[2] == 25);
+    onesided_layout_free(thirds);
+    onesided_layout_free(word);
+
+    FAILS(RANGE, "outside", onesided_remote_get(remote, seen, WORD, WORDS * WORD, &request));
+    FAILS(ARGUMENT, "`result`", onesided_remote_get(remote, NULL, WORD, 0, NULL));
+    OK(onesided_remote_notify(remote, 2));
+    OK(onesided_remote_flush(remote, NULL));
+}
+
+void test_agents(void) {
+    static const int64_t constants[2] = {41, 42};
+    onesided_agent *agent;
+    onesided_exposed *writable, *readable;
+    onesided_remote *remote, *constant, *none;
+    void *base;
+    OK(onesided_agent_start(NULL, &agent));
+    OK(onesided_agent_allocate(agent, WORDS * WORD, ONESIDED_ACCESS_READ_WRITE, &base, &writable));
+    FAILS(ARGUMENT, "onesided_access", onesided_agent_expose(agent, constants, 1, 0, &readable));
+    OK(onesided_agent_expose(agent, constants, sizeof constants, ONESIDED_ACCESS_READ, &readable));
+    handle first = handle_of_next(writable), second = handle_of_next(readable);
+    FAILS(HANDLE, "truncated", onesided_agent_open(agent, first.bytes, 20, NULL, &none));
+    OK(onesided_agent_open(agent, first.bytes, first.len, NULL, &remote));
+    OK(onesided_agent_open(agent, second.bytes, second.len, NULL, &constant));
+
+    size_t len;
+    onesided_access access;
+    onesided_route route;
+    OK(onesided_remote_query(remote, &len, &access, &route));
+    CHECK(len == WORDS * WORD && access == ONESIDED_ACCESS_READ_WRITE && route == expected_route());
+    test_operations_on(remote);
+    uint64_t count;
+    OK(onesided_exposed_wait_notifications(writable, 2, 1, NULL, NULL));
+    OK(onesided_exposed_notifications(writable, 2, &count));
+    CHECK(count == 1 && ((int64_t *)base)[7] == 25);
+
+    int64_t seen = 0;
+    FAILS(ACCESS, "only be read", onesided_remote_put(constant, &seen, WORD, 0, NULL));
+    OK(onesided_remote_get(constant, &seen, WORD, WORD, NULL));
+    OK(onesided_remote_flush(constant, NULL));
+    CHECK(seen == 42);
+
+    OK(onesided_barrier(world));
+    OK(onesided_exposed_revoke(writable, NULL));
+    CHECK(((int64_t *)base)[4] == 36);
+    OK(onesided_barrier(world));
+    FAILS(REVOKED, "stale", onesided_agent_open(agent, first.bytes, first.len, NULL, &none));
+    FAILS(REVOKED, "revoked", onesided_remote_put(remote, &seen, WORD, 0, NULL));
+    OK(onesided_barrier(world));
+    onesided_agent_free(agent);
+    onesided_remote_free(remote);
+    onesided_remote_free(constant);
+    OK(onesided_exposed_free(writable));
+    OK(onesided_exposed_free(readable));
+}

@@ -1,0 +1,216 @@
+"""Agents, which need no launcher."""
+
+import asyncio
+import gc
+import mmap
+import os
+import signal
+import subprocess
+import sys
+import weakref
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import onesided
+from onesided import Access, Agent, Op
+
+WAYS = {"mapped": {}, "framed": {"shm": "off"}, "rdma": {"route": "rdma"}}
+
+
+@pytest.fixture(params=WAYS)
+def route(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> str:
+    for name, value in {"timeout": "60s", **WAYS[request.param]}.items():
+        monkeypatch.setenv(f"ONESIDED_{name.upper()}", value)
+    monkeypatch.setenv("UCX_NET_DEVICES", "lo")
+    return str(request.param)
+
+
+@pytest.fixture
+def owner(route: str) -> Iterator[Agent]:
+    with Agent() as agent:
+        yield agent
+
+
+@pytest.fixture
+def origin(owner: Agent) -> Iterator[Agent]:
+    with Agent() as agent:
+        yield agent
+
+
+def fails(kind: str, words: str) -> AbstractContextManager[object]:
+    return pytest.raises(onesided.Error, match=words, check=lambda error: error.kind == kind)
+
+
+@contextmanager
+def stopped_owner() -> Iterator[tuple[subprocess.Popen[str], onesided.Remote[np.uint8]]]:
+    program = (
+        "import onesided; agent = onesided.Agent()\n"
+        "print(agent.expose(bytearray(64), onesided.Access.READ_WRITE).handle.hex(), flush=True)\n"
+        "input()"
+    )
+    pipe = subprocess.PIPE
+    with subprocess.Popen([sys.executable, "-c", program], stdin=pipe, stdout=pipe, text=True) as p:
+        try:
+            assert p.stdout
+            remote = Agent(route="framed").open(bytes.fromhex(p.stdout.readline()), np.uint8)
+            p.send_signal(signal.SIGSTOP)
+            os.waitid(os.P_PID, p.pid, os.WSTOPPED)
+            yield p, remote
+        finally:
+            p.kill()
+
+
+def test_operations(owner: Agent, origin: Agent, route: str) -> None:
+    region = owner.allocate(12, np.float16, Access.READ_WRITE)
+    remote = origin.open(region.handle)
+    assert (remote.route, remote.dtype, len(remote)) == (route, np.float16, 12)
+    assert remote.access == Access.READ_WRITE
+    values, old = np.arange(12, dtype=np.float16), np.zeros(2, np.float16)
+    remote.rput(values, 0).wait()
+    column = onesided.Layout.strided(3, 1, 4, np.float16)
+    remote.raccumulate(values[::4], column.at(1), Op.SUM)
+    remote.rget_accumulate(values[1:3], old, 8, Op.PRODUCT).wait(mode="block")
+    assert old.tolist() == [8, 17]
+
+    batch = remote.prepare([0, 1], np.array([11, 2]), [1, 1], 2)
+    remote.rput_batch(batch, values[3:5])
+    remote.raccumulate_batch(batch, values[5:7], Op.SUM)
+    onesided.Request.wait_all([remote.rget_batch(batch, old)])
+    assert old.tolist() == [8, 10]
+    remote.notify(1)
+    assert region.wait_notifications(1, 1) == region.notifications(1) == 1
+    assert region.local.tolist() == [0, 1, 10, 3, 4, 9, 6, 7, 8, 34, 10, 8]
+
+
+def test_requests_are_awaited(owner: Agent, origin: Agent) -> None:
+    remote = origin.open(owner.expose(np.arange(1 << 20), Access.READ).handle)
+
+    async def read(at: int) -> int:
+        result = np.empty(1 << 18, np.int64)
+        await remote.rget(result, at)
+        return int(result[-1])
+
+    async def main() -> list[int]:
+        return await asyncio.gather(*map(read, range(4)))
+
+    assert asyncio.run(main()) == [(1 << 18) - 1 + at for at in range(4)]
+
+
+def test_buffers_are_exposed_in_place(owner: Agent, origin: Agent, tmp_path: Path) -> None:
+    text, result = bytearray(b"one-sided"), bytearray(3)
+    with owner.expose(text, Access.READ_WRITE) as region:
+        origin.open(region.handle).rput(b"two", 0).wait()
+        with pytest.raises(BufferError):
+            text.clear()
+    text += b"!"
+    assert text == b"two-sided!"
+
+    (tmp_path / "weights").write_bytes(b"abcdef")
+    with (tmp_path / "weights").open() as file:
+        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    with pytest.raises(ValueError, match="read-only"):
+        owner.expose(mapping, Access.READ_WRITE)
+    with mapping, owner.expose(mapping, Access.READ) as region:
+        remote = origin.open(region.handle)
+        remote.rget(result, 3).wait()
+        with fails("access", "only be read"):
+            remote.rput(result, 0)
+    assert result == b"def"
+
+
+def test_revocation(owner: Agent, origin: Agent) -> None:
+    region = owner.allocate(4, np.int64, Access.READ_WRITE)
+    local, remote = region.local, origin.open(region.handle)
+    remote.rput(np.array([7]), 2).wait()
+    region.revoke()
+    region.revoke()
+    with fails("revoked", "has revoked"):
+        remote.rput(np.array([8]), 2).wait()
+    with fails("revoked", "stale"):
+        origin.open(region.handle)
+    del region
+    gc.collect()
+    assert local.tolist() == [0, 0, 7, 0]
+
+
+def test_bad_input(owner: Agent, origin: Agent) -> None:
+    handle = owner.expose(np.zeros(4, np.float32), Access.READ_WRITE).handle
+    for bad, words in [(handle[:30], "truncated"), (handle[::-1], "foreign")]:
+        with fails("handle", words):
+            origin.open(bad)
+    with fails("type", "holds f32"):
+        origin.open(handle, np.int32)
+    assert len(origin.open(handle, np.uint8)) == 16
+    with pytest.raises(ValueError, match="contiguous"):
+        owner.expose(np.zeros(4)[::2], Access.READ)
+    with origin.open(handle) as remote:
+        with pytest.raises(TypeError, match="float64"):
+            remote.rput(np.zeros(1), 0)
+        with fails("range", "entry 0"):
+            remote.prepare([0], np.array([-1]), [1], 1)
+    with fails("argument", "closed"):
+        remote.rget(np.zeros(1, np.float32), 0)
+    with fails("setting", "nosuch0"):
+        Agent(listen="nosuch0")
+
+
+def test_closing_gives_back_every_descriptor_and_thread(route: str) -> None:
+    def use() -> tuple[int, int, object]:
+        with Agent() as agent:
+            region = agent.expose(np.zeros(4), Access.READ_WRITE)
+            remote = agent.open(region.handle)
+            remote.rput(np.ones(4), 0)
+            remote.flush()
+        descriptors, threads = (len([*Path("/proc/self", n).iterdir()]) for n in ["fd", "task"])
+        return descriptors, threads, (agent, region, remote)
+
+    gc.collect()
+    assert use()[:2] == use()[:2]
+
+
+def test_closing_finishes_dropped_requests_to_itself(route: str) -> None:
+    sums = np.zeros(4)
+    with Agent() as agent:
+        remote = agent.open(agent.expose(sums, Access.READ_WRITE).handle)
+        remote.raccumulate(np.ones(4), 0, Op.SUM)
+    assert sums.tolist() == [1] * 4
+
+
+def test_a_dropped_request_keeps_its_array_until_the_owner_dies() -> None:
+    with stopped_owner() as (process, remote):
+        result = np.zeros(64, np.uint8)
+        alive = weakref.ref(result)
+        remote.rget(result, 0)
+        del result
+        with fails("timeout", "the agent at"):
+            remote.close(timeout=0.02)
+        assert alive() is not None
+        process.kill()
+        with fails("peer_failed", "has ended"):
+            remote.close()
+        assert alive() is None
+
+
+def test_a_signal_ends_a_wait() -> None:
+    with stopped_owner() as (process, remote):
+        request = remote.rget(np.zeros(64, np.uint8), 0)
+        former = signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        with pytest.raises(KeyboardInterrupt):
+            request.wait(timeout=60)
+        signal.signal(signal.SIGALRM, former)
+        process.send_signal(signal.SIGCONT)
+        request.wait(timeout=60)
+
+
+@pytest.mark.parametrize(("shm", "route"), [("on", "mapped"), ("off", "framed")])
+def test_example(shm: str, route: str) -> None:
+    example = Path(__file__).parents[1] / "examples" / "kv_cache.py"
+    environment = {**os.environ, "ONESIDED_SHM": shm}
+    output = subprocess.check_output([sys.executable, example], env=environment, timeout=180)
+    assert f"on the {route} route".encode() in output
+    assert output.count(b"found 8192 blocks right") == 2

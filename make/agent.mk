@@ -1,0 +1,19 @@
+# The long checks of agents, and their benchmark; see docs/agents.md.
+
+CLIENTS ?= 1000
+FUZZ_CASES ?= 100000
+NIXL_VERSION := 1.5.2
+
+.PHONY: test-churn test-fuzz bench-transfer
+
+test-churn: packages
+	CLIENTS=$(CLIENTS) $(CARGO) test --test agent -- --nocapture churn::
+
+test-fuzz: packages
+	FUZZ_CASES=$(FUZZ_CASES) $(CARGO) test --lib --test agent -- agent::tests generated_frames
+
+# TRANSFER takes the flags of benches/transfer.py. Without its dependencies, NIXL needs no GPU.
+bench-transfer: DEVELOP_PROFILE = release
+bench-transfer: develop-python
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps nixl-cu12==$(NIXL_VERSION)
+	$(VENV)/bin/python benches/transfer.py $(TRANSFER)
