@@ -31,6 +31,11 @@
 // The number of notification counters that each rank has in each window.
 #define ONESIDED_NOTIFY_COUNTERS 16
 
+// Exposes memory and opens that of other processes, with no launcher and no collective call. A
+// thread serves its peers, which may join, leave and die at any time. docs/agents.md says what a
+// handle's secret protects.
+typedef struct onesided_agent onesided_agent;
+
 // Elements along one or more axes, dealt to the ranks of a group, which reach all of them with no
 // epoch. Its calls count in elements and in row-major order, and keep no buffer past their return.
 // One bad index refuses the whole call.
@@ -43,12 +48,20 @@ typedef struct onesided_batch onesided_batch;
 // Settings for `onesided_init`. They win over the `ONESIDED_*` environment variables.
 typedef struct onesided_config onesided_config;
 
+// A region that an agent exposes.
+typedef struct onesided_exposed onesided_exposed;
+
 // A pattern of bytes in memory, like an MPI datatype without the element type. It never changes,
 // and may be freed while layouts made from it, or operations that use it, live on.
 typedef struct onesided_layout onesided_layout;
 
 // Memory from `onesided_memory_allocate`.
 typedef struct onesided_memory onesided_memory;
+
+// A region that was opened by its handle. Its operations are those of a window, less the rank, and
+// need no epoch. Offsets count bytes. A request is complete when its operation has taken effect at
+// the owner; without one, a flush tells.
+typedef struct onesided_remote onesided_remote;
 
 // Tells when one operation is complete here: its origin buffer may be reused, and its result has
 // arrived. The call that reports this frees the request and sets the caller's pointer to null,
@@ -140,6 +153,9 @@ typedef struct {
     // How many entries are handed to the network together; 0 lets the runtime choose.
     size_t post_size;
 } onesided_batch_options;
+
+// What the peers that open a region may do to it: an `ONESIDED_ACCESS_*`.
+typedef uint32_t onesided_access;
 
 // The call succeeded.
 #define ONESIDED_OK 0
@@ -390,6 +406,12 @@ typedef struct {
 
 // Messages of many operations each, which the target applies.
 #define ONESIDED_ROUTE_FRAMED 3
+
+// Get, and notify.
+#define ONESIDED_ACCESS_READ 1
+
+// Put and accumulate too.
+#define ONESIDED_ACCESS_READ_WRITE 2
 
 #ifdef __cplusplus
 extern "C" {
@@ -1030,6 +1052,172 @@ onesided_status onesided_route_to(const onesided_world *world,
                                   size_t rank,
                                   onesided_route *route,
                                   const char **reason);
+
+// Starts an agent. It listens, where `ONESIDED_LISTEN` says, from its first region on.
+onesided_status onesided_agent_start(const onesided_config *config, onesided_agent **agent);
+
+// Lets go of an agent. It ends once its regions, exposed and opened, and their requests are freed.
+void onesided_agent_free(onesided_agent *agent);
+
+// Exposes `len` zeroed bytes from the runtime, which peers on this host reach by plain copies.
+// `base` is optional.
+onesided_status onesided_agent_allocate(const onesided_agent *agent,
+                                        size_t len,
+                                        onesided_access access,
+                                        void **base,
+                                        onesided_exposed **exposed);
+
+// Exposes the program's own memory, which stays valid until the region has been revoked or freed.
+// With `ONESIDED_ACCESS_READ` it need not be writable.
+onesided_status onesided_agent_expose(const onesided_agent *agent,
+                                      const void *base,
+                                      size_t len,
+                                      onesided_access access,
+                                      onesided_exposed **exposed);
+
+// The bytes that open a region, for whoever has them. They are at most 256, and stay valid until
+// the region is freed.
+onesided_status onesided_exposed_handle(const onesided_exposed *exposed,
+                                        const void **handle,
+                                        size_t *handle_len);
+
+// Reads one of a region's `ONESIDED_NOTIFY_COUNTERS` counters. It starts at 0 and only grows.
+onesided_status onesided_exposed_notifications(const onesided_exposed *exposed,
+                                               size_t counter,
+                                               uint64_t *value);
+
+// Waits until a counter of a region has reached `at_least`. `value` is optional.
+onesided_status onesided_exposed_wait_notifications(const onesided_exposed *exposed,
+                                                    size_t counter,
+                                                    uint64_t at_least,
+                                                    uint64_t *value,
+                                                    const onesided_wait_options *options);
+
+// Takes a region from all peers. Once this has succeeded, none of them changes the memory, and their
+// operations fail with `ONESIDED_ERR_REVOKED`. It waits only for peers on the `rdma` route, and may
+// be repeated. Allocated memory stays valid, but must not be written during the call.
+onesided_status onesided_exposed_revoke(const onesided_exposed *exposed,
+                                        const onesided_wait_options *options);
+
+// Revokes a region and frees it, with its memory if that was allocated. After a failure it is
+// still there.
+onesided_status onesided_exposed_free(onesided_exposed *exposed);
+
+// Opens the region of a handle. It waits for the owner's agent to answer. The message says if the
+// handle is truncated, corrupt, foreign or stale.
+onesided_status onesided_agent_open(const onesided_agent *agent,
+                                    const void *handle,
+                                    size_t handle_len,
+                                    const onesided_wait_options *options,
+                                    onesided_remote **remote);
+
+// Lets go of an opened region, without waiting. Its operations go on for as long as the agent does,
+// so flush first if some have no request.
+void onesided_remote_free(onesided_remote *remote);
+
+// A region's size, what its owner allows, and the route of its puts and gets. Each is optional.
+onesided_status onesided_remote_query(const onesided_remote *remote,
+                                      size_t *len,
+                                      onesided_access *access,
+                                      onesided_route *route);
+
+// Starts copying `len` bytes from `offset` in a region.
+onesided_status onesided_remote_get(const onesided_remote *remote,
+                                    void *result,
+                                    size_t len,
+                                    size_t offset,
+                                    onesided_request **request);
+
+// `onesided_remote_get` with shapes, which must cover the same number of bytes.
+onesided_status onesided_remote_get_shaped(const onesided_remote *remote,
+                                           void *result,
+                                           const onesided_shape *result_shape,
+                                           size_t offset,
+                                           const onesided_shape *target_shape,
+                                           onesided_request **request);
+
+// Starts copying `len` bytes to `offset` in a region.
+onesided_status onesided_remote_put(const onesided_remote *remote,
+                                    const void *origin,
+                                    size_t len,
+                                    size_t offset,
+                                    onesided_request **request);
+
+// `onesided_remote_put` with shapes, which must cover the same number of bytes.
+onesided_status onesided_remote_put_shaped(const onesided_remote *remote,
+                                           const void *origin,
+                                           const onesided_shape *origin_shape,
+                                           size_t offset,
+                                           const onesided_shape *target_shape,
+                                           onesided_request **request);
+
+// Starts combining `len` bytes into a region, atomically for each element.
+onesided_status onesided_remote_accumulate(const onesided_remote *remote,
+                                           const void *origin,
+                                           size_t len,
+                                           size_t offset,
+                                           onesided_element element,
+                                           onesided_op op,
+                                           onesided_request **request);
+
+// `onesided_remote_accumulate` with shapes, which must cover the same number of bytes.
+onesided_status onesided_remote_accumulate_shaped(const onesided_remote *remote,
+                                                  const void *origin,
+                                                  const onesided_shape *origin_shape,
+                                                  size_t offset,
+                                                  const onesided_shape *target_shape,
+                                                  onesided_element element,
+                                                  onesided_op op,
+                                                  onesided_request **request);
+
+// As `onesided_remote_accumulate`, and fetches the old values into `result`.
+onesided_status onesided_remote_get_accumulate(const onesided_remote *remote,
+                                               const void *origin,
+                                               void *result,
+                                               size_t len,
+                                               size_t offset,
+                                               onesided_element element,
+                                               onesided_op op,
+                                               onesided_request **request);
+
+// As `onesided_batch_prepare`. The batch serves any region that is long enough.
+onesided_status onesided_remote_prepare(const onesided_remote *remote,
+                                        size_t count,
+                                        const size_t *local,
+                                        const size_t *offsets,
+                                        const size_t *lengths,
+                                        size_t local_len,
+                                        const onesided_batch_options *options,
+                                        onesided_batch **batch);
+
+// Starts a get for each entry.
+onesided_status onesided_remote_get_batch(const onesided_remote *remote,
+                                          const onesided_batch *batch,
+                                          void *result,
+                                          onesided_request **request);
+
+// Starts a put for each entry.
+onesided_status onesided_remote_put_batch(const onesided_remote *remote,
+                                          const onesided_batch *batch,
+                                          const void *origin,
+                                          onesided_request **request);
+
+// Starts an accumulate for each entry. Entries that overlap all apply, in order.
+onesided_status onesided_remote_accumulate_batch(const onesided_remote *remote,
+                                                 const onesided_batch *batch,
+                                                 const void *origin,
+                                                 onesided_element element,
+                                                 onesided_op op,
+                                                 onesided_request **request);
+
+// Adds 1 to a counter of a region, after the operations so far. An owner that sees the count sees
+// what they wrote, and may overwrite what they read.
+onesided_status onesided_remote_notify(const onesided_remote *remote, size_t counter);
+
+// Waits until all operations and notifications so far have taken effect, and fails if some never
+// will. Unless it times out, their buffers are free either way.
+onesided_status onesided_remote_flush(const onesided_remote *remote,
+                                      const onesided_wait_options *options);
 
 #ifdef __cplusplus
 }  // extern "C"

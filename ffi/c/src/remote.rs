@@ -199,7 +199,8 @@ pub unsafe extern "C" fn onesided_remote_get_accumulate(
     // SAFETY: the caller keeps its buffers valid until the operation is complete.
     issue(remote, request, |remote| unsafe {
         let (shape, element, op) = (Some(&bytes(len)), element_from(element)?, op_from(op)?);
-        let origin = if op == Op::NoOp { Buffer::NONE } else { source(origin, shape)? };
+        let origin =
+            if op == Op::NoOp { Buffer::bytes(ptr::null(), 0) } else { source(origin, shape)? };
         let (result, target) = (sink(result, shape)?, target(0, offset, shape)?);
         remote.issue(Call::get_accumulate(origin, result, target, element, op))
     })
