@@ -11,6 +11,7 @@ use super::exports::{FLAG_PAGE, revoked_flag};
 use super::handle::Handle;
 use super::message::{Means, Message, Wishes};
 use crate::config::Route;
+use crate::data::fence_streams;
 use crate::error::{Error, Result, error};
 use crate::memory::SealedFile;
 use crate::network::PeerId;
@@ -21,7 +22,7 @@ use crate::protocol::ledger::Depth;
 use crate::transport::{Descriptor, Engine, Line, RemoteRegion, Terms};
 
 /// How many frames one owner gets in before the others have a turn.
-const BURST: usize = 16;
+const BURST: usize = 64;
 
 /// An open region, as any thread sees it.
 pub(crate) struct Import {
@@ -177,7 +178,8 @@ impl Imports {
                 let received = owner.line.receive(|frame| {
                     let mut frame = Reader::new(frame, &[]);
                     outcome = frame.read::<Header>().and_then(|header| match header.kind {
-                        Header::REPLY => transport.take_reply((peer, header, frame)),
+                        // SAFETY: the fence follows these loops.
+                        Header::REPLY => unsafe { transport.take_reply((peer, header, frame)) },
                         Header::MESSAGE => {
                             let bytes = frame.to_vec();
                             let (grant, message) = Message::read(header, &bytes)?;
@@ -203,6 +205,7 @@ impl Imports {
                 break;
             }
         }
+        fence_streams();
         advanced | (!self.ending.is_empty() && self.finish_closes(transport, ended))
     }
 

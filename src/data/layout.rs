@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use super::Axis;
-use super::piece::{Node, Piece, Pieces, hull};
+use super::piece::{BlockList, Node, Piece, Pieces, hull};
 use super::runs::RunTable;
 use crate::error::{Error, Result, ensure, error};
 
@@ -89,6 +89,21 @@ impl Layout {
         let mut builder = Builder::default();
         blocks.into_iter().try_for_each(|(at, count)| builder.push(at, of.axis(count), of))?;
         builder.finish()
+    }
+
+    /// As [`Self::indexed`] over single bytes, several times faster, for blocks at offsets from 0 on.
+    pub(crate) fn listed(blocks: impl Iterator<Item = (usize, usize)>) -> Result<Self> {
+        let (mut pieces, mut size, mut start, mut end) = (BlockList::default(), 0, usize::MAX, 0);
+        for (offset, len) in blocks.filter(|&(_, len)| len > 0) {
+            size = len.saturating_add(size);
+            (start, end) = (start.min(offset), end.max(offset.saturating_add(len)));
+            if size.max(end) > isize::MAX as usize {
+                return Err(overflow());
+            }
+            pieces.push(offset as isize, len);
+        }
+        let span = start.min(end) as isize..end as isize;
+        Self::new(pieces.finish(), size, (size > 0).then(|| span.clone()), span)
     }
 
     /// For each `(offset, count, layout)`, `count` repetitions of `layout` from `offset` bytes on.
@@ -268,7 +283,8 @@ fn width(range: &Range<isize>) -> Option<isize> {
 }
 
 fn gcd(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { gcd(b, a % b) }
+    // The blocks of a long list mostly have one length, which needs no division.
+    if b == 0 || a == b { a } else { gcd(b, a % b) }
 }
 
 #[cold]

@@ -28,6 +28,9 @@ pub use layout::Layout;
 pub(crate) use number::LongDouble;
 pub(crate) use runs::{Run, Runs};
 pub use shape::Shape;
-pub(crate) use span::{Blocks, Lent, LentMut, Span, SpanMut, append_value};
+pub(crate) use span::{
+    Blocks, Lent, LentMut, PAST_THE_CACHES, SHORTEST_STREAMED, Span, SpanMut, append_value,
+    fence_streams,
+};
 pub use stream::Buffer;
 pub(crate) use stream::{SCRATCH, Stream, StreamMut};

@@ -181,6 +181,60 @@ impl Pieces {
     }
 }
 
+/// Makes of plain blocks what [`Pieces`] would, in a loop that keeps its state in registers.
+#[derive(Default)]
+pub(super) struct BlockList {
+    done: Vec<Piece>,
+    /// The offset, length, count and stride of the blocks before the last, while they keep in step.
+    row: (isize, usize, usize, isize),
+    /// The bytes before that row.
+    start: usize,
+    /// Held back, since the next block may lengthen it.
+    last: (isize, usize),
+}
+
+impl BlockList {
+    #[inline(always)]
+    pub fn push(&mut self, offset: isize, len: usize) {
+        if self.last.0.wrapping_add_unsigned(self.last.1) == offset {
+            self.last.1 += len;
+        } else {
+            self.commit();
+            self.last = (offset, len);
+        }
+    }
+
+    #[inline(always)]
+    fn commit(&mut self) {
+        let ((offset, len), (first, unit, count, stride)) = (self.last, self.row);
+        if len == unit && count == 1 {
+            self.row = (first, unit, 2, offset - first);
+        } else if len == unit && count > 1 && offset == (Axis { count, stride }).at(first, count) {
+            self.row.2 += 1;
+        } else if len > 0 {
+            self.end_row();
+            self.row = (offset, len, 1, Axis::UNIT.stride);
+        }
+    }
+
+    #[inline(always)]
+    fn end_row(&mut self) {
+        let (offset, unit, count, stride) = self.row;
+        if count > 0 {
+            let (start, axis) = (self.start, Axis { count, stride });
+            self.done.push(Piece { start, offset, axis, unit, nested: None });
+            self.start += unit * count;
+        }
+    }
+
+    #[inline(always)]
+    pub fn finish(mut self) -> Box<[Piece]> {
+        self.commit();
+        self.end_row();
+        self.done.into()
+    }
+}
+
 /// The smallest range that holds both.
 pub(super) fn hull(so_far: Option<Range<isize>>, more: Range<isize>) -> Range<isize> {
     let so_far = so_far.unwrap_or(more.clone());

@@ -14,6 +14,20 @@ use super::kernel::reduce;
 use super::runs::Runs;
 use crate::platform::AtomicWord;
 
+/// A transfer this long gains from stores that go past the cache, if its blocks are that long.
+pub(crate) const PAST_THE_CACHES: usize = 8 << 20;
+pub(crate) const SHORTEST_STREAMED: usize = 2 << 10;
+
+/// Orders this thread's stores past the cache before all that it does later.
+#[inline]
+pub(crate) fn fence_streams() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has the instruction.
+    unsafe {
+        std::arch::x86_64::_mm_sfence()
+    };
+}
+
 /// One block of bytes that is valid for `'a`. Spans may overlap.
 #[derive(Clone, Copy)]
 pub(crate) struct Span<'a, const WRITABLE: bool = false> {
@@ -112,9 +126,17 @@ impl<'a> SpanMut<'a> {
     }
 
     /// Copies past the cache. A later release store publishes the bytes, as it would those of any copy.
+    pub fn stream_from(self, from: Span) {
+        // SAFETY: the fence follows at once.
+        unsafe { self.stream_unfenced(from) };
+        fence_streams();
+    }
+
+    /// # Safety
+    /// This thread calls [`fence_streams`] before anything else depends on the bytes.
     #[cfg(target_arch = "x86_64")]
-    pub fn stream_from(mut self, mut from: Span) {
-        use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+    pub unsafe fn stream_unfenced(mut self, mut from: Span) {
+        use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_stream_si128};
         const LINE: usize = 64;
 
         assert!(self.len == from.len);
@@ -122,20 +144,18 @@ impl<'a> SpanMut<'a> {
         let (to_head, from_head) = (self.split_off(head), from.split_off(head));
         let lines = self.len - self.len % LINE;
         let (to, source) = (self.split_off(lines).start, from.split_off(lines).start);
-        // SAFETY: both spans hold `lines` bytes, and `to` is aligned. The fence orders the stores
-        // before any later access.
+        // SAFETY: both spans hold `lines` bytes, and `to` is aligned.
         unsafe {
             for at in (0..lines).step_by(size_of::<__m128i>()) {
                 _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(source.add(at).cast()));
             }
-            self.copy_from(from);
-            to_head.copy_from(from_head);
-            _mm_sfence();
         }
+        self.copy_from(from);
+        to_head.copy_from(from_head);
     }
 
     #[cfg(not(target_arch = "x86_64"))]
-    pub fn stream_from(self, from: Span) {
+    pub unsafe fn stream_unfenced(self, from: Span) {
         self.copy_from(from);
     }
 

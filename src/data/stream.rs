@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 
 use super::cursor::Cursor;
 use super::shape::Shape;
-use super::span::{Lent, Span, SpanMut, append};
+use super::span::{Lent, PAST_THE_CACHES, SHORTEST_STREAMED, Span, SpanMut, append};
 
 /// Scattered buffers pass through the stack in pieces of at most this size.
 pub(crate) const SCRATCH: usize = 8 << 10;
@@ -74,6 +74,11 @@ impl<const WRITABLE: bool> Stream<WRITABLE> {
         Some(unsafe { Span::new(self.base.wrapping_offset(offset), len) })
     }
 
+    /// Whether what is left is worth writing past the cache.
+    pub fn suits_streaming(&self) -> bool {
+        self.remaining() >= PAST_THE_CACHES && self.cursor.mean_block() >= SHORTEST_STREAMED
+    }
+
     pub fn is_copy(&self) -> bool {
         self.copy.is_some()
     }
@@ -127,6 +132,17 @@ impl StreamMut {
         assert!(from.len() <= self.remaining());
         // SAFETY: the buffer is writable, and the span is readable.
         unsafe { self.cursor.unpack(self.base, from.start(), from.len()) }
+    }
+
+    /// As [`Self::write`], past the cache.
+    ///
+    /// # Safety
+    /// As for [`SpanMut::stream_unfenced`].
+    pub unsafe fn stream_unfenced(&mut self, mut from: Span) {
+        while let Some(block) = self.lend_block(from.len()) {
+            // SAFETY: the caller fences.
+            unsafe { block.stream_unfenced(from.split_off(block.len())) };
+        }
     }
 
     /// Has `fill` write the next `len` bytes as one block: at most [`SCRATCH`], if they are scattered.

@@ -17,7 +17,7 @@ pub(crate) use parking_lot::Mutex;
 
 pub(crate) use self::bell::Bell;
 pub(crate) use self::nap::Nap;
-pub(crate) use self::system::{exit, processors, spawn_progress_thread};
+pub(crate) use self::system::{exit, processors, spawn_progress_thread, with_helper};
 pub(crate) use crate::memory::{
     Allocation, Arena, Doorbell, FileRange, ForeignMemory, Identity, LINE, Mapping, Neighbour, View,
 };

@@ -1,7 +1,8 @@
 //! Threads and the process, where the standard library falls short.
 
 use std::io;
-use std::thread::{Builder, JoinHandle};
+use std::sync::LazyLock;
+use std::thread::{self, Builder, JoinHandle};
 use std::time::Duration;
 
 const SLICE: Duration = Duration::from_micros(100);
@@ -28,6 +29,18 @@ pub(crate) fn spawn_progress_thread(
             work();
         })
     })
+}
+
+/// Runs `work` here, and on a second thread too if the process may use another processor.
+pub(crate) fn with_helper(work: impl Fn() + Sync) {
+    static HAS_SPARE: LazyLock<bool> =
+        LazyLock::new(|| thread::available_parallelism().is_ok_and(|count| count.get() > 1));
+    thread::scope(|threads| {
+        if *HAS_SPARE {
+            let _ = without_signals(|| Builder::new().spawn_scoped(threads, &work));
+        }
+        work();
+    });
 }
 
 /// Threads inherit the mask, so the program's signals never land on ours.

@@ -148,15 +148,18 @@ fn side(
     let end = |(offset, len): (usize, usize)| {
         offset.saturating_mul(step).saturating_add(len.saturating_mul(unit))
     };
-    if let Some(index) = entries().position(|entry| end(entry) > limit) {
+    let mut furthest = 0;
+    let layout = Layout::listed(entries().map(|entry| {
+        furthest = end(entry).max(furthest);
+        (entry.0.saturating_mul(step), entry.1.saturating_mul(unit))
+    }));
+    if furthest > limit {
+        let index = entries().position(|entry| end(entry) > limit).unwrap_or(0);
         let (offset, len, units) = (offsets[index], lengths[index], limit / unit);
         return Err(error!(
             Range,
             "entry {index}: {len} elements at offset {offset} are outside the {name}, which has {units}"
         ));
     }
-    Layout::indexed(
-        entries().map(|(offset, len)| ((offset * step) as isize, len)),
-        &Layout::bytes(unit)?,
-    )
+    layout
 }

@@ -43,5 +43,7 @@ pub(crate) use operation::{ListOperation, Operation, PlainOperation};
 pub(crate) use peers::{Contact, Roster};
 pub(crate) use region::{Contents, Region};
 pub(crate) use remote::RemoteRegion;
+#[cfg(not(simulated))]
+pub(crate) use route::long_copy;
 pub(crate) use route::{kernel_copy, mapped};
 pub(crate) use terms::{Access, Atomics, Distance, Site, Terms};

@@ -198,6 +198,33 @@ impl<'a> Operation<'a> {
         true
     }
 
+    /// Does some bytes of a put or get on the target, which is mapped, with stores past the cache.
+    ///
+    /// # Safety
+    /// As for [`SpanMut::stream_unfenced`].
+    pub(super) unsafe fn stream_mapped(&self, bytes: std::ops::Range<usize>) {
+        let Transfer { mut origin, mut result, mut target, mapping, offset, .. } = self.transfer();
+        assert!(!mapping.is_null());
+        target.skip(bytes.start);
+        origin.skip(self.action.operand_len(bytes.start));
+        result.iter_mut().for_each(|result| result.skip(bytes.start));
+        let mut left = bytes.len();
+        while let Some((at, len)) = target.next_block(left) {
+            // SAFETY: the block lies in the target, whose mapping stays while it is open, and the
+            // caller fences.
+            unsafe {
+                let mut block = SpanMut::new(mapping.wrapping_offset(offset + at), len);
+                if let Some(result) = &mut result {
+                    result.stream_unfenced(block.read_only());
+                }
+                while let Some(from) = origin.lend_block(block.len()) {
+                    block.split_off(from.len()).stream_unfenced(from);
+                }
+            }
+            left -= len;
+        }
+    }
+
     /// Whether neither side is one block.
     pub(super) fn is_scattered_twice(&self) -> bool {
         !(self.shape.is_plain() || (self.origin.shape.is_plain() && self.result.shape.is_plain()))

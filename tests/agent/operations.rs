@@ -45,9 +45,9 @@ fn a_programs_own_memory_is_served_and_given_back() {
 #[test]
 fn batches_and_layouts_pick_their_elements() {
     on_every_way(|way| {
-        let region = counting(&way.agent(), 1 << 20, Access::ReadWrite)?;
+        let region = counting(&way.agent(), 1_200_000, Access::ReadWrite)?;
         let remote = way.agent().open::<u64>(region.handle())?;
-        for (count, len) in [(5000, 1), (1500, 512), (7, 40_000)] {
+        for (count, len) in [(5000, 1), (2000, 100), (2100, 513), (7, 40_000)] {
             let mut picks = Vec::from_iter((0..remote.len() / len).map(|block| block * len));
             fastrand::Rng::with_seed(2).shuffle(&mut picks);
             let (picks, local) = (&picks[..count], Vec::from_iter((0..count).map(|n| n * len)));
@@ -63,7 +63,7 @@ fn batches_and_layouts_pick_their_elements() {
                 2 * expected[count * len - 1]
             );
             remote.rput_batch(&batch, blocks)?.wait()?;
-            assert!(region.local().to_vec().into_iter().eq(0..1 << 20));
+            assert!(region.local().to_vec().into_iter().eq(0..1_200_000));
         }
         let (column, pairs) = (Layout::strided(4, 1, 100)?, Layout::strided(2, 2, 3)?);
         let picked = remote.rget(pairs.at(1).of(vec![0; 6]), column.at(7))?.wait()?;

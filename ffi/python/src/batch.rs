@@ -1,7 +1,7 @@
 //! Batches from arrays or lists of offsets.
 
+use numpy::PyUntypedArray;
 use numpy::prelude::*;
-use numpy::{PyArray1, PyReadonlyArray1, PyUntypedArray};
 use onesided::raw;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -43,8 +43,7 @@ impl Batch {
             Column::of(remote, "remote")?,
             Column::of(lengths, "lengths")?,
         ];
-        let [local, remote, lengths] = columns.each_ref().map(Column::as_slice);
-        let batch = check([local?, remote?, lengths?])?;
+        let batch = check(columns.each_ref().map(Column::as_slice))?;
         Ok(Self(match post_size {
             Some(post_size) => batch.with_post_size(post_size),
             None => batch,
@@ -72,7 +71,8 @@ impl Batch {
 
 /// The offsets, lengths or indices of all entries.
 pub(crate) enum Column<'py> {
-    InPlace(PyReadonlyArray1<'py, usize>),
+    /// An aligned, contiguous array of words.
+    InPlace(Array<'py>),
     Converted(Vec<usize>),
 }
 
@@ -95,15 +95,20 @@ impl<'py> Column<'py> {
         let fits =
             dtype.itemsize() == size_of::<usize>() && dtype.is_native_byteorder() == Some(true);
         let in_place = fits && array.is_contiguous() && array.is_aligned();
-        let method = if in_place { "view" } else { "astype" };
-        let words = array.call_method1(method, (numpy::dtype::<usize>(py),))?;
-        Ok(Self::InPlace(words.cast_into::<PyArray1<usize>>()?.try_readonly()?))
+        Ok(Self::InPlace(match in_place {
+            true => array.clone(),
+            false => array.call_method1("astype", (numpy::dtype::<usize>(py),))?.cast_into()?,
+        }))
     }
 
-    pub fn as_slice(&self) -> PyResult<&[usize]> {
+    pub fn as_slice(&self) -> &[usize] {
         match self {
-            Self::InPlace(array) => Ok(array.as_slice()?),
-            Self::Converted(values) => Ok(values),
+            Self::InPlace(array) if array.is_empty() => &[],
+            // SAFETY: the array has so many words, and is not resized while another refers to it.
+            Self::InPlace(array) => unsafe {
+                std::slice::from_raw_parts((*array.as_array_ptr()).fields.data.cast(), array.len())
+            },
+            Self::Converted(values) => values,
         }
     }
 }

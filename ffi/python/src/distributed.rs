@@ -184,7 +184,7 @@ impl Array {
     /// Reads the element at each of `indices`, and waits for them.
     fn gather<'py>(&self, indices: &Any<'py>) -> PyResult<array::Array<'py>> {
         let (py, column) = (indices.py(), Column::of(indices, "indices")?);
-        let indices = column.as_slice()?;
+        let indices = column.as_slice();
         self.read(py, &[indices.len()], |raw, result| raw.gather(indices, result))
     }
 
@@ -192,7 +192,7 @@ impl Array {
     /// in order.
     fn scatter(&self, indices: &Any<'_>, values: &Any<'_>, op: Op) -> PyResult<()> {
         let column = Column::of(indices, "indices")?;
-        let indices = column.as_slice()?;
+        let indices = column.as_slice();
         self.write(values, &[indices.len()], |raw, data| {
             raw.scatter(indices, data, self.element.raw, op.into())
         })

@@ -13,7 +13,7 @@ use crate::protocol::{Action, Control, Ticket};
 use crate::raw::batch::Batch;
 use crate::raw::call::{Call, Target};
 use crate::raw::request::{Opened, Request};
-use crate::transport::{Channel, Issued, Operation, mapped};
+use crate::transport::{Channel, Issued, Operation, long_copy, mapped};
 use crate::wait::{Awaited, Core, Runtime, Wait};
 
 /// Clones refer to the same one. It is closed with the last of them and of its requests.
@@ -240,7 +240,7 @@ impl Remote {
         if let Some((region, _)) = &import.mapped
             && action.element().is_none()
             && self.is_settled()
-            && mapped::apply(&mut on(region))
+            && (long_copy::copy(&on(region)) || mapped::apply(&mut on(region)))
         {
             return import.check().map(|()| Request::DONE);
         }

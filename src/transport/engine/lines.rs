@@ -45,8 +45,10 @@ impl Engine {
         self.regions.receive(frame, &mut self.sender.outbox)
     }
 
+    /// # Safety
+    /// The caller calls [`fence_streams`](crate::data::fence_streams) before it lets go of the engine.
     #[inline]
-    pub fn take_reply(&mut self, frame: (PeerId, Header, Reader)) -> Result<(), Malformed> {
+    pub unsafe fn take_reply(&mut self, frame: (PeerId, Header, Reader)) -> Result<(), Malformed> {
         self.channels.receive(frame, &self.sender)
     }
 

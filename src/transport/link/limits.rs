@@ -13,16 +13,18 @@ pub(crate) struct Limits {
     pub piece: usize,
     /// Whether a message is so cheap that a lone request should not wait for company.
     pub eager: bool,
+    /// Whether long answers may be stored past the cache, because the link's reader fences them.
+    pub streams: bool,
 }
 
 impl Limits {
     /// Small, so that the receiver works on one message while the sender writes the next.
     pub(super) const RING: Self =
-        Self { frame: 4 << 10, lend: 2 << 10, piece: 16 << 10, eager: true };
+        Self { frame: 4 << 10, lend: 2 << 10, piece: 16 << 10, eager: true, streams: false };
 
     /// Large, because every message costs system calls.
     pub(super) fn network(max_message: usize) -> Self {
         let piece = max_message.clamp(32 << 10, LARGEST_RECORD) - (4 << 10);
-        Self { frame: piece.min(64 << 10), lend: 16 << 10, piece, eager: false }
+        Self { frame: piece.min(64 << 10), lend: 16 << 10, piece, eager: false, streams: false }
     }
 }

@@ -18,16 +18,17 @@ use crate::memory::{Uninherited, receive_file, send_file};
 use crate::platform::{AtomicWord, LINE, View};
 use crate::protocol::frame::Malformed;
 
-const STREAM: Limits = Limits { frame: 16 << 10, lend: 2 << 10, piece: 256 << 10, eager: true };
-const RINGS: Limits = Limits::RING;
+const STREAM: Limits =
+    Limits { frame: 16 << 10, lend: 2 << 10, piece: 256 << 10, eager: true, streams: true };
+const RINGS: Limits = Limits { streams: true, ..Limits::RING };
 const RING_SIZE: usize = 256 << 10;
 /// The first page of the shared memory holds a flag for each end, set while that sleeps.
 const FLAGS: usize = 4096;
 
 /// In a stream, each frame follows its length.
 const PREFIX: usize = size_of::<u64>();
-/// A piece, and the heads that may come with it.
-const LONGEST_FRAME: usize = STREAM.piece + 1024;
+/// A piece, and the heads and runs that may come with it.
+const LONGEST_FRAME: usize = STREAM.piece + (16 << 10);
 /// A stream is read up to here, and then only to the end of a frame, so that none has to be moved.
 const LAP: usize = 256 << 10;
 /// Half of the parts that one call takes.

@@ -4,6 +4,8 @@ mod dispatch;
 mod driver;
 mod framed;
 pub(crate) mod kernel_copy;
+#[cfg(not(simulated))]
+pub(crate) mod long_copy;
 pub(crate) mod mapped;
 mod posts;
 mod rdma;

@@ -99,7 +99,10 @@ impl Frames {
     ) -> Ticket {
         self.last_effect = self.issued + 1;
         if let Some(result) = transfer.result.take() {
-            let into = Destination::Stream(Box::new(result));
+            let into = match self.limits.streams && result.suits_streaming() {
+                true => Destination::PastTheCache(Box::new(result)),
+                false => Destination::Stream(Box::new(result)),
+            };
             self.reads.expect(self.issued + 1, request, into, transfer.remaining());
         }
         self.push(Entry::Transfer { transfer, lent: false }, outbox)

@@ -11,6 +11,8 @@ use crate::transport::route::driver::OnRefusal;
 pub(super) enum Destination {
     Block(LentMut),
     Stream(Box<StreamMut>),
+    /// Only on a link whose reader fences, before it lets go of the engine.
+    PastTheCache(Box<StreamMut>),
     /// Kept here until it is taken.
     Location,
 }
@@ -79,7 +81,13 @@ impl Reads {
                 }
                 (Destination::Block(rest), None) => _ = rest.split_off(part),
                 (Destination::Stream(stream), Some(bytes)) => stream.write(bytes.into()),
-                (Destination::Stream(stream), None) => stream.skip(part),
+                // SAFETY: the link's reader fences.
+                (Destination::PastTheCache(stream), Some(bytes)) => unsafe {
+                    stream.stream_unfenced(bytes.into())
+                },
+                (Destination::Stream(stream) | Destination::PastTheCache(stream), None) => {
+                    stream.skip(part)
+                }
                 (Destination::Location, bytes) => self.location.extend(bytes.ok_or(Malformed)?),
             }
             (len, read.missing) = (len - part, read.missing - part);
