@@ -1,13 +1,14 @@
 //! The regions that this agent exposes, and how each comes to its end.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
 use super::greeting::Refusal;
 use super::handle::Key;
-use crate::memory::SealedFile;
+use crate::memory::{LoanTerms, SealedFile};
 use crate::platform::{self, AtomicWord, View};
 use crate::transport::Descriptor;
 
@@ -30,8 +31,18 @@ pub(crate) struct Export {
     pub writable: bool,
     /// Present if neighbours can map it.
     pub file: Option<Arc<SealedFile>>,
+    /// Present if the kernel may read it for neighbours: its address, and a token, which is not zero.
+    pub loan: Option<(usize, Box<AtomicU64>)>,
     /// Whether adapters can reach it.
     pub is_registered: bool,
+}
+
+impl Export {
+    pub(super) fn loan_terms(&self) -> Option<LoanTerms> {
+        let (base, token) = self.loan.as_ref()?;
+        let token_at = token.as_ptr().expose_provenance() as u64;
+        Some(LoanTerms { base: *base as u64, token_at, token: token.load(SeqCst) })
+    }
 }
 
 pub(super) struct Listed {
@@ -96,11 +107,13 @@ impl Exports {
 
     /// Lets nobody else open it. False if that was so already.
     pub fn revoke(&mut self, number: u64) -> bool {
-        let listed = self.listed.get_mut(&number).filter(|listed| !listed.is_revoked);
-        listed
-            .map(|listed| listed.is_revoked = true)
-            .inspect(|()| self.ending.push(number))
-            .is_some()
+        let Some(listed) = self.listed.get_mut(&number).filter(|listed| !listed.is_revoked) else {
+            return false;
+        };
+        listed.is_revoked = true;
+        listed.export.loan.iter().for_each(|(_, token)| token.store(0, SeqCst));
+        self.ending.push(number);
+        true
     }
 
     /// Takes out a revoked region that no adapter reaches any more.

@@ -13,7 +13,7 @@ use super::message::{Means, Message, Wishes};
 use crate::config::Route;
 use crate::data::fence_streams;
 use crate::error::{Error, Result, error};
-use crate::memory::SealedFile;
+use crate::memory::{Loan, SealedFile, own_process_at};
 use crate::network::PeerId;
 use crate::platform::View;
 use crate::protocol::Ticket;
@@ -34,6 +34,8 @@ pub(crate) struct Import {
     /// For puts and gets, if its file is mapped. All else goes by frames even then, so that no origin
     /// ever holds a lock which its death would leave taken.
     pub mapped: Option<(RemoteRegion, View)>,
+    /// For long gets from its owner's own memory, if the kernel allows them.
+    pub loan: Option<Loan>,
     /// Why no more work is taken.
     failure: OnceLock<Error>,
     /// Once its channel has ended, the last ticket that took effect.
@@ -296,7 +298,13 @@ impl Owner {
             view.map(|view| (RemoteRegion::of_mapping(&view.part(FLAG_PAGE, len as usize)), view));
         let region =
             transport.open(peer, &descriptor.renumbered(grant), Terms::on_route(route), None)?;
+        let loan = match means {
+            Means::Loan(terms) => {
+                own_process_at(self.line.socket.as_fd()).and_then(|owner| Loan::new(owner, terms))
+            }
+            _ => None,
+        };
         let (failure, confirmed) = Default::default();
-        Ok(Import { owner: self.name.clone(), writable, region, mapped, failure, confirmed })
+        Ok(Import { owner: self.name.clone(), writable, region, mapped, loan, failure, confirmed })
     }
 }

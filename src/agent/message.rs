@@ -3,6 +3,7 @@
 
 use super::greeting::Refusal;
 use super::handle::{Key, take};
+use crate::memory::LoanTerms;
 use crate::network::PeerId;
 use crate::protocol::frame::{Header, Malformed};
 use crate::transport::{Engine, Subject};
@@ -20,6 +21,8 @@ pub(super) enum Means<'a> {
     Frames,
     /// Its file was sent ahead.
     File,
+    /// By frames, but the kernel may read it too.
+    Loan(LoanTerms),
     /// Its descriptor, and its owner's address on the network.
     Keys(&'a [u8], &'a [u8]),
 }
@@ -60,6 +63,10 @@ impl<'a> Message<'a> {
                 let means = match means {
                     Means::Frames => vec![0],
                     Means::File => vec![1],
+                    Means::Loan(LoanTerms { base, token_at, token }) => {
+                        [&[3], [base, token_at, token].map(u64::to_le_bytes).as_flattened()]
+                            .concat()
+                    }
                     Means::Keys(descriptor, address) => {
                         [&[2][..], &(descriptor.len() as u32).to_le_bytes(), descriptor, address]
                             .concat()
@@ -87,6 +94,11 @@ impl<'a> Message<'a> {
                     [2] => {
                         let descriptor = u32::from_le_bytes(take(bytes)?) as usize;
                         Means::Keys(bytes.split_off(..descriptor)?, std::mem::take(bytes))
+                    }
+                    [3] => {
+                        let [base, token_at, token] =
+                            [(); 3].map(|()| take(bytes).map(u64::from_le_bytes));
+                        Means::Loan(LoanTerms { base: base?, token_at: token_at?, token: token? })
                     }
                     _ => return None,
                 };

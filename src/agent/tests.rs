@@ -6,6 +6,7 @@ use super::greeting::{Greeting, Refusal, read_answer, write_answer};
 use super::handle::{Handle, Key, seal};
 use super::message::{Means, Message, Wishes};
 use crate::error::ErrorKind;
+use crate::memory::LoanTerms;
 use crate::protocol::frame::Header;
 
 /// Every later release has to read this.
@@ -92,6 +93,7 @@ fn messages_are_refused_or_mean_the_same_when_written_again() {
     for message in [
         Message::Open(KEY, Wishes { mapped: true, rdma: false }),
         granted(Means::File),
+        granted(Means::Loan(LoanTerms { base: 1, token_at: 2, token: 3 })),
         granted(Means::Keys(b"descriptor", b"address")),
         Message::Refused(Refusal::Full),
         Message::Revoked,

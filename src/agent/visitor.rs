@@ -10,6 +10,7 @@ use super::greeting::Refusal;
 use super::handle::Key;
 use super::message::{Means, Message, Wishes};
 use super::screen::{Rules, next_slice};
+use crate::memory::own_process_at;
 use crate::network::PeerId;
 use crate::protocol::frame::{Header, Malformed, RECORD_OVERHEAD, Reader};
 use crate::transport::{Engine, Line};
@@ -202,6 +203,12 @@ impl Desk {
         let means = match &export.file {
             Some(file) if wishes.mapped && line.send_file(file.as_fd()) => Means::File,
             _ if wishes.rdma && export.is_registered && fits => Means::Keys(&descriptor, &address),
+            _ if wishes.mapped
+                && line.is_shared()
+                && own_process_at(line.socket.as_fd()).is_some() =>
+            {
+                export.loan_terms().map_or(Means::Frames, Means::Loan)
+            }
             _ => Means::Frames,
         };
         let has_keys = matches!(means, Means::Keys(..));

@@ -91,19 +91,34 @@ impl Layout {
         builder.finish()
     }
 
-    /// As [`Self::indexed`] over single bytes, several times faster, for blocks at offsets from 0 on.
-    pub(crate) fn listed(blocks: impl Iterator<Item = (usize, usize)>) -> Result<Self> {
-        let (mut pieces, mut size, mut start, mut end) = (BlockList::default(), 0, usize::MAX, 0);
-        for (offset, len) in blocks.filter(|&(_, len)| len > 0) {
-            size = len.saturating_add(size);
-            (start, end) = (start.min(offset), end.max(offset.saturating_add(len)));
-            if size.max(end) > isize::MAX as usize {
-                return Err(overflow());
+    /// As [`Self::indexed`] over single bytes, and several times faster. Offsets and lengths each come
+    /// with the bytes that they count in. It fails with the index of the first block that ends past
+    /// `limit`, even if that is empty.
+    pub(crate) fn listed(
+        (offsets, step): (&[usize], usize),
+        (lengths, unit): (&[usize], usize),
+        limit: usize,
+    ) -> Result<Result<Self>, usize> {
+        let limit = limit.min(isize::MAX as usize);
+        let (mut pieces, mut size, mut start, mut end) =
+            (BlockList::new(offsets.len()), 0, usize::MAX, 0);
+        let (last_offset, longest) = (limit / step, limit / unit);
+        for index in 0..offsets.len().min(lengths.len()) {
+            let (offset, len) = (offsets[index], lengths[index]);
+            if offset > last_offset || len > longest || offset * step + len * unit > limit {
+                return Err(index);
             }
-            pieces.push(offset as isize, len);
+            let (offset, len) = (offset * step, len * unit);
+            size += len;
+            if size > isize::MAX as usize {
+                return Ok(Err(overflow()));
+            } else if len > 0 {
+                (start, end) = (start.min(offset), end.max(offset + len));
+                pieces.push(offset as isize, len);
+            }
         }
         let span = start.min(end) as isize..end as isize;
-        Self::new(pieces.finish(), size, (size > 0).then(|| span.clone()), span)
+        Ok(Self::new(pieces.finish(), size, (size > 0).then(|| span.clone()), span))
     }
 
     /// For each `(offset, count, layout)`, `count` repetitions of `layout` from `offset` bytes on.

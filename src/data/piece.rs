@@ -194,6 +194,11 @@ pub(super) struct BlockList {
 }
 
 impl BlockList {
+    /// For so many blocks. Any two of one length keep in step.
+    pub fn new(blocks: usize) -> Self {
+        Self { done: Vec::with_capacity(blocks.div_ceil(2)), ..Self::default() }
+    }
+
     #[inline(always)]
     pub fn push(&mut self, offset: isize, len: usize) {
         if self.last.0.wrapping_add_unsigned(self.last.1) == offset {

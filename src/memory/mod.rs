@@ -8,6 +8,7 @@ mod fork;
 mod free_space;
 mod header;
 mod identity;
+mod loan;
 mod mapping;
 mod neighbour;
 mod range_map;
@@ -23,6 +24,7 @@ pub(crate) use fork::{Process, Uninherited, close_in_children, stop_closing_in_c
 #[cfg(simulated)]
 pub(crate) use header::ArenaHeader;
 pub(crate) use identity::Identity;
+pub(crate) use loan::{Loan, LoanTerms, own_process_at};
 pub(crate) use mapping::{Mapping, View};
 pub(crate) use neighbour::Neighbour;
 pub(crate) use range_map::RangeMap;

@@ -143,23 +143,11 @@ fn side(
     (lengths, unit): (&[usize], usize),
     limit: usize,
 ) -> Result<Layout> {
-    let limit = limit.min(isize::MAX as usize);
-    let entries = || offsets.iter().copied().zip(lengths.iter().copied());
-    let end = |(offset, len): (usize, usize)| {
-        offset.saturating_mul(step).saturating_add(len.saturating_mul(unit))
-    };
-    let mut furthest = 0;
-    let layout = Layout::listed(entries().map(|entry| {
-        furthest = end(entry).max(furthest);
-        (entry.0.saturating_mul(step), entry.1.saturating_mul(unit))
-    }));
-    if furthest > limit {
-        let index = entries().position(|entry| end(entry) > limit).unwrap_or(0);
-        let (offset, len, units) = (offsets[index], lengths[index], limit / unit);
-        return Err(error!(
+    Layout::listed((offsets, step), (lengths, unit), limit).unwrap_or_else(|index| {
+        let (offset, len, units) = (offsets[index], lengths[index], limit.min(isize::MAX as usize) / unit);
+        Err(error!(
             Range,
             "entry {index}: {len} elements at offset {offset} are outside the {name}, which has {units}"
-        ));
-    }
-    layout
+        ))
+    })
 }

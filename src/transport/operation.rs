@@ -8,6 +8,7 @@ use super::remote::RemoteRegion;
 use crate::data::{
     Blocks, Buffer, Cursor, Grid, LentMut, Runs, SCRATCH, Shape, Span, SpanMut, Stream, StreamMut,
 };
+use crate::memory::Pairing;
 use crate::protocol::Action;
 use crate::protocol::list::List;
 
@@ -198,30 +199,25 @@ impl<'a> Operation<'a> {
         true
     }
 
-    /// Does some bytes of a put or get on the target, which is mapped, with stores past the cache.
-    ///
-    /// # Safety
-    /// As for [`SpanMut::stream_unfenced`].
-    pub(super) unsafe fn stream_mapped(&self, bytes: std::ops::Range<usize>) {
-        let Transfer { mut origin, mut result, mut target, mapping, offset, .. } = self.transfer();
-        assert!(!mapping.is_null());
-        target.skip(bytes.start);
-        origin.skip(self.action.operand_len(bytes.start));
-        result.iter_mut().for_each(|result| result.skip(bytes.start));
-        let mut left = bytes.len();
-        while let Some((at, len)) = target.next_block(left) {
-            // SAFETY: the block lies in the target, whose mapping stays while it is open, and the
-            // caller fences.
-            unsafe {
-                let mut block = SpanMut::new(mapping.wrapping_offset(offset + at), len);
-                if let Some(result) = &mut result {
-                    result.stream_unfenced(block.read_only());
-                }
-                while let Some(from) = origin.lend_block(block.len()) {
-                    block.split_off(from.len()).stream_unfenced(from);
-                }
+    /// Pairs the buffer's blocks with offsets in the target, for some bytes of a put or get.
+    #[inline]
+    pub(super) fn for_each_pairing(
+        &self,
+        bytes: std::ops::Range<usize>,
+        mut visit: impl FnMut(Pairing),
+    ) {
+        let buffer = if self.action.fetches() { self.result } else { self.origin };
+        let (mut near, mut far, mut left) =
+            (buffer.shape.cursor(), self.shape.cursor(), bytes.len());
+        near.skip(bytes.start);
+        far.skip(bytes.start);
+        while let Some((offset, mut rest)) = far.next_block(left) {
+            let mut there = (self.offset + offset) as usize;
+            left -= rest;
+            while let Some((at, len)) = near.next_block(rest) {
+                visit(Pairing { here: buffer.base.wrapping_offset(at), there, len });
+                (there, rest) = (there + len, rest - len);
             }
-            left -= len;
         }
     }
 

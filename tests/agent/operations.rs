@@ -72,6 +72,26 @@ fn batches_and_layouts_pick_their_elements() {
     });
 }
 
+/// On this host, the kernel reads the longer blocks.
+#[test]
+fn scattered_blocks_of_a_programs_own_memory_reach_scattered_places() {
+    on_every_way(|way| {
+        let region = way.agent().expose(Vec::from_iter(0..1_200_000_u64), Access::Read)?;
+        let remote = way.agent().open::<u64>(region.handle())?;
+        for (count, len) in [(1, 512), (300, 130), (2100, 513)] {
+            let (from, to) =
+                (Layout::strided(count, len, 570)?, Layout::strided(len, count, 2101)?);
+            let mut expected = vec![0; 2101 * len];
+            for nth in 0..count * len {
+                expected[nth / count * 2101 + nth % count] =
+                    (7 + nth / len * 570 + nth % len) as u64;
+            }
+            assert!(remote.rget(to.at(0).of(vec![0; 2101 * len]), from.at(7))?.wait()? == expected);
+        }
+        Ok(())
+    });
+}
+
 #[test]
 fn accumulates_of_many_origins_and_threads_all_count() {
     on_every_way(|way| {

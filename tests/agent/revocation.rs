@@ -80,6 +80,31 @@ fn a_busy_or_stopped_writer_changes_nothing_afterwards() {
     });
 }
 
+#[test]
+fn a_read_that_races_with_a_revocation_never_sees_what_came_after() {
+    on_every_way(|way| {
+        let (owner, origin) = (way.agent(), way.agent());
+        for _ in 0..10 {
+            let mut region = owner.expose(vec![1_u8; 1 << 20], Access::Read)?;
+            let remote = origin.open::<u8>(region.handle())?;
+            let read = || remote.rget(vec![0; 1 << 20], 0)?.wait();
+            read()?;
+            thread::scope(|threads| {
+                threads.spawn(|| {
+                    let right = vec![1; 1 << 20];
+                    while let Ok(bytes) = read() {
+                        assert!(bytes == right);
+                    }
+                });
+                thread::sleep(Duration::from_millis(1));
+                region.revoke(Wait::new())?;
+                region.local().write(0, &vec![2; 1 << 20])
+            })?;
+        }
+        Ok(())
+    });
+}
+
 /// Its replies are queued, and point into the buffer.
 #[test]
 fn a_buffer_may_be_freed_under_a_stopped_reader() {

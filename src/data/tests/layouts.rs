@@ -336,10 +336,11 @@ fn bad_layouts_name_their_fault() {
 
 proptest! {
     #[test]
-    fn a_list_is_the_same_as_an_indexed_layout(blocks in prop::collection::vec((0..12usize, 0..3usize), 0..30)) {
+    fn a_list_is_the_same_as_an_indexed_layout(blocks in vec((0..12usize, 0..3usize), 0..30)) {
         let signed = blocks.iter().map(|&(offset, len)| (offset as isize, len));
         let indexed = Layout::indexed(signed, &Layout::bytes(1).unwrap()).unwrap();
-        let listed = Layout::listed(blocks.into_iter()).unwrap();
+        let (offsets, lengths): (Vec<_>, Vec<_>) = blocks.into_iter().unzip();
+        let listed = Layout::listed((&offsets, 1), (&lengths, 1), 13).unwrap().unwrap();
         prop_assert_eq!(format!("{listed:?}"), format!("{indexed:?}"));
     }
 }

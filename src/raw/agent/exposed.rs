@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
-use std::sync::atomic::fence;
+use std::sync::atomic::{AtomicU64, fence};
 
 use parking_lot::Mutex;
 
@@ -70,6 +70,8 @@ impl Agent {
         let element_size = u32::try_from(element.size).ok().filter(|&size| size > 0);
         let element_size = element_size.ok_or_else(|| error!(Type, "no element is {element}"))?;
         let (writable, forced) = (access == Access::ReadWrite, runtime.settings.route);
+        let token = Box::new(AtomicU64::new(random()? as u64 | 1));
+        let loan = forced.is_none().then(|| (memory.start().expose_provenance(), token));
         let handle = runtime.with_core(|core| -> Result<_> {
             let (hub, transport) = Hub::of(core);
             let address = hub.listen()?;
@@ -85,7 +87,8 @@ impl Agent {
                 outcome => outcome,
             }?;
             let file = file.clone().filter(|_| forced.is_none());
-            let key = hub.export(Export { secret, descriptor, len, writable, file, is_registered });
+            let key =
+                hub.export(Export { secret, descriptor, len, writable, file, loan, is_registered });
             let (kernel, agent, element_name) =
                 (self.0.kernel, hub.agent, Handle::name_of(element));
             Ok(Handle { address, kernel, agent, key, element_size, element_name })

@@ -240,11 +240,18 @@ impl Remote {
         if let Some((region, _)) = &import.mapped
             && action.element().is_none()
             && self.is_settled()
-            && (long_copy::copy(&on(region)) || mapped::apply(&mut on(region)))
+            && (long_copy::copy_mapped(&on(region)) || mapped::apply(&mut on(region)))
         {
             return import.check().map(|()| Request::DONE);
         }
         let mut operation = on(&import.region);
+        if let Some(loan) = &import.loan
+            && action == Action::Get
+            && self.is_settled()
+            && long_copy::read_by_kernel(&operation, loan)
+        {
+            return Ok(Request::DONE);
+        }
         operation.post_size = post_size;
         // Small operations gather until somebody waits. Others should travel while the program goes on.
         let is_urgent = post_size.is_some() || target.shape.size() > 1024;
