@@ -26,7 +26,9 @@ def entrants(table: Table, shim: Path) -> list[Contender]:
     return [osc_ucx, contenders.ours(shim, table.transport, settings)]
 
 
-def measure(everyone: Sequence[Contender], table: Table, args: argparse.Namespace, folder: Path) -> Run:
+def measure(
+    everyone: Sequence[Contender], table: Table, args: argparse.Namespace, folder: Path
+) -> Run:
     """One round, in which the contenders take turns, so that drift hits all alike."""
     source = Path(__file__).with_name(f"{table.suite}.c")
     flags, words = ["-pthread", f"-DUNIT={args.unit}"], [table.window, *args.cases]
@@ -45,8 +47,12 @@ def main() -> int:
     parser.add_argument("--shim", type=Path, required=True, help="built for Debian's Open MPI")
     parser.add_argument("--tables", nargs="+", choices=names, default=names, help="default: all")
     parser.add_argument("--cases", nargs="+", default=[], help="default: all")
-    parser.add_argument("--rounds", "--runs", type=positive, default=5, help="a time is their median")
-    parser.add_argument("--unit", type=positive, default=64, help="scales the sizes of the patterns")
+    parser.add_argument(
+        "--rounds", "--runs", type=positive, default=5, help="a time is their median"
+    )
+    parser.add_argument(
+        "--unit", type=positive, default=64, help="scales the sizes of the patterns"
+    )
     parser.add_argument("--save", type=Path, metavar="DIR", help="keep the times for report.py")
     parser.add_argument("--append", action="store_true", help="add to the rounds that DIR holds")
     args = parser.parse_args()

@@ -42,7 +42,7 @@ check-mypy: develop-python
 
 test-python: develop-python
 	MPIRUN='$(MPIRUN)' $(VENV)/bin/pytest -q -p no:cacheprovider ffi/python/tests/test_jobs.py \
-	    ffi/python/tests/test_agents.py
+	    ffi/python/tests/test_agents.py ffi/python/tests/test_dead_clients.py
 
 bench-python: DEVELOP_PROFILE = release
 bench-python: develop-python

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use std::collections::BTreeSet;
+
 use super::inquiry::Inquiries;
 use super::jam::JamCheck;
 use super::stalls::Stalls;
@@ -37,6 +39,16 @@ impl Health {
     /// Whether every other rank has died.
     pub fn is_alone(&self) -> bool {
         (0..self.size).all(|rank| rank == self.rank || self.death_of(rank).is_some())
+    }
+
+    /// Whether every other rank has been seen to die, or is among those `gone`.
+    pub fn has_outlived_all(&self, gone: impl Iterator<Item = usize>) -> bool {
+        let dead = self.deaths.iter().map(|(rank, _)| *rank).chain(gone);
+        dead.chain([self.rank]).collect::<BTreeSet<_>>().len() == self.size
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ended.is_some()
     }
 
     /// The earliest death among some ranks, which is the likeliest cause of the later ones.

@@ -124,7 +124,7 @@ impl WindowState {
     }
 
     /// Gives all that the window holds back to the transport.
-    fn close(&self, Core { transport, directory, .. }: &mut Core) {
+    pub(super) fn close(&self, Core { transport, directory, .. }: &mut Core) {
         if let (Some(profile), Some(window)) = (&self.runtime.profile, &self.profile) {
             profile.close_window(window, transport);
         }

@@ -9,6 +9,7 @@ mod backing;
 mod completion;
 mod counters;
 mod creation;
+mod desertion;
 mod dynamic;
 mod epochs;
 mod fence;

@@ -1,6 +1,6 @@
 //! Arrays with one index space over all ranks.
 
-use std::mem::{self, ManuallyDrop};
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 
 use numpy::PyUntypedArray;
@@ -17,6 +17,7 @@ use crate::codes::{Distribution, Op};
 use crate::collective::or_refuse;
 use crate::element::Element;
 use crate::error::OrRaise;
+use crate::unfreed;
 use crate::values::Values;
 use crate::wait::{blocking, is_clean_exit};
 
@@ -31,6 +32,7 @@ type Any<'py> = Bound<'py, PyAny>;
 #[pyclass(frozen, generic, module = "onesided")]
 pub(crate) struct Array {
     element: Element,
+    process: u32,
     shape: Vec<usize>,
     /// Along each axis, the indices that this rank owns: a range, and the step in it.
     owned: Vec<(Range<usize>, usize)>,
@@ -72,7 +74,7 @@ impl Array {
             })
         })?;
         let open = RwLock::new(Some((raw, ManuallyDrop::into_inner(exposed))));
-        Ok(Self { element, shape, owned, local: local.unbind(), open })
+        Ok(Self { element, process: std::process::id(), shape, owned, local: local.unbind(), open })
     }
 
     fn call<T: Send>(
@@ -250,6 +252,11 @@ impl Array {
 impl Drop for Array {
     /// Until the collective `free`, peers may use this rank's part.
     fn drop(&mut self) {
-        mem::forget(self.open.get_mut().take());
+        if let Some((raw, exposed)) = self.open.get_mut().take() {
+            unfreed::keep(self.process, move || {
+                let _kept = &exposed;
+                raw.free_if_deserted()
+            });
+        }
     }
 }

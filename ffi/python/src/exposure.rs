@@ -14,6 +14,7 @@ use crate::array::{self, Access, Array, Elements};
 use crate::buffer::InPlace;
 use crate::element::Element;
 use crate::error::OrRaise;
+use crate::unfreed;
 use crate::wait::blocking;
 
 pub(crate) struct Exposure {
@@ -27,6 +28,7 @@ pub(crate) struct Exposure {
 
 struct Open {
     raw: raw::Window,
+    process: u32,
     /// The array over the source, for as long as peers can reach it.
     exposed: Option<Py<PyUntypedArray>>,
     /// The arrays that are attached to a dynamic window, by address.
@@ -36,6 +38,16 @@ struct Open {
     /// Arrays of operations that may be in flight, with the target of each. Dropping an array can
     /// run any Python code, so none is dropped under this lock.
     lent: Mutex<Vec<(usize, Py<PyUntypedArray>)>>,
+}
+
+impl Open {
+    fn keep(self) {
+        unfreed::keep(self.process, move || self.is_deserted());
+    }
+
+    fn is_deserted(&self) -> bool {
+        Arc::strong_count(&self.leases) == 1 && self.raw.free_if_deserted()
+    }
 }
 
 /// The base of an array over a shared window's memory, which is not released while it lives.
@@ -54,7 +66,7 @@ impl Exposure {
         let (source, exposed) =
             memory.map(|(source, array)| (source.clone().unbind(), array.unbind())).unzip();
         let (attached, leases, lent) = Default::default();
-        let open = Open { raw, exposed, attached, leases, lent };
+        let open = Open { raw, process: std::process::id(), exposed, attached, leases, lent };
         Self { element, source, open: RwLock::new(Some(open)) }
     }
 
@@ -178,7 +190,7 @@ impl Exposure {
         if is_leased == [0] {
             blocking(py, || raw.free())?;
         } else {
-            mem::forget(open.take());
+            open.take().into_iter().for_each(Open::keep);
         }
         *open = None;
         Ok(())
@@ -188,6 +200,6 @@ impl Exposure {
 impl Drop for Exposure {
     /// Until the collective `free`, peers may use the memory, and operations their arrays.
     fn drop(&mut self) {
-        mem::forget(self.open.get_mut().take());
+        self.open.get_mut().take().into_iter().for_each(Open::keep);
     }
 }

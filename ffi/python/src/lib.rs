@@ -17,6 +17,7 @@ mod layout;
 mod operation;
 mod remote;
 mod request;
+mod unfreed;
 mod values;
 mod wait;
 mod window;

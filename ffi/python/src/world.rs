@@ -14,7 +14,7 @@ use crate::element::Element;
 use crate::error::OrRaise;
 use crate::wait::{blocking, is_clean_exit, signal_hook};
 use crate::window::Window;
-use crate::{collective, distributed};
+use crate::{collective, distributed, unfreed};
 
 type Any<'py> = Bound<'py, PyAny>;
 
@@ -83,6 +83,7 @@ pub(crate) struct World(raw::World);
 
 impl World {
     fn new(py: Python<'_>, world: raw::World) -> PyResult<Self> {
+        unfreed::drop_deserted();
         let (period, hook) = signal_hook(py)?;
         world.set_idle_hook(period, hook);
         Ok(Self(world))

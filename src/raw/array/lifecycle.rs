@@ -40,6 +40,11 @@ impl Array {
         Self::create_in(world, shape, distribution, element, allocate)
     }
 
+    /// As [`Synchronizer::free_if_deserted`](crate::raw::Synchronizer::free_if_deserted).
+    pub fn free_if_deserted(&self) -> bool {
+        self.window.free_if_deserted()
+    }
+
     /// As [`Self::create`], in the window that `make` creates over so many bytes, or refuses.
     pub fn create_in(
         world: &World,

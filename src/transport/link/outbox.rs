@@ -41,6 +41,8 @@ pub(in crate::transport) struct Outbox {
     /// Sends that the network has not completed.
     sending: usize,
     spare: SpareBuffers,
+    /// Sends to lost peers. The network may never complete them, and so they last as long as it does.
+    abandoned: Vec<Packet>,
     /// Untouched memory for a ring to each near peer, so that none can be refused later. It is
     /// never freed, since that would erase a last message that the reader has yet to see.
     unused_rings: Vec<(FileRange, View)>,
@@ -93,6 +95,7 @@ impl Outbox {
             congested: Vec::new(),
             sending: 0,
             spare: SpareBuffers::default(),
+            abandoned: Vec::new(),
             unused_rings: (0..near)
                 .map(|_| arena.allocate_for_good(size))
                 .collect::<Result<_>>()?,
@@ -315,10 +318,9 @@ impl Outbox {
     pub fn forget_lost_peers(&mut self) {
         self.congested.retain(|&peer| self.peers.contains(peer));
         for (_, link) in self.links.extract_if(|&peer, _| !self.peers.contains(peer)) {
-            // The network may never complete these, and so may never be done with their buffers.
             for packet in link.posted.into_iter().flatten() {
                 self.sending -= 1;
-                std::mem::forget(packet);
+                self.abandoned.push(packet);
             }
         }
     }
