@@ -67,7 +67,7 @@ def stopped_owner() -> Iterator[tuple[subprocess.Popen[str], onesided.Remote[np.
 def test_operations(owner: Agent, origin: Agent, route: str) -> None:
     region = owner.allocate(12, np.float16, Access.READ_WRITE)
     remote = origin.open(region.handle)
-    assert (remote.route, remote.dtype, len(remote)) == (route, np.float16, 12)
+    assert (remote.route, remote.dtype, len(remote)) == (route, np.dtype("float16"), 12)
     assert remote.access == Access.READ_WRITE
     values, old = np.arange(12, dtype=np.float16), np.zeros(2, np.float16)
     remote.rput(values, 0).wait()
