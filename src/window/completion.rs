@@ -18,7 +18,7 @@ impl WindowState {
     /// Waits until this rank's operations on `rank` are visible there.
     #[inline(always)]
     pub fn flush(&self, rank: usize) -> Result<()> {
-        if !self.observed && self.flush_at_once(rank, false) {
+        if !self.observed && self.flush_at_once(Some(rank), false) {
             return Ok(());
         }
         self.flush_with(Some(rank), false, Wait::new())
@@ -27,7 +27,7 @@ impl WindowState {
     /// Waits until the buffers of this rank's operations on `rank` are free again.
     #[inline(always)]
     pub fn flush_local(&self, rank: usize) -> Result<()> {
-        if !self.observed && self.flush_at_once(rank, true) {
+        if !self.observed && self.flush_at_once(Some(rank), true) {
             return Ok(());
         }
         self.flush_with(Some(rank), true, Wait::new())
@@ -35,8 +35,9 @@ impl WindowState {
 
     /// False if the flush has to do more than order memory.
     #[inline(always)]
-    fn flush_at_once(&self, rank: usize, local: bool) -> bool {
-        let at_once = self.parts.in_run(rank).is_some_and(Part::flushes_at_once);
+    fn flush_at_once(&self, rank: Option<usize>, local: bool) -> bool {
+        let at_once = (rank.is_some() || self.is_all_direct())
+            && self.parts.in_run(rank.unwrap_or(self.rank)).is_some_and(Part::flushes_at_once);
         if at_once {
             if !local {
                 fence(SeqCst);
@@ -47,36 +48,30 @@ impl WindowState {
     }
 
     /// As [`Self::flush`], for every target.
+    #[inline]
     pub fn flush_all(&self) -> Result<()> {
+        if !self.observed && self.flush_at_once(None, false) {
+            return Ok(());
+        }
         self.flush_with(None, false, Wait::new())
     }
 
     /// As [`Self::flush_local`], for every target.
+    #[inline]
     pub fn flush_local_all(&self) -> Result<()> {
+        if !self.observed && self.flush_at_once(None, true) {
+            return Ok(());
+        }
         self.flush_with(None, true, Wait::new())
     }
 
     /// Any of the four flushes, with its own way to wait.
     #[inline(never)]
     pub fn flush_with(&self, rank: Option<usize>, local: bool, wait: Wait) -> Result<()> {
-        if self.observed {
-            return self.observe_flush(rank, local, wait);
-        }
-        self.flush_fully(rank, local, wait)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn observe_flush(&self, rank: Option<usize>, local: bool, wait: Wait) -> Result<()> {
         let _span = self.span(Call::flush(rank.is_none(), local), rank);
-        if rank.is_some_and(|rank| self.flush_at_once(rank, local)) {
+        if self.observed && self.flush_at_once(rank, local) {
             return Ok(());
         }
-        self.flush_fully(rank, local, wait)
-    }
-
-    #[inline(always)]
-    fn flush_fully(&self, rank: Option<usize>, local: bool, wait: Wait) -> Result<()> {
         let (name, depth) =
             if local { ("flush_local", Depth::Local) } else { ("flush", Depth::Remote) };
         let flush = || {

@@ -18,6 +18,19 @@ impl WindowState {
         if self.observed { self.begin_span(call, rank) } else { None }
     }
 
+    /// As [`Self::span`], for a call so quick that carrying one would show.
+    #[inline(always)]
+    pub(super) fn timed<R>(&self, call: Call, rank: usize, work: impl FnOnce() -> R) -> R {
+        if self.observed { self.time(call, rank, work) } else { work() }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn time<R>(&self, call: Call, rank: usize, work: impl FnOnce() -> R) -> R {
+        let _span = self.begin_span(call, Some(rank));
+        work()
+    }
+
     #[cold]
     fn begin_span(&self, call: Call, rank: Option<usize>) -> Option<Span<'_>> {
         let (profile, window) = self.runtime.profile.as_ref().zip(self.profile.as_deref())?;

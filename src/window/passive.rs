@@ -26,11 +26,16 @@ impl WindowState {
     /// other travels with the epoch's first operations.
     #[inline]
     pub fn lock(&self, lock: Lock, rank: usize, assert: Assert) -> Result<()> {
-        let _span = self.span(Call::Lock, Some(rank));
-        self.try_lock(lock, rank, assert).map_err(|error| self.blame("lock", error))
+        self.timed(
+            Call::Lock,
+            rank,
+            #[inline(always)]
+            move || self.try_lock(lock, rank, assert),
+        )
+        .map_err(|error| self.blame("lock", error))
     }
 
-    #[inline]
+    #[inline(always)]
     fn try_lock(&self, lock: Lock, rank: usize, assert: Assert) -> Result<()> {
         self.part(rank)?.region.check()?;
         let mut epochs = self.epochs.lock();
@@ -50,11 +55,16 @@ impl WindowState {
     /// Ends the epoch on one target. Its operations are then visible there.
     #[inline]
     pub fn unlock(&self, rank: usize) -> Result<()> {
-        let _span = self.span(Call::Unlock, Some(rank));
-        self.try_unlock(rank).map_err(|error| self.blame("unlock", error))
+        self.timed(
+            Call::Unlock,
+            rank,
+            #[inline(always)]
+            move || self.try_unlock(rank),
+        )
+        .map_err(|error| self.blame("unlock", error))
     }
 
-    #[inline]
+    #[inline(always)]
     fn try_unlock(&self, rank: usize) -> Result<()> {
         let region = &self.part(rank)?.region;
         let mut epochs = self.epochs.lock();
@@ -175,7 +185,7 @@ impl WindowState {
     }
 
     /// Locks and claims a target, or does neither. Lets go of `epochs` while it waits.
-    #[inline]
+    #[inline(always)]
     fn acquire(&self, epochs: &mut QuickGuard<Epochs>, lock: Lock, rank: usize) -> Result<()> {
         let region = &self.parts[rank].region;
         let by_cpu = region.has(Access::DIRECT)
