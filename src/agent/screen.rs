@@ -3,7 +3,7 @@
 //! A frame of a few bytes can ask for megabytes. The next slice is applied only when the replies to
 //! the last have left, which bounds what a peer that reads nothing can cost.
 
-use crate::protocol::frame::{Malformed, Reader, Record};
+use crate::protocol::frame::{Block, Malformed, Reader, Record};
 use crate::protocol::{Action, Control};
 
 /// What a peer may ask of one region.
@@ -23,7 +23,7 @@ pub(super) fn next_slice(records: Reader, rules: Rules) -> Result<usize, Malform
     while !rest.is_empty() && covered < rules.slice {
         let before = rest;
         let (action, len) = match rest.record()? {
-            Record::Block { action, len, .. } => (action, len),
+            Record::Block(Block { action, len, .. }) => (action, len),
             Record::Grid { action, grid, .. } => (action, grid.bytes()),
             Record::Runs { action, runs, .. } => (action, runs.bytes()),
             Record::Control(Control::Notify(_)) if has_get => {

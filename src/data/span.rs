@@ -98,7 +98,14 @@ impl<'a, const WRITABLE: bool> Span<'a, WRITABLE> {
     #[inline(always)]
     pub fn append_to(self, bytes: &mut Vec<u8>) {
         // SAFETY: the span is readable, and the copy fills all the room.
-        unsafe { append(bytes, self.len, |room| copy(room, self.start, self.len)) }
+        unsafe {
+            append(
+                bytes,
+                self.len,
+                #[inline(always)]
+                |room| copy(room, self.start, self.len),
+            )
+        }
     }
 
     #[inline(always)]

@@ -56,6 +56,20 @@ struct Head {
 }
 
 impl Head {
+    #[inline(always)]
+    fn action(self) -> Result<Action, Malformed> {
+        let element = || Element::from_code(self.element).ok_or(Malformed);
+        let op = || Op::from_code(self.op).ok_or(Malformed);
+        Ok(match self.code {
+            PUT => Action::Put,
+            GET => Action::Get,
+            ACCUMULATE => Action::Accumulate(element()?, op()?),
+            FETCH => Action::Fetch(element()?, op()?),
+            COMPARE_SWAP => Action::CompareSwap(element()?),
+            _ => return Err(Malformed),
+        })
+    }
+
     fn queue(self) -> Result<Queue, Malformed> {
         Queue::ALL.get(self.len as usize).copied().ok_or(Malformed)
     }
@@ -91,16 +105,19 @@ const ACCUMULATE_LIST: u8 = 17;
 /// In place of the number of axes: the head has a number of runs, which follow.
 const RUNS: u8 = u8::MAX;
 
+/// The common case of an access, kept small.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Block<'a> {
+    pub action: Action,
+    pub offset: isize,
+    pub len: usize,
+    pub operand: &'a [u8],
+}
+
 /// A record from an origin.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Record<'a> {
-    /// The common case of `Grid`, kept small.
-    Block {
-        action: Action,
-        offset: isize,
-        len: usize,
-        operand: &'a [u8],
-    },
+    Block(Block<'a>),
     Grid {
         action: Action,
         grid: Grid,
@@ -285,37 +302,38 @@ impl<'a> Reader<'a> {
         self.front.split_off(..size_of::<T>()).map(bytemuck::pod_read_unaligned).ok_or(Malformed)
     }
 
+    /// The next record if it is the common kind, a block. Otherwise the reader stays.
+    #[inline(always)]
+    pub fn block(&mut self) -> Result<Option<Block<'a>>, Malformed> {
+        let head: Head = { *self }.read()?;
+        if head.axes != 0 || head.code > COMPARE_SWAP {
+            return Ok(None);
+        }
+        self.front = &self.front[size_of::<Head>()..];
+        let (action, len) = (head.action()?, head.len as usize);
+        check_block(action, len)?;
+        let operand = self.take(action.operand_len(len))?;
+        Ok(Some(Block { action, offset: head.offset as isize, len, operand }))
+    }
+
     /// An access that comes out is well-typed, but may lie anywhere.
     #[inline(always)]
     pub fn record(&mut self) -> Result<Record<'a>, Malformed> {
+        if let Some(block) = self.block()? {
+            return Ok(Record::Block(block));
+        }
         let head: Head = self.read()?;
-        let element = || Element::from_code(head.element).ok_or(Malformed);
-        let op = || Op::from_code(head.op).ok_or(Malformed);
         let action = match head.code {
-            PUT => Action::Put,
-            GET => Action::Get,
-            ACCUMULATE => Action::Accumulate(element()?, op()?),
-            FETCH => Action::Fetch(element()?, op()?),
-            COMPARE_SWAP if head.axes == 0 => Action::CompareSwap(element()?),
+            PUT | GET | ACCUMULATE | FETCH => head.action()?,
             GET_LIST => return self.list(Action::Get, head),
-            ACCUMULATE_LIST => return self.list(Action::Accumulate(element()?, op()?), head),
+            ACCUMULATE_LIST => return self.list(Head { code: ACCUMULATE, ..head }.action()?, head),
             _ => return other_record(head),
         };
         let (offset, len) = (head.offset as isize, head.len as usize);
         if head.axes == RUNS {
             return self.runs(action, offset, len);
         }
-        if !(1..=LARGEST_RECORD).contains(&len) || !action.is_defined() || !action.fits(len) {
-            return Err(Malformed);
-        }
-        if head.axes == 0 {
-            return Ok(Record::Block {
-                action,
-                offset,
-                len,
-                operand: self.take(action.operand_len(len))?,
-            });
-        }
+        check_block(action, len)?;
         let mut grid = Grid::contiguous(offset, len);
         for axis in grid.axes.get_mut(..head.axes.into()).ok_or(Malformed)? {
             let WireAxis { count, stride } = self.read()?;
@@ -368,6 +386,13 @@ impl<'a> Reader<'a> {
             _ => Err(Malformed),
         }
     }
+}
+
+#[inline(always)]
+fn check_block(action: Action, len: usize) -> Result<(), Malformed> {
+    let is_well_typed =
+        (1..=LARGEST_RECORD).contains(&len) && action.is_defined() && action.fits(len);
+    is_well_typed.then_some(()).ok_or(Malformed)
 }
 
 fn other_record(head: Head) -> Result<Record<'static>, Malformed> {

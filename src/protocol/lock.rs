@@ -28,6 +28,12 @@ pub(crate) const READER_PATIENCE: Duration = Duration::from_millis(10);
 pub(crate) const WRITER_PATIENCE: Duration = Duration::from_millis(2);
 
 impl Lock {
+    /// What an [idle](is_idle) word becomes when the lock is taken.
+    #[inline]
+    pub(crate) fn taken(self, idle: u64) -> u64 {
+        idle.wrapping_add(if self == Self::Shared { READER } else { GRANT + HELD })
+    }
+
     /// What to add to the word to give the lock up.
     pub(crate) fn release(self) -> u64 {
         match self {

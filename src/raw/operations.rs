@@ -20,14 +20,14 @@ macro_rules! operations {
         #[inline(always)]
         pub unsafe fn $name(&self, $($argument: $type),*) -> Result<()> {
             // SAFETY: the caller keeps the buffers valid until local completion.
-            unsafe { self.issue(Call::$name($($argument),*), false) }.map(drop)
+            unsafe { self.issue(Call::$name($($argument),*)) }
         }
 
         #[doc = concat!("As [`Self::", stringify!($name), "`], with a request.")]
         #[inline(always)]
         pub unsafe fn $request(&self, $($argument: $type),*) -> Result<Request> {
             // SAFETY: the caller keeps the buffers valid until local completion.
-            unsafe { self.issue(Call::$name($($argument),*), true) }
+            unsafe { self.request(Call::$name($($argument),*)) }
         }
     )*};
 }
@@ -131,19 +131,31 @@ impl Window {
                 copy(joined.add(index * len), operand, len);
             }
             let origin = Buffer::bytes(joined, action.operand_len(len));
-            self.issue(Call::new(action, origin, Buffer::bytes(result, len), target), false)
-                .map(drop)
+            self.issue(Call::new(action, origin, Buffer::bytes(result, len), target))
         }
     }
 
     #[inline(always)]
-    unsafe fn issue(&self, call: Call, requested: bool) -> Result<Request> {
+    unsafe fn issue(&self, call: Call) -> Result<()> {
         // SAFETY: the caller keeps the buffers valid until local completion.
         unsafe {
-            if self.issue_quickly(call, requested) {
-                return Ok(Request::DONE);
+            if self.issue_quickly(call, false) {
+                Ok(())
+            } else {
+                self.issue_generally(call, false).map(drop)
             }
-            self.issue_generally(call, requested)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn request(&self, call: Call) -> Result<Request> {
+        // SAFETY: the caller keeps the buffers valid until local completion.
+        unsafe {
+            if self.issue_quickly(call, true) {
+                Ok(Request::DONE)
+            } else {
+                self.issue_generally(call, true)
+            }
         }
     }
 
@@ -186,7 +198,7 @@ impl Window {
         // SAFETY: the range lies in the part, the buffers match it, and the caller keeps them valid.
         let operation =
             unsafe { PlainOperation::new(action, buffers, &part.region, (offset, len)) };
-        self.issue_plain((target.rank, part), operation, requested)
+        self.issue_plain(part, operation, requested)
     }
 
     /// Issues any call. Without `requested`, the request is of no use.

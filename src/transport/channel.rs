@@ -59,9 +59,14 @@ impl ChannelState {
     #[inline(always)]
     pub fn reschedule(&mut self, id: u32, schedule: &mut Schedule, sender: &Sender) {
         if self.filed != Need::Step {
-            let need = self.need(sender);
-            schedule.file(id, &mut self.filed, need);
+            self.refile(id, schedule, sender);
         }
+    }
+
+    #[inline(never)]
+    fn refile(&mut self, id: u32, schedule: &mut Schedule, sender: &Sender) {
+        let need = self.need(sender);
+        schedule.file(id, &mut self.filed, need);
     }
 
     pub fn holds_buffers(&self, sender: &Sender) -> bool {

@@ -116,6 +116,13 @@ impl CpuAttempt {
         Self { lock, begun: None, pause: Self::FIRST_PAUSE, paused: None }
     }
 
+    /// Takes a lock that is idle, as most are, and otherwise leaves no trace.
+    #[inline(always)]
+    pub fn takes_at_once(lock: Lock, word: &AtomicWord) -> bool {
+        let seen = word.load(Relaxed);
+        is_idle(seen) && word.compare_exchange(seen, lock.taken(seen), SeqCst, SeqCst).is_ok()
+    }
+
     /// True once the lock is held.
     #[inline]
     pub fn try_take(&mut self, word: &AtomicWord) -> bool {

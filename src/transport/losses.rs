@@ -69,6 +69,11 @@ impl Losses {
     /// For a flush: fails if there is a loss that this thread has not heard of.
     #[inline]
     pub fn tell(&mut self) -> Result<()> {
+        if self.is_empty() { Ok(()) } else { self.tell_each() }
+    }
+
+    #[cold]
+    fn tell_each(&mut self) -> Result<()> {
         let mut outcome = Ok(());
         for loss in self.iter() {
             let thread = platform::thread_id();

@@ -15,12 +15,12 @@ use crate::wait::{Awaited, Wait};
 const FOR_THE_LOCK: Wait = Wait::new().timeout(Duration::from_micros(300));
 
 impl WindowState {
-    /// Issues the operation on `part`, of `rank`, if that needs no wait, and leaves no request
-    /// pending. False if it is left to [`Self::issue_operation`].
+    /// Issues an operation on `part`, if that needs no wait, and leaves no request pending. False if
+    /// it is left to [`Self::issue_operation`].
     #[inline(always)]
     pub(crate) fn issue_plain(
         &self,
-        (rank, part): (usize, &Part),
+        part: &Part,
         operation: PlainOperation,
         requested: bool,
     ) -> bool {
@@ -30,18 +30,16 @@ impl WindowState {
                 || (region.has(Access::GATHER)
                     && !(requested && operation.action().fetches())
                     // A copy made here keeps the operation out of memory on the way above.
-                    && self.gather(rank, &{ operation })))
+                    && self.gather(part, &{ operation })))
     }
 
     #[inline(never)]
-    fn gather(&self, rank: usize, operation: &PlainOperation) -> bool {
+    fn gather(&self, part: &Part, operation: &PlainOperation) -> bool {
         self.runtime.with_transport(
             #[inline(always)]
             |transport| {
-                let Some(mut channel) = transport.used_channel(&self.parts[rank].region) else {
-                    return false;
-                };
-                self.note_unflushed(rank);
+                let Some(mut channel) = transport.used_channel(&part.region) else { return false };
+                self.note_unflushed(part);
                 channel.gather(operation)
             },
         )
@@ -104,7 +102,7 @@ impl WindowState {
             let ticket = match self.with_channel(rank, |channel| channel.gather_list(operation))? {
                 Some(ticket) => ticket,
                 None => self.await_channel(awaited, rank, Wait::new(), |channel| {
-                    self.note_unflushed(rank);
+                    self.note_unflushed(part);
                     channel.gather_list(operation).transpose()
                 })?,
             };

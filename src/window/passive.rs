@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
 use super::epochs::{AccessEpoch, Assert, Epochs};
+use super::part::Gate;
 use super::state::WindowState;
 use super::targets::Claim;
 use crate::error::{Result, ensure};
@@ -66,8 +67,28 @@ impl WindowState {
 
     #[inline(always)]
     fn try_unlock(&self, rank: usize) -> Result<()> {
-        let region = &self.part(rank)?.region;
+        let part = self.part(rank)?;
         let mut epochs = self.epochs.lock();
+        let (is_by_lock, target) =
+            (matches!(epochs.access, AccessEpoch::Locks(_)), &mut epochs.targets[rank]);
+        let Claim::Held(lock) = target.claim else { return self.unlock_slowly(epochs, rank) };
+        if !(is_by_lock && part.region.allows(Access::DIRECT)) {
+            return self.unlock_slowly(epochs, rank);
+        }
+        target.claim = Claim::None;
+        part.set_gate(Gate::Shut);
+        part.region.marks.clear_lock();
+        part.region.control().word(ControlBlock::LOCK).fetch_add(lock.release(), SeqCst);
+        count_down(&mut epochs);
+        drop(epochs);
+        self.tick();
+        Ok(())
+    }
+
+    /// For an epoch that may have work to wait for.
+    #[inline(never)]
+    fn unlock_slowly(&self, mut epochs: QuickGuard<Epochs>, rank: usize) -> Result<()> {
+        let region = &self.parts[rank].region;
         let mut completed = Ok(());
         if matches!(epochs.targets[rank].claim, Claim::Held(_)) && !region.has(Access::DIRECT) {
             completed = self.complete_before_release(&mut epochs, "unlock", Some(rank))?;
@@ -193,22 +214,8 @@ impl WindowState {
                 && self.eager_locks.load(Relaxed)
                 && region.is_on_this_host());
         if by_cpu {
-            let word = region.control().word(ControlBlock::LOCK);
-            let mut attempt = CpuAttempt::new(lock);
-            if !attempt.try_take(word) {
-                let awaited = Awaited { silent: true, ..self.awaited("lock", Some(rank)) };
-                let contend = || {
-                    self.runtime.wait(awaited, Wait::new(), || attempt.try_take(word).then_some(()))
-                };
-                region.marks.set_lock(lock, false);
-                let granted = while_taking(epochs, rank, contend);
-                if self.observed {
-                    self.record_lock(rank, attempt.waits());
-                }
-                granted.inspect_err(|_| {
-                    attempt.withdraw(word);
-                    region.marks.clear_lock();
-                })?;
+            if !CpuAttempt::takes_at_once(lock, region.control().word(ControlBlock::LOCK)) {
+                self.contend(epochs, lock, rank)?;
             }
             region.marks.set_lock(lock, true);
         } else {
@@ -224,6 +231,29 @@ impl WindowState {
             }
         }
         self.claim(epochs, rank, if by_cpu { Claim::Held(lock) } else { Claim::Locked(lock) });
+        Ok(())
+    }
+
+    /// Takes the lock of a target on this host by the CPU, however long that takes.
+    #[inline(never)]
+    fn contend(&self, epochs: &mut QuickGuard<Epochs>, lock: Lock, rank: usize) -> Result<()> {
+        let region = &self.parts[rank].region;
+        let word = region.control().word(ControlBlock::LOCK);
+        let mut attempt = CpuAttempt::new(lock);
+        if !attempt.try_take(word) {
+            let awaited = Awaited { silent: true, ..self.awaited("lock", Some(rank)) };
+            let contend =
+                || self.runtime.wait(awaited, Wait::new(), || attempt.try_take(word).then_some(()));
+            region.marks.set_lock(lock, false);
+            let granted = while_taking(epochs, rank, contend);
+            if self.observed {
+                self.record_lock(rank, attempt.waits());
+            }
+            granted.inspect_err(|_| {
+                attempt.withdraw(word);
+                region.marks.clear_lock();
+            })?;
+        }
         Ok(())
     }
 

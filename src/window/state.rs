@@ -157,19 +157,19 @@ impl WindowState {
         self.runtime.with_transport(
             #[inline(always)]
             |transport| {
-                let mut channel = transport.channel(&self.parts[rank].region)?;
-                self.note_unflushed(rank);
+                let part = &self.parts[rank];
+                let mut channel = transport.channel(&part.region)?;
+                self.note_unflushed(part);
                 work(&mut channel)
             },
         )
     }
 
     #[inline(always)]
-    pub(super) fn note_unflushed(&self, rank: usize) {
-        let listed = &self.parts[rank].unflushed;
-        if !listed.load(Relaxed) {
-            listed.store(true, Relaxed);
-            self.unflushed.lock().push(rank);
+    pub(super) fn note_unflushed(&self, part: &Part) {
+        if !part.unflushed.load(Relaxed) {
+            part.unflushed.store(true, Relaxed);
+            self.unflushed.lock().push(part.rank);
             self.has_unflushed.store(true, Relaxed);
         }
     }

@@ -6,12 +6,12 @@
 use std::ffi::c_void;
 
 use onesided::Result;
-use onesided::raw::{Buffer, Call, Op, Request, Shape, Target};
+use onesided::raw::{Buffer, Call, Op, Shape, Target};
 
 use crate::codes::{element_from, onesided_element, onesided_op, op_from};
 use crate::layout::onesided_shape;
 use crate::pointer::null;
-use crate::request::{issue, onesided_request, store};
+use crate::request::{issue, onesided_request, store_finished};
 use crate::status::{ONESIDED_OK, onesided_status};
 use crate::window::onesided_window;
 
@@ -41,7 +41,7 @@ unsafe fn operate<'a>(
         // SAFETY: the call's buffers stay valid until it is complete.
         && unsafe { window.0.issue_quickly(*call, tracked) }
     {
-        store(request, Request::DONE);
+        store_finished(request);
         return ONESIDED_OK;
     }
     // SAFETY: the same buffers, which the quick way has left alone.

@@ -32,6 +32,12 @@ pub(crate) fn issue(
     with_window(window, move |window| start(window).map(|request| store(output, request)))
 }
 
+/// As [`store`] for a request that is done, without the call that would drop it.
+#[inline(always)]
+pub(crate) fn store_finished(output: Option<&mut *mut onesided_request>) {
+    output.into_iter().for_each(|output| *output = FINISHED);
+}
+
 #[inline(always)]
 pub(crate) fn store(output: Option<&mut *mut onesided_request>, request: Request) {
     if let Some(output) = output {

@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
 use crate::data::{Axis, Element, Grid, Op, Run, Runs};
-use crate::protocol::frame::{self, LARGEST_RECORD, OpenData, Reader, Record, Reply};
+use crate::protocol::frame::{self, Block, LARGEST_RECORD, OpenData, Reader, Record, Reply};
 use crate::protocol::list::List;
 use crate::protocol::lock::Lock;
 use crate::protocol::{Action, Control};
@@ -48,7 +48,7 @@ impl Written {
     fn as_request<'a>(&'a self, operand: &'a [u8]) -> Record<'a> {
         match *self {
             Self::Access(action, grid) if grid.is_contiguous() => {
-                Record::Block { action, offset: grid.offset, len: grid.block, operand }
+                Record::Block(Block { action, offset: grid.offset, len: grid.block, operand })
             }
             Self::Access(action, grid) => Record::Grid { action, grid, operand },
             Self::Runs(action, offset, ref list) => {
@@ -204,7 +204,7 @@ proptest! {
             let mut reader = start;
             while let Ok(request) = reader.record() {
                 let (action, grid, operand) = match request {
-                    Record::Block { action, offset, len, operand } => (action, Grid::contiguous(offset, len), operand),
+                    Record::Block(Block { action, offset, len, operand }) => (action, Grid::contiguous(offset, len), operand),
                     Record::Grid { action, grid, operand } => (action, grid, operand),
                     Record::Runs { action, runs, operand } => {
                         prop_assert!(runs.list().iter().all(|run| (run.len as usize).is_multiple_of(action.grain())));

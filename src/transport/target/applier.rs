@@ -7,7 +7,7 @@ use super::extent::Extent;
 use super::queues::{Places, Queues};
 use super::replier::Replier;
 use crate::data::Blocks;
-use crate::protocol::frame::{Malformed, Reader, Record};
+use crate::protocol::frame::{Block, Malformed, Reader, Record};
 use crate::protocol::list::List;
 use crate::protocol::lock::Lock;
 use crate::protocol::{Action, Control};
@@ -77,21 +77,13 @@ impl<'a> Applier<'a> {
         let mut rest = *records;
         while !rest.is_empty() {
             let unapplied = rest;
-            let applied = match rest.record()? {
-                Record::Block { action, offset, len, operand } => {
-                    self.block(action, offset, len, operand)?
+            let applied = match rest.block()? {
+                Some(block) => self.block(block)?,
+                None => {
+                    let applied;
+                    (applied, rest) = self.apply_other(rest)?;
+                    applied
                 }
-                Record::Grid { action, grid, operand } => match self.memory.extent.blocks(&grid) {
-                    Some((target, span)) => self.blocks(action, target, span, operand)?,
-                    None => self.refuse(action, grid.offset, grid.bytes()),
-                },
-                Record::Runs { action, runs, operand } => match self.memory.extent.runs(&runs) {
-                    Some((target, span)) => self.blocks(action, target, span, operand)?,
-                    None => self.refuse(action, runs.offset, runs.bytes()),
-                },
-                Record::List(list) => self.list(list)?,
-                Record::Control(control) => self.control(control)?,
-                Record::Locate(address) => self.locate(address),
             };
             if !applied {
                 rest = unapplied;
@@ -102,14 +94,31 @@ impl<'a> Applier<'a> {
         Ok(())
     }
 
-    #[inline(always)]
-    fn block(
+    /// Applies one record, and returns the rest. Inlined, it would slow the loop over blocks.
+    #[inline(never)]
+    fn apply_other<'r>(
         &mut self,
-        action: Action,
-        offset: isize,
-        len: usize,
-        operand: &[u8],
-    ) -> Result<bool, Malformed> {
+        mut records: Reader<'r>,
+    ) -> Result<(bool, Reader<'r>), Malformed> {
+        let applied = match records.record()? {
+            Record::Block(_) => unreachable!("the caller has taken any block"),
+            Record::Grid { action, grid, operand } => match self.memory.extent.blocks(&grid) {
+                Some((target, span)) => self.blocks(action, target, span, operand)?,
+                None => self.refuse(action, grid.offset, grid.bytes()),
+            },
+            Record::Runs { action, runs, operand } => match self.memory.extent.runs(&runs) {
+                Some((target, span)) => self.blocks(action, target, span, operand)?,
+                None => self.refuse(action, runs.offset, runs.bytes()),
+            },
+            Record::List(list) => self.list(list)?,
+            Record::Control(control) => self.control(control)?,
+            Record::Locate(address) => self.locate(address),
+        };
+        Ok((applied, records))
+    }
+
+    #[inline(always)]
+    fn block(&mut self, Block { action, offset, len, operand }: Block) -> Result<bool, Malformed> {
         self.memory.permit(action)?;
         let Some(target) = self.memory.extent.block(offset, len) else {
             return Ok(self.refuse(action, offset, len));

@@ -28,7 +28,9 @@ use crate::transport::route::staging::Staging;
 const LOCK: WordOp = WordOp::CompareSwap { expected: 0, new: 1 };
 const UNLOCK: WordOp = WordOp::Add(1u64.wrapping_neg());
 /// A burst is at least this many accumulates, of at most that many bytes each.
-const BURST: (usize, usize) = (8, 64);
+const BURST: (usize, usize) = (8, 4 << 10);
+/// A lone fetch goes by frames up to this size.
+const LONE: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Accumulator {
@@ -58,11 +60,11 @@ struct Queued {
 
 impl Queued {
     fn is_small(&self) -> bool {
-        self.unapplied <= BURST.1
+        self.unapplied <= LONE
     }
 
     fn suits_frames(&self) -> bool {
-        self.is_small() || matches!(self.task.way, Way::Frames)
+        self.unapplied <= BURST.1 || matches!(self.task.way, Way::Frames)
     }
 }
 

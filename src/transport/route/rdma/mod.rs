@@ -51,6 +51,10 @@ use crate::transport::terms::{Access, Atomics};
 const UNFINISHED: usize = 8192;
 /// A put or get up to this size is worth copying into a frame.
 const SMALL: usize = 1024;
+/// An accumulate up to this size is worth copying, so that a local flush need not wait for the chain.
+const COPIED: usize = 8 << 10;
+/// The most accumulates that wait for a step.
+const GATHERED: usize = UNFINISHED / 2;
 
 enum Item {
     Task(Task),
@@ -146,7 +150,11 @@ impl Rdma {
             self.stopped = true;
             sender.outbox.unreachable.push((self.frames.peer(), cause));
         }
-        // Loads and stores through a mapping must not overtake the adapter either.
+        self.note_backlog();
+    }
+
+    /// Loads and stores through a mapping must not overtake the adapter either.
+    fn note_backlog(&self) {
         let unfinished = self.ledger.unfinished() > 0;
         if self.remote.has(Access::COPY) && self.remote.has_backlog() != unfinished {
             self.remote.set_backlog(unfinished);
@@ -356,7 +364,23 @@ impl Driver for Rdma {
         sender: &mut Sender,
     ) -> Option<Ticket> {
         let ticket = self.ledger.open(Depth::Local);
-        self.push(Item::Task(Task::new(ticket, operation, requested)), sender);
+        let mut task = Task::new(ticket, operation, requested);
+        let may_gather = matches!(operation.action(), Action::Accumulate(..)) && !requested;
+        if may_gather
+            && operation.len() <= COPIED
+            && self.ledger.unfinished() * COPIED <= sender.budget
+        {
+            task.release_origin();
+        }
+        // Accumulates gather until the next step. A chain that began now would hold its lock for as
+        // long as the program goes on issuing.
+        if may_gather && self.queue.len() < GATHERED {
+            self.queue.push_back(Item::Task(task));
+            self.can_go_on = true;
+            self.note_backlog();
+        } else {
+            self.push(Item::Task(task), sender);
+        }
         Some(ticket)
     }
 

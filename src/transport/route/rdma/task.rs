@@ -47,6 +47,13 @@ impl Task {
         Self { ticket, transfer, requested, bounds: operation.bounds(), way, in_order: false }
     }
 
+    /// Goes on with a copy of the origin.
+    pub fn release_origin(&mut self) {
+        if !self.transfer.origin.is_copy() {
+            self.transfer.origin.keep_copy();
+        }
+    }
+
     /// Has the target apply it, and confirm that. Returns its ticket in the frames.
     pub fn delegate(self, frames: &mut Frames, sender: &mut Sender) -> Ticket {
         let request = self.requested.then_some(self.ticket);
