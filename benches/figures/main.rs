@@ -34,6 +34,7 @@ const FIGURES: &[Figure] = &[
     Figure { name: "arrays", setups: BOTH_HOSTS, measure: arrays::against_loops },
     Figure { name: "await", setups: BOTH_HOSTS, measure: arrays::await_against_wait },
     Figure { name: "copy", setups: &[Setup::AUTO], measure: transfer::against_memcpy },
+    Figure { name: "sweep", setups: &[Setup::AUTO], measure: transfer::sweep },
     Figure { name: "burst", setups: TCP, measure: transfer::bursts },
     Figure { name: "busy", setups: TCP, measure: waiting::on_a_computing_target },
     Figure { name: "idle", setups: BOTH_TCP_ROUTES, measure: waiting::idle_cost },

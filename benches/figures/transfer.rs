@@ -65,6 +65,45 @@ pub fn against_memcpy(world: &World) -> Result<()> {
     window.free()
 }
 
+/// Puts and gets of each size, between buffers that start at many distances within their pages.
+pub fn sweep(world: &World) -> Result<()> {
+    const PAGE: usize = 4096;
+    const LARGEST: usize = 32 << 20;
+    const SHIFTS: [usize; 9] = [0, 1, 8, 16, 32, 64, 256, 2048, PAGE - 16];
+    let window = world.allocate::<u8>(LARGEST)?;
+    if world.rank() == ORIGIN {
+        let (mut ours, mut plain) = (vec![1; LARGEST + 2 * PAGE], vec![2; LARGEST + PAGE]);
+        let (start, plain_start) =
+            (ours.as_ptr().align_offset(PAGE), plain.as_ptr().align_offset(PAGE));
+        for len in (0..8).map(|step| (2 << 10) << (2 * step)) {
+            let (repeats, mut worst) = ((1_usize << 20).div_ceil(len), 0_f64);
+            for shift in SHIFTS {
+                let [memcpy, put, get] = window.lock_all(|epoch| {
+                    medians(7, |which| {
+                        (0..repeats).try_for_each(|_| match which {
+                            0 => {
+                                black_box(&mut plain[plain_start..][..len])
+                                    .copy_from_slice(&ours[start..][..len]);
+                                Ok(())
+                            }
+                            1 => epoch
+                                .scope(|epoch| epoch.put(&ours[start + shift..][..len], TARGET, 0)),
+                            _ => epoch.scope(|epoch| {
+                                epoch.get(&mut ours[start + shift..][..len], TARGET, 0)
+                            }),
+                        })
+                    })
+                })?;
+                worst = worst.max(put.max(get) / memcpy);
+            }
+            judge(format!("{} KiB: the worst / an aligned memcpy", len >> 10), worst, "x", 2.0);
+        }
+    }
+    world.barrier()?;
+    assert!(world.rank() != TARGET || window.local().to_vec() == vec![1; LARGEST]);
+    window.free()
+}
+
 pub fn bursts(world: &World) -> Result<()> {
     const BURST: usize = 1024;
     /// Far enough apart that no two share a cache line, or could be merged.

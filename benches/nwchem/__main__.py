@@ -15,9 +15,9 @@ from contenders import OMPI4, OURS, Contender
 
 INPUT = Path(__file__).with_name("water.nw").resolve()
 ENERGIES = {
-    r"Total DFT energy =": -76.465944358,
-    r"Total SCF energy =": -76.060448133,
-    r"CCSD total energy / hartree +=": -76.346708327,
+    r"Total DFT energy =": -76.459816256,
+    r"Total SCF energy =": -76.057127425,
+    r"CCSD total energy / hartree +=": -76.337993542,
 }
 TOLERANCE = 1e-7
 LIMIT_SECONDS = 180

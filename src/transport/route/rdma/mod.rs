@@ -400,6 +400,8 @@ impl Driver for Rdma {
         if depth == Depth::Remote && ticket > self.wanted {
             self.wanted = ticket;
             self.step(sender);
+        } else if self.can_go_on {
+            self.step(sender);
         }
         self.ledger.reached(depth) >= ticket && self.frames.flush(self.frames.last(), depth, sender)
     }
