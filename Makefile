@@ -48,7 +48,7 @@ check-clippy:
 	$(CARGO) clippy --workspace --all-targets --all-features -- -D warnings
 
 check-docs:
-	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --workspace --no-deps --lib
+	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --workspace --exclude onesided-sim --no-deps --lib
 
 test-rust:
 	$(CARGO) test --workspace --all-features

@@ -62,9 +62,8 @@ impl Extent {
             inside
         };
         // SAFETY: every block lies in lent memory.
-        inside.then(|| {
-            (unsafe { Blocks::new(self.base(), grid) }, span.start as usize..span.end as usize)
-        })
+        let blocks = inside.then(|| unsafe { Blocks::new(self.base(), grid) })?;
+        Some((blocks, span.start as usize..span.end as usize))
     }
 
     /// As [`Self::blocks`], for runs.
@@ -76,9 +75,8 @@ impl Extent {
                 self.block(runs.offset + run.offset as isize, run.len as usize).is_some()
             });
         // SAFETY: every block lies in lent memory.
-        inside.then(|| {
-            (unsafe { Blocks::of_runs(self.base(), runs) }, span.start as usize..span.end as usize)
-        })
+        let blocks = inside.then(|| unsafe { Blocks::of_runs(self.base(), runs) })?;
+        Some((blocks, span.start as usize..span.end as usize))
     }
 
     #[inline(always)]
