@@ -13,7 +13,7 @@ from pathlib import Path
 
 import contenders
 import report
-from contenders import OSC_UCX, OURS, Contender
+from contenders import OSC_UCX, Contender
 from tables import TABLES, Results, Run, Table
 
 

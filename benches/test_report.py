@@ -43,5 +43,5 @@ def test_tables_replace_those_in_a_page() -> None:
 
 
 def test_the_chart_has_a_bar_for_each_steady_row() -> None:
-    kinds = [shape.get("class") for shape in ElementTree.fromstring(chart.draw([RESULTS]))]
+    kinds = [shape.get("class") for shape in ElementTree.fromstring(chart.draw([RESULTS])).iter()]
     assert [kind for kind in kinds if kind in ("win", "loss")] == ["win", "loss"]

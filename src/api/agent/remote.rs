@@ -30,7 +30,8 @@ use crate::{Result, Route};
 ///
 /// sums.wait_notifications(0, 1, Wait::new())?;
 /// assert_eq!(sums.local().to_vec(), [0.0, 0.5, 0.0, 0.0, 1.5, 0.0]);
-/// # adding.wait().map(drop)
+/// # adding.wait()?;
+/// # onesided::Result::<()>::Ok(())
 /// ```
 #[derive(Clone)]
 pub struct Remote<T> {
