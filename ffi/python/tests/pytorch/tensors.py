@@ -1,8 +1,10 @@
 """A job that moves PyTorch's tensors. `test_torch.py` starts it, and the argument says how."""
 
+import asyncio
 import os
 import sys
 import tempfile
+from typing import Any
 
 import pytest
 import torch
@@ -53,12 +55,30 @@ def bad_tensors_are_refused(world: World, peer: int) -> None:
             epoch.put(torch.ones(2, dtype=torch.bfloat16), peer, 0)
 
 
+def agents_move_tensors(world: World, peer: int) -> None:
+    cache, block = torch.ones(4, 8, dtype=torch.bfloat16), torch.empty(8, dtype=torch.bfloat16)
+
+    async def update(remote: onesided.Remote[Any]) -> None:
+        await remote.raccumulate(torch.full_like(block, 0.5), 8, Op.SUM)
+        await remote.rget(block, 8)
+
+    with (
+        onesided.Agent(timeout=60) as agent,
+        agent.expose(cache, onesided.Access.READ_WRITE) as exposed,
+    ):
+        with agent.open(world.allgather(exposed.handle)[peer], torch.bfloat16) as remote:
+            asyncio.run(update(remote))
+        world.barrier()
+    assert (block.tolist(), cache[:, 0].tolist()) == ([1.5] * 8, [1, 1.5, 1, 1])
+
+
 def run(rank: int, size: int) -> None:
     with onesided.init(timeout=60) as world:
         assert (world.rank, world.size) == (rank, size)
         every_dtype_moves_in_place(world, (rank + 1) % size)
         half_floats_round_as_pytorch_does(world, (rank + 1) % size)
         bad_tensors_are_refused(world, (rank + 1) % size)
+        agents_move_tensors(world, (rank + 1) % size)
         total = world.allreduce(torch.ones(1, dtype=torch.bfloat16), Op.SUM)
     if rank == 0:
         print(f"{int(total[0])} ranks")
