@@ -2,7 +2,7 @@
 
 use std::{env, thread};
 
-use crate::support::{Child, Role, WAYS, Way, eventually};
+use crate::support::{Child, Role, Way, eventually};
 
 const WARM_UP: usize = 4;
 
@@ -37,6 +37,21 @@ fn stays_flat(way: Way) {
 }
 
 #[test]
-fn killed_clients_leave_nothing_behind() {
-    WAYS.into_iter().for_each(stays_flat);
+fn killed_clients_leave_nothing_behind_when_mapped() {
+    stays_flat(Way::Mapped);
+}
+
+#[test]
+fn killed_clients_leave_nothing_behind_on_rings() {
+    stays_flat(Way::Rings);
+}
+
+#[test]
+fn killed_clients_leave_nothing_behind_over_tcp() {
+    stays_flat(Way::Tcp);
+}
+
+#[test]
+fn killed_clients_leave_nothing_behind_on_rdma() {
+    stays_flat(Way::Rdma);
 }
