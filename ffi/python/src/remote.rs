@@ -2,6 +2,8 @@
 
 // Each block is one call of the runtime, on arrays that its request keeps alive.
 #![allow(clippy::undocumented_unsafe_blocks)]
+// `Call::get` has one lifetime, where a closure around it serves any.
+#![allow(clippy::redundant_closure)]
 
 use std::mem;
 use std::sync::Arc;
