@@ -12,12 +12,9 @@ fn programs_run_on_the_standard_abi() {
     for source in "datatypes requests progress guest ordering errors sessions".split(' ') {
         abi.passes(&format!("{source}.c"), 2);
     }
-    for source in ["windows.c", "intrinsic.c"] {
+    for source in ["windows.c", "intrinsic.c", "neighbours.c"] {
         abi.passes(source, 3);
     }
-    // On `rdma` with this MPICH's UCX, its rank that accumulates without pause starves the other.
-    let job = abi.preloaded(3).only(&[Setup::AUTO, Setup::FRAMED_SHM]);
-    passed(job.program(abi.build("neighbours.c", &[]), NO_ARGUMENTS));
     passed(abi.preloaded(3).program(abi.build("windows.c", &[]), ["late"]));
 
     // The two libraries give the same version, and must still be told apart.

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Instant;
 
+use super::chain_lock::{ChainLock, UNLOCK};
 use super::completer::{Completer, Waiter};
 use super::port::{Port, new_staging};
 use super::task::{Task, Way};
@@ -15,9 +16,10 @@ use super::turns::Turns;
 use super::words::{Word, is_one_atomic};
 use crate::data::{Element, Op};
 use crate::error::Result;
+use crate::platform;
 use crate::protocol::chain::{CHUNK, Chain, Event, Stage, Step};
 use crate::protocol::ledger::{Depth, Ledger};
-use crate::protocol::lock::{Queue, WordOp};
+use crate::protocol::lock::Queue;
 use crate::protocol::{Action, Ticket};
 use crate::transport::control::ControlBlock;
 use crate::transport::route::framed::Frames;
@@ -25,8 +27,6 @@ use crate::transport::route::posts::{Done, RemoteAddress, Work};
 use crate::transport::route::sender::Sender;
 use crate::transport::route::staging::Staging;
 
-const LOCK: WordOp = WordOp::CompareSwap { expected: 0, new: 1 };
-const UNLOCK: WordOp = WordOp::Add(1u64.wrapping_neg());
 /// A burst is at least this many accumulates, of at most that many bytes each.
 const BURST: (usize, usize) = (8, 4 << 10);
 /// A lone fetch goes by frames up to this size.
@@ -49,6 +49,7 @@ pub(super) struct Accumulator {
     unstaged: Vec<(Ticket, bool)>,
     /// The last of them in the frames, if the target applies them.
     delegated: Option<Ticket>,
+    lock: ChainLock,
     lock_due: bool,
     turns: Turns,
 }
@@ -90,11 +91,12 @@ impl Accumulator {
     }
 
     pub fn observe_lock(&mut self, word: u64, frames: &mut Frames, sender: &mut Sender) {
-        match word {
-            0 => self.turns.finish(frames, sender),
-            _ => self.turns.note_refusal(Queue::Chain, frames, sender),
+        let is_held = self.lock.observe(word, platform::now);
+        match is_held {
+            true => self.turns.finish(frames, sender),
+            false => self.turns.note_refusal(Queue::Chain, frames, sender),
         }
-        self.on(if word == 0 { Event::Locked } else { Event::Refused });
+        self.on(if is_held { Event::Locked } else { Event::Refused });
     }
 
     pub fn awaits_target(&self) -> bool {
@@ -150,8 +152,9 @@ impl Accumulator {
         }
         if self.lock_due && self.turns.is_due(frames) {
             self.lock_due = false;
+            let attempt = self.lock.attempt(self.turns.is_first_in(Queue::Chain), platform::now);
             port.post(
-                port.on_control_word(ControlBlock::CHAIN_LOCK, LOCK),
+                port.on_control_word(ControlBlock::CHAIN_LOCK, attempt),
                 Done::ChainLock,
                 sender,
             )?;

@@ -5,6 +5,7 @@
 //! So do locks and accumulates, unless all users of the region have agreed on the network's atomics.
 
 mod accumulator;
+mod chain_lock;
 mod completer;
 mod control;
 mod copy;
