@@ -257,9 +257,10 @@ impl<'a> Creation<'a> {
     fn undo(&self, known_to_all: bool) {
         self.runtime.with_core(|core| {
             self.parts.iter().for_each(|part| drop(core.transport.close(&part.region)));
-            self.listing.into_iter().for_each(|name| core.directory.remove(name));
-            if let Some(region) = self.region.filter(|_| known_to_all || !self.promised) {
-                core.transport.withdraw(region);
+            // Ranks that believe in the window may yet ask for this one's card, and use its region.
+            if known_to_all || !self.promised {
+                self.listing.into_iter().for_each(|name| core.directory.remove(name));
+                self.region.into_iter().for_each(|region| core.transport.withdraw(region));
             }
         });
     }

@@ -70,6 +70,13 @@ fn every_seed_keeps_the_rules() {
     println!("{count} seeds pass, of which {} kill a rank", killings.into_inner());
 }
 
+/// In this seed a death ends the creation of a large window on some ranks, and not on others.
+#[test]
+fn a_rank_that_gave_a_window_up_still_answers_for_it() {
+    let scenario = Scenario::new(36_443);
+    assert_eq!(scenario.complaint(&scenario.run(false)), None);
+}
+
 #[test]
 fn a_seed_replays_exactly_and_tracing_changes_nothing() {
     let mut digests = Vec::new();
