@@ -4,6 +4,7 @@
 //! publishes a random token with its private address, which proves who has the id now.
 
 use std::ffi::c_void;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 use std::time::{Duration, Instant};
 
@@ -11,8 +12,12 @@ use bytemuck::{Pod, Zeroable};
 use rustix::io::Errno;
 use rustix::rand::{GetRandomFlags, getrandom};
 
+use super::demand::Demand;
+
 /// A proof is good for this long, in which no id is given up, reaped and handed out again.
 const PROOF_LASTS: Duration = Duration::from_millis(1);
+/// A call that takes longer than this to copy one word loses to a round trip through the rings.
+const QUICK_CALL: Duration = Duration::from_nanos(1200);
 
 /// Where a process keeps its token.
 #[repr(C)]
@@ -64,6 +69,8 @@ pub(crate) struct ForeignMemory {
     proven_until: AtomicU64,
     /// Set once the kernel has refused, as under Yama or seccomp, or the id is another's.
     is_closed: AtomicBool,
+    has_slow_calls: OnceLock<bool>,
+    demand: Demand,
 }
 
 impl ForeignMemory {
@@ -71,13 +78,15 @@ impl ForeignMemory {
     pub const MOST: usize = 64;
 
     pub(super) fn new(proof: Proof) -> Self {
-        let (proven_until, is_closed) = Default::default();
+        let (proven_until, is_closed, has_slow_calls, demand) = Default::default();
         Self {
             proof,
             has_own_id: proof.pid == u64::from(std::process::id()),
             born: Instant::now(),
             proven_until,
             is_closed,
+            has_slow_calls,
+            demand,
         }
     }
 
@@ -90,6 +99,22 @@ impl ForeignMemory {
     #[inline]
     pub fn may_be_open(&self) -> bool {
         !self.is_closed.load(Relaxed)
+    }
+
+    /// Kernels differ several times over in what a call costs, so the first caller times a few.
+    #[inline]
+    pub fn has_slow_calls(&self) -> bool {
+        let is_slow = |_| {
+            let start = Instant::now();
+            self.holds_token();
+            start.elapsed() > QUICK_CALL
+        };
+        *self.has_slow_calls.get_or_init(|| (0..16).all(is_slow))
+    }
+
+    /// See [`Demand::is_high_with`].
+    pub fn is_in_demand_with(&self, len: usize) -> bool {
+        self.demand.is_high_with(len, self.born.elapsed())
     }
 
     /// False if the kernel did not copy it all. It may have copied a part.
@@ -106,14 +131,19 @@ impl ForeignMemory {
         if (age.as_nanos() as u64) < self.proven_until.load(Relaxed) {
             return true;
         }
+        let is_proven = self.holds_token();
+        match is_proven {
+            true => self.proven_until.store((age + PROOF_LASTS).as_nanos() as u64, Relaxed),
+            false => self.is_closed.store(true, Relaxed),
+        }
+        is_proven
+    }
+
+    fn holds_token(&self) -> bool {
         let mut token = !self.proof.token;
         let (here, there) = ((&raw mut token).cast(), self.proof.address as usize);
         // SAFETY: the block here is `token`, and reading harms no process.
         unsafe { self.ask_kernel(Direction::Read, &[Pairing { here, there, len: 8 }]) };
-        match token == self.proof.token {
-            true => self.proven_until.store((age + PROOF_LASTS).as_nanos() as u64, Relaxed),
-            false => self.is_closed.store(true, Relaxed),
-        }
         token == self.proof.token
     }
 

@@ -1,6 +1,7 @@
 //! Memory that other ranks can reach: shared arenas and their mappings.
 
 mod arena;
+mod demand;
 mod doorbell;
 mod file;
 mod foreign;

@@ -1,11 +1,14 @@
 //! Large transfers on a neighbour's own memory, which the kernel copies where it may.
 
+use std::time::Duration;
+
 use harness::{Job, Setup, job};
 use onesided::{ErrorKind, Layout, Op, Result, World};
 
 use crate::support::*;
 
-const LEN: usize = 6000;
+/// So many words go by the kernel even where its calls are slow.
+const LEN: usize = 60_000;
 
 fn two_neighbours() -> Job {
     job(2).only(&[Setup::AUTO])
@@ -15,16 +18,25 @@ fn two_neighbours() -> Job {
 fn move_blocks(world: &World, kind: Kind, stops_target: bool) -> Result<()> {
     let (window, site) = kind.open::<u64>(world, LEN)?;
     let (numbered, at) = (Vec::from_iter(0..LEN as u64), site.at(1, 0));
+    let with_rows = |index| if index % 20_000 < 10_000 { 7 } else { index as u64 };
     window.lock_all(|epoch| {
         // The lock, and what is attached, must have been confirmed once.
         epoch.rget(vec![0; LEN], 1, at)?.wait()?;
         if let Some(_stopped) = Stopped::by_rank_0(world, &[1][..stops_target.into()])? {
             epoch.put(&numbered, 1, at).and(epoch.flush(1))?;
             assert_eq!(epoch.rget(vec![0; LEN], 1, at)?.wait()?, numbered);
-            let rows = Layout::strided(3, 1000, 2000)?;
-            epoch.rput(vec![7; 3000], 1, rows.at(at))?.wait().and(epoch.flush(1))?;
-            let read = epoch.rget_accumulate(vec![0; LEN], vec![0; LEN], 1, at, Op::NoOp)?;
-            assert_all(&read.wait()?.1, |index| if index % 2000 < 1000 { 7 } else { index as u64 });
+            let rows = Layout::strided(3, 10_000, 20_000)?;
+            epoch.rput(vec![7; 30_000], 1, rows.at(at))?.wait().and(epoch.flush(1))?;
+            assert_all(&epoch.rget(vec![0; LEN], 1, at)?.wait()?, with_rows);
+        }
+        if world.rank() == 0 {
+            // The first short reads find the target asleep, and the later ones may have woken it.
+            std::thread::sleep(Duration::from_millis(20));
+            for start in (0..LEN).step_by(500) {
+                let (none, at) = (vec![0; 500], site.at(1, start));
+                let read = epoch.rget_accumulate(none.clone(), none, 1, at, Op::NoOp)?;
+                assert_all(&read.wait()?.1, |index| with_rows(start + index));
+            }
         }
         Ok(())
     })?;

@@ -16,6 +16,8 @@ use crate::transport::terms::Access;
 /// For shorter blocks, the ring costs less than the system call. A put waits for no answer there.
 const SHORTEST_READ: usize = 1 << 10;
 const SHORTEST_WRITE: usize = 4 << 10;
+/// Where calls are slow, the ring also wins below this size, if the target helps.
+const WORTH_A_SLOW_CALL: usize = 128 << 10;
 /// The kernel copies less than 2 GiB in one call.
 const LONGEST: usize = (1 << 30) / ForeignMemory::MOST;
 /// From memory rather than a cache, two cores and a ring outrun the kernel, which pins every page.
@@ -37,8 +39,14 @@ fn pays(operation: &Operation) -> bool {
         Action::Fetch(_, Op::NoOp) if len <= BYTES_PER_HOLD => SHORTEST_READ,
         _ => return false,
     };
-    let has_help = len >= PAST_THE_CACHE && !owner.is_asleep() && !owner.memory().is_own();
-    len >= shortest * operation.blocks() && !has_help && owner.memory().may_be_open()
+    let memory = owner.memory();
+    if len < shortest * operation.blocks() || !memory.may_be_open() {
+        return false;
+    }
+    let ring_is_faster =
+        len >= PAST_THE_CACHE || (len < WORTH_A_SLOW_CALL && memory.has_slow_calls());
+    let can_have_help = || !owner.is_asleep() || memory.is_in_demand_with(len);
+    !ring_is_faster || memory.is_own() || !can_have_help()
 }
 
 /// Does an operation that [suits](suits), unless the kernel refuses or the accumulate lock is taken.

@@ -292,6 +292,14 @@ impl ForeignMemory {
         true
     }
 
+    pub fn has_slow_calls(&self) -> bool {
+        false
+    }
+
+    pub fn is_in_demand_with(&self, _len: usize) -> bool {
+        false
+    }
+
     pub unsafe fn copy(&self, direction: Direction, pairings: &[Pairing]) -> bool {
         scheduler::step();
         for pairing in pairings {
