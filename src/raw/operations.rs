@@ -197,7 +197,7 @@ impl Window {
         let buffers = (origin.base.cast_const(), result.base);
         // SAFETY: the range lies in the part, the buffers match it, and the caller keeps them valid.
         let operation =
-            unsafe { PlainOperation::new(action, buffers, &part.region, (offset, len)) };
+            unsafe { PlainOperation::new(action, buffers, part.mapping(), (offset, len)) };
         self.issue_plain(part, operation, requested)
     }
 

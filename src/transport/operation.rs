@@ -27,19 +27,19 @@ pub(crate) struct PlainOperation<'a> {
 
 impl<'a> PlainOperation<'a> {
     /// # Safety
-    /// As for [`Operation::new`], with `len` bytes for each shape.
+    /// As for [`Operation::new`], with `len` bytes for each shape. `mapping` is the target's.
     #[inline(always)]
     pub unsafe fn new(
         action: Action,
         (origin, result): (*const u8, *mut u8),
-        target: &RemoteRegion,
+        mapping: *mut u8,
         (offset, len): (usize, usize),
     ) -> Self {
         let result_len = if action.fetches() { len } else { 0 };
         // SAFETY: the caller lends both buffers, for as many bytes as the action uses.
         let (origin, result) =
             unsafe { (Span::new(origin, action.operand_len(len)), Span::new(result, result_len)) };
-        Self { action, offset, len, origin, result, mapping: target.mapping() }
+        Self { action, offset, len, origin, result, mapping }
     }
 
     #[inline(always)]
@@ -164,7 +164,7 @@ impl<'a> Operation<'a> {
             ((origin.base.cast_const(), result.base), (offset as usize, self.len()));
         // SAFETY: the promise made to `new` covers the same bytes.
         (shape.is_plain() && origin.shape.is_plain() && result.shape.is_plain())
-            .then(|| unsafe { PlainOperation::new(action, buffers, target, range) })
+            .then(|| unsafe { PlainOperation::new(action, buffers, target.mapping(), range) })
     }
 
     /// The target's bytes in its mapping, if they are one block.

@@ -30,6 +30,8 @@ pub(crate) struct Part {
     /// The bytes that a displacement counts.
     pub unit: usize,
     pub region: Arc<RemoteRegion>,
+    /// The region's. Where loads wait for the addresses of earlier stores, each hop to it counts.
+    mapping: usize,
 }
 
 impl Part {
@@ -40,7 +42,14 @@ impl Part {
         awaits_post: bool,
     ) -> Self {
         let (gate, unflushed) = (AtomicU8::new(Gate::Shut as u8), AtomicBool::new(false));
-        Self { gate, unflushed, awaits_post, rank, seat, unit, region }
+        let mapping = region.mapping().expose_provenance();
+        Self { gate, unflushed, awaits_post, rank, seat, unit, region, mapping }
+    }
+
+    /// Its first byte in this process, or null.
+    #[inline(always)]
+    pub fn mapping(&self) -> *mut u8 {
+        std::ptr::with_exposed_provenance_mut(self.mapping)
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! Making and freeing windows.
 
 use std::ffi::{CString, c_int, c_void};
-use std::ptr::{NonNull, null_mut};
+use std::ptr::null_mut;
 use std::sync::Arc;
 
 use onesided::raw::{self, Backing, Options};
@@ -13,7 +13,7 @@ use super::hints::Hints;
 use super::table::{self, Seat, window};
 use super::{Facts, Window};
 use crate::entry::{at, entry};
-use crate::failure::{Blame, Result, checked, ensure, failure, status};
+use crate::failure::{Blame, Result, checked, ensure, failure};
 use crate::host::handles::WIN_NULL;
 use crate::host::sys::*;
 use crate::memory;
@@ -121,7 +121,7 @@ unsafe fn create(
         Flavor::Dynamic => (null_mut(), MPI_WIN_FLAVOR_DYNAMIC),
     };
     let window = Window {
-        raw: NonNull::from(Box::leak(Box::new(onesided_window::from_raw(core)))),
+        raw: onesided_window::from_raw(core),
         team,
         posted: Default::default(),
         started: Default::default(),
@@ -199,7 +199,7 @@ entry! {
             Bend::FreeInEpoch.warn();
             window.end_epochs()?;
         }
-        status(onesided_window_free(window.raw.as_ptr()))?;
+        checked(|| window.core().free())?;
         table::remove(std::mem::replace(win, WIN_NULL));
         Ok(())
     }

@@ -9,7 +9,6 @@ mod query;
 pub mod table;
 
 use std::ffi::{c_int, c_void};
-use std::ptr::NonNull;
 use std::sync::Arc;
 
 use onesided::raw::{self, Shelf};
@@ -21,7 +20,7 @@ use crate::host::sys::MPI_Aint;
 use crate::team::Team;
 
 pub struct Window {
-    raw: NonNull<onesided_window>,
+    raw: onesided_window,
     pub team: Arc<Team>,
     pub posted: Mutex<Translations>,
     pub started: Mutex<Translations>,
@@ -46,20 +45,14 @@ struct Facts {
 }
 
 impl Window {
-    #[inline(always)]
-    fn handle(&self) -> &onesided_window {
-        // SAFETY: the handle is freed only as the window leaves the table.
-        unsafe { self.raw.as_ref() }
-    }
-
     /// The handle as `libonesided` takes it.
     #[inline(always)]
     pub fn raw(&self) -> Option<&onesided_window> {
-        Some(self.handle())
+        Some(&self.raw)
     }
 
     /// The runtime's window, for the calls that `libonesided` lacks.
     pub fn core(&self) -> &raw::Window {
-        self.handle().raw()
+        self.raw.raw()
     }
 }
