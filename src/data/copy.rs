@@ -2,7 +2,7 @@
 //!
 //! From 2 KiB on, glibc turns to `rep movsb`, which on some CPUs is ten times slower when the two
 //! buffers start a few bytes apart within their pages, as `malloc`'s and a window's do. So long
-//! copies have loops of their own.
+//! copies have loops of their own, unless the CPU is known to do better.
 
 use super::isa::Isa;
 
@@ -54,6 +54,11 @@ pub(crate) unsafe fn copy(to: *mut u8, from: *const u8, bytes: usize) {
 
 #[inline(never)]
 unsafe fn copy_long(to: *mut u8, from: *const u8, bytes: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if x86::suits_string_move(bytes) {
+        // SAFETY: both pointers are valid for `bytes`.
+        return unsafe { std::ptr::copy(from, to, bytes) };
+    }
     // SAFETY: both pointers are valid for `bytes`, and the CPU has its widest instructions.
     unsafe { Isa::widest().copy(to, from, bytes) }
 }
@@ -79,6 +84,7 @@ impl Isa {
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::x86_64::*;
+    use std::sync::LazyLock;
 
     const LINE: usize = 64;
     const PAGE: usize = 4 << 10;
@@ -91,6 +97,21 @@ mod x86 {
     const PAST_ALL_CACHES: usize = 16 << 20;
     /// The hardware prefetches within a page, so a stream from memory walks several at once.
     const PAGES_AT_ONCE: usize = 4;
+
+    /// On AMD's CPUs from Zen 5 on, `rep movsb` has no such cliff, and it beats a loop by a third on
+    /// lines that another core has read.
+    #[inline(always)]
+    pub(super) fn suits_string_move(bytes: usize) -> bool {
+        const ZEN_5: u32 = 0x1a;
+        static IS_FAST: LazyLock<bool> = LazyLock::new(|| {
+            // SAFETY: every x86-64 CPU has these two leaves.
+            #[allow(unused_unsafe, reason = "the oldest supported Rust asks for it")]
+            let (vendor, signature) = unsafe { (__cpuid(0).ebx, __cpuid(1).eax) };
+            let family = ((signature >> 8) & 0xf) + ((signature >> 20) & 0xff);
+            vendor.to_le_bytes() == *b"Auth" && family >= ZEN_5
+        });
+        bytes < PAST_ALL_CACHES && *IS_FAST
+    }
 
     /// Defines the copy in the vectors of one instruction set. Its buffers do not overlap.
     macro_rules! copies {
