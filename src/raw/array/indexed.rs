@@ -15,7 +15,7 @@ const BUCKET: usize = 4096;
 const ALL_BUCKETS: usize = 256 << 10;
 /// Or when its elements are this many bytes.
 const BUCKET_BYTES: usize = 256 << 10;
-/// Where all is mapped, a gather asks the cache for this many elements before it reads them.
+/// So many indices are located at a time. A gather that finds all mapped then asks the cache for them.
 const BATCH: usize = 128;
 
 impl Array {
@@ -114,15 +114,21 @@ impl Array {
         let size = self.element_size;
         let full = BUCKET.min(ALL_BUCKETS / ranks).min(BUCKET_BYTES / size).max(1);
         let mut buckets = vec![Bucket::default(); ranks];
-        for (position, index) in indices.iter().enumerate() {
-            let (rank, offset) = self.partition.locate(index.numbers())?;
-            let bucket = &mut buckets[rank];
-            bucket.offsets.push(((offset * size) as u64).to_ne_bytes());
-            bucket.positions.push(position);
-            if bucket.positions.len() == full {
-                issue(rank, bucket)?;
-                bucket.offsets.clear();
-                bucket.positions.clear();
+        let mut places = [(0, 0); BATCH];
+        for (number, indices) in indices.chunks(BATCH).enumerate() {
+            // Filling a bucket waits for the entry before, and locating need not wait with it.
+            for (index, place) in indices.iter().zip(&mut places) {
+                *place = self.partition.locate(index.numbers())?;
+            }
+            for (position, &(rank, offset)) in (number * BATCH..).zip(&places[..indices.len()]) {
+                let bucket = &mut buckets[rank];
+                bucket.offsets.push(((offset * size) as u64).to_ne_bytes());
+                bucket.positions.push(position);
+                if bucket.positions.len() == full {
+                    issue(rank, bucket)?;
+                    bucket.offsets.clear();
+                    bucket.positions.clear();
+                }
             }
         }
         // Each rank starts at another owner, and does its own part while the others travel.
