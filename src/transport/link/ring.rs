@@ -25,8 +25,10 @@ const FIRST_LAP: usize = 4096 - PROLOGUE - LINE;
 const SLACK: usize = 4;
 
 /// The most that a ring may grow to, where a process has `rings` of them in an arena of `capacity`.
+/// A long lap is faster when both ends stream at once, so a few rings share what many would take.
 pub(super) fn size_for(rings: usize, capacity: usize) -> usize {
-    if rings <= 16 && capacity >= 16 << 20 { 256 << 10 } else { 64 << 10 }
+    let shared = if capacity >= 16 << 20 { 4 << 20 } else { 0 };
+    (shared / rings.next_power_of_two()).clamp(64 << 10, 1 << 20)
 }
 
 /// One end's place in the ring.
