@@ -55,7 +55,7 @@ pub(crate) unsafe fn copy(to: *mut u8, from: *const u8, bytes: usize) {
 #[inline(never)]
 unsafe fn copy_long(to: *mut u8, from: *const u8, bytes: usize) {
     #[cfg(target_arch = "x86_64")]
-    if x86::suits_string_move(bytes) {
+    if x86::suits_the_library(bytes) {
         // SAFETY: both pointers are valid for `bytes`.
         return unsafe { std::ptr::copy(from, to, bytes) };
     }
@@ -98,19 +98,24 @@ mod x86 {
     /// The hardware prefetches within a page, so a stream from memory walks several at once.
     const PAGES_AT_ONCE: usize = 4;
 
-    /// On AMD's CPUs from Zen 5 on, `rep movsb` has no such cliff, and it beats a loop by a third on
-    /// lines that another core has read.
+    /// Whether the C library has no cliff at this length, and beats our loops.
     #[inline(always)]
-    pub(super) fn suits_string_move(bytes: usize) -> bool {
+    pub(super) fn suits_the_library(bytes: usize) -> bool {
         const ZEN_5: u32 = 0x1a;
-        static IS_FAST: LazyLock<bool> = LazyLock::new(|| {
+        static SHORTEST: LazyLock<usize> = LazyLock::new(|| {
             // SAFETY: every x86-64 CPU has these two leaves.
             #[allow(unused_unsafe, reason = "the oldest supported Rust asks for it")]
             let (vendor, signature) = unsafe { (__cpuid(0).ebx, __cpuid(1).eax) };
             let family = ((signature >> 8) & 0xf) + ((signature >> 20) & 0xff);
-            vendor.to_le_bytes() == *b"Auth" && family >= ZEN_5
+            match &vendor.to_le_bytes() {
+                // Here `rep movsb` beats a loop by a third on lines that another core has read.
+                b"Auth" if family >= ZEN_5 => 0,
+                // On AMD's CPUs, glibc leaves `rep movsb` at the size of the second cache.
+                b"Auth" => 1 << 20,
+                _ => usize::MAX,
+            }
         });
-        bytes < PAST_ALL_CACHES && *IS_FAST
+        (*SHORTEST..PAST_ALL_CACHES).contains(&bytes)
     }
 
     /// Defines the copy in the vectors of one instruction set. Its buffers do not overlap.
