@@ -8,7 +8,7 @@ use std::os::fd::BorrowedFd;
 
 use libc::{sockaddr, socklen_t};
 
-use super::{imports, sends};
+use super::sends;
 use crate::memory::{close_in_children, stop_closing_in_children};
 
 const LIBRARIES: [&str; 3] = ["libucs.so", "libuct.so", "libucp.so"];
@@ -29,7 +29,7 @@ pub(super) fn keep_from_children() {
         })
     };
     // SAFETY: each replacement has the signature and the effect of the function that it stands for.
-    unsafe { imports::redirect(&LIBRARIES, &replacement) };
+    unsafe { ucx_sys::redirect(&LIBRARIES, &replacement) };
 }
 
 fn noted(descriptor: c_int) -> c_int {

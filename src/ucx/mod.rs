@@ -4,7 +4,6 @@ mod callbacks;
 mod context;
 mod descriptors;
 mod handles;
-mod imports;
 mod library;
 mod sends;
 #[cfg(test)]

@@ -10,8 +10,6 @@ use std::sync::Once;
 
 use parking_lot::Mutex;
 
-use super::imports;
-
 /// The sockets whose failure has been put off.
 static PUT_OFF: Mutex<BTreeSet<c_int>> = Mutex::new(BTreeSet::new());
 
@@ -24,7 +22,7 @@ pub(super) fn put_off_failures() {
     };
     // SAFETY: each replacement has the signature of the function that it stands for, and only results
     // that this could have had.
-    ONCE.call_once(|| unsafe { imports::redirect(&["libucs.so", "libucs-"], &replacement) });
+    ONCE.call_once(|| unsafe { ucx_sys::redirect(&["libucs.so", "libucs-"], &replacement) });
 }
 
 /// For a descriptor that is being closed, whose number will be used again.

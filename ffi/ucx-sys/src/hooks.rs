@@ -1,4 +1,5 @@
-//! Gives the C library's memory functions back to whoever hooked them before UCX did.
+//! Keeps the C library's memory functions working, for other threads and for earlier hooks, while
+//! UCX hooks them.
 //!
 //! A registration cache must hear of every unmapping. To that end UCX, Open MPI and libfabric each
 //! overwrite the start of `munmap` and its kin, and the last to do so leaves the others deaf.
@@ -11,7 +12,7 @@ use std::sync::OnceLock;
 
 use libloading::os::unix::{Library, RTLD_LAZY};
 
-use crate::{UCS_OK, ucs_status_t};
+use crate::{UCS_ERR_UNSUPPORTED, UCS_OK, redirect, ucs_status_t};
 
 /// Those that UCX overwrites as it is loaded, and never again.
 const FUNCTIONS: [&str; 8] =
@@ -33,6 +34,30 @@ static SUBSCRIBE: OnceLock<fn(Unmapped) -> bool> = OnceLock::new();
 #[doc(hidden)]
 pub unsafe fn share_memory_hooks(subscribe: fn(Unmapped) -> bool) {
     SUBSCRIBE.get_or_init(|| subscribe);
+}
+
+/// Before 1.16, UCX writes each jump with `memcpy`, and a thread that calls the function between
+/// two of its stores crashes. This comes before `libucs` is loaded, which does the writing.
+pub(crate) fn patch_in_one_store(ucm: &Library) {
+    unsafe extern "C" fn apply(start: *mut Code, jump: *const u8, len: usize) -> ucs_status_t {
+        // SAFETY: UCX passes the start of a function, and `len` bytes that are to replace it.
+        let is_applied = len <= size_of::<Code>()
+            && unsafe {
+                let mut code = start.read_unaligned();
+                jump.copy_to_nonoverlapping(code.as_mut_ptr().cast(), len);
+                rewrite(start, code);
+                start.read_unaligned() == code
+            };
+        if is_applied { UCS_OK } else { UCS_ERR_UNSUPPORTED }
+    }
+    let replacement =
+        |name: &[u8]| (name == b"ucm_bistro_apply_patch").then_some(apply as *const ());
+    // SAFETY: the newer function is only looked up, and `apply` has the type of the older one.
+    unsafe {
+        if ucm.get::<*const ()>(b"ucm_bistro_apply_patch_atomic\0").is_err() {
+            redirect(&["libucm.so"], &replacement);
+        }
+    }
 }
 
 /// The functions as they were before UCX was loaded.

@@ -4,6 +4,7 @@
 //! UCX, and two copies in one process crash.
 
 mod hooks;
+mod imports;
 mod load;
 mod signals;
 
@@ -15,6 +16,8 @@ mod bindings {
 pub use bindings::*;
 #[doc(hidden)]
 pub use hooks::{Unmapped, share_memory_hooks};
+#[doc(hidden)]
+pub use imports::redirect;
 #[doc(hidden)]
 pub use load::fall_back_on;
 pub use load::{Loaded, OLDEST_VERSION, WorkerFlushNb, load};

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use libloading::os::unix::{Library, RTLD_LAZY};
 
-use crate::hooks::EarlierHooks;
+use crate::hooks::{EarlierHooks, patch_in_one_store};
 use crate::signals::SignalHandling;
 use crate::{Ucp, ucp_send_callback_t, ucp_worker_h, ucs_status_ptr_t};
 
@@ -94,6 +94,9 @@ fn open_gently(file: PathBuf) -> Result<Library, String> {
         ["UCX_HANDLE_ERRORS", "UCX_DEBUG_SIGNO"].iter().any(|name| env::var_os(name).is_some());
     // Turning the handlers off through those variables would race with other threads' `getenv`.
     let _restored_on_return = (!wants_handlers).then(SignalHandling::save);
+    if let Ok(ucm) = open(file.with_file_name("libucm.so.0"), 0) {
+        patch_in_one_store(&ucm);
+    }
     if let Some(hooks) = EarlierHooks::save() {
         // This part of UCX overwrites them, so loading it alone keeps their absence short.
         let ucs = open(file.with_file_name("libucs.so.0"), 0).or_else(|_| open(&file, 0))?;

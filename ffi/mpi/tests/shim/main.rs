@@ -179,6 +179,13 @@ fn loading_ucx_leaves_earlier_memory_hooks_working() {
 }
 
 #[test]
+fn loading_ucx_shows_other_threads_no_torn_code() {
+    let program = open_mpi().build("patching.c", &[]);
+    let job = open_mpi().preloaded(2).only(&[Setup::AUTO_TCP]).env("OMPI_MCA_btl", "self,vader");
+    passed(job.program(&program, NO_ARGUMENTS));
+}
+
+#[test]
 fn the_single_word_hint_refuses_nothing() {
     HOSTS.iter().for_each(|host| host.passes("intrinsic.c", 3));
 }

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use std::{mem, ptr, slice};
 
 use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
-use rustix::param::page_size;
 
 // The tags of ELF's dynamic section that are needed here.
 const DT_PLTRELSZ: usize = 2;
@@ -30,7 +29,7 @@ type Replacement<'a> = &'a dyn Fn(&[u8]) -> Option<*const ()>;
 ///
 /// # Safety
 /// A replacement can be called wherever the function that it replaces can.
-pub(super) unsafe fn redirect(names: &[&str], replacement: Replacement) {
+pub unsafe fn redirect(names: &[&str], replacement: Replacement) {
     unsafe extern "C" fn visit(library: *mut dl_phdr_info, _: usize, task: *mut c_void) -> c_int {
         // SAFETY: the loader describes a loaded library, and passes the pair from below on.
         unsafe {
@@ -57,10 +56,10 @@ pub(super) unsafe fn redirect(names: &[&str], replacement: Replacement) {
 /// # Safety
 /// As for [`redirect`], and `library` comes from the loader.
 unsafe fn redirect_in(library: &dl_phdr_info, replacement: Replacement) -> Option<()> {
-    let (base, page) = (library.dlpi_addr as usize, page_size());
     // SAFETY: the loader has checked and mapped the segments, and the tables that they point to.
     // Each slot is an aligned word that the loader itself fills with the function's address.
     unsafe {
+        let (base, page) = (library.dlpi_addr as usize, libc::sysconf(libc::_SC_PAGESIZE) as usize);
         let segments = slice::from_raw_parts(library.dlpi_phdr, library.dlpi_phnum.into());
         let segment = |kind| {
             let found: &Elf64_Phdr = segments.iter().find(|segment| segment.p_type == kind)?;
