@@ -121,6 +121,16 @@ impl fmt::Debug for Error {
     }
 }
 
+/// Repeats `call` past timeouts and interrupts, for work that cannot be left half done.
+pub(crate) fn patiently<T>(mut call: impl FnMut() -> Result<T>) -> Result<T> {
+    loop {
+        match call() {
+            Err(error) if error.is_resumable() => {}
+            outcome => return outcome,
+        }
+    }
+}
+
 /// Builds an [`Error`] from the name of its kind and a format string.
 macro_rules! error {
     ($kind:ident, $($message:tt)+) => {

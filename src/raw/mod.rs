@@ -11,6 +11,7 @@ mod collectives;
 mod emulation;
 mod ending;
 mod operations;
+mod overlap;
 mod request;
 mod staged;
 mod startup;

@@ -194,6 +194,9 @@ impl Window {
         if !(call.is_plain() && call.has_matching_sizes() && well_typed) {
             return false;
         }
+        if atomic && call.plainly_overlaps(part.mapping().wrapping_add(offset)) {
+            return false;
+        }
         let buffers = (origin.base.cast_const(), result.base);
         // SAFETY: the range lies in the part, the buffers match it, and the caller keeps them valid.
         let operation =
@@ -229,6 +232,10 @@ impl Window {
             let Call { action, origin, result, target } = *call;
             let part = self.part(target.rank)?;
             let range = (call.check(part)?, target.shape);
+            if let Some(reads_itself) = self.find_overlap(call, part, range.0) {
+                // SAFETY: the call has passed its checks, and the caller keeps its buffers valid.
+                return unsafe { self.issue_apart(call, reads_itself, (requested, post_size)) };
+            }
             if self.agreed.single_word_atomics && !call.keeps_to_single_words(part, range.0) {
                 ensure!(
                     self.wide_locks().get().is_some(),

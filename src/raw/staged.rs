@@ -7,14 +7,15 @@ use std::mem;
 use bytemuck::{Pod, bytes_of};
 
 use super::{
-    Backing, Buffer, Call, Element, Layout, Op, Options, Request, Shape, Target, Window, World,
+    Backing, Buffer, Call, Element, Layout, Op, Options, Request, Shape, Target, Wait, Window,
+    World,
 };
 use crate::config::Route;
 use crate::data::Span;
 use crate::error::Result;
 use crate::protocol::Action;
 use crate::protocol::list::List;
-use crate::transport::ListOperation;
+use crate::transport::{ListOperation, Operation};
 
 /// How a write meets what is there: by a reduction, or else as a put.
 pub(crate) type Combine = Option<(Element, Op)>;
@@ -35,15 +36,20 @@ pub(super) struct Staged {
 }
 
 impl Staged {
-    /// Starts to write `buffer` to the target.
+    /// Starts to write `buffer` to a target that is known already. It waits for no room.
     pub fn write(window: &Window, buffer: Vec<u8>, to: Target, combine: Combine) -> Result<Self> {
-        // SAFETY: `start` keeps the buffer in place and untouched until the request is done.
-        Self::start(buffer, |origin| unsafe {
-            match combine {
-                Some((element, op)) => window.raccumulate(origin, to, element, op),
-                None => window.rput(origin, to),
-            }
-        })
+        let action = combine.map_or(Action::Put, |(element, op)| Action::Accumulate(element, op));
+        let issue = |origin: Buffer| {
+            let (call, part) = (Call::new(action, origin, Buffer::NONE, to), window.part(to.rank)?);
+            let (buffers, range) = ((call.origin, call.result), (call.check(part)?, to.shape));
+            // SAFETY: the call has passed its checks, and `start` keeps the buffer in place and
+            // untouched until the request is done.
+            let mut operation = unsafe { Operation::new(action, buffers, &part.region, range) };
+            operation.insists = true;
+            let ticket = window.issue_operation(to.rank, operation, true)?;
+            Ok(Request::new(window, to.rank, ticket, action))
+        };
+        Self::start(buffer, issue).map_err(|error| window.blame(action.name(), error))
     }
 
     /// Starts to read the target.
@@ -52,21 +58,24 @@ impl Staged {
         Self::start(vec![0; from.shape.size()], |result| unsafe { window.rget(result, from) })
     }
 
-    /// Starts to get or accumulate the listed elements of `rank`, which lie in its memory.
-    pub fn list(window: &Window, rank: usize, list: List) -> Result<Self> {
+    /// Starts to get or accumulate the listed elements of `rank`, which lie in its memory. `None` if
+    /// the route takes no list, which leaves them to [`Self::list_as_layout`].
+    pub fn list(window: &Window, rank: usize, list: List, wait: Wait) -> Result<Option<Self>> {
         let fetched = if list.action.fetches() { list.len() } else { 0 };
         let (region, mut is_issued) = (&window.part(rank)?.region, false);
         let staged = Self::start(vec![0; fetched], |result| {
             // SAFETY: `start` keeps the buffer in place and untouched until the request is done.
             let operation = unsafe { ListOperation::new(list, result.base, region) };
             let fits = List::most(list.size) > 0;
-            let issued = if fits { window.issue_list(rank, &operation)? } else { None };
+            let issued = if fits { window.issue_list(rank, &operation, wait)? } else { None };
             is_issued = issued.is_some();
             Ok(Request::new(window, rank, issued.flatten(), list.action))
         })?;
-        if is_issued {
-            return Ok(staged);
-        }
+        Ok(is_issued.then_some(staged))
+    }
+
+    /// As [`Self::list`], by a [`Self::write`] or a [`Self::read`].
+    pub fn list_as_layout(window: &Window, rank: usize, list: List) -> Result<Self> {
         let blocks = list.offsets().map(|offset| (offset as isize, 1));
         let layout = Layout::indexed(blocks, &Layout::bytes(list.size)?)?;
         let target = Target { rank, displacement: 0, shape: Shape::repeat(&layout, 1)? };
@@ -79,10 +88,16 @@ impl Staged {
     }
 
     fn start(mut buffer: Vec<u8>, issue: impl FnOnce(Buffer) -> Result<Request>) -> Result<Self> {
-        // After an error, part of the operation may have left with no request to say when it ends.
         let whole = Buffer::bytes(buffer.as_mut_ptr(), buffer.len());
         let buffer = mem::ManuallyDrop::new(buffer);
-        issue(whole).map(|request| Self { request, buffer: mem::ManuallyDrop::into_inner(buffer) })
+        match issue(whole) {
+            // Part of the operation may have left with no request to say when it ends.
+            Err(error) if !error.is_resumable() => Err(error),
+            issued => {
+                let buffer = mem::ManuallyDrop::into_inner(buffer);
+                issued.map(|request| Self { request, buffer })
+            }
+        }
     }
 
     /// The size of the buffer.

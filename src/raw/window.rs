@@ -1,5 +1,6 @@
 //! A window's life and its memory. Its synchronisation comes from [`WindowState`].
 
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
@@ -13,14 +14,24 @@ use crate::window::{self, Backing, Hints, Options, Part, WindowState};
 
 /// A handle to a window. Clones refer to the same one.
 #[derive(Clone)]
-pub struct Window(Arc<(WindowState, World, OnceLock<Mutex<Window>>)>);
+pub struct Window(Arc<Shared>);
+
+struct Shared {
+    state: WindowState,
+    world: World,
+    wide_locks: OnceLock<Mutex<Window>>,
+    copies: Mutex<Copies>,
+}
+
+/// Buffers that operations on the given ranks may still use, and that a drop must therefore leak.
+type Copies = Vec<(usize, ManuallyDrop<Vec<u8>>)>;
 
 impl Deref for Window {
     type Target = WindowState;
 
     #[inline(always)]
     fn deref(&self) -> &WindowState {
-        &self.0.0
+        &self.0.state
     }
 }
 
@@ -46,12 +57,14 @@ impl Window {
     pub unsafe fn create_with(world: &World, backing: Backing, options: Options) -> Result<Self> {
         // SAFETY: the caller keeps borrowed memory valid.
         let state = unsafe { window::create(&world.group, backing, options) }?;
-        Ok(Self(Arc::new((state, world.clone(), OnceLock::new()))))
+        let (wide_locks, copies) = Default::default();
+        Ok(Self(Arc::new(Shared { state, world: world.clone(), wide_locks, copies })))
     }
 
     /// Collectively frees the window. No other thread may be using it.
     pub fn free(&self) -> Result<()> {
         self.retire().map_err(|error| self.blame("free", error))?;
+        self.copies().lock().drain(..).for_each(|(_, copy)| drop(ManuallyDrop::into_inner(copy)));
         // This window is gone whatever becomes of that one, which holds none of the program's data.
         self.wide_locks().get().inspect(|locks| drop(locks.lock().free()));
         Ok(())
@@ -60,13 +73,18 @@ impl Window {
     /// A second window, whose locks guard the elements that are no single words. Set if those are
     /// [emulated](Self::emulate_wide_atomics). A process can ask for a rank's lock once at a time.
     pub(super) fn wide_locks(&self) -> &OnceLock<Mutex<Self>> {
-        &self.0.2
+        &self.0.wide_locks
+    }
+
+    /// What operations that [overlap themselves](super::overlap) have left in flight.
+    pub(super) fn copies(&self) -> &Mutex<Copies> {
+        &self.0.copies
     }
 
     /// The group that the window is over.
     #[inline]
     pub fn world(&self) -> &World {
-        &self.0.1
+        &self.0.world
     }
 
     /// This rank's memory.

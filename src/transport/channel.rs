@@ -105,7 +105,7 @@ impl Channel<'_> {
     pub fn issue(&mut self, operation: &Operation, requested: bool) -> Result<Issued> {
         self.check()?;
         // What has begun must be finished, even if the caller's wait for room would fail.
-        if !self.has_room() && operation.applied == 0 {
+        if !self.has_room() && operation.applied == 0 && !operation.insists {
             return Ok(Issued::Full);
         }
         let ticket = self.state.driver.issue(operation, requested, self.sender);

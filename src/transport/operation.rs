@@ -111,6 +111,8 @@ pub(crate) struct Operation<'a> {
     target: &'a RemoteRegion,
     /// For a batch, how many blocks are posted together.
     pub post_size: Option<usize>,
+    /// Set for a piece of a call that must be issued whole, which a full channel takes all the same.
+    pub insists: bool,
     /// How many bytes of the target have been dealt with through its mapping.
     pub(super) applied: usize,
 }
@@ -128,7 +130,8 @@ impl<'a> Operation<'a> {
         target: &'a RemoteRegion,
         (offset, shape): (isize, Shape<'a>),
     ) -> Self {
-        Self { action, origin, result, offset, shape, target, post_size: None, applied: 0 }
+        let (post_size, insists) = (None, false);
+        Self { action, origin, result, offset, shape, target, post_size, insists, applied: 0 }
     }
 
     #[inline(always)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::part::{Gate, Part};
 use super::state::WindowState;
 use crate::error::{ErrorKind, Result};
-use crate::protocol::{Action, Ticket};
+use crate::protocol::Ticket;
 use crate::transport::{
     Access, Issued, ListOperation, Operation, PlainOperation, kernel_copy, mapped,
 };
@@ -68,7 +68,7 @@ impl WindowState {
                 match self.with_channel(rank, |channel| channel.issue(&operation, requested))? {
                     Issued::Done => break None,
                     Issued::Pending(ticket) => break Some(ticket),
-                    Issued::Full => self.await_room(action, rank)?,
+                    Issued::Full => self.await_room(action.name(), rank, Wait::new())?,
                 }
             };
         }
@@ -90,6 +90,7 @@ impl WindowState {
         &self,
         rank: usize,
         operation: &ListOperation,
+        for_credit: Wait,
     ) -> Result<Option<Option<Ticket>>> {
         let (part, action) = (&self.parts[rank], operation.list.action);
         let began = self.begin_operation();
@@ -101,7 +102,7 @@ impl WindowState {
         let issued = if region.has(Access::GATHER) {
             let ticket = match self.with_channel(rank, |channel| channel.gather_list(operation))? {
                 Some(ticket) => ticket,
-                None => self.await_channel(awaited, rank, Wait::new(), |channel| {
+                None => self.await_channel(awaited, rank, for_credit, |channel| {
                     self.note_unflushed(part);
                     channel.gather_list(operation).transpose()
                 })?,
@@ -119,11 +120,12 @@ impl WindowState {
         Ok(issued.inspect(|_| self.end_operation(began, part, action, operation.list.len())))
     }
 
-    #[cold]
-    fn await_room(&self, action: Action, rank: usize) -> Result<()> {
-        let awaited = self.awaited(action.name(), Some(rank));
-        self.await_channel(awaited, rank, Wait::new(), |channel| {
-            channel.has_room().then_some(Ok(()))
-        })
+    /// Waits until the channel to `rank` would not push an operation back.
+    pub(crate) fn await_room(&self, name: &str, rank: usize, wait: Wait) -> Result<()> {
+        if self.parts[rank].region.is_direct() {
+            return Ok(());
+        }
+        let awaited = self.awaited(name, Some(rank));
+        self.await_channel(awaited, rank, wait, |channel| channel.has_room().then_some(Ok(())))
     }
 }

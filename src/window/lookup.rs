@@ -21,10 +21,16 @@ impl WindowState {
         self.parts.get(rank).is_some_and(|part| part.seat.is_some())
     }
 
+    /// Whether the first use of some rank may have to wait for its card.
+    #[inline]
+    pub(crate) fn has_strangers(&self) -> bool {
+        self.names.listing.is_some()
+    }
+
     /// Fetches those of `ranks` that are in the window.
     #[inline]
-    pub(super) fn fetch_all(&self, ranks: &[usize]) -> Result<()> {
-        if self.names.listing.is_none() {
+    pub(crate) fn fetch_all(&self, ranks: &[usize]) -> Result<()> {
+        if !self.has_strangers() {
             return Ok(());
         }
         let missing = || {

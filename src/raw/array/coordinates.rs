@@ -7,7 +7,7 @@
 pub trait Coordinates: sealed::Numbers {}
 
 pub(crate) mod sealed {
-    pub trait Numbers {
+    pub trait Numbers: Clone {
         fn numbers(&self) -> &[usize];
     }
 }

@@ -21,28 +21,27 @@ const OVERHEAD: usize = 256;
 pub(super) struct Leftovers(Mutex<Queue<()>>);
 
 impl Leftovers {
-    /// Keeps a piece until it is done, and waits while there are too many.
-    pub fn push(&self, staged: Staged) -> Result<()> {
+    /// Keeps a piece until it is done.
+    pub fn push(&self, staged: Staged) {
         if !staged.request.is_done() {
             self.0.lock().push(staged, ());
         }
-        self.make_room()
     }
 
-    pub fn make_room(&self) -> Result<()> {
-        self.wait_down_to(IN_FLIGHT)
+    /// Waits while there are too many.
+    pub fn make_room(&self, wait: Wait) -> Result<()> {
+        self.wait_down_to(IN_FLIGHT, wait)
     }
 
     /// Frees the oldest pieces that are done, and waits for more until `bytes` remain at most.
-    pub fn wait_down_to(&self, bytes: usize) -> Result<()> {
+    pub fn wait_down_to(&self, bytes: usize, wait: Wait) -> Result<()> {
         loop {
             let mut queue = self.0.lock();
             let is_due = queue.cost > bytes;
             let Some((mut oldest, ())) = queue.pop() else { return Ok(()) };
             drop(queue);
             let request = &mut oldest.request;
-            let outcome =
-                if is_due { request.wait(Wait::new()) } else { request.is_finished().map(drop) };
+            let outcome = if is_due { request.wait(wait) } else { request.is_finished().map(drop) };
             if !request.is_done() {
                 self.0.lock().put_back(oldest, ());
                 return outcome;
@@ -120,7 +119,7 @@ impl Fetch {
 impl Drop for Fetch {
     fn drop(&mut self) {
         while let Some((staged, _)) = self.pieces.pop() {
-            self.leftovers.0.lock().push(staged, ());
+            self.leftovers.push(staged);
         }
     }
 }

@@ -1,14 +1,17 @@
 //! Gather and scatter: indices are dealt into a bucket for each owner, and a bucket is one operation.
 
+use rustc_hash::FxHashSet;
+
 use super::bucket::{Bucket, pack, with_constant};
 use super::coordinates::Coordinates;
 use super::flight::{Fetch, Places};
 use super::lifecycle::Array;
+use super::whole::overlap;
 use crate::data::{Span, SpanMut};
 use crate::error::{Error, Result, ensure};
 use crate::protocol::Action;
 use crate::raw::staged::Staged;
-use crate::raw::{Element, Op};
+use crate::raw::{Element, Op, Wait};
 
 /// A bucket leaves when it has this many entries, or its part of `ALL_BUCKETS`.
 const BUCKET: usize = 4096;
@@ -21,6 +24,9 @@ const BATCH: usize = 128;
 impl Array {
     /// Starts to read the element at each of `indices` into `result`.
     pub fn gather(&self, indices: &[impl Coordinates], result: &mut [u8]) -> Result<Fetch> {
+        if self.owns(result) || overlap(indices, result) {
+            return self.read_apart(result, |copy| self.gather(indices, copy));
+        }
         let (mut fetch, size) = (self.fetch()?, self.element_size);
         self.check_count(indices.len(), result).map_err(|error| self.blame("gather", error))?;
         let is_long = indices.len() >= self.window.world().size();
@@ -47,7 +53,8 @@ impl Array {
             });
             return Ok(fetch);
         }
-        self.for_each_bucket("gather", indices, |rank, bucket| {
+        self.check_indices("gather", indices)?;
+        self.for_each_bucket(indices, |rank, bucket| {
             let list = bucket.list(Action::Get, size, &[]);
             if let Some(mapping) = self.window.mapping(rank) {
                 with_constant!(size, {
@@ -58,7 +65,10 @@ impl Array {
                 });
                 return Ok(());
             }
-            let staged = Staged::list(&self.window, rank, list)?;
+            let staged = match Staged::list(&self.window, rank, list, Wait::new())? {
+                Some(staged) => staged,
+                None => Staged::list_as_layout(&self.window, rank, list)?,
+            };
             fetch.push(staged, Places::Listed(bucket.positions.clone()), result)
         })?;
         Ok(fetch)
@@ -75,12 +85,18 @@ impl Array {
         let checked =
             self.check_reduction(element, op).and(self.check_count(indices.len(), values));
         checked.map_err(|error| self.blame("scatter", error))?;
+        let (indices, values) = (self.apart(indices), self.apart(values));
+        self.check_indices("scatter", &indices)?;
+        self.begin_write(|| self.owners(&indices))?;
         let (action, mut packed) = (Action::Accumulate(element, op), Vec::new());
-        self.for_each_bucket("scatter", indices, |rank, bucket| {
-            pack(&bucket.positions, values, element.size(), &mut packed);
+        self.for_each_bucket(&indices, |rank, bucket| {
+            pack(&bucket.positions, &values, element.size(), &mut packed);
             let list =
                 bucket.list(action, element.size(), &packed[..action.operand_len(packed.len())]);
-            self.leftovers.push(Staged::list(&self.window, rank, list)?)
+            if self.briefly(|wait| Staged::list(&self.window, rank, list, wait))?.is_some() {
+                return Ok(());
+            }
+            self.write_piece("scatter", rank, || Staged::list_as_layout(&self.window, rank, list))
         })
     }
 
@@ -102,14 +118,18 @@ impl Array {
         Ok(())
     }
 
-    /// Checks every index, and only then hands out the buckets, each with its owner.
+    /// The ranks that own any of `indices`, each once.
+    fn owners(&self, indices: &[impl Coordinates]) -> Vec<usize> {
+        let places = indices.iter().filter_map(|index| self.partition.locate(index.numbers()).ok());
+        Vec::from_iter(FxHashSet::from_iter(places.map(|(rank, _)| rank)))
+    }
+
+    /// Hands out the buckets of indices that have been checked, each with its owner.
     fn for_each_bucket(
         &self,
-        call: &str,
         indices: &[impl Coordinates],
         mut issue: impl FnMut(usize, &Bucket) -> Result<()>,
     ) -> Result<()> {
-        self.check_indices(call, indices)?;
         let (me, ranks) = (self.window.world().rank(), self.window.world().size());
         let size = self.element_size;
         let full = BUCKET.min(ALL_BUCKETS / ranks).min(BUCKET_BYTES / size).max(1);

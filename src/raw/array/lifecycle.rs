@@ -19,6 +19,8 @@ pub struct Array {
     closed: AtomicBool,
     /// Set while a [`Self::reopen`] that timed out has yet to be resumed.
     reopening: AtomicBool,
+    /// Set once a write has gone ahead of an owner that did not keep up, until the next flush.
+    pub(super) overdrawn: AtomicBool,
     pub(super) leftovers: Arc<Leftovers>,
 }
 
@@ -74,6 +76,7 @@ impl Array {
             element_size: element.size,
             closed: AtomicBool::new(false),
             reopening: AtomicBool::new(false),
+            overdrawn: AtomicBool::new(false),
             leftovers: Arc::default(),
         })
     }
@@ -91,7 +94,8 @@ impl Array {
     /// Waits until this rank's operations are complete, and visible at their owners.
     pub fn flush(&self) -> Result<()> {
         self.window.flush_all()?;
-        self.leftovers.wait_down_to(0)
+        self.overdrawn.store(false, Relaxed);
+        self.leftovers.wait_down_to(0, Wait::new())
     }
 
     /// Collectively waits until every rank's operations are complete.
@@ -151,7 +155,7 @@ impl Array {
 
     pub(super) fn fetch(&self) -> Result<Fetch> {
         // Reads that the program drops must not pile up.
-        self.leftovers.make_room()?;
+        self.leftovers.make_room(Wait::new())?;
         Ok(Fetch::new(self.element_size, self.leftovers.clone()))
     }
 

@@ -13,6 +13,7 @@ mod share;
 #[cfg(test)]
 mod tests;
 mod tile;
+mod whole;
 
 pub use self::coordinates::Coordinates;
 pub use self::flight::Fetch;

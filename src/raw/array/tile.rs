@@ -15,6 +15,9 @@ const PIECE: usize = 256 << 10;
 impl Array {
     /// Starts to read `tile` into `result`, in row-major order.
     pub fn get(&self, tile: &[Range<usize>], result: &mut [u8]) -> Result<Fetch> {
+        if self.owns(result) {
+            return self.read_apart(result, |copy| self.get(tile, copy));
+        }
         let (mut fetch, size) = (self.fetch()?, self.element_size);
         for piece in self.pieces("get", tile, result.len())? {
             if let Some((run, at)) = piece.as_block(size)
@@ -46,8 +49,10 @@ impl Array {
     }
 
     fn write(&self, call: &str, tile: &[Range<usize>], data: &[u8], how: Combine) -> Result<()> {
-        let size = self.element_size;
-        for piece in self.pieces(call, tile, data.len())? {
+        let (size, pieces) = (self.element_size, self.pieces(call, tile, data.len())?);
+        self.begin_write(|| self.partition.shares(tile).iter().map(|share| share.rank).collect())?;
+        let data = self.apart(data);
+        for piece in pieces {
             if let Some((run, at)) = piece.as_block(size)
                 && self.window.write_at_once(&data[run], piece.rank, at, how)
             {
@@ -55,8 +60,9 @@ impl Array {
             }
             let mut packed = Vec::with_capacity(piece.len() * size);
             piece.for_each_run(size, |run| packed.extend_from_slice(&data[run]));
-            let staged = piece.with_target(size, |to| Staged::write(&self.window, packed, to, how));
-            self.leftovers.push(staged?)?;
+            self.write_piece(call, piece.rank, || {
+                piece.with_target(size, |to| Staged::write(&self.window, packed, to, how))
+            })?;
         }
         Ok(())
     }
