@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,8 @@ use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, sockopt};
 
 use super::greeting::{Greeting, Refusal, write_answer};
 use super::sockets::{self, Open, Sockets};
-use crate::error::{Result, ensure, error};
+use crate::config::Settings;
+use crate::error::{Result, error};
 use crate::memory::{SealedFile, Uninherited, send_file};
 use crate::platform;
 use crate::transport::{Line, Socket};
@@ -36,34 +37,9 @@ pub(crate) struct Place {
 }
 
 impl Place {
-    /// `setting` is a device, an address, or an address with a port.
-    pub fn new(setting: &str, shm: bool) -> Result<Self> {
-        let address = match (setting.parse(), setting.parse()) {
-            (Ok(address), _) => address,
-            (_, Ok(ip)) => SocketAddr::new(ip, 0),
-            _ => SocketAddr::new(address_of_device(setting)?, 0),
-        };
-        ensure!(
-            !address.ip().is_unspecified(),
-            Setting,
-            "ONESIDED_LISTEN: a handle cannot send peers to {setting}; name one device or address"
-        );
-        Ok(Self { address, shm })
+    pub fn new(settings: &Settings) -> Result<Self> {
+        Ok(Self { address: settings.listen_address()?, shm: settings.shm })
     }
-}
-
-fn address_of_device(name: &str) -> Result<IpAddr> {
-    let mut devices = if_addrs::get_if_addrs()
-        .map_err(|cause| error!(Resource, "cannot list the network devices: {cause}"))?;
-    devices.retain(|device| device.ip().is_ipv4() || !device.is_link_local());
-    let addresses = devices.iter().filter(|device| device.name == name).map(|device| device.ip());
-    addresses.min_by_key(IpAddr::is_ipv6).ok_or_else(|| {
-        let mut names = Vec::from_iter(devices.iter().map(|device| &*device.name));
-        names.sort_unstable();
-        names.dedup();
-        let names = names.join(", ");
-        error!(Setting, "ONESIDED_LISTEN: `{name}` is no address, and no device with one: {names}")
-    })
 }
 
 pub(super) struct Listener {

@@ -11,7 +11,7 @@ use super::stream;
 use crate::data::{Element, Op};
 use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::platform::{Mutex, QuickMutex};
-use crate::profile::{Call, Span};
+use crate::profile::{CallKind, Span};
 use crate::ranks::Members;
 use crate::wait::{Runtime, Wait};
 
@@ -140,7 +140,7 @@ impl Group {
         let name = signature.name;
         let profile = self.runtime.profile.as_ref();
         let _span =
-            profile.and_then(|profile| Some(profile.call(Call::collective(name)?, None, None)));
+            profile.and_then(|profile| profile.call(CallKind::collective(name)?, None, None));
         let mut shared = self.turn.lock();
         let turn = shared.as_mut().ok_or_else(|| {
             error!(

@@ -1,5 +1,6 @@
 //! Settings: what a program sets in code, over `ONESIDED_*` variables, over the defaults.
 
+mod listen;
 mod text;
 
 use std::fmt::{self, Display};
@@ -164,8 +165,8 @@ impl Config {
         Self { profile: Some(Some(folder.into())), ..self }
     }
 
-    /// Where an agent listens: a device such as `eth0`, an IP address, or an address with a port.
-    /// The default, `127.0.0.1`, lets in no other host. (`ONESIDED_LISTEN`)
+    /// Where an agent listens: a device such as `eth0`, a host name or an IP address, each with or
+    /// without a port. The default, `127.0.0.1`, lets in no other host. (`ONESIDED_LISTEN`)
     #[must_use]
     pub fn listen(self, place: impl Into<String>) -> Self {
         Self { listen: Some(place.into()), ..self }
@@ -180,15 +181,16 @@ impl Config {
         let name = name.strip_prefix(PREFIX).unwrap_or(&name);
         let mut new = self.clone();
         let parsed = match name {
-            "ROUTE" => text::choose(value, FORCED_ROUTES).map(|v| new.route = Some(v)),
+            "ROUTE" => text::unless_off(value, |v| text::choose(v, FORCED_ROUTES))
+                .map(|v| new.route = Some(v.flatten())),
             "SHM" => text::switch(value).map(|v| new.shm = Some(v)),
             "COMPLETION" => value.parse().map(|v| new.completion = Some(v)),
-            "PROGRESS" => value.parse().map(|v| new.progress = Some(v)),
+            "PROGRESS" => progress(value).map(|v| new.progress = Some(v)),
             "WAIT" => value.parse().map(|v| new.wait = Some(v)),
-            "TIMEOUT" => text::timeout(value).map(|v| new.timeout = Some(v)),
+            "TIMEOUT" => text::limit(value).map(|v| new.timeout = Some(v)),
             "STATS" => text::switch(value).map(|v| new.stats = Some(v)),
             "IN_FLIGHT" => text::size(value).map(|v| new.in_flight = Some(v)),
-            "WATCHDOG" => text::timeout(value).map(|v| new.watchdog = Some(v)),
+            "WATCHDOG" => text::limit(value).map(|v| new.watchdog = Some(v)),
             "PROFILE" => {
                 new.profile = Some(text::folder(value));
                 Ok(())
@@ -274,6 +276,12 @@ impl Config {
 const FORCED_ROUTES: &[(&str, Option<Route>)] =
     &[("auto", None), ("rdma", Some(Route::Rdma)), ("framed", Some(Route::Framed))];
 
+/// As a switch, it is that of the thread.
+fn progress(text: &str) -> Result<Progress> {
+    let switched = |is_on| if is_on { Progress::Thread } else { Progress::Manual };
+    text::switch(text).map(switched).or_else(|_| text.parse())
+}
+
 fn unknown(name: &str) -> String {
     format!("{PREFIX}{name} is not a setting; after {PREFIX} comes {}", text::one_of(&NAMES))
 }
@@ -302,7 +310,7 @@ pub struct Settings {
     pub watchdog: Option<Duration>,
     /// The folder that the profile goes to.
     pub profile: Option<PathBuf>,
-    /// The device or address on which an agent listens.
+    /// The device, host or address on which an agent listens.
     pub listen: String,
 }
 

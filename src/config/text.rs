@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use fundu::{CustomDurationParser, SYSTEMD_TIME_UNITS};
+
 use crate::Result;
-use crate::error::error;
+use crate::error::{ensure, error};
 
 /// Defines an enum whose variants are written as the given words.
 macro_rules! choices {
@@ -39,57 +41,56 @@ macro_rules! choices {
 pub(super) use choices;
 
 pub(super) fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T> {
-    find(text, choices).ok_or_else(|| {
+    let chosen = choices.iter().find(|(word, _)| is_one_of(text, &[word]));
+    chosen.map(|(_, value)| *value).ok_or_else(|| {
         let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
         error!(Setting, "{text:?} is not understood; use {}", one_of(&words))
     })
 }
 
+const OFF: [&str; 9] = ["off", "none", "no", "n", "false", "0", "disable", "disabled", "never"];
+const ON: [&str; 7] = ["on", "yes", "y", "true", "1", "enable", "enabled"];
+
+/// `None` for any way to say "off", and else what `parse` makes of the text.
+pub(super) fn unless_off<T>(text: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
+    if is_one_of(text, &OFF) { Ok(None) } else { parse(text.trim()).map(Some) }
+}
+
 pub(super) fn switch(text: &str) -> Result<bool> {
-    let synonyms = [("1", true), ("true", true), ("0", false), ("false", false)];
-    find(text, &synonyms).map_or_else(|| choose(text, &[("on", true), ("off", false)]), Ok)
+    let is_on = is_one_of(text, &ON);
+    ensure!(is_on || is_one_of(text, &OFF), Setting, "{text:?} is not understood; use on or off");
+    Ok(is_on)
 }
 
-pub(super) fn timeout(text: &str) -> Result<Option<Duration>> {
-    const SECONDS: &[(&str, f64)] = &[
-        ("ns", 1e-9),
-        ("us", 1e-6),
-        ("µs", 1e-6),
-        ("ms", 1e-3),
-        ("s", 1.0),
-        ("", 1.0),
-        ("m", 60.0),
-        ("min", 60.0),
-        ("h", 3600.0),
-    ];
-    let (number, unit) = split_unit(text);
-    let parsed = || {
-        let seconds = number.parse::<f64>().ok()? * find(unit, SECONDS)?;
-        Duration::try_from_secs_f64(seconds).ok().map(Some)
-    };
-    find(text, &[("none", None)]).or_else(parsed).ok_or_else(|| {
-        error!(Setting, "{text:?} is not a duration; use none, or one like 500ms, 30s, 2min or 1h")
-    })
+/// A limit on waits. One of zero is none, like one without end.
+pub(super) fn limit(text: &str) -> Result<Option<Duration>> {
+    let limit = unless_off(text, |text| {
+        let parser = CustomDurationParser::builder().time_units(&SYSTEMD_TIME_UNITS);
+        let parsed = parser.allow_time_unit_delimiter().build().parse(&text.to_lowercase());
+        parsed.ok().and_then(|duration| duration.try_into().ok()).ok_or_else(|| {
+            error!(
+                Setting,
+                "{text:?} is not a duration; use off, or one like 500ms, 30s, 2min or 1h"
+            )
+        })
+    })?;
+    Ok(limit.filter(|limit| ![Duration::ZERO, Duration::MAX].contains(limit)))
 }
-
-pub(super) fn folder(text: &str) -> Option<PathBuf> {
-    find(text, &[("", ()), ("none", ()), ("off", ())]).is_none().then(|| text.trim().into())
-}
-
-const BINARY_UNITS: [(&str, usize); 3] = [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
 
 pub(super) fn size(text: &str) -> Result<usize> {
-    const SHORT_UNITS: &[(&str, usize)] =
-        &[("", 1), ("b", 1), ("k", 1 << 10), ("m", 1 << 20), ("g", 1 << 30)];
-    let (number, unit) = split_unit(text);
-    let unit = find(unit, &BINARY_UNITS).or(find(unit, SHORT_UNITS));
-    unit.and_then(|unit| number.parse::<usize>().ok()?.checked_mul(unit)).ok_or_else(|| {
+    let bytes = parse_size::Config::new().with_binary().parse_size(text.trim());
+    bytes.ok().and_then(|bytes| bytes.try_into().ok()).ok_or_else(|| {
         error!(Setting, "{text:?} is not a size; use one like 65536, 64k, 64KiB, 8MiB or 1GiB")
     })
 }
 
+pub(super) fn folder(text: &str) -> Option<PathBuf> {
+    (!is_one_of(text, &OFF) && !text.trim().is_empty()).then(|| text.trim().into())
+}
+
 pub(super) fn show_size(bytes: usize) -> String {
-    let unit = BINARY_UNITS.iter().find(|(_, unit)| bytes.is_multiple_of(*unit));
+    let units = [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
+    let unit = units.iter().find(|(_, unit)| bytes.is_multiple_of(*unit));
     unit.map_or(bytes.to_string(), |(name, unit)| format!("{}{name}", bytes / unit))
 }
 
@@ -101,19 +102,14 @@ pub(super) fn one_of(words: &[&str]) -> String {
     }
 }
 
-fn find<T: Copy>(text: &str, table: &[(&str, T)]) -> Option<T> {
-    table.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim())).map(|(_, value)| *value)
+fn is_one_of(text: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| word.eq_ignore_ascii_case(text.trim()))
 }
 
-fn split_unit(text: &str) -> (&str, &str) {
-    let text = text.trim();
-    text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()))
-}
-
-/// The name of a device, or an address.
+/// The name of a device or a host, or an address.
 pub(super) fn word(text: &str) -> Result<String> {
     match text.split_whitespace().collect::<Vec<_>>()[..] {
         [word] => Ok(word.to_owned()),
-        _ => Err(error!(Setting, "`{text}` is not one device or address, such as eth0")),
+        _ => Err(error!(Setting, "`{text}` is not one device, host or address, such as eth0")),
     }
 }

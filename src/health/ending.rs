@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::inquiry::FINALIZE;
 use super::monitor::Health;
 use crate::error::{Error, Result};
 use crate::ranks::peer;
@@ -12,6 +11,8 @@ use crate::transport::Engine;
 const BRIEFLY: Duration = Duration::from_secs(2);
 /// The timeout setting limits waits for work, but ranks may finish theirs at any time.
 const FOR_EVER: Duration = Duration::MAX;
+/// The call after which a rank makes no other.
+pub(crate) const FINALIZE: &str = "finalize";
 pub(crate) const LEAVING: &str = "leaving";
 
 /// Whether `call` is one of the waits of [`finalize`], which ranks pass through at their own pace.

@@ -1,10 +1,8 @@
 //! Notices deaths, keeps the record of them, and passes them on.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use std::collections::BTreeSet;
-
-use super::inquiry::Inquiries;
 use super::jam::JamCheck;
 use super::stalls::Stalls;
 use crate::error::{Error, error};
@@ -12,7 +10,6 @@ use crate::ranks::{Host, Members, Topic, peer};
 use crate::transport::{Engine, Message};
 
 pub(crate) struct Health {
-    pub inquiries: Inquiries,
     pub stalls: Stalls,
     rank: usize,
     size: usize,
@@ -28,8 +25,8 @@ pub(crate) struct Health {
 impl Health {
     pub fn new(host: &Host, size: usize, watchdog: Option<Duration>) -> Self {
         let (rank, stalls) = (host.rank, Stalls::new(host, size, watchdog));
-        let (inquiries, deaths, leaving, ended) = Default::default();
-        Self { inquiries, stalls, rank, size, deaths, leaving, ended, jam: JamCheck::new(rank) }
+        let (deaths, leaving, ended) = Default::default();
+        Self { stalls, rank, size, deaths, leaving, ended, jam: JamCheck::new(rank) }
     }
 
     pub fn death_of(&self, rank: usize) -> Option<&Error> {
@@ -87,16 +84,13 @@ impl Health {
     }
 
     pub fn receive(&mut self, message: Message, transport: &mut Engine) {
-        let from = message.from.0 as usize;
         match Topic::of(message.subject) {
             Some(Topic::DeathNotice) => {
                 let dead = peer(message.subject.tag as usize);
                 transport.remove_peer(dead, "another rank lost contact with it");
             }
-            Some(Topic::Question) => self.inquiries.answer(from, transport),
-            Some(Topic::Answer) => self.inquiries.receive(from, &message.bytes),
             Some(topic @ (Topic::Survey | Topic::Alarm | Topic::Status | Topic::Reported)) => {
-                self.stalls.receive(topic, from, &message.bytes, transport)
+                self.stalls.receive(topic, &message, transport)
             }
             Some(_) => {}
             None => transport.remove_peer(message.from, "it sent a message on no known topic"),

@@ -9,7 +9,7 @@ use super::survey::{Listed, Survey};
 use super::watchdog::Watchdog;
 use crate::platform;
 use crate::ranks::{Host, Topic};
-use crate::transport::Engine;
+use crate::transport::{Engine, Message};
 
 /// A shorter timeout is a way to poll, and leaves no time to ask other ranks.
 const SHORTEST_EXPLAINED: Duration = Duration::from_millis(50);
@@ -17,7 +17,7 @@ const SHORTEST_EXPLAINED: Duration = Duration::from_millis(50);
 const LONGEST_LEAD: Duration = Duration::from_secs(1);
 
 pub(crate) struct Stalls {
-    survey: Survey,
+    pub survey: Survey,
     watchdog: Option<Watchdog>,
 }
 
@@ -86,15 +86,15 @@ impl Stalls {
         Some(Verdict { culprit, sentences: words.into_iter().chain(notes).collect() })
     }
 
-    pub(super) fn receive(&mut self, topic: Topic, from: usize, bytes: &[u8], engine: &mut Engine) {
+    pub(super) fn receive(&mut self, topic: Topic, message: &Message, engine: &mut Engine) {
         match (topic, &mut self.watchdog) {
-            (Topic::Status, _) => self.survey.receive(from, bytes),
+            (Topic::Status, _) => self.survey.receive(message),
             (Topic::Reported, watchdog) => watchdog.iter_mut().for_each(Watchdog::note_report),
             (Topic::Alarm, Some(watchdog)) => {
-                watchdog.note_survey(from < self.survey.rank);
-                self.survey.answer(from, engine);
+                watchdog.note_survey((message.from.0 as usize) < self.survey.rank);
+                self.survey.answer(message, engine);
             }
-            _ => self.survey.answer(from, engine),
+            _ => self.survey.answer(message, engine),
         }
     }
 }

@@ -4,13 +4,17 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use super::status::{Stall, Status};
+use super::status::{Need, Stall, Status};
 use crate::platform::{self, Neighbour};
 use crate::ranks::{RankSet, Topic, peer};
-use crate::transport::Engine;
+use crate::transport::{Engine, Message};
 
 /// Looking at every neighbour takes a while, and many ranks may ask at once.
 const STOPPED_IS_FRESH: Duration = Duration::from_millis(20);
+
+/// The tags of a question and its answer. A rank's waits alone cost it far less than all its status.
+const ONLY_WAITS: u64 = 0;
+const EVERYTHING: u64 = 1;
 
 /// Other ranks hear of the wait for as long as this is kept.
 pub(crate) struct Listed {
@@ -18,7 +22,7 @@ pub(crate) struct Listed {
     pub(super) start: Instant,
 }
 
-pub(super) struct Survey {
+pub(crate) struct Survey {
     pub rank: usize,
     /// Sorted by rank.
     neighbours: Vec<(usize, Arc<Neighbour>)>,
@@ -29,6 +33,8 @@ pub(super) struct Survey {
     /// By rank, when it was last asked, and its last answer. All waits share them.
     asked: HashMap<usize, Instant>,
     answers: HashMap<usize, (Instant, Arc<Status>)>,
+    /// By rank, the collective call that its last answer of either kind showed, and when.
+    calls: HashMap<usize, (Instant, String)>,
 }
 
 /// The answers since some moment, by rank. A rank that was asked and is silent has `None`.
@@ -36,8 +42,8 @@ pub(super) type Answers = BTreeMap<usize, Option<Arc<Status>>>;
 
 impl Survey {
     pub fn new(rank: usize, neighbours: Vec<(usize, Arc<Neighbour>)>) -> Self {
-        let (stopped, listed, lapsed, asked, answers) = Default::default();
-        Self { rank, neighbours, stopped, listed, lapsed, asked, answers }
+        let (stopped, listed, lapsed, asked, answers, calls) = Default::default();
+        Self { rank, neighbours, stopped, listed, lapsed, asked, answers, calls }
     }
 
     pub fn list(&mut self, stall: Stall, start: Instant) -> Arc<Listed> {
@@ -71,29 +77,61 @@ impl Survey {
             let status = Arc::new(self.status(true, transport));
             self.answers.insert(rank, (now, status));
         } else {
-            topic.send(transport, rank, 0, &[]);
+            topic.send(transport, rank, EVERYTHING, &[]);
         }
     }
 
-    pub fn answer(&mut self, to: usize, transport: &mut Engine) {
+    /// The collective call that `rank` has said it is in, `since`. Asks it again.
+    ///
+    /// Calls on different windows and groups send each other nothing, and other threads may yet make
+    /// the matching ones. So the answer only explains a timeout, unless the rank is ending the job.
+    pub fn ask_for_call(&self, rank: usize, since: Instant, transport: &mut Engine) -> String {
+        if transport.has_sent(peer(rank), None) {
+            Topic::Survey.send(transport, rank, ONLY_WAITS, &[]);
+        }
+        let answer = self.calls.get(&rank).filter(|(came, _)| *came >= since);
+        answer.map(|(_, call)| call.clone()).unwrap_or_default()
+    }
+
+    pub fn answer(&mut self, question: &Message, transport: &mut Engine) {
+        let (to, tag) = (question.from.0 as usize, question.subject.tag);
         let is_far = self.neighbours.binary_search_by_key(&to, |(rank, _)| *rank).is_err();
-        let status = postcard::to_allocvec(&self.status(is_far, transport)).unwrap_or_default();
-        Topic::Status.send(transport, to, 0, &status);
+        let status = match tag {
+            ONLY_WAITS => Status { stalls: self.stalls(), ..Status::default() },
+            _ => self.status(is_far, transport),
+        };
+        Topic::Status.send(transport, to, tag, &postcard::to_allocvec(&status).unwrap_or_default());
     }
 
-    pub fn receive(&mut self, from: usize, status: &[u8]) {
-        if let Ok(status) = postcard::from_bytes(status) {
-            self.answers.insert(from, (platform::now(), Arc::new(status)));
+    pub fn receive(&mut self, answer: &Message) {
+        let Ok(status) = postcard::from_bytes::<Status>(&answer.bytes) else { return };
+        let (from, now) = (answer.from.0 as usize, platform::now());
+        let meeting =
+            status.stalls.iter().find(|(stall, _)| matches!(stall.need, Need::Meeting(_)));
+        self.calls.insert(from, (now, meeting.map_or("", |(stall, _)| &stall.call).into()));
+        if answer.subject.tag == EVERYTHING {
+            self.answers.insert(from, (now, Arc::new(status)));
         }
     }
 
-    pub fn answers(&self, since: Instant) -> Answers {
+    pub(super) fn answers(&self, since: Instant) -> Answers {
         let answer = |rank| self.answers.get(rank).filter(|(came, _)| *came >= since);
         let asked = self.asked.iter().filter(|(_, asked)| **asked >= since);
         asked.map(|(rank, _)| (*rank, answer(rank).map(|(_, status)| status.clone()))).collect()
     }
 
     fn status(&mut self, with_neighbours: bool, transport: &mut Engine) -> Status {
+        let now = platform::now();
+        self.lapsed.take_if(|(_, until)| *until < now);
+        Status {
+            stalls: self.stalls(),
+            lapsed: self.lapsed.as_ref().map(|(stall, _)| stall.clone()),
+            facts: transport.census(peer(self.rank)),
+            stopped: if with_neighbours { self.stopped(now) } else { RankSet::default() },
+        }
+    }
+
+    fn stalls(&self) -> Vec<(Stall, Duration)> {
         let now = platform::now();
         let mut listed = Vec::from_iter(self.listed.iter().filter_map(Weak::upgrade));
         listed.sort_by_key(|listed| listed.start);
@@ -104,13 +142,7 @@ impl Survey {
         }
         let mut stalls = Vec::from_iter(stalls.into_values());
         stalls.sort_by_key(|(_, waited)| std::cmp::Reverse(*waited));
-        self.lapsed.take_if(|(_, until)| *until < now);
-        Status {
-            stalls,
-            lapsed: self.lapsed.as_ref().map(|(stall, _)| stall.clone()),
-            facts: transport.census(peer(self.rank)),
-            stopped: if with_neighbours { self.stopped(now) } else { RankSet::default() },
-        }
+        stalls
     }
 
     fn stopped(&mut self, now: Instant) -> RankSet {

@@ -5,11 +5,11 @@ use crate::protocol::Action;
 macro_rules! calls {
     ($($variant:ident = $name:literal,)*) => {
         #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-        pub(crate) enum Call {
+        pub(crate) enum CallKind {
             $($variant,)*
         }
 
-        impl Call {
+        impl CallKind {
             pub(super) const ALL: &[Self] = &[$(Self::$variant),*];
 
             pub(super) fn name(self) -> &'static str {
@@ -62,7 +62,7 @@ calls! {
     OtherCollective = "other collective",
 }
 
-impl Call {
+impl CallKind {
     /// The calls before this one move data.
     pub(super) const OPERATIONS: usize = Self::Lock as usize;
 

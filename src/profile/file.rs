@@ -3,14 +3,12 @@
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::time::{Instant, SystemTime};
-
-use serde::Serialize;
+use std::time::SystemTime;
 
 use super::format::{FORMAT, Header, Record, VERSION};
+use super::json::Json;
 use crate::config::Settings;
 use crate::error::{Result, error};
-use crate::platform;
 
 /// Nanoseconds since 1970, and never 0.
 pub(crate) fn wall_clock() -> u64 {
@@ -20,10 +18,9 @@ pub(crate) fn wall_clock() -> u64 {
 }
 
 /// It stays open, so the program may change its folder or its user.
-pub(crate) struct ProfileFile {
+pub(super) struct ProfileFile {
     file: File,
     path: PathBuf,
-    pub(super) start: Instant,
 }
 
 impl ProfileFile {
@@ -50,7 +47,6 @@ impl ProfileFile {
             start: wall_clock(),
             settings: settings.map(|(name, value)| (name.into(), value.into())).collect(),
         };
-        let start = platform::now();
         let create = || -> io::Result<File> {
             fs::create_dir_all(folder)?;
             let file = File::create_new(&path)?;
@@ -60,7 +56,7 @@ impl ProfileFile {
         let file = create().map_err(|cause| {
             error!(Setting, "ONESIDED_PROFILE: cannot write into {folder:?}: {cause}")
         })?;
-        Ok(Self { file, path, start })
+        Ok(Self { file, path })
     }
 
     /// The program's results stand whatever becomes of its profile, so a failure is only a warning.
@@ -73,26 +69,17 @@ impl ProfileFile {
     }
 }
 
-fn write_lines(file: &File, values: impl IntoIterator<Item = impl Serialize>) -> io::Result<()> {
+fn write_lines(file: &File, values: impl IntoIterator<Item = impl Json>) -> io::Result<()> {
     // Passing `ulimit -f` would end the process with a signal.
     let limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
     let (mut len, mut file) = (file.metadata()?.len(), BufWriter::new(file));
-    let mut room = vec![0; 1 << 10];
     for value in values {
-        // The only failure is a lack of room.
-        let end = loop {
-            match serde_json_core::to_slice(&value, &mut room) {
-                Ok(end) if end < room.len() => break end,
-                _ => room.resize(2 * room.len(), 0),
-            }
-        };
-        room[end] = b'\n';
-        let line = &room[..=end];
+        let line = value.json() + "\n";
         len += line.len() as u64;
         if limit.is_some_and(|limit| len > limit) {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        file.write_all(line)?;
+        file.write_all(line.as_bytes())?;
     }
     file.flush()
 }

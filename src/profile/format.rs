@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 /// What a header's `format` says.
 pub const FORMAT: &str = "onesided-profile";
@@ -13,7 +13,7 @@ pub const FORMAT: &str = "onesided-profile";
 pub const VERSION: u32 = 1;
 
 /// Which rank of which job a file is from.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub struct Header {
     /// [`FORMAT`].
     pub format: String,
@@ -38,7 +38,7 @@ pub struct Header {
 }
 
 /// A line after the first.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Record {
     /// How long the rank ran, and how long a call had to be to stay on its timeline.
@@ -63,7 +63,7 @@ pub enum Record {
 }
 
 /// How often something happened, and how long that took.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
 pub struct Tally {
     /// How often.
     pub count: u64,
@@ -74,7 +74,7 @@ pub struct Tally {
 }
 
 /// Operations that took one route, for one reason.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct Traffic {
     /// That of puts and gets.
     pub route: String,
@@ -89,7 +89,7 @@ pub struct Traffic {
 }
 
 /// One rank's use of a window.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct Window {
     /// The same on all its ranks. The lower 32 bits are its number. `None` for a sum of several.
     pub id: Option<u64>,
@@ -111,7 +111,7 @@ pub struct Window {
 }
 
 /// One call on the timeline.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub struct Event {
     /// Its name.
     pub call: String,

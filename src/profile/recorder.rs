@@ -5,12 +5,14 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
-use super::call::Call;
+use super::call::CallKind;
 use super::file::ProfileFile;
 use super::format::{Record, Tally};
 use super::sums::Sums;
 use super::timeline::{Entry, Timeline};
-use super::window::{Link, WindowProfile, named};
+use super::window::{Link, Totals, WindowProfile, named};
+use crate::config::{Route, Settings};
+use crate::error::Result;
 use crate::platform::{self, Mutex, QuickMutex};
 use crate::protocol::Action;
 use crate::transport::{Engine, RemoteRegion};
@@ -20,12 +22,15 @@ const EVENTS_PER_LINE: usize = 256;
 /// Its locks are taken after the runtime's.
 pub(crate) struct Profile {
     start: Instant,
+    /// Whether it is for a file, and not for statistics alone.
+    is_timed: bool,
     /// `None` once it has been written.
     file: Mutex<Option<ProfileFile>>,
-    live: Mutex<FxHashMap<u64, Arc<WindowProfile>>>,
+    /// The windows that live, and the totals of those that are gone.
+    windows: Mutex<(FxHashMap<u64, Arc<WindowProfile>>, Totals)>,
     sums: Mutex<Sums>,
     /// Those on no window.
-    calls: QuickMutex<[Tally; Call::ALL.len()]>,
+    calls: QuickMutex<[Tally; CallKind::ALL.len()]>,
     waits: QuickMutex<FxHashMap<usize, Tally>>,
     timeline: Timeline,
 }
@@ -38,15 +43,20 @@ pub(crate) struct Span<'a> {
 }
 
 enum Subject<'a> {
-    Call(Call, Option<&'a WindowProfile>, Option<usize>),
+    CallKind(CallKind, Option<&'a WindowProfile>, Option<usize>),
     WaitFor(usize),
 }
 
 impl Profile {
-    pub fn new(file: ProfileFile) -> Self {
-        let (live, sums, waits, timeline) = Default::default();
-        let (start, calls) = (file.start, QuickMutex::new([Tally::default(); _]));
-        Self { start, file: Mutex::new(Some(file)), live, sums, calls, waits, timeline }
+    /// `None` unless the settings ask for a profile or for statistics. `job` names the file.
+    pub fn new(settings: &Settings, job: u64, rank: (usize, usize)) -> Result<Option<Box<Self>>> {
+        let create = |folder| ProfileFile::create(folder, job, rank, settings);
+        let file = settings.profile.as_deref().map(create).transpose()?;
+        let (windows, sums, waits, timeline) = Default::default();
+        let (start, is_timed, file) = (platform::now(), file.is_some(), Mutex::new(file));
+        let calls = QuickMutex::new([Tally::default(); _]);
+        let profile = Self { start, is_timed, file, windows, sums, calls, waits, timeline };
+        Ok((is_timed || settings.stats).then(|| Box::new(profile)))
     }
 
     pub fn open_window(
@@ -56,44 +66,68 @@ impl Profile {
         own: Arc<RemoteRegion>,
     ) -> Arc<WindowProfile> {
         let window = Arc::new(WindowProfile::new(id, kind, own));
-        self.live.lock().insert(id, window.clone());
+        self.windows.lock().0.insert(id, window.clone());
         window
     }
 
     /// To be called before the transport lets go of the window.
     pub fn close_window(&self, window: &WindowProfile, transport: &mut Engine) {
-        if self.live.lock().remove(&window.id).is_some() {
-            self.sums.lock().add(window.sum_up(Some(transport)));
+        self.close(window.id, Some(transport));
+    }
+
+    fn close(&self, id: u64, transport: Option<&mut Engine>) {
+        let (live, gone) = &mut *self.windows.lock();
+        if let Some(window) = live.remove(&id) {
+            window.add_to(gone);
+            self.sums.lock().add(window.sum_up(transport));
         }
+    }
+
+    pub fn totals(&self) -> Totals {
+        let (live, gone) = &*self.windows.lock();
+        let mut totals = *gone;
+        live.values().for_each(|window| window.add_to(&mut totals));
+        totals
+    }
+
+    /// The time, if calls are timed.
+    #[inline]
+    pub fn now(&self) -> Option<Instant> {
+        self.is_timed.then(platform::now)
     }
 
     /// Times a call, on a window and a rank of the job if it has them.
     #[cold]
     pub fn call<'a>(
         &'a self,
-        call: Call,
+        call: CallKind,
         window: Option<&'a WindowProfile>,
         rank: Option<usize>,
-    ) -> Span<'a> {
-        Span { profile: self, began: platform::now(), of: Subject::Call(call, window, rank) }
+    ) -> Option<Span<'a>> {
+        Some(Span { profile: self, began: self.now()?, of: Subject::CallKind(call, window, rank) })
     }
 
     /// Times a wait for `rank`, which is part of some call.
     #[cold]
-    pub fn wait_for(&self, rank: usize) -> Span<'_> {
-        Span { profile: self, began: platform::now(), of: Subject::WaitFor(rank) }
+    pub fn wait_for(&self, rank: usize) -> Option<Span<'_>> {
+        Some(Span { profile: self, began: self.now()?, of: Subject::WaitFor(rank) })
     }
 
     /// Records an operation whose call ends now.
     #[inline]
     pub fn operation(
         &self,
-        (window, began): (&WindowProfile, Instant),
-        (action, rank, bytes): (Action, usize, usize),
+        (window, began): (&WindowProfile, Option<Instant>),
+        (action, rank, route, bytes): (Action, usize, Route, usize),
         link: impl FnOnce() -> Link,
     ) {
-        let (call, time, bytes) = (Call::of(action), between(began, platform::now()), bytes as u64);
-        window.count_operation((call, time), (rank, bytes), link);
+        let (call, time, bytes) = (
+            CallKind::of(action),
+            began.map_or(0, |began| between(began, platform::now())),
+            bytes as u64,
+        );
+        window.count_operation((call, time), (rank, route, bytes), link);
+        let Some(began) = began else { return };
         self.timeline.offer(time, || {
             let (start, window) = (between(self.start, began), Some(window.id));
             Entry { call, start, time, window, rank: Some(rank), bytes: Some(bytes) }
@@ -102,9 +136,8 @@ impl Profile {
 
     /// Sums up the windows that were never freed. Without the transport, some lock waits are left out.
     pub fn close_all(&self, mut transport: Option<&mut Engine>) {
-        let live = std::mem::take(&mut *self.live.lock());
-        live.values()
-            .for_each(|window| self.sums.lock().add(window.sum_up(transport.as_deref_mut())));
+        let live = Vec::from_iter(self.windows.lock().0.keys().copied());
+        live.into_iter().for_each(|id| self.close(id, transport.as_deref_mut()));
     }
 
     /// Writes the file, unless that has been done.
@@ -134,7 +167,7 @@ impl Drop for Span<'_> {
             Subject::WaitFor(rank) => {
                 profile.waits.lock().entry(rank).or_default().add(Tally::once(time))
             }
-            Subject::Call(call, window, rank) => {
+            Subject::CallKind(call, window, rank) => {
                 match window {
                     Some(window) => window.count_call(call, time),
                     None => profile.calls.lock()[call as usize].add(Tally::once(time)),

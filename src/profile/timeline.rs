@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use super::call::Call;
+use super::call::CallKind;
 use super::format::Event;
 use crate::platform::QuickMutex;
 
@@ -11,7 +11,7 @@ const CAPACITY: usize = 8192;
 
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
-    pub call: Call,
+    pub call: CallKind,
     pub start: u64,
     pub time: u64,
     pub window: Option<u64>,
@@ -78,7 +78,14 @@ mod tests {
         let (timeline, times) = (Timeline::default(), (0..100_000).map(|nth| nth * 7919 % 100_003));
         for (start, time) in (0..).zip(times.clone()) {
             let (window, rank, bytes) = Default::default();
-            timeline.offer(time, || Entry { call: Call::Put, start, time, window, rank, bytes });
+            timeline.offer(time, || Entry {
+                call: CallKind::Put,
+                start,
+                time,
+                window,
+                rank,
+                bytes,
+            });
         }
         let kept = Vec::from_iter(timeline.take().iter().map(|event| event.time));
         assert!((CAPACITY / 2 - 1..CAPACITY).contains(&kept.len()), "{}", kept.len());

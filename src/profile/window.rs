@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
 
-use super::call::Call;
+use super::call::CallKind;
 use super::format::{Tally, Traffic, Window};
+use crate::config::Route;
 use crate::platform::QuickMutex;
 use crate::transport::{Engine, LockWaits, RemoteRegion};
 
@@ -28,13 +29,15 @@ pub(crate) struct WindowProfile {
     own: Arc<RemoteRegion>,
     counts: QuickMutex<Counts>,
     /// By call.
-    untimed: [AtomicU64; Call::ALL.len()],
+    untimed: [AtomicU64; CallKind::ALL.len()],
 }
 
 struct Counts {
     name: String,
-    calls: [Tally; Call::ALL.len()],
-    sizes: [[u64; SIZES]; Call::OPERATIONS],
+    calls: [Tally; CallKind::ALL.len()],
+    sizes: [[u64; SIZES]; CallKind::OPERATIONS],
+    /// By the route that each operation took.
+    bytes: [u64; 3],
     /// By rank in the job.
     targets: FxHashMap<usize, Target>,
 }
@@ -47,9 +50,19 @@ struct Target {
     lock_waits: LockWaits,
 }
 
+/// The operations of any number of windows.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Totals {
+    pub puts: u64,
+    pub gets: u64,
+    pub accumulates: u64,
+    /// By route.
+    pub bytes: [u64; 3],
+}
+
 impl WindowProfile {
     pub(super) fn new(id: u64, kind: &'static str, own: Arc<RemoteRegion>) -> Self {
-        let (name, targets) = Default::default();
+        let (name, bytes, targets) = Default::default();
         let (calls, sizes) = ([Tally::default(); _], [[0; _]; _]);
         let untimed = [const { AtomicU64::new(0) }; _];
         Self {
@@ -57,7 +70,7 @@ impl WindowProfile {
             kind,
             own,
             untimed,
-            counts: QuickMutex::new(Counts { name, calls, sizes, targets }),
+            counts: QuickMutex::new(Counts { name, calls, sizes, bytes, targets }),
         }
     }
 
@@ -65,25 +78,26 @@ impl WindowProfile {
         self.counts.lock().name = name;
     }
 
-    pub fn count_untimed(&self, call: Call) {
+    pub fn count_untimed(&self, call: CallKind) {
         self.untimed[call as usize].fetch_add(1, Relaxed);
     }
 
-    pub(super) fn count_call(&self, call: Call, time: u64) {
+    pub(super) fn count_call(&self, call: CallKind, time: u64) {
         self.counts.lock().calls[call as usize].add(Tally::once(time));
     }
 
     #[inline]
     pub(super) fn count_operation(
         &self,
-        (call, time): (Call, u64),
-        (rank, bytes): (usize, u64),
+        (call, time): (CallKind, u64),
+        (rank, route, bytes): (usize, Route, u64),
         link: impl FnOnce() -> Link,
     ) {
         let mut counts = self.counts.lock();
         counts.calls[call as usize].add(Tally::once(time));
         let class = u64::BITS - bytes.saturating_sub(1).leading_zeros();
         counts.sizes[call as usize][(class as usize).min(SIZES - 1)] += 1;
+        counts.bytes[route as usize] += bytes;
         let target = counts.target(rank, link);
         (target.operations, target.bytes) = (target.operations + 1, target.bytes + bytes);
     }
@@ -91,6 +105,16 @@ impl WindowProfile {
     /// Notes that a lock of `rank` is taken, and what this rank's CPU has waited for it.
     pub fn count_lock(&self, rank: usize, waits: LockWaits, link: impl FnOnce() -> Link) {
         self.counts.lock().target(rank, link).lock_waits.add(waits);
+    }
+
+    pub(super) fn add_to(&self, totals: &mut Totals) {
+        let counts = self.counts.lock();
+        let count = |call| counts.calls[call as usize].count;
+        totals.puts += count(CallKind::Put);
+        totals.gets += count(CallKind::Get);
+        totals.accumulates +=
+            count(CallKind::Accumulate) + count(CallKind::Fetch) + count(CallKind::CompareSwap);
+        totals.bytes.iter_mut().zip(counts.bytes).for_each(|(sum, bytes)| *sum += bytes);
     }
 
     /// The window's record, and its traffic by target. The transport has seen the other lock waits.
@@ -111,7 +135,7 @@ impl WindowProfile {
             tally.count += untimed.load(Relaxed);
         }
         window.calls = named(&calls);
-        for (call, sizes) in Call::ALL.iter().zip(&counts.sizes) {
+        for (call, sizes) in CallKind::ALL.iter().zip(&counts.sizes) {
             if let Some(largest) = sizes.iter().rposition(|&count| count > 0) {
                 window.sizes.insert(call.name().into(), sizes[..=largest].into());
             }
@@ -154,8 +178,8 @@ impl Counts {
     }
 }
 
-/// The calls that were made, of a list by [`Call`].
+/// The calls that were made, of a list by [`CallKind`].
 pub(super) fn named(calls: &[Tally]) -> BTreeMap<String, Tally> {
-    let made = Call::ALL.iter().zip(calls).filter(|(_, tally)| tally.count > 0);
+    let made = CallKind::ALL.iter().zip(calls).filter(|(_, tally)| tally.count > 0);
     made.map(|(call, tally)| (call.name().into(), *tally)).collect()
 }

@@ -9,16 +9,13 @@ pub(crate) enum Topic {
     DeathNotice,
     /// Carries nothing, but makes the network notice a dead receiver.
     Ping,
-    /// Asks which collective call the receiver is waiting in.
-    Question,
-    Answer,
     /// These four are for the directory. The tag is a window.
     CardWanted,
     Card,
     Post,
     /// A control word, and what to add to it.
     Signal,
-    /// Asks for the receiver's status.
+    /// Asks for the receiver's status. The tag says how much of it, and the answer repeats that.
     Survey,
     /// The same from a watchdog, which holds back the receiver's own.
     Alarm,
@@ -32,8 +29,6 @@ impl Topic {
         let all = [
             Self::DeathNotice,
             Self::Ping,
-            Self::Question,
-            Self::Answer,
             Self::CardWanted,
             Self::Card,
             Self::Post,

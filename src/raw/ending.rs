@@ -66,11 +66,7 @@ impl Job for World {
         if let Some(profile) = &runtime.profile {
             runtime.with_transport(|transport| profile.close_all(Some(transport)));
         }
-        if runtime.settings.stats {
-            // One write, so that the lines of different ranks do not mix.
-            let lines = runtime.counters.report(runtime.ranks.host.rank, self.stats());
-            eprint!("{lines}");
-        }
+        runtime.print_stats(format_args!("rank {}", runtime.ranks.host.rank));
     }
 
     fn with_health<R>(&self, work: impl FnOnce(&mut Health, &mut Engine) -> R) -> R {

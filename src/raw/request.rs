@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use super::window::Window;
 use crate::error::{Error, Result};
 use crate::health::Grace;
-use crate::profile::{Call, Span};
+use crate::profile::{CallKind, Span};
 use crate::protocol::{Action, Ticket};
 use crate::wait::{Awaited, Core, Polling, Runtime, Wait};
 
@@ -68,7 +68,7 @@ impl Aim {
     #[inline]
     fn span(&self, alone: bool) -> Option<Span<'_>> {
         let Self::Rank(window, rank) = self else { return None };
-        window.span(Call::WaitRequest, alone.then_some(*rank as usize))
+        window.span(CallKind::WaitRequest, alone.then_some(*rank as usize))
     }
 
     /// Only a window's work can be stuck behind a third process that has died.

@@ -11,7 +11,7 @@ use crate::collective::{agree, read_card};
 use crate::config::{Config, Progress, Route, Settings};
 use crate::error::{Result, ensure};
 use crate::platform::{Arena, Bell, Doorbell, Identity, Needs, Net, Survey, Transports};
-use crate::profile::{Profile, ProfileFile, wall_clock};
+use crate::profile::{Profile, wall_clock};
 use crate::protocol::WIRE_VERSION;
 use crate::ranks::{Host, Ranks, peer};
 use crate::transport::{Contact, Engine, Local, Roster, Site};
@@ -25,8 +25,9 @@ struct Card {
     /// The settings on which routes depend.
     route: u16,
     shm: u16,
-    native_rma: u16,
-    adapter_atomics: u16,
+    native_rma: u8,
+    adapter_atomics: u8,
+    names_transports: u16,
     /// The time if it keeps a profile, and else 0. The first such names the job.
     job: u64,
 }
@@ -64,15 +65,9 @@ impl Preparation {
             shm: self.settings.shm.into(),
             native_rma: self.survey.has_native_rma().into(),
             adapter_atomics: self.survey.has_adapter_atomics().into(),
+            names_transports: self.survey.is_users_list().into(),
             job: self.settings.profile.as_ref().map_or(0, |_| wall_clock()),
         }
-    }
-
-    fn begin_profile(&self, rank: usize, cards: &[Card]) -> Result<Option<Box<Profile>>> {
-        let Some(folder) = &self.settings.profile else { return Ok(None) };
-        let job = cards.iter().map(|card| card.job).find(|&job| job != 0).unwrap_or(0);
-        let file = ProfileFile::create(folder, job, (rank, cards.len()), &self.settings)?;
-        Ok(Some(Box::new(Profile::new(file))))
     }
 
     /// Reaches the neighbours, and makes a worker for the rest.
@@ -97,7 +92,11 @@ impl Preparation {
             // A rank without an adapter takes `rdma` too, in a window with ranks that have one.
             let chosen = settings.route.is_none() && cards.iter().any(|card| card.native_rma != 0);
             Needs {
-                transports: transports(settings),
+                transports: if all_have_adapters(cards) {
+                    Transports::Adapters
+                } else {
+                    transports(settings)
+                },
                 rma: forced || chosen,
                 peers: cards.len(),
                 processes_on_host: host.population(),
@@ -112,6 +111,10 @@ impl Preparation {
         let transport = Engine::new(local, settings)?;
         Ok((host, transport, bell))
     }
+}
+
+fn all_have_adapters(cards: &[Card]) -> bool {
+    cards.iter().all(|card| card.native_rma != 0)
 }
 
 /// Neighbours need UCX only on `rdma`, which `auto` picks only if there is an adapter for it.
@@ -142,11 +145,16 @@ fn start_with(
         same_version(WIRE_VERSION, mine, |mine| bootstrap.allgather(mine))
     })?;
     let cards = cards.into_iter().enumerate().map(|(other, card)| Ok(read_card(other, &card)?.0));
-    let (prepared, cards) = (prepared?, cards.collect::<Result<Vec<Card>>>()?);
+    let (prepared, mut cards) = (prepared?, cards.collect::<Result<Vec<Card>>>()?);
+    // Puts and gets would reach a rank without an adapter over TCP, where UCX checks no key.
+    if !all_have_adapters(&cards) && cards.iter().any(|card| card.names_transports == 0) {
+        cards.iter_mut().for_each(|card| (card.native_rma, card.adapter_atomics) = (0, 0));
+    }
 
     let mut profile = None;
     let connected = prepared.connect(rank, &cards).and_then(|connected| {
-        profile = prepared.begin_profile(rank, &cards)?;
+        let job = cards.iter().map(|card| card.job).find(|&job| job != 0).unwrap_or(0);
+        profile = Profile::new(&prepared.settings, job, (rank, cards.len()))?;
         Ok(connected)
     });
     // Of all that grows with the job, only what is needed is kept through the next exchange.

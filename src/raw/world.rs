@@ -10,7 +10,7 @@ use crate::collective::Group;
 use crate::config::{Config, Route, Settings};
 use crate::error::{Result, ensure};
 use crate::platform::{Allocation, Mutex};
-use crate::profile::Call;
+use crate::profile::CallKind;
 use crate::ranks::Members;
 use crate::stats::Stats;
 use crate::wait::{Awaited, IdleHook, Runtime, Wait};
@@ -124,7 +124,7 @@ impl World {
         mut done: impl FnMut() -> Result<bool>,
     ) -> Result<()> {
         let profile = self.runtime().profile.as_ref();
-        let _span = profile.map(|profile| profile.call(Call::WaitUntil, None, None));
+        let _span = profile.and_then(|profile| profile.call(CallKind::WaitUntil, None, None));
         let awaited = Awaited { silent: true, ..Awaited::call(what) };
         self.runtime().wait(awaited, wait, || done().map(|done| done.then_some(())).transpose())?
     }
@@ -149,9 +149,7 @@ impl World {
 
     /// What this rank has done so far.
     pub fn stats(&self) -> Stats {
-        self.runtime()
-            .counters
-            .added_to(self.runtime().with_transport(|transport| transport.stats()))
+        self.runtime().stats()
     }
 
     /// The library, the transports and the launcher.

@@ -27,6 +27,10 @@ const NATIVE_RMA: &[&str] = &["rc_verbs", "rc_mlx5", "dc_mlx5", "gga_mlx5", "ugn
 /// Those of them with all six atomics. UCP uses none of an adapter's unless it has them all.
 const ADAPTER_ATOMICS: &[&str] = &["rc_mlx5", "dc_mlx5"];
 
+/// Those that reach a peer by its address alone. Reliable connections are set up over one of them,
+/// or else over TCP.
+const CONNECTIONLESS: &[&str] = &["ud_verbs", "ud_mlx5", "dc_mlx5", "ugni_rdma", "srd"];
+
 /// Transports that UCP picks even for a worker that sleeps, though they never wake it.
 pub(super) const WITHOUT_EVENTS: &[&str] = &["srd"];
 
@@ -41,7 +45,8 @@ pub(crate) enum Transports {
     Network,
     /// The user's choice, or else all but SysV, whose segments UCX opens to the user's whole group.
     NetworkAndHost,
-    /// The user's choice, or else only adapters, which check a key before every access.
+    /// Adapters, which check a key before every access. TCP checks none and serves any caller, so it
+    /// stays shut unless the user names it.
     Adapters,
     /// This one, which needs no network device, whatever the user chose.
     Only(&'static str),
@@ -70,6 +75,7 @@ impl Needs {
 pub(crate) struct Survey {
     /// Each as transport and device: `tcp/lo`.
     pub transports: Vec<String>,
+    is_users_list: bool,
 }
 
 impl Survey {
@@ -78,9 +84,15 @@ impl Survey {
         Ok(Context::new(&Self::default(), Needs::messages(transports))?.opened.clone())
     }
 
-    /// Whether some network serves puts and gets without the target's CPU.
+    /// Whether some network serves puts and gets without the target's CPU, and without a TCP port
+    /// that the user has not asked for.
     pub fn has_native_rma(&self) -> bool {
-        self.has(NATIVE_RMA)
+        self.has(NATIVE_RMA) && (self.has(CONNECTIONLESS) || self.is_users_list)
+    }
+
+    /// Whether the user's `UCX_TLS` names each transport to use.
+    pub fn is_users_list(&self) -> bool {
+        self.is_users_list
     }
 
     pub fn has_adapter_atomics(&self) -> bool {
@@ -111,9 +123,13 @@ impl Context {
         let library = library()?;
         let ucp = &library.ucp;
         let options = Options::from_environment(ucp)?;
-        options.choose(needs.transports)?;
+        let is_users_list = options.choose(needs.transports)?;
         // A worker warns about settings that none of its transports took.
-        let has_tcp = !matches!(needs.transports, Transports::Only(_) | Transports::Adapters);
+        let has_tcp = match needs.transports {
+            Transports::Network | Transports::NetworkAndHost => true,
+            Transports::Adapters => is_users_list,
+            Transports::Only(_) => false,
+        };
         if survey.has(&["tcp"]) && has_tcp {
             options.enlarge_tcp_segments(library.release);
         }
@@ -151,7 +167,7 @@ impl Context {
             Self { library, handle, opened: Survey::default(), owner: Process::current() };
         // SAFETY: the context is live. UCX 1.13 names its transports only in this report.
         let report = printed(|stream| unsafe { ucp.ucp_context_print_info(handle, stream) })?;
-        context.opened.transports = transports_in(&report);
+        context.opened = Survey { transports: transports_in(&report), is_users_list };
         Ok(context)
     }
 }
@@ -218,26 +234,28 @@ impl Options {
         unsafe { self.ucp.ucp_config_modify(self.handle, name.as_ptr(), value.as_ptr()) == UCS_OK }
     }
 
-    fn choose(&self, transports: Transports) -> Result<()> {
-        let default = match transports {
-            Transports::Network => c"^sm",
-            Transports::NetworkAndHost => c"^sysv",
-            Transports::Adapters => c"^sm,tcp",
-            Transports::Only(name) => {
-                self.set(c"TLS", &CString::new(name).expect("a name has no NUL"));
-                // UCX would warn that the user's devices are missing.
-                self.set(c"NET_DEVICES", c"all");
-                return Ok(());
-            }
-        };
+    /// Returns whether the user's own list of transports stands.
+    fn choose(&self, transports: Transports) -> Result<bool> {
         // SAFETY: the handle is live. The report also covers a choice made in a site's ucx.conf.
         let report = printed(|stream| unsafe {
             self.ucp.ucp_config_print(self.handle, stream, c"".as_ptr(), UCS_CONFIG_PRINT_CONFIG)
         })?;
-        if !is_set("UCX_TLS") && report.lines().any(|line| line == "UCX_TLS=all") {
-            self.set(c"TLS", default);
-        }
-        Ok(())
+        let users = report.lines().find_map(|line| line.strip_prefix("UCX_TLS=")).unwrap_or("all");
+        let is_default = users == "all" && !is_set("UCX_TLS");
+        let ours = match transports {
+            Transports::Only(name) => {
+                // UCX would warn that the user's devices are missing.
+                self.set(c"NET_DEVICES", c"all");
+                name
+            }
+            Transports::Network if is_default => "^sm",
+            Transports::NetworkAndHost if is_default => "^sysv",
+            Transports::Adapters if users == "all" => "^sm,tcp",
+            Transports::Adapters if users.starts_with('^') => &format!("{users},tcp"),
+            _ => return Ok(users != "all" && !users.starts_with('^')),
+        };
+        self.set(c"TLS", &CString::new(ours).expect("a name has no NUL"));
+        Ok(false)
     }
 
     fn enlarge_tcp_segments(&self, release: (u32, u32)) {

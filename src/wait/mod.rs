@@ -7,6 +7,7 @@ mod handover;
 mod runtime;
 mod service;
 mod stall;
+mod stats;
 mod switchboard;
 mod thread;
 mod waiting;

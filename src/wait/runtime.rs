@@ -1,7 +1,7 @@
 //! The transport as threads share it.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::*, fence};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering::*, fence};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,6 @@ use crate::network::Network;
 use crate::platform::{self, Bell, Mutex, QuickGuard, QuickMutex};
 use crate::profile::Profile;
 use crate::ranks::{Ranks, Topic};
-use crate::stats::Counters;
 use crate::transport::{Engine, LossClock, Rest};
 
 /// How often the processes on this host are checked, by a rank that waits or polls.
@@ -57,7 +56,9 @@ impl Turns {
 pub(crate) struct Runtime {
     pub settings: Settings,
     pub ranks: Ranks,
-    pub counters: Counters,
+    /// How often the program's threads have gone to sleep.
+    pub sleeps: AtomicU64,
+    /// There if the settings ask for statistics or a profile.
     pub profile: Option<Box<Profile>>,
     pub loss_clock: LossClock,
     /// Gives windows the numbers by which errors name them.
@@ -91,7 +92,7 @@ impl Runtime {
             settings,
             crowded: ranks.host.population() > platform::processors(),
             ranks,
-            counters: Counters::default(),
+            sleeps: AtomicU64::new(0),
             profile: None,
             loss_clock: transport.loss_clock(),
             windows_created: AtomicU32::new(0),

@@ -24,15 +24,6 @@ const HOOK_PERIOD: Duration = Duration::from_micros(20);
 pub(super) const FAILURE_PERIOD: Duration = Duration::from_millis(10);
 pub(super) const PING_PERIOD: Duration = Duration::from_millis(250);
 
-/// What a long wait in a collective call has found out about the rank that it waits for.
-#[derive(Default)]
-struct Inquiry {
-    /// This wait's entry among those that other ranks are told of.
-    entry: Option<usize>,
-    their_call: String,
-    due: Duration,
-}
-
 impl Runtime {
     /// Drives progress until `done` yields a value.
     #[inline]
@@ -73,7 +64,7 @@ impl Runtime {
 
     #[inline(always)]
     fn time_wait(&self, rank: Option<usize>) -> Option<Span<'_>> {
-        Some(self.profile.as_ref()?.wait_for(rank?))
+        self.profile.as_ref()?.wait_for(rank?)
     }
 
     /// A loop of waits that all end early must not starve the hook's library.
@@ -115,15 +106,10 @@ impl Runtime {
         let mode = wait.mode.unwrap_or(self.settings.wait);
         let mut value = None;
         let timeout = wait.timeout.or(self.settings.timeout);
-        let period = timeout.map_or(PING_PERIOD, |timeout| PING_PERIOD.min(timeout / 4));
-        let mut inquiry = Inquiry { due: period, ..Inquiry::default() };
-        let outcome = self.wait_long(&awaited, mode, timeout, (&mut inquiry, period), &mut || {
+        let outcome = self.wait_long(&awaited, mode, timeout, &mut || {
             value = value.take().or_else(&mut done);
             value.is_some()
         });
-        if let Some(entry) = inquiry.entry {
-            self.inspect(|core| core.health.inquiries.waiting_in.remove(entry));
-        }
         outcome.map_err(|error| error.during(awaited))?;
         Ok(value.expect("a wait ends with its value"))
     }
@@ -133,12 +119,14 @@ impl Runtime {
         awaited: &Awaited,
         mode: WaitMode,
         timeout: Option<Duration>,
-        (inquiry, inquiry_period): (&mut Inquiry, Duration),
         done: &mut dyn FnMut() -> bool,
     ) -> Result<()> {
         let start = platform::now();
         let (mut last_work, mut stalling) = (start, Stalling::new(start, timeout));
         let (mut hook_due, mut check_due, mut ping_due) = (HOOK_PERIOD, HOOK_PERIOD, PING_PERIOD);
+        // A collective call asks the rank that it waits for which call that is in.
+        let asking_period = timeout.map_or(PING_PERIOD, |timeout| PING_PERIOD.min(timeout / 4));
+        let (mut question_due, mut their_call) = (asking_period, String::new());
         loop {
             if done() {
                 return Ok(());
@@ -172,22 +160,24 @@ impl Runtime {
                 }
                 self.look_into(&mut stalling, awaited, waited);
             }
-            if let Some(rank) = awaited.rank.filter(|_| awaited.collective && waited >= inquiry.due)
+            if let Some(rank) =
+                awaited.rank.filter(|_| awaited.collective && waited >= question_due)
             {
-                inquiry.due = waited + inquiry_period;
+                question_due = waited + asking_period;
                 // The answer came after all that the rank had sent, a whole period ago.
-                if inquiry.their_call == FINALIZE
-                    && !is_part_of_finalize(awaited.operation)
-                    && !done()
-                {
+                if their_call == FINALIZE && !is_part_of_finalize(awaited.operation) && !done() {
                     let error = error!(Protocol, "rank {rank} has called finalize instead");
                     return Err(error.about(rank));
                 }
-                self.inquire(awaited, rank, inquiry);
+                if awaited.operation != FINALIZE {
+                    their_call = self.with_core(|Core { transport, health, .. }| {
+                        health.stalls.survey.ask_for_call(rank, start, transport)
+                    });
+                }
             }
             let left = timeout.map_or(LONGEST_SLEEP, |timeout| timeout.saturating_sub(waited));
             if left.is_zero() && !done() {
-                return Err(self.timed_out(&stalling, awaited, waited, &inquiry.their_call));
+                return Err(self.timed_out(&stalling, awaited, waited, &their_call));
             }
 
             let idle = now - last_work;
@@ -199,9 +189,9 @@ impl Runtime {
                 _ => {
                     let longest = if awaited.silent { backoff(idle) } else { LONGEST_SLEEP };
                     let limit = hook.map_or(longest, |hook| longest.min(hook.period)).min(left);
-                    let limit = if awaited.collective { limit.min(inquiry_period) } else { limit };
+                    let limit = if awaited.collective { limit.min(asking_period) } else { limit };
                     let limit = timeout.map_or(limit, |timeout| limit.min(longest_sleep(timeout)));
-                    self.counters.count_sleep();
+                    self.sleeps.fetch_add(1, Relaxed);
                     self.sleep(limit, idle, || {
                         // A death that is known already will not ring again.
                         let is_dead =
@@ -228,20 +218,6 @@ impl Runtime {
             self.yields_to_skip.store(u8::MAX, Relaxed);
         }
         true
-    }
-
-    fn inquire(&self, awaited: &Awaited, rank: usize, inquiry: &mut Inquiry) {
-        self.with_core(|Core { transport, health, .. }| {
-            let inquiries = &mut health.inquiries;
-            // An answer that is there before the first question belongs to an earlier wait.
-            if let Some(call) = inquiries.take_answer(rank).filter(|_| inquiry.entry.is_some()) {
-                inquiry.their_call = call;
-            }
-            inquiry.entry.get_or_insert_with(|| inquiries.waiting_in.insert(awaited.to_string()));
-            if awaited.operation != FINALIZE {
-                inquiries.ask(rank, transport);
-            }
-        });
     }
 
     /// The death of the awaited rank ends a wait at once, and that of any member after its grace.

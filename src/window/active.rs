@@ -8,7 +8,7 @@ use super::targets::Claim;
 use super::words;
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::platform::QuickGuard;
-use crate::profile::Call;
+use crate::profile::CallKind;
 use crate::protocol::Control;
 use crate::protocol::ledger::Depth;
 use crate::ranks::{Topic, peer};
@@ -18,7 +18,7 @@ use crate::wait::{Awaited, Wait};
 impl WindowState {
     /// Exposes this rank's memory to `origins`, until [`Self::wait`].
     pub fn post(&self, origins: &[usize], assert: Assert) -> Result<()> {
-        let _span = self.span(Call::Post, None);
+        let _span = self.span(CallKind::Post, None);
         self.try_post(origins, assert).map_err(|error| self.blame("post", error))
     }
 
@@ -84,7 +84,7 @@ impl WindowState {
 
     /// Begins an epoch on `targets`. Nothing reaches one before it has posted to this rank.
     pub fn start(&self, targets: &[usize], assert: Assert) -> Result<()> {
-        let _span = self.span(Call::Start, None);
+        let _span = self.span(CallKind::Start, None);
         self.try_start(targets, !assert.contains(Assert::NO_CHECK))
             .map_err(|error| self.blame("start", error))
     }
@@ -121,7 +121,7 @@ impl WindowState {
 
     /// Ends the epoch that [`Self::start`] began.
     pub fn complete(&self) -> Result<()> {
-        let _span = self.span(Call::Complete, None);
+        let _span = self.span(CallKind::Complete, None);
         self.try_complete().map_err(|error| self.blame("complete", error))
     }
 
@@ -152,7 +152,7 @@ impl WindowState {
 
     /// Waits until every origin named in [`Self::post`] has completed, and ends the exposure.
     pub fn wait(&self) -> Result<()> {
-        let _span = self.span(Call::Wait, None);
+        let _span = self.span(CallKind::Wait, None);
         let (post, due) = self.open_post().map_err(|error| self.blame("wait", error))?;
         let completed = self.control();
         let done = || (completed.word(words::COMPLETED).load(Acquire) >= due).then_some(());

@@ -7,7 +7,7 @@ use super::part::Gate;
 use super::state::WindowState;
 use super::targets::Claim;
 use crate::error::Result;
-use crate::profile::Call;
+use crate::profile::CallKind;
 use crate::protocol::barrier::Meeting;
 use crate::protocol::ledger::Depth;
 use crate::wait::Wait;
@@ -54,7 +54,7 @@ impl WindowState {
 
     /// Waits until the operations on `rank`, or on every rank, are visible there.
     pub fn flush_anytime(&self, rank: Option<usize>) -> Result<()> {
-        let _span = self.span(Call::flush(rank.is_none(), false), rank);
+        let _span = self.span(CallKind::flush(rank.is_none(), false), rank);
         rank.map(|rank| self.part(rank)).transpose()?;
         self.complete_some("flush", rank, Depth::Remote, Wait::new())
             .map_err(|error| self.blame("flush", error))
@@ -67,7 +67,7 @@ impl WindowState {
 
     /// Takes part in a fence, and leaves this rank's epochs as they are. No other thread may be in one.
     pub fn fence_anytime(&self) -> Result<()> {
-        let _span = self.span(Call::Fence, None);
+        let _span = self.span(CallKind::Fence, None);
         let completed = self.complete_all("fence", Depth::Remote, Wait::new());
         let mut barrier = self.epochs.lock().barrier;
         let met = match &completed {

@@ -8,7 +8,7 @@ use super::part::{Gate, Part};
 use super::state::WindowState;
 use super::targets::Claim;
 use crate::error::{Error, ErrorKind, Result, ensure};
-use crate::profile::Call;
+use crate::profile::CallKind;
 use crate::protocol::Ticket;
 use crate::protocol::ledger::Depth;
 use crate::transport::{Access, Channel, Engine, Losses, Mark};
@@ -68,7 +68,7 @@ impl WindowState {
     /// Any of the four flushes, with its own way to wait.
     #[inline(never)]
     pub fn flush_with(&self, rank: Option<usize>, local: bool, wait: Wait) -> Result<()> {
-        let _span = self.span(Call::flush(rank.is_none(), local), rank);
+        let _span = self.span(CallKind::flush(rank.is_none(), local), rank);
         if self.observed && self.flush_at_once(rank, local) {
             return Ok(());
         }
@@ -90,7 +90,7 @@ impl WindowState {
             self.tick();
             return region.check();
         }
-        let _span = self.span(Call::flush(rank.is_none(), true), rank);
+        let _span = self.span(CallKind::flush(rank.is_none(), true), rank);
         rank.map(|rank| self.part(rank)).transpose()?;
         self.complete_some("flush_local", rank, Depth::Local, Wait::new())
             .map_err(|error| self.blame("flush_local", error))

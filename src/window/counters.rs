@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Acquire;
 use super::state::WindowState;
 use crate::error::{Result, ensure};
 use crate::health::Grace;
-use crate::profile::Call;
+use crate::profile::CallKind;
 use crate::protocol::Control;
 use crate::transport::{Access, ControlBlock};
 use crate::wait::Wait;
@@ -34,7 +34,7 @@ impl WindowState {
 
     /// Waits until [`Self::notifications`] is at least `count`, and returns it.
     pub fn wait_notifications(&self, counter: usize, count: u64, wait: Wait) -> Result<u64> {
-        let _span = self.span(Call::WaitNotifications, None);
+        let _span = self.span(CallKind::WaitNotifications, None);
         let (word, control) = (self.counter_word(counter)?, self.control());
         let arrived = || Some(control.word(word).load(Acquire)).filter(|&arrived| arrived >= count);
         self.runtime.wait(self.awaited("wait for notifications", None), wait, arrived)

@@ -9,7 +9,7 @@ use super::part::Part;
 use super::state::WindowState;
 use super::words;
 use crate::error::{Error, ErrorKind, Result, error};
-use crate::profile::Call;
+use crate::profile::CallKind;
 use crate::protocol::barrier::{Barrier, Meeting, Mismatch};
 use crate::protocol::ledger::Depth;
 use crate::ranks::{Topic, peer};
@@ -18,7 +18,7 @@ use crate::wait::{Awaited, Core, Wait};
 impl WindowState {
     /// Collectively ends the operations since the last fence, and begins an epoch on every rank.
     pub fn fence(&self, assert: Assert) -> Result<()> {
-        let _span = self.span(Call::Fence, None);
+        let _span = self.span(CallKind::Fence, None);
         self.try_fence(assert).map_err(|error| self.blame("fence", error))
     }
 
@@ -95,7 +95,7 @@ impl WindowState {
         let mut barrier = epochs.barrier;
         drop(epochs);
 
-        let span = self.span(Call::Free, None);
+        let span = self.span(CallKind::Free, None);
         let met = self.quiesce().and_then(|()| self.meet(Meeting::Free, &mut barrier));
         drop(span);
         if met.is_ok() {

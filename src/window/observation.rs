@@ -1,4 +1,4 @@
-//! Tells the counters and the profile what a window does, if the settings ask for either.
+//! Tells the profile what a window does, if the settings ask for one or for statistics.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
@@ -6,33 +6,32 @@ use std::time::Instant;
 use super::part::Part;
 use super::state::WindowState;
 use crate::config::Route;
-use crate::platform;
-use crate::profile::{Call, Link, Span};
+use crate::profile::{CallKind, Link, Span};
 use crate::protocol::Action;
 use crate::transport::LockWaits;
 
 impl WindowState {
     /// Times a call on `rank`, until the result is dropped.
     #[inline(always)]
-    pub(crate) fn span(&self, call: Call, rank: Option<usize>) -> Option<Span<'_>> {
+    pub(crate) fn span(&self, call: CallKind, rank: Option<usize>) -> Option<Span<'_>> {
         if self.observed { self.begin_span(call, rank) } else { None }
     }
 
     /// As [`Self::span`], for a call so quick that carrying one would show.
     #[inline(always)]
-    pub(super) fn timed<R>(&self, call: Call, rank: usize, work: impl FnOnce() -> R) -> R {
+    pub(super) fn timed<R>(&self, call: CallKind, rank: usize, work: impl FnOnce() -> R) -> R {
         if self.observed { self.time(call, rank, work) } else { work() }
     }
 
     #[cold]
     #[inline(never)]
-    fn time<R>(&self, call: Call, rank: usize, work: impl FnOnce() -> R) -> R {
+    fn time<R>(&self, call: CallKind, rank: usize, work: impl FnOnce() -> R) -> R {
         let _span = self.begin_span(call, Some(rank));
         work()
     }
 
     #[cold]
-    fn begin_span(&self, call: Call, rank: Option<usize>) -> Option<Span<'_>> {
+    fn begin_span(&self, call: CallKind, rank: Option<usize>) -> Option<Span<'_>> {
         let (profile, window) = self.runtime.profile.as_ref().zip(self.profile.as_deref())?;
         // Programs make millions of such flushes, each quicker than a look at the clock.
         if call.is_flush() && self.has_nothing_to_flush(rank) {
@@ -40,7 +39,7 @@ impl WindowState {
             return None;
         }
         let rank = rank.filter(|&rank| rank < self.size()).map(|rank| self.members.get(rank));
-        Some(profile.call(call, Some(window), rank))
+        profile.call(call, Some(window), rank)
     }
 
     fn has_nothing_to_flush(&self, rank: Option<usize>) -> bool {
@@ -53,7 +52,7 @@ impl WindowState {
     /// The start of an operation's call, if that is of interest.
     #[inline(always)]
     pub(crate) fn begin_operation(&self) -> Option<Instant> {
-        (self.observed && self.profile.is_some()).then(platform::now)
+        if self.observed { self.runtime.profile.as_ref()?.now() } else { None }
     }
 
     #[inline(always)]
@@ -71,14 +70,9 @@ impl WindowState {
 
     #[cold]
     fn record_operation(&self, began: Option<Instant>, part: &Part, action: Action, len: usize) {
-        if let (Some(profile), Some(timed)) =
-            (&self.runtime.profile, self.profile.as_deref().zip(began))
-        {
-            profile
-                .operation(timed, (action, self.members.get(part.rank), len), || self.link(part));
-        }
-        if self.runtime.settings.stats {
-            self.runtime.counters.count(action, part.region.route_of(action), len);
+        if let (Some(profile), Some(window)) = (&self.runtime.profile, &self.profile) {
+            let (rank, route) = (self.members.get(part.rank), part.region.route_of(action));
+            profile.operation((window, began), (action, rank, route, len), || self.link(part));
         }
     }
 

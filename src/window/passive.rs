@@ -9,7 +9,7 @@ use super::state::WindowState;
 use super::targets::Claim;
 use crate::error::{Result, ensure};
 use crate::platform::QuickGuard;
-use crate::profile::Call;
+use crate::profile::CallKind;
 use crate::protocol::Control;
 use crate::protocol::ledger::Depth;
 use crate::protocol::lock::Lock;
@@ -28,7 +28,7 @@ impl WindowState {
     #[inline]
     pub fn lock(&self, lock: Lock, rank: usize, assert: Assert) -> Result<()> {
         self.timed(
-            Call::Lock,
+            CallKind::Lock,
             rank,
             #[inline(always)]
             move || self.try_lock(lock, rank, assert),
@@ -57,7 +57,7 @@ impl WindowState {
     #[inline]
     pub fn unlock(&self, rank: usize) -> Result<()> {
         self.timed(
-            Call::Unlock,
+            CallKind::Unlock,
             rank,
             #[inline(always)]
             move || self.try_unlock(rank),
@@ -131,7 +131,7 @@ impl WindowState {
     /// Begins a shared epoch on every rank. A rank is locked when it is first touched, unless the
     /// program can reach its memory by loads and stores.
     pub fn lock_all(&self, assert: Assert) -> Result<()> {
-        let _span = self.span(Call::LockAll, None);
+        let _span = self.span(CallKind::LockAll, None);
         let check = !assert.contains(Assert::NO_CHECK);
         let mut epochs = self.epochs.lock();
         epochs.check_no_access().map_err(|error| self.blame("lock_all", error))?;
@@ -154,7 +154,7 @@ impl WindowState {
 
     /// Ends a `lock_all` epoch. Its operations are then visible at their targets.
     pub fn unlock_all(&self) -> Result<()> {
-        let _span = self.span(Call::UnlockAll, None);
+        let _span = self.span(CallKind::UnlockAll, None);
         self.try_unlock_all().map_err(|error| self.blame("unlock_all", error))
     }
 

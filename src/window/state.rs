@@ -99,7 +99,7 @@ impl WindowState {
         });
         Self {
             all_direct,
-            observed: group.runtime.settings.stats || profile.is_some(),
+            observed: profile.is_some(),
             profile,
             unflushed: QuickMutex::default(),
             has_unflushed: AtomicBool::new(false),

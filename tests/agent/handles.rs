@@ -85,7 +85,7 @@ fn another_program_at_the_port_makes_a_handle_stale() {
 #[test]
 fn a_place_to_listen_is_checked() {
     let start = |place: &str| Agent::start(&Way::Tcp.config().listen(place));
-    assert_fails(start("nosuch0"), ErrorKind::Setting, "lo");
+    assert_fails(start("no/such"), ErrorKind::Setting, "lo");
     assert_fails(start("0.0.0.0"), ErrorKind::Setting, "name one device");
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let agent = start(&taken.local_addr().unwrap().to_string()).unwrap();

@@ -154,8 +154,8 @@ def test_bad_input(owner: Agent, origin: Agent) -> None:
             remote.prepare([0], np.array([-1]), [1], 1)
     with fails("argument", "closed"):
         remote.rget(np.zeros(1, np.float32), 0)
-    with fails("setting", "nosuch0"):
-        Agent(listen="nosuch0")
+    with fails("setting", "no/such"):
+        Agent(listen="no/such")
 
 
 def test_closing_gives_back_every_descriptor_and_thread(route: str) -> None:

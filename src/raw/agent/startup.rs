@@ -29,7 +29,7 @@ impl Agent {
     /// Starts an agent, and the thread that serves its peers.
     pub fn start(config: &Config) -> Result<Self> {
         let settings = Settings { progress: Progress::Thread, ..config.resolve()? };
-        let place = Place::new(&settings.listen, settings.shm)?;
+        let place = Place::new(&settings)?;
         let (network, has_rdma) = open_network(&settings)?;
         let (arena, sockets) = (Arena::new()?, Sockets::new()?);
         let doorbell = Arc::new(Doorbell::new(arena.clone())?);
@@ -102,8 +102,8 @@ fn open_network(settings: &Settings) -> Result<(Net, bool)> {
         _ => Survey::new(Transports::Network)?,
     };
     let transports = match settings.route {
+        _ if survey.has_native_rma() => Transports::Adapters,
         Some(Route::Rdma) => Transports::Network,
-        None if survey.has_native_rma() => Transports::Adapters,
         _ => return Ok((Net::new(&survey, Needs::messages(Transports::Only("self")))?, false)),
     };
     let needs = Needs { rma: true, ..Needs::messages(transports) };

@@ -20,6 +20,7 @@ use crate::network::{Abilities, Event, Network, PeerId, Post, Posted};
 pub(crate) enum Transports {
     Network,
     NetworkAndHost,
+    Adapters,
     Only(&'static str),
 }
 
@@ -47,6 +48,11 @@ impl Survey {
 
     pub fn has_adapter_atomics(&self) -> bool {
         fabric::with(|fabric| fabric.has_atomics(scheduler::process()))
+    }
+
+    /// So that jobs of mixed hosts use what adapters they have.
+    pub fn is_users_list(&self) -> bool {
+        true
     }
 
     pub fn has_native_rma(&self) -> bool {
