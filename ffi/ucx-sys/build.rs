@@ -46,6 +46,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .formatter(bindgen::Formatter::None)
         .generate()?
         .to_string();
+    let call = "{ unsafe { (self . ";
+    assert!(bindings.contains(call), "bindgen writes its calls in a new way");
+    let bindings = bindings
+        .replace(call, "{ let _traps = crate::traps::Masked::new(); unsafe { (self . ")
+        .replace("pub unsafe fn uc", "#[inline] pub unsafe fn uc");
 
     let constant = |name| {
         let value = bindings.split_once(name).and_then(|(_, rest)| rest.split(['=', ';']).nth(1));

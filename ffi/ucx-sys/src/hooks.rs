@@ -12,7 +12,8 @@ use std::sync::OnceLock;
 
 use libloading::os::unix::{Library, RTLD_LAZY};
 
-use crate::{UCS_ERR_UNSUPPORTED, UCS_OK, redirect, ucs_status_t};
+use crate::bindings::{UCS_ERR_UNSUPPORTED, UCS_OK, ucs_status_t};
+use crate::imports::redirect;
 
 /// Those that UCX overwrites as it is loaded, and never again.
 const FUNCTIONS: [&str; 8] =

@@ -7,6 +7,7 @@ mod hooks;
 mod imports;
 mod load;
 mod signals;
+mod traps;
 
 #[allow(missing_docs, nonstandard_style, clippy::all, clippy::undocumented_unsafe_blocks)]
 mod bindings {

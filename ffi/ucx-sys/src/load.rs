@@ -7,9 +7,10 @@ use std::sync::OnceLock;
 
 use libloading::os::unix::{Library, RTLD_LAZY};
 
+use crate::bindings::{Ucp, ucp_send_callback_t, ucp_worker_h, ucs_status_ptr_t};
 use crate::hooks::{EarlierHooks, patch_in_one_store};
 use crate::signals::SignalHandling;
-use crate::{Ucp, ucp_send_callback_t, ucp_worker_h, ucs_status_ptr_t};
+use crate::traps::Masked;
 
 const SONAME: &str = "libucp.so.0";
 
@@ -48,11 +49,14 @@ pub fn fall_back_on(prefix: PathBuf) {
 /// Opens the UCX that is already in the process, else the one under `UCX_DIR`, else the system's.
 ///
 /// The program's signal handling stays as it was, unless `UCX_HANDLE_ERRORS` or `UCX_DEBUG_SIGNO`
-/// asks for UCX's handlers. Memory hooks that are in place, such as an MPI's, keep working.
+/// asks for UCX's handlers. Memory hooks that are in place, such as an MPI's, keep working. The
+/// program's floating-point traps are off within every call of UCX.
 pub fn load() -> Result<Loaded, String> {
+    let _traps = Masked::new();
     let library = open(SONAME, libc::RTLD_NOLOAD).or_else(|_| open_installed())?;
     // SAFETY: the type is that of the declaration in ucp.h.
-    let worker_flush_nb = unsafe { library.get(b"ucp_worker_flush_nb\0") }.ok().map(|call| *call);
+    let flush = unsafe { library.get(b"ucp_worker_flush_nb\0") }.ok();
+    let worker_flush_nb = flush.map(|flush| masked_flush(*flush));
     // SAFETY: the library is libucp, from whose header the types were generated.
     let ucp = unsafe { Ucp::from_library(library) }
         .map_err(|cause| format!("the library is too old, or not UCX: {cause}"))?;
@@ -69,6 +73,22 @@ pub fn load() -> Result<Loaded, String> {
     }
     let has_bitwise_atomics = (major, minor) >= (1, 22);
     Ok(Loaded { ucp, worker_flush_nb, has_bitwise_atomics, release: (major, minor), version, path })
+}
+
+/// Gives the one function that is not in the bindings the guard that `build.rs` gives those.
+fn masked_flush(flush: WorkerFlushNb) -> WorkerFlushNb {
+    static FLUSH: OnceLock<WorkerFlushNb> = OnceLock::new();
+    unsafe extern "C" fn masked(
+        worker: ucp_worker_h,
+        flags: c_uint,
+        callback: ucp_send_callback_t,
+    ) -> ucs_status_ptr_t {
+        let _traps = Masked::new();
+        // SAFETY: the caller keeps to that function's contract.
+        unsafe { FLUSH.wait()(worker, flags, callback) }
+    }
+    FLUSH.get_or_init(|| flush);
+    masked
 }
 
 fn open_installed() -> Result<Library, String> {
