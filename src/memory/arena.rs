@@ -16,7 +16,6 @@ use super::LINE;
 use super::file::{FileRange, LARGEST_SMALL, LONGEST_FILE, MappedFile};
 use super::fork::{CopiedOnFork, Process, Uninherited};
 use super::free_space::FreeSpace;
-use super::header::ArenaHeader;
 use super::mapping::{Mapping, View};
 use crate::error::{Result, ensure, error};
 
@@ -57,10 +56,8 @@ impl Arena {
             spare: Default::default(),
             published: BTreeMap::new(),
         };
-        let header = FileRange::first(size_of::<ArenaHeader>());
-        let end = (header.offset as usize + header.len()).next_multiple_of(page_size());
-        state.lengthen(file.as_fd(), end)?;
-        state.free.give_back(end..LONGEST_FILE);
+        state.lengthen(file.as_fd(), page_size())?;
+        state.free.give_back(page_size()..LONGEST_FILE);
         let (owner, file) = (Process::current(), Uninherited::new(file));
         Ok(Arc::new(Self { owner, state: Mutex::new(state), file }))
     }

@@ -20,6 +20,7 @@ use rustix::net::{
 use super::arena::Arena;
 use super::foreign::Proof;
 use super::fork::Uninherited;
+use super::header::ArenaHeader;
 use super::identity::Identity;
 use super::neighbour::{Neighbour, Ringer};
 use crate::error::{Result, error};
@@ -39,8 +40,9 @@ pub(crate) struct Doorbell {
 
 impl Doorbell {
     pub fn new(arena: Arc<Arena>) -> Result<Self> {
+        let (header, _) = arena.allocate_for_good(size_of::<ArenaHeader>())?;
         let open = || -> io::Result<(Self, Proof)> {
-            let identity = Identity::new()?;
+            let identity = Identity::new(header.offset)?;
             let socket = Uninherited::new(UnixDatagram::bind_addr(&identity.address())?);
             socket.set_nonblocking(true)?;
             let (proof, _token) = Proof::new()?;

@@ -30,11 +30,6 @@ pub(crate) struct FileRange {
 }
 
 impl FileRange {
-    /// The first bytes that an arena hands out.
-    pub(super) fn first(len: usize) -> Self {
-        Self::new(page_size(), len)
-    }
-
     pub fn new(offset: usize, len: usize) -> Self {
         Self { offset: offset as u64, len: len as u64, releases: 0 }
     }

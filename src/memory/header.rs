@@ -1,5 +1,5 @@
-//! The first block of every arena, which all neighbours map: whether the owner sleeps, and who has
-//! begun to write to it.
+//! The block of an arena that all neighbours of a runtime map: whether that runtime sleeps, and who
+//! has begun to write to it.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
 

@@ -20,17 +20,20 @@ pub(crate) struct Identity {
     dev_shm: u64,
     /// The name of the doorbell's socket, which every user of the host can see.
     socket: u64,
+    /// Where its header lies in the arena, which several runtimes may share.
+    pub(super) header: u64,
     pub(super) secret: [u8; 16],
 }
 
 impl Identity {
-    pub(super) fn new() -> io::Result<Self> {
+    pub(super) fn new(header: u64) -> io::Result<Self> {
         let mut identity = Self::zeroed();
         getrandom(bytemuck::bytes_of_mut(&mut identity), GetRandomFlags::empty())?;
         Ok(Self {
             kernel: digest(&fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default()),
             host_name: digest(rustix::system::uname().nodename().to_bytes()),
             dev_shm: fs::metadata("/dev/shm").map_or(0, |folder| folder.dev()),
+            header,
             ..identity
         })
     }

@@ -34,7 +34,8 @@ unsafe impl Sync for Neighbour {}
 impl Neighbour {
     pub(super) fn new(identity: &Identity, arena: BorrowedFd, ringer: Arc<Ringer>) -> Result<Self> {
         let mut file = MappedFile::new(arena)?;
-        let header = file.map(FileRange::first(size_of::<ArenaHeader>()))?.base().cast();
+        let place = FileRange::new(identity.header as usize, size_of::<ArenaHeader>());
+        let header = file.map(place)?.base().cast();
         Ok(Self {
             header,
             file: Mutex::new(file),
