@@ -1,5 +1,6 @@
 //! The programs of scenarios. Each checks its own results, and panics if they are wrong.
 
+mod bystanders;
 mod counters;
 mod exchanges;
 mod locks;
@@ -28,6 +29,7 @@ pub enum Workload {
     Collectives { seed: u64, largest: usize },
     Locks(Kind, u64),
     Counters(Kind, u64),
+    Bystanders(Kind, u64),
     Halos(Kind, u64),
     Notifications(Kind, u64),
     Regions(u64),
@@ -51,6 +53,7 @@ impl Workload {
             16 => Self::Notifications(kind, seed),
             17 => Self::Regions(seed),
             18..20 => Self::Threads(kind, seed),
+            20 => Self::Bystanders(kind, seed),
             _ => Self::Visibility(kind, seed),
         }
     }
@@ -72,6 +75,7 @@ impl Workload {
             Self::Collectives { seed, largest } => collective::check(world, seed, largest),
             Self::Locks(kind, seed) => locks::check(world, kind, seed, &holders),
             Self::Counters(kind, seed) => counters::check(world, kind, seed),
+            Self::Bystanders(kind, seed) => bystanders::check(world, kind, seed),
             Self::Halos(kind, seed) => exchanges::halos(world, kind, seed),
             Self::Notifications(kind, seed) => exchanges::notifications(world, kind, seed),
             Self::Regions(seed) => exchanges::regions(world, seed),
