@@ -5,7 +5,7 @@
 install: build-packages install-library install-command install-shims
 
 install-command:
-	$(CARGO) build --features cli --profile $(PROFILE)
+	$(CARGO) build $(or $(SELECT),--features cli) --profile $(PROFILE)
 	install -D -m 755 $(TARGET_DIR)/$(PROFILE:dev=debug)/onesided '$(DESTDIR)$(PREFIX)/bin/onesided'
 
 # The command finds them from its own place, so they ignore LIBDIR. MPICC may name several wrappers.

@@ -20,11 +20,26 @@ fn main() {
         panic!("cannot run {wrapper}: {cause}; set MPICC to the C wrapper of Open MPI or MPICH")
     });
     let flags = String::from_utf8_lossy(&shown.stdout);
+    let flags =
+        flags.split_whitespace().filter(|flag| flag.starts_with("-I") || flag.starts_with("-D"));
+
+    println!("cargo::rerun-if-changed=src/host/handles.c");
+    cc::Build::new()
+        .file("src/host/handles.c")
+        .flags(flags.clone())
+        .warnings_into_errors(true)
+        .compile("handles");
+    // With `defs`, a call of MPI that does not go through `host!` fails to link.
+    println!(
+        "cargo::rustc-cdylib-link-arg=-Wl,-z,defs,-z,nodelete,-Bsymbolic-functions,-soname,libonesided_mpi.so"
+    );
 
     let bindings = bindgen::builder()
-        .header_contents("host.h", "#include <mpi.h>")
-        .clang_args(flags.split_whitespace().filter(|flag| flag.starts_with("-I") || flag.starts_with("-D")))
+        .header("src/host/handles.h")
+        .clang_args(flags)
         .allowlist_item("P?MPIX?_.*|MPIR_(Combiner_enum|Win_flavor|Win_model)|OMPI_MAJOR_VERSION|MPICH_NUMVERSION")
+        .allowlist_function("onesided_handles")
+        .rustified_enum("Family")
         .blocklist_function("P?MPI_(File|T)_.*")
         .default_macro_constant_type(bindgen::MacroTypeVariation::Signed)
         .prepend_enum_name(false)

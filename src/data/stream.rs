@@ -32,6 +32,17 @@ impl<'a> Buffer<'a> {
     pub const fn bytes(base: *const u8, len: usize) -> Self {
         Self::new(base, Shape::bytes(len))
     }
+
+    /// A packed copy of its bytes.
+    ///
+    /// # Safety
+    /// They are valid.
+    pub unsafe fn to_vec(self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        // SAFETY: the caller's promise, and the stream ends here.
+        unsafe { Stream::<false>::new(self) }.append_to(&mut bytes, self.shape.size());
+        bytes
+    }
 }
 
 /// What is left of a [`Buffer`] that is lent to the transport, or of a copy of one.

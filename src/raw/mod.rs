@@ -25,7 +25,7 @@ pub use batch::Batch;
 pub use call::{Call, Target};
 pub use request::Request;
 pub use window::Window;
-pub use world::{Allgather, Info, Memory, World};
+pub use world::{Allgather, Heap, Info, Memory, World};
 
 pub use crate::config::{Completion, Config, Progress, Route, Settings, WaitMode};
 pub use crate::data::{Buffer, Element, ElementType, Layout, Op, Shape};

@@ -51,10 +51,10 @@ struct Preparation {
 }
 
 impl Preparation {
-    fn new(config: &Config) -> Result<Self> {
+    fn new(arena: Option<Arc<Arena>>, config: &Config) -> Result<Self> {
         let settings = config.resolve()?;
         let survey = Survey::new(transports(&settings))?;
-        let doorbell = Arc::new(Doorbell::new(Arena::new()?)?);
+        let doorbell = Arc::new(Doorbell::new(arena.map_or_else(Arena::new, Ok)?)?);
         Ok(Self { settings, survey, doorbell })
     }
 
@@ -125,8 +125,12 @@ fn transports(settings: &Settings) -> Transports {
     }
 }
 
-pub(super) fn start(config: &Config, bootstrap: &mut dyn Bootstrap) -> Result<Arc<Runtime>> {
-    match Preparation::new(config) {
+pub(super) fn start(
+    arena: Option<Arc<Arena>>,
+    config: &Config,
+    bootstrap: &mut dyn Bootstrap,
+) -> Result<Arc<Runtime>> {
+    match Preparation::new(arena, config) {
         Ok(prepared) => prepared
             .doorbell
             .clone()

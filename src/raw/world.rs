@@ -9,7 +9,7 @@ use crate::bootstrap::{self, Bootstrap, Supplied};
 use crate::collective::Group;
 use crate::config::{Config, Route, Settings};
 use crate::error::{Result, ensure};
-use crate::platform::{Allocation, Mutex};
+use crate::platform::{Allocation, Arena, Mutex};
 use crate::profile::CallKind;
 use crate::ranks::Members;
 use crate::stats::Stats;
@@ -51,7 +51,7 @@ impl World {
     /// Joins the job that a launcher started, or runs as its only rank.
     pub fn init(config: &Config) -> Result<Self> {
         let mut launcher = bootstrap::from_launcher()?;
-        let world = Self::start(config, &mut *launcher)?;
+        let world = Self::start(None, config, &mut *launcher)?;
         *world.launch.launcher.lock() = Some(launcher);
         Ok(world)
     }
@@ -63,11 +63,22 @@ impl World {
         size: usize,
         allgather: &mut Allgather,
     ) -> Result<Self> {
-        Self::start(config, &mut Supplied::new(rank, size, allgather)?)
+        Self::init_on(None, config, rank, size, allgather)
     }
 
-    fn start(config: &Config, bootstrap: &mut dyn Bootstrap) -> Result<Self> {
-        let runtime = startup::start(config, bootstrap)?;
+    /// As [`Self::init_with`]. With a heap, the runtime can map that memory and takes its own there.
+    pub fn init_on(
+        heap: Option<&Heap>,
+        config: &Config,
+        rank: usize,
+        size: usize,
+        allgather: &mut Allgather,
+    ) -> Result<Self> {
+        Self::start(heap, config, &mut Supplied::new(rank, size, allgather)?)
+    }
+
+    fn start(heap: Option<&Heap>, config: &Config, bootstrap: &mut dyn Bootstrap) -> Result<Self> {
+        let runtime = startup::start(heap.map(|heap| heap.0.clone()), config, bootstrap)?;
         let group =
             Arc::new(Group::new(runtime, Members::All(bootstrap.size()), bootstrap.rank(), 0));
         // The links that this makes are the ones over which a death is noticed and passed on.
@@ -137,9 +148,7 @@ impl World {
 
     /// Zeroed memory, aligned to 64 bytes. A window over it gets the `mapped` route.
     pub fn allocate_memory(&self, len: usize) -> Result<Memory> {
-        let block = self.runtime().ranks.host.arena.allocate(len)?;
-        block.publish();
-        Ok(Memory { block, len })
+        Heap(self.runtime().ranks.host.arena.clone()).allocate(len)
     }
 
     /// The settings in force.
@@ -170,6 +179,23 @@ impl World {
         );
         let distance = self.runtime().ranks.host.distance(self.group.members.get(rank));
         Ok(terms_for(&self.group, false).route(distance, true))
+    }
+}
+
+/// A source of [`Memory`] that needs no runtime, and that several can share.
+pub struct Heap(Arc<Arena>);
+
+impl Heap {
+    /// An empty one, which costs a descriptor.
+    pub fn new() -> Result<Self> {
+        Arena::new().map(Self)
+    }
+
+    /// As [`World::allocate_memory`], for every runtime that is started on this heap.
+    pub fn allocate(&self, len: usize) -> Result<Memory> {
+        let block = self.0.allocate(len)?;
+        block.publish();
+        Ok(Memory { block, len })
     }
 }
 

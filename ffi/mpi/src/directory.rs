@@ -4,7 +4,7 @@ use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use crate::host::handles::Handle;
+use crate::host::Handle;
 
 /// A look-up is one multiplication and one comparison. Each handle has one possible slot, and
 /// keeps it until it is removed, so readers need no lock. `SLOTS` is a power of two.

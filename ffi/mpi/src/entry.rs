@@ -5,11 +5,11 @@ use crate::failure::{Result, failure};
 /// Exports each function as `MPI_*` and as `PMPI_*`, which is what Fortran bindings call.
 ///
 /// The body is an unsafe context that gives a [`Result`]. A failure goes to the error handler of
-/// the [`Blame`](crate::failure::Blame) in the attribute.
+/// the [`Blame`](crate::blame::Blame) in the attribute.
 macro_rules! entry {
     ($(
         $(#[cfg($condition:meta)])?
-        #[blame($($blame:tt)+)]
+        #[blame($blame:expr)]
         fn $name:ident($($argument:ident: $type:ty),* $(,)?) $body:block
     )*) => {$(
         $(#[cfg($condition)])?
@@ -17,9 +17,7 @@ macro_rules! entry {
             fn $name($($argument: $type),*) -> std::ffi::c_int {
                 match $crate::entry::attempt(#[inline(always)] || $body) {
                     Ok(()) => $crate::host::sys::MPI_SUCCESS,
-                    Err(failure) => {
-                        failure.raise(stringify!($name), $crate::failure::Blame::$($blame)+)
-                    }
+                    Err(failure) => failure.raise(stringify!($name), $blame),
                 }
             }
         }
@@ -36,24 +34,50 @@ macro_rules! export {
         const _: () = {
             const _: unsafe extern "C" fn($($type),*) -> $returns = $crate::host::sys::$name;
 
-            #[unsafe(no_mangle)]
+            #[unsafe(export_name = concat!("P", stringify!($name)))]
             #[inline(never)]
             #[allow(unused_unsafe)]
-            unsafe extern "C" fn $name($($argument: $type),*) -> $returns {
+            unsafe extern "C" fn own($($argument: $type),*) -> $returns {
                 // SAFETY: the program keeps to what the MPI standard asks of this call.
                 unsafe { $body }
             }
 
-            #[unsafe(export_name = concat!("P", stringify!($name)))]
-            unsafe extern "C" fn profiled($($argument: $type),*) -> $returns {
-                // SAFETY: the same contract.
-                unsafe { $name($($argument),*) }
+            $crate::entry::through_tool! {
+                "", stringify!($name), ["P"], own($($argument: $type),*) -> $returns
             }
         };
     )*};
 }
 
-pub(crate) use {entry, export};
+/// Exports a name that leads to the shim's `own` function, by way of any PMPI tool that is loaded
+/// behind the shim. The brackets list what MPI's own twins of that name have in place of `start`.
+macro_rules! through_tool {
+    ($start:literal, $name:expr, [$($prefix:literal),+], $own:ident($($argument:ident: $type:ty),*) -> $returns:ty) => {
+        const _: () = {
+            use std::ffi::c_void;
+            use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+            use $crate::host::library::{c_name, tool};
+
+            type Function = unsafe extern "C" fn($($type),*) -> $returns;
+            static NEXT: AtomicPtr<c_void> = AtomicPtr::new(first_call as Function as _);
+
+            unsafe extern "C" fn first_call($($argument: $type),*) -> $returns {
+                let tool = tool(c_name!($start, $name), &[$(c_name!($prefix, $name)),+]);
+                NEXT.store(tool.unwrap_or($own as Function as _), Relaxed);
+                // SAFETY: the same contract.
+                unsafe { exported($($argument),*) }
+            }
+
+            #[unsafe(export_name = concat!($start, $name))]
+            unsafe extern "C" fn exported($($argument: $type),*) -> $returns {
+                // SAFETY: each function that is stored there has this type and contract.
+                unsafe { std::mem::transmute::<*mut c_void, Function>(NEXT.load(Relaxed))($($argument),*) }
+            }
+        };
+    };
+}
+
+pub(crate) use {entry, export, through_tool};
 
 /// Gives the `?` in a body a place to return to.
 #[inline(always)]

@@ -5,38 +5,49 @@
 
 use std::ffi::c_void;
 
-use crate::entry::attempt;
-use crate::failure::{Blame, Failure};
-use crate::host::handles::Handle;
+use crate::blame::Nobody;
+use crate::entry::{attempt, through_tool};
+use crate::failure::Failure;
+#[cfg(not(mpich))]
+use crate::host::host;
 use crate::host::sys::*;
+use crate::host::{Handle, from_fortran};
 use crate::window::attribute::{Delete, FortranDelete, Value, create_key};
 use crate::window::handler::{self, Callback};
-use crate::window::table::{from_fortran, window};
+use crate::window::{OnWindow, window};
 
 macro_rules! subroutine {
-    ($(#[blame($($blame:tt)+)] fn $name:ident $arguments:tt $body:block)*) => {$(
-        subroutine!(@named "mpi_", "_", ($($blame)+) $name $arguments $body);
-        subroutine!(@named "pmpi_", "_", ($($blame)+) $name $arguments $body);
-        subroutine!(@named "mpi_", "_f08_", ($($blame)+) $name $arguments $body);
-        subroutine!(@named "pmpi_", "_f08_", ($($blame)+) $name $arguments $body);
-        subroutine!(@named "pmpir_", "_f08_", ($($blame)+) $name $arguments $body);
-    )*};
-    (
-        @named $prefix:literal, $suffix:literal,
-        ($($blame:tt)+) $name:ident($($argument:ident: $type:ty),* $(,)?) $body:block
-    ) => {
+    ($(
+        #[blame($blame:expr)]
+        fn $name:ident($($argument:ident: $type:ty),* $(,)?) $body:block
+    )*) => {$(
         const _: () = {
-            #[unsafe(export_name = concat!($prefix, stringify!($name), $suffix))]
-            extern "C" fn $name($($argument: $type,)* ierror: Option<&mut MPI_Fint>) {
-                let raise = |failure: Failure| {
-                    failure.raise(concat!("mpi_", stringify!($name)), Blame::$($blame)+)
-                };
+            #[unsafe(export_name = concat!("pmpi_", stringify!($name), "_"))]
+            extern "C" fn own($($argument: $type,)* ierror: Option<&mut MPI_Fint>) {
+                let raise = |failure: Failure| failure.raise(concat!("mpi_", stringify!($name)), $blame);
                 let code = attempt(|| $body).map_or_else(raise, |()| MPI_SUCCESS);
                 if let Some(ierror) = ierror {
                     *ierror = code;
                 }
             }
+            subroutine!(@names $name($($argument: $type,)* ierror: Option<&mut MPI_Fint>));
         };
+    )*};
+    (@names $name:ident($($argument:ident: $type:ty),*)) => {
+        #[unsafe(export_name = concat!("pmpi_", stringify!($name), "_f08_"))]
+        extern "C" fn open_mpi_f08($($argument: $type),*) {
+            own($($argument),*)
+        }
+
+        #[unsafe(export_name = concat!("pmpir_", stringify!($name), "_f08_"))]
+        extern "C" fn mpich_f08($($argument: $type),*) {
+            own($($argument),*)
+        }
+
+        through_tool!("mpi_", concat!(stringify!($name), "_"), ["pmpi_"], own($($argument: $type),*) -> ());
+        through_tool! {
+            "mpi_", concat!(stringify!($name), "_f08_"), ["pmpi_", "pmpir_"], own($($argument: $type),*) -> ()
+        }
     };
 }
 
@@ -49,15 +60,15 @@ subroutine! {
         Ok(())
     }
 
-    #[blame(Window(from_fortran(*win)))]
+    #[blame(OnWindow(from_fortran(*win)))]
     fn win_set_attr(win: &MPI_Fint, keyval: &MPI_Fint, value: &MPI_Aint) {
         let win = from_fortran(*win);
-        window(win)?.set_attribute(win, *keyval, Value::Fortran(Box::new(*value)))
+        window(win)?.attributes.set(win, *keyval, Value::Fortran(Box::new(*value)))
     }
 
-    #[blame(Window(from_fortran(*win)))]
+    #[blame(OnWindow(from_fortran(*win)))]
     fn win_get_attr(win: &MPI_Fint, keyval: &MPI_Fint, value: &mut MPI_Aint, flag: &mut MPI_Fint) {
-        let found = window(from_fortran(*win))?.attribute(*keyval)?;
+        let found = window(from_fortran(*win))?.attributes.get(*keyval)?;
         *flag = found.inspect(|reading| *value = reading.fortran).is_some().into();
         Ok(())
     }
@@ -74,9 +85,9 @@ subroutine! {
 fn handler_to_fortran(handler: MPI_Errhandler) -> MPI_Fint {
     #[cfg(open_mpi)]
     // SAFETY: the handle is the host's, and live.
-    let handler = unsafe { PMPI_Errhandler_c2f(handler) };
+    let handler = unsafe { host!(PMPI_Errhandler_c2f(handler)) };
     #[cfg(standard_abi)]
     // SAFETY: the handle is the host's, and live.
-    let handler = unsafe { PMPI_Errhandler_toint(handler) };
+    let handler = unsafe { host!(PMPI_Errhandler_toint(handler)) };
     handler.bits() as MPI_Fint
 }

@@ -1,18 +1,29 @@
 //! The host's groups, and their members as ranks of a window.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use crate::entry::export;
 use crate::failure::{Result, ensure, failure};
-use crate::host::handles::Handle;
 use crate::host::sys::*;
-use crate::host::{ask, check, displaced};
-use crate::lifetime;
+use crate::host::{Handle, ask, check, host};
+
+/// Whether the host still takes calls. A group that outlives that goes with the host.
+pub static HOST_IS_UP: AtomicBool = AtomicBool::new(false);
 
 /// How many groups the program has freed. A group takes no attribute that could tell of its end,
 /// and the host reuses its handle, so a translation holds only while this stands still.
 static FREED: AtomicU64 = AtomicU64::new(0);
+
+/// None for `MPI_PROC_NULL`. The runtime checks the upper bound.
+#[inline(always)]
+pub fn peer(rank: c_int) -> Result<Option<usize>> {
+    match rank {
+        0.. => Ok(Some(rank as usize)),
+        MPI_PROC_NULL => Ok(None),
+        _ => Err(failure!(RANK, "the rank {} is negative", { rank })),
+    }
+}
 
 /// A reference of the shim's own to a group.
 pub struct Group(usize);
@@ -20,7 +31,7 @@ pub struct Group(usize);
 impl Group {
     pub fn of(comm: MPI_Comm) -> Result<Self> {
         // SAFETY: the host checks the handle.
-        ask(|out| unsafe { PMPI_Comm_group(comm, out) }).map(|group| Self(group.bits()))
+        ask(|out| unsafe { host!(PMPI_Comm_group(comm, out)) }).map(|group| Self(group.bits()))
     }
 
     pub fn handle(&self) -> MPI_Group {
@@ -34,7 +45,7 @@ impl Group {
     /// An equal group, for the program to free.
     pub fn copy(&self) -> Result<MPI_Group> {
         // SAFETY: the group is live, and none of the ranks is read.
-        ask(|out| unsafe { PMPI_Group_excl(self.handle(), 0, [0].as_ptr(), out) })
+        ask(|out| unsafe { host!(PMPI_Group_excl(self.handle(), 0, [0].as_ptr(), out)) })
     }
 
     /// The ranks here of the members of `other`, or None if one of them is a stranger.
@@ -43,13 +54,13 @@ impl Group {
         let (count, mut ours) = (theirs.len() as c_int, theirs.clone());
         // SAFETY: both arrays have `count` ranks.
         check(unsafe {
-            PMPI_Group_translate_ranks(
+            host!(PMPI_Group_translate_ranks(
                 other,
                 count,
                 theirs.as_ptr(),
                 self.handle(),
                 ours.as_mut_ptr(),
-            )
+            ))
         })?;
         Ok(ours.into_iter().map(|rank| usize::try_from(rank).ok()).collect())
     }
@@ -57,16 +68,16 @@ impl Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        if lifetime::is_running() {
+        if HOST_IS_UP.load(Relaxed) {
             // SAFETY: the reference is ours.
-            unsafe { displaced!(PMPI_Group_free(&mut self.handle())) };
+            unsafe { host!(PMPI_Group_free(&mut self.handle())) };
         }
     }
 }
 
 fn size_of_group(group: MPI_Group) -> Result<usize> {
     // SAFETY: the host checks the handle.
-    Ok(ask(|out| unsafe { PMPI_Group_size(group, out) })? as usize)
+    Ok(ask(|out| unsafe { host!(PMPI_Group_size(group, out)) })? as usize)
 }
 
 /// The groups that a window has lately posted to, or started on.
@@ -107,6 +118,6 @@ impl Translations {
 export! {
     fn MPI_Group_free(group: *mut MPI_Group) -> c_int {
         FREED.fetch_add(1, Relaxed);
-        displaced!(PMPI_Group_free(group))
+        host!(PMPI_Group_free(group))
     }
 }

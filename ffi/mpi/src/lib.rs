@@ -1,18 +1,19 @@
-//! The MPI shim: it defines MPI's one-sided calls on the functions of `libonesided`, and leaves
-//! the rest of MPI to the host library. `docs/shim.md` describes it for users.
+//! The MPI shim: it defines MPI's one-sided calls on `onesided::raw`, and leaves the rest of MPI to
+//! the host library. `docs/shim.md` describes it for users.
 //!
 //! | module | job |
 //! |---|---|
 //! | `operation`, `epoch`, `request` | the calls that have to be fast |
-//! | `window`, `memory`, `fortran` | the other calls |
-//! | `lifetime`, `runtime`, `team` | runtimes, and their groups that stand for communicators |
+//! | `window`, `memory`, `fortran`, `spawn`, `text` | the other calls |
+//! | `lifetime`, `team`, `roll_call`, `runtime` | runtimes, and their groups that stand for communicators |
 //! | `datatype`, `op`, `group` | the host's objects, translated and cached |
 //! | `tolerance` | the rules of MPI that a program may bend |
-//! | `entry`, `failure`, `host` | the boundaries with the program and with the host |
+//! | `entry`, `blame`, `failure`, `host` | the boundaries with the program and with the host |
 
 // MPI sets the signatures, and the type of a constant differs between one mpi.h and the next.
 #![allow(clippy::too_many_arguments, clippy::unnecessary_cast)]
 
+mod blame;
 mod datatype;
 mod directory;
 mod entry;
@@ -26,7 +27,10 @@ mod memory;
 mod op;
 mod operation;
 mod request;
+mod roll_call;
 mod runtime;
+mod spawn;
 mod team;
+mod text;
 mod tolerance;
 mod window;

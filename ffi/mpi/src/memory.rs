@@ -3,16 +3,16 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::c_void;
-use std::ptr::null_mut;
 
-use onesided_c::{onesided_memory, onesided_memory_allocate};
+use onesided::raw::Memory;
 use parking_lot::Mutex;
 
+use crate::blame::Nobody;
 use crate::entry::{at, entry};
-use crate::failure::{Result, ensure, failure, made};
+use crate::failure::{Result, ensure, failure};
 use crate::host::sys::*;
-use crate::host::{check, displaced, info_value};
-use crate::team::{self, Team};
+use crate::host::{check, host, info_value};
+use crate::runtime;
 
 /// What the runtime's memory has unasked.
 pub const ALIGNMENT: usize = 64;
@@ -25,19 +25,18 @@ static SPARE: Mutex<VecDeque<Allocation>> = Mutex::new(VecDeque::new());
 const SPARE_COUNT: usize = 8;
 const SPARE_BYTES: usize = 16 << 20;
 
-pub struct Allocation {
+struct Allocation {
     address: usize,
     len: usize,
-    _memory: Box<onesided_memory>,
+    _memory: Memory,
 }
 
 impl Allocation {
-    pub fn new(team: &Team, len: usize, alignment: usize) -> Result<Self> {
+    fn new(len: usize, alignment: usize) -> Result<Self> {
         // An empty allocation still needs an address of its own to be freed by.
-        let (padded, mut base) = (len.max(1).saturating_add(alignment - ALIGNMENT), null_mut());
-        let memory =
-            made(|out| onesided_memory_allocate(Some(&team.world), padded, Some(&mut base), out))?;
-        Ok(Self { address: (base as usize).next_multiple_of(alignment), len, _memory: memory })
+        let memory = runtime::heap()?.allocate(len.max(1).saturating_add(alignment - ALIGNMENT))?;
+        let address = (memory.as_ptr() as usize).next_multiple_of(alignment);
+        Ok(Self { address, len, _memory: memory })
     }
 
     /// A spare allocation that is large enough, and at most twice that.
@@ -62,10 +61,6 @@ impl Allocation {
             spare.pop_back();
         }
     }
-
-    pub fn base(&self) -> *mut c_void {
-        self.address as *mut c_void
-    }
 }
 
 /// The alignment that an info object asks for, and at least [`ALIGNMENT`].
@@ -86,22 +81,22 @@ entry! {
         ensure!(size >= 0, SIZE, "the size {size} is negative");
         let (baseptr, alignment) = (baseptr.cast::<*mut c_void>(), alignment(info)?);
         let output = at!(baseptr);
-        // Without a job's runtime, or shared memory to spare, the host's heap serves windows too.
-        let new = || Allocation::new(&*team::job()?, size as usize, alignment).ok();
+        // Without shared memory to spare, the host's heap serves windows too.
+        let new = || Allocation::new(size as usize, alignment).ok();
         match Allocation::reuse(size as usize, alignment).or_else(new) {
             Some(allocation) => {
-                *output = allocation.base();
+                *output = allocation.address as *mut c_void;
                 ALLOCATED.lock().insert(allocation.address, allocation);
                 Ok(())
             }
-            None => check(displaced!(PMPI_Alloc_mem(size, info, baseptr.cast()))),
+            None => check(host!(PMPI_Alloc_mem(size, info, baseptr.cast()))),
         }
     }
 
     #[blame(Nobody)]
     fn MPI_Free_mem(base: *mut c_void) {
         let ours = ALLOCATED.lock().remove(&(base as usize));
-        let Some(allocation) = ours else { return check(displaced!(PMPI_Free_mem(base))) };
+        let Some(allocation) = ours else { return check(host!(PMPI_Free_mem(base))) };
         allocation.keep_as_spare();
         Ok(())
     }

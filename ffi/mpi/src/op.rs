@@ -2,40 +2,31 @@
 
 use std::sync::Once;
 
-use onesided_c::*;
+use onesided::raw::Op;
 
 use crate::directory::Directory;
 use crate::failure::{Result, failure};
-use crate::host::handles::OPS;
+use crate::host::HANDLES;
 use crate::host::sys::MPI_Op;
 
-/// In the order of `OPS` in handles.c.
-static REDUCTIONS: [onesided_op; 14] = [
-    ONESIDED_SUM,
-    ONESIDED_PRODUCT,
-    ONESIDED_MIN,
-    ONESIDED_MAX,
-    ONESIDED_LOGICAL_AND,
-    ONESIDED_LOGICAL_OR,
-    ONESIDED_LOGICAL_XOR,
-    ONESIDED_BIT_AND,
-    ONESIDED_BIT_OR,
-    ONESIDED_BIT_XOR,
-    ONESIDED_MIN_LOC,
-    ONESIDED_MAX_LOC,
-    ONESIDED_REPLACE,
-    ONESIDED_NO_OP,
-];
+/// In the order of `ops` in handles.c.
+static REDUCTIONS: [Op; 14] = {
+    use Op::*;
+    [
+        Sum, Product, Min, Max, LogicalAnd, LogicalOr, LogicalXor, BitAnd, BitOr, BitXor, MinLoc,
+        MaxLoc, Replace, NoOp,
+    ]
+};
 
-static KNOWN: Directory<onesided_op, 64> = Directory::new();
+static KNOWN: Directory<Op, 64> = Directory::new();
 
 pub fn prepare() {
     static SEEDED: Once = Once::new();
-    SEEDED.call_once(|| KNOWN.seed(&OPS.into_iter().zip(&REDUCTIONS).collect::<Vec<_>>()));
+    SEEDED.call_once(|| KNOWN.seed(&HANDLES.ops.into_iter().zip(&REDUCTIONS).collect::<Vec<_>>()));
 }
 
 #[inline(always)]
-pub fn translate(op: MPI_Op) -> Result<onesided_op> {
+pub fn translate(op: MPI_Op) -> Result<Op> {
     KNOWN
         .get(op)
         .copied()

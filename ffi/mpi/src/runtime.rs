@@ -1,96 +1,121 @@
-//! The runtimes of this process: one over `MPI_COMM_WORLD`, and one for each communicator that
-//! reaches beyond it.
+//! The runtimes of this process. Each starts with the first window that no earlier one can serve.
 
-use std::ffi::{c_int, c_void};
-use std::ptr::null_mut;
+use std::ffi::c_int;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use onesided_c::*;
+use onesided::raw::{Config, Heap, World};
 use parking_lot::RwLock;
 
-use crate::failure::{Blame, Result, made, status};
-use crate::host::handles::{BYTE, Handle};
-use crate::host::progress;
+use crate::blame::Nobody;
+use crate::failure::{Failure, Result};
+use crate::group::Group;
 use crate::host::sys::*;
+use crate::host::{HANDLES, host, progress, rank_in};
 
 /// How long the host's messages may stand still while the shim sleeps in a wait.
 const HOST_POLL_PERIOD: Duration = Duration::from_micros(100);
 
-/// In the order of their starts, which all processes agree on.
-static RUNNING: RwLock<Vec<(u64, Box<onesided_world>)>> = RwLock::new(Vec::new());
+/// In the order of their starts.
+static RUNNING: RwLock<Vec<Running>> = RwLock::new(Vec::new());
 
-/// Dropping it stops the runtime, which is collective.
-pub struct Runtime(u64);
-
-impl Runtime {
-    /// Starts a runtime among the members of a communicator, and gives the group of them all.
-    pub fn start(comm: MPI_Comm, rank: usize, size: usize) -> Result<(Self, Box<onesided_world>)> {
-        unsafe extern "C" fn allgather(
-            comm: *mut c_void,
-            mine: *const c_void,
-            all: *mut c_void,
-            len: usize,
-        ) -> c_int {
-            let Ok(len) = c_int::try_from(len) else { return MPI_ERR_COUNT };
-            // SAFETY: the runtime passes buffers of these lengths, and the context given below.
-            unsafe {
-                PMPI_Allgather(mine, len, BYTE, all, len, BYTE, MPI_Comm::from_bits(comm.bits()))
-            }
-        }
-        unsafe extern "C" fn idle(_: *mut c_void) -> bool {
-            progress::poll();
-            true
-        }
-        static STARTED: AtomicU64 = AtomicU64::new(0);
-
-        let (context, period) =
-            (Handle::from_bits(comm.bits()), HOST_POLL_PERIOD.as_nanos() as u64);
-        let everyone: Vec<_> = (0..size).collect();
-        // SAFETY: each callback gets the context that it expects, and `everyone` has `size` ranks.
-        let (root, group) = unsafe {
-            let root =
-                made(|out| onesided_init_with(None, rank, size, Some(allgather), context, out))?;
-            status(onesided_set_idle_hook(Some(&root), period, Some(idle), null_mut()))?;
-            let group =
-                made(|out| onesided_subgroup(Some(&root), everyone.as_ptr(), size, 0, out))?;
-            (root, group)
-        };
-        let id = STARTED.fetch_add(1, Relaxed);
-        RUNNING.write().push((id, root));
-        Ok((Self(id), group))
-    }
+struct Running {
+    number: u64,
+    world: World,
+    common: Option<Arc<Common>>,
 }
 
-impl Drop for Runtime {
+/// A runtime within `MPI_COMM_WORLD`. It serves every communicator of its members, until MPI ends.
+pub struct Common {
+    /// The same on all members.
+    pub id: i64,
+    pub world: World,
+    pub members: Group,
+}
+
+/// A runtime that serves one communicator. Dropping it stops the runtime, which is collective.
+pub struct Private(u64);
+
+/// The memory of `MPI_Alloc_mem`, which every common runtime can share with its neighbours.
+pub fn heap() -> Result<&'static Heap> {
+    static HEAP: LazyLock<onesided::Result<Heap>> = LazyLock::new(Heap::new);
+    Ok(HEAP.as_ref().map_err(Clone::clone)?)
+}
+
+/// The latest common runtime that has all of `group`, and their ranks in it.
+pub fn serving(group: &Group) -> Result<Option<(Arc<Common>, Vec<usize>)>> {
+    let all = Vec::from_iter(RUNNING.read().iter().filter_map(|each| each.common.clone()));
+    for common in all.into_iter().rev() {
+        if let Some(ranks) = common.members.ranks_of(group.handle())? {
+            return Ok(Some((common, ranks)));
+        }
+    }
+    Ok(None)
+}
+
+/// Collectively starts a runtime among the members of a communicator: a common one if it is given
+/// an id, and else a private one.
+pub fn start(comm: MPI_Comm, id: Option<i64>) -> Result<(World, Option<Private>)> {
+    static STARTED: AtomicU64 = AtomicU64::new(0);
+    let mut allgather = |mine: &[u8], all: &mut [u8]| {
+        let (len, byte) =
+            (c_int::try_from(mine.len()).map_err(|cause| cause.to_string())?, HANDLES.byte);
+        let (mine, all) = (mine.as_ptr().cast(), all.as_mut_ptr().cast());
+        // SAFETY: `all` has room for `len` bytes from each member.
+        match unsafe { host!(PMPI_Allgather(mine, len, byte, all, len, byte, comm)) } {
+            MPI_SUCCESS => Ok(()),
+            code => Err(format!("MPI_Allgather returned {code}")),
+        }
+    };
+    let members = Group::of(comm)?;
+    let (rank, size) = (rank_in(comm)?, members.size()?);
+    // What a runtime takes from its heap stays taken, so one that may stop early has its own.
+    let heap = id.and_then(|_| heap().ok());
+    let world = World::init_on(heap, &Config::new(), rank, size, &mut allgather)?;
+    let idle = || {
+        progress::poll();
+        progress_if_several();
+        true
+    };
+    world.set_idle_hook(HOST_POLL_PERIOD, Box::new(idle));
+
+    let number = STARTED.fetch_add(1, Relaxed);
+    let common = id.map(|id| Arc::new(Common { id, world: world.clone(), members }));
+    RUNNING.write().push(Running { number, world: world.clone(), common });
+    Ok((world, id.is_none().then(|| Private(number))))
+}
+
+impl Drop for Private {
     fn drop(&mut self) {
-        let mine = RUNNING.write().extract_if(.., |(id, _)| *id == self.0).next();
-        mine.into_iter().for_each(stop);
+        stop(self.0);
     }
 }
 
-fn stop((_, root): (u64, Box<onesided_world>)) {
-    // SAFETY: the handle is ours, and out of everyone's reach.
-    if let Err(failure) = status(unsafe { onesided_finalize(Box::into_raw(root)) }) {
-        failure.raise("stopping the runtime", Blame::Nobody);
+fn stop(number: u64) {
+    let stopping = RUNNING.write().extract_if(.., |each| each.number == number).next();
+    if let Some(Err(error)) = stopping.map(|running| running.world.finalize()) {
+        Failure::from(error).raise("stopping the runtime", Nobody);
     }
 }
 
-/// Stops the runtimes that windows or communicators, never freed, still hold.
+/// Stops all runtimes, in one order on all processes, even if threads have started them at once.
 pub fn stop_all() {
-    let all = std::mem::take(&mut *RUNNING.write());
-    all.into_iter().for_each(stop);
+    let place = |each: &Running| (each.common.as_ref().map(|common| common.id), each.number);
+    let mut order = Vec::from_iter(RUNNING.read().iter().map(place));
+    order.sort();
+    order.into_iter().for_each(|(_, number)| stop(number));
 }
 
 /// Does for every runtime what one test of a request does.
 pub fn poll_all() {
-    RUNNING.read().iter().for_each(|(_, root)| root.raw().poll());
+    RUNNING.read_recursive().iter().for_each(|each| each.world.poll());
 }
 
-/// A wait drives one runtime, but the requests that it waits for may belong to several.
+/// A wait drives one runtime, but what it waits for may depend on several.
 pub fn progress_if_several() {
-    if let running @ [_, _, ..] = &RUNNING.read()[..] {
-        running.iter().for_each(|(_, root)| _ = root.raw().progress());
+    if let running @ [_, _, ..] = &RUNNING.read_recursive()[..] {
+        running.iter().for_each(|each| _ = each.world.progress());
     }
 }
 
@@ -98,18 +123,11 @@ pub fn progress_if_several() {
 ///
 /// One request is mostly followed by another, and a turn of the host's loop costs more than one of
 /// ours, so this stays a little longer after any work.
-#[cfg(any(open_mpi, async_hook))]
 pub fn progress_all() -> bool {
     const IDLE_ROUNDS: usize = 32;
     const MOST_ROUNDS: usize = 512;
     let Some(running) = RUNNING.try_read() else { return false };
-    let round = || {
-        running.iter().fold(false, |any, (_, root)| {
-            let mut progressed = false;
-            onesided_progress(Some(root), Some(&mut progressed));
-            any | progressed
-        })
-    };
+    let round = || running.iter().fold(false, |any, each| any | each.world.progress());
     if !round() {
         return false;
     }

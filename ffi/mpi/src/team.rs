@@ -6,36 +6,32 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
-use onesided_c::{onesided_subgroup, onesided_world};
-use parking_lot::{Mutex, RwLock};
+use onesided::raw::World;
+use parking_lot::Mutex;
 
-use crate::failure::{Result, ensure, made};
-use crate::group::Group;
-use crate::host::handles::*;
+use crate::failure::{Result, ensure};
+use crate::group::{Group, HOST_IS_UP};
 use crate::host::sys::*;
-use crate::host::{ask, check, never_copy};
-use crate::lifetime;
-use crate::runtime::Runtime;
+use crate::host::{HANDLES, Handle, ask, check, has_world, host, never_copy, rank_in};
+use crate::{roll_call, runtime};
 
-/// The team of `MPI_COMM_WORLD`, between `MPI_Init` and `MPI_Finalize`.
-static JOB: RwLock<Option<Arc<Team>>> = RwLock::new(None);
-
-/// That of `MPI_COMM_SELF`, whose attributes go while the program may still make windows.
-static ALONE: RwLock<Option<Arc<Team>>> = RwLock::new(None);
-
-/// The teams of other communicators, so that only the first window costs a collective of the host.
+/// The teams of communicators, so that only the first window costs collective calls of the host.
+/// The first keys are those of the [`predefined`] ones.
 static KEPT: Mutex<BTreeMap<usize, Arc<Team>>> = Mutex::new(BTreeMap::new());
 
-/// The attribute that holds a communicator's key in `KEPT`. It is no pointer, because a host may
+/// The attribute that holds any other communicator's key. It is no pointer, because a host may
 /// still show a deleted attribute to the callbacks of later ones.
 static KEYVAL: AtomicI32 = AtomicI32::new(MPI_KEYVAL_INVALID as c_int);
 
 pub struct Team {
-    pub world: Box<onesided_world>,
+    pub world: World,
     pub group: Group,
-    rank: usize,
-    /// None where the team is a part of the job's.
-    _runtime: Option<Runtime>,
+    _runtime: Option<runtime::Private>,
+}
+
+/// Their attributes go while the program may still make windows over them.
+fn predefined() -> [MPI_Comm; 2] {
+    [HANDLES.comm_world, HANDLES.comm_self]
 }
 
 pub fn prepare() -> Result {
@@ -46,90 +42,100 @@ pub fn prepare() -> Result {
     }
     // SAFETY: the callbacks need no state.
     let keyval = ask(|out| unsafe {
-        PMPI_Comm_create_keyval(Some(never_copy), Some(forget), out, null_mut())
+        host!(PMPI_Comm_create_keyval(Some(never_copy), Some(forget), out, null_mut()))
     })?;
     KEYVAL.store(keyval, Relaxed);
     Ok(())
 }
 
-pub fn start_job() -> Result {
-    let team = Team::form(COMM_WORLD, None)?;
-    *ALONE.write() = Some(Arc::new(Team::form(COMM_SELF, Some(&team))?));
-    *JOB.write() = Some(Arc::new(team));
+/// Forms those teams of the predefined communicators that need no word with other processes, for
+/// windows that are made once the host takes no more calls.
+pub fn form_the_last() -> Result {
+    for (key, comm) in predefined().into_iter().enumerate() {
+        let group = Group::of(comm)?;
+        if let Some((common, ranks)) = runtime::serving(&group)? {
+            let team = Team { world: common.world.subgroup(&ranks, 0)?, group, _runtime: None };
+            KEPT.lock().entry(key).or_insert_with(|| Arc::new(team));
+        }
+    }
     Ok(())
 }
 
-pub fn end_job() {
-    let teams = (ALONE.write().take(), JOB.write().take());
+pub fn forget_all() {
+    let teams = std::mem::take(&mut *KEPT.lock());
     drop(teams);
-}
-
-pub fn job() -> Option<Arc<Team>> {
-    JOB.read().clone()
 }
 
 impl Team {
     /// Collective over the communicator.
     pub fn of(comm: MPI_Comm) -> Result<Arc<Self>> {
-        ensure!(lifetime::is_running(), OTHER, "MPI is not initialised, or is finalised");
-        ensure!(comm != COMM_NULL && comm.bits() != 0, COMM, "the communicator is null");
-        let job = job();
-        if let Some(job) = job.as_ref().filter(|_| comm == COMM_WORLD) {
-            return Ok(Arc::clone(job));
-        }
-        if let Some(alone) = ALONE.read().as_ref().filter(|_| comm == COMM_SELF) {
-            return Ok(Arc::clone(alone));
-        }
-        static KEYS: AtomicUsize = AtomicUsize::new(1);
-        let (keyval, mut key) = (KEYVAL.load(Relaxed), 0usize);
+        static KEYS: AtomicUsize = AtomicUsize::new(2);
+        ensure!(comm != HANDLES.comm_null && comm.bits() != 0, COMM, "the communicator is null");
+        let (keyval, fixed) =
+            (KEYVAL.load(Relaxed), predefined().iter().position(|&it| it == comm));
+        let mut key = fixed.unwrap_or(usize::MAX);
         // SAFETY: the host checks the handle, and the attribute is a number as wide as a pointer.
         unsafe {
-            if ask(|found| PMPI_Comm_get_attr(comm, keyval, (&raw mut key).cast(), found))? != 0
-                && let Some(team) = KEPT.lock().get(&key)
-            {
+            if fixed.is_none() {
+                ask(|found| host!(PMPI_Comm_get_attr(comm, keyval, (&raw mut key).cast(), found)))?;
+            }
+            if let Some(team) = KEPT.lock().get(&key) {
                 return Ok(Arc::clone(team));
             }
-            let is_inter = ask(|flag| PMPI_Comm_test_inter(comm, flag))? != 0;
+            ensure!(HOST_IS_UP.load(Relaxed), OTHER, "MPI is too far finalised for a first window");
+            let is_inter = ask(|flag| host!(PMPI_Comm_test_inter(comm, flag)))? != 0;
             ensure!(!is_inter, COMM, "a window needs an intracommunicator");
-            let team = Arc::new(Self::form(comm, job.as_deref())?);
-            let key = KEYS.fetch_add(1, Relaxed);
-            check(PMPI_Comm_set_attr(comm, keyval, key as *mut c_void))?;
+            let team = Arc::new(Self::form(comm)?);
+            if fixed.is_none() {
+                key = KEYS.fetch_add(1, Relaxed);
+                check(host!(PMPI_Comm_set_attr(comm, keyval, key as *mut c_void)))?;
+            }
             KEPT.lock().insert(key, Arc::clone(&team));
             Ok(team)
         }
     }
 
-    fn form(comm: MPI_Comm, job: Option<&Self>) -> Result<Self> {
+    fn form(comm: MPI_Comm) -> Result<Self> {
         let group = Group::of(comm)?;
-        // SAFETY: the communicator is live.
-        let rank = ask(|out| unsafe { PMPI_Comm_rank(comm, out) })? as usize;
-        let within_job = match job {
-            Some(job) => job.group.ranks_of(group.handle())?.map(|ranks| (job, ranks)),
-            None => None,
+        roll_call::take(comm, &group)?;
+        let serving = runtime::serving(&group)?;
+        let (tag, is_served) = agree(comm, &group, serving.as_ref().map(|(common, _)| common.id))?;
+        let (world, ranks, _runtime) = match serving.filter(|_| is_served) {
+            Some((common, ranks)) => (common.world.clone(), ranks, None),
+            None => {
+                let (world, private) = runtime::start(comm, tag)?;
+                (world, (0..group.size()?).collect(), private)
+            }
         };
-        let tag = agree_on_tag(comm, within_job.as_ref().map(|(job, _)| job.rank))?;
-        if let (Some((job, ranks)), Some(tag)) = (within_job, tag) {
-            // SAFETY: the pointer and the length are a vector's.
-            let world = made(|out| unsafe {
-                onesided_subgroup(Some(&job.world), ranks.as_ptr(), ranks.len(), tag, out)
-            })?;
-            return Ok(Self { world, group, rank, _runtime: None });
-        }
-        let (runtime, world) = Runtime::start(comm, rank, group.size()?)?;
-        Ok(Self { world, group, rank, _runtime: Some(runtime) })
+        Ok(Self { world: world.subgroup(&ranks, tag.unwrap_or(0) as u64)?, group, _runtime })
     }
 }
 
 /// A tag that no other team of the job has, or None unless every member finds the whole
-/// communicator within its job. Each member proposes a number that only it can make.
-fn agree_on_tag(comm: MPI_Comm, job_rank: Option<usize>) -> Result<Option<u64>> {
+/// communicator within its job; and whether all have found the same runtime to serve it.
+fn agree(comm: MPI_Comm, group: &Group, runtime: Option<i64>) -> Result<(Option<i64>, bool)> {
     const OUTSIDE: i64 = i64::MAX;
     static PROPOSED: AtomicU32 = AtomicU32::new(1);
-    let mine = job_rank
-        .map_or(OUTSIDE, |rank| (rank as i64) << 32 | i64::from(PROPOSED.fetch_add(1, Relaxed)));
-    // SAFETY: both buffers hold one such integer.
-    let highest = ask::<i64>(|out| unsafe {
-        PMPI_Allreduce((&raw const mine).cast(), out.cast(), 1, INT64_T, MAX, comm)
+    // Each member proposes a tag that only it can make.
+    let tag = match has_world()
+        && Group::of(HANDLES.comm_world)?.ranks_of(group.handle())?.is_some()
+    {
+        true => {
+            (rank_in(HANDLES.comm_world)? as i64) << 32 | i64::from(PROPOSED.fetch_add(1, Relaxed))
+        }
+        false => OUTSIDE,
+    };
+    let mine = [tag, runtime.unwrap_or(0), -runtime.unwrap_or(0)];
+    // SAFETY: both buffers hold three such integers.
+    let [tag, highest, negated_lowest] = ask::<[i64; 3]>(|out| unsafe {
+        host!(PMPI_Allreduce(
+            mine.as_ptr().cast(),
+            out.cast(),
+            3,
+            HANDLES.int64_t,
+            HANDLES.max,
+            comm
+        ))
     })?;
-    Ok((highest != OUTSIDE).then_some(highest as u64))
+    Ok(((tag != OUTSIDE).then_some(tag), tag != OUTSIDE && highest == -negated_lowest))
 }

@@ -5,7 +5,8 @@
 
 use parking_lot::Mutex;
 
-use crate::failure::{Blame, Failure, Result, report};
+use crate::blame::{Blame, report};
+use crate::failure::{Failure, Result};
 
 /// A rule of MPI that a program has bent.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,8 +28,6 @@ pub enum Bend {
     MixedTypes,
     AtomicOnOtherType,
     NumericOnBoolean,
-    EmptyReceiver,
-    FetchInPlace,
     Cancel,
 }
 
@@ -82,13 +81,6 @@ impl Bend {
             Self::NumericOnBoolean => {
                 ("an operator on integers is applied to booleans", "it works on their bytes")
             }
-            Self::EmptyReceiver => {
-                ("an operation sends to a side that is empty", "nothing goes to that side")
-            }
-            Self::FetchInPlace => (
-                "an accumulate fetches into its own origin buffer",
-                "it works on a copy of the origin, and completes locally at once",
-            ),
             Self::Cancel => ("a one-sided request is cancelled", "its operation goes on"),
         }
     }
@@ -107,7 +99,7 @@ impl Bend {
 
     /// Lets the call go on if the handler of `blame` is the default one, and else refuses it.
     #[cold]
-    pub fn excuse(self, refusal: Failure, blame: Blame) -> Result {
+    pub fn excuse(self, refusal: Failure, blame: &impl Blame) -> Result {
         blame.has_default_handler().then(|| self.warn()).ok_or(refusal)
     }
 }

@@ -1,15 +1,16 @@
 //! Turns a derived datatype into a layout, constructor by constructor, so that what is regular
 //! stays a few numbers.
 
-use onesided_c::*;
+use std::iter::repeat;
+
+use onesided::raw::Layout;
 use smallvec::SmallVec;
 
+use super::basic;
+use super::form::{Content, Datatype, Form, known};
 use super::recipe::{Recipe, extent_of};
-use super::{Content, Datatype, Form, basic, known};
-use crate::failure::{Result, failure, made, status};
+use crate::failure::{Result, failure};
 use crate::host::sys::*;
-
-type Layout = Box<onesided_layout>;
 
 pub fn describe(handle: MPI_Datatype, recipe: &Recipe) -> Result<Datatype> {
     if recipe.parts.is_empty() && recipe.combiner != MPI_COMBINER_STRUCT as u32 {
@@ -22,10 +23,11 @@ pub fn describe(handle: MPI_Datatype, recipe: &Recipe) -> Result<Datatype> {
     let parts = described.collect::<Result<SmallVec<[_; 2]>>>()?;
 
     let extent = extent_of(handle)?;
-    let form = |view: fn(&Datatype) -> &Form| {
-        let layouts: SmallVec<[_; 2]> =
-            parts.iter().map(|part| &*view(part.get()).layout).collect();
-        Form::new(with_extent(assemble(recipe, &layouts)?, extent)?)
+    let form = |view: fn(&Datatype) -> &Form| -> Result<_> {
+        let layouts: SmallVec<[_; 2]> = parts.iter().map(|part| &view(part.get()).layout).collect();
+        let layout = assemble(recipe, &layouts)?;
+        // A lower bound moves no byte, so none is carried along.
+        Ok(Form::new(if layout.extent() == extent { layout } else { layout.resized(0, extent)? }))
     };
     let exact = form(|part| &part.exact)?;
     let is_padded = parts.iter().any(|part| part.get().padded.is_some());
@@ -53,18 +55,15 @@ impl Part<'_> {
 }
 
 /// The type's bytes. Its extent is left to the caller, who has it from the host.
-fn assemble(recipe: &Recipe, parts: &[&onesided_layout]) -> Result<Layout> {
+fn assemble(recipe: &Recipe, parts: &[&Layout]) -> Result<Layout> {
     let numbers = &recipe.numbers[..];
     if recipe.combiner == MPI_COMBINER_STRUCT as u32 {
         let (counts, offsets) = numbers[1..].split_at(parts.len());
         return composite(offsets, counts, parts);
     }
-    let (of, step) = (parts[0], extent(parts[0])?);
-    let in_bytes = |indices: &[isize]| {
-        indices.iter().map(|index| index.wrapping_mul(step)).collect::<Vec<_>>()
-    };
+    let (of, step) = (parts[0], parts[0].extent());
     match (recipe.combiner as _, numbers) {
-        (MPI_COMBINER_DUP | MPI_COMBINER_RESIZED, _) => resized(of, step),
+        (MPI_COMBINER_DUP | MPI_COMBINER_RESIZED, _) => Ok(of.resized(0, step)?),
         (MPI_COMBINER_CONTIGUOUS, &[count]) => strided(1, count, 0, of),
         (MPI_COMBINER_VECTOR, &[count, block, stride]) => {
             strided(count, block, stride.wrapping_mul(step), of)
@@ -72,17 +71,17 @@ fn assemble(recipe: &Recipe, parts: &[&onesided_layout]) -> Result<Layout> {
         (MPI_COMBINER_HVECTOR, &[count, block, stride]) => strided(count, block, stride, of),
         (MPI_COMBINER_INDEXED, [count, lists @ ..]) => {
             let (counts, indices) = lists.split_at(*count as usize);
-            indexed(&in_bytes(indices), counts, of)
+            indexed((indices, step), counts.iter().copied(), of)
         }
         (MPI_COMBINER_HINDEXED, [count, lists @ ..]) => {
             let (counts, offsets) = lists.split_at(*count as usize);
-            indexed(offsets, counts, of)
+            indexed((offsets, 1), counts.iter().copied(), of)
         }
         (MPI_COMBINER_INDEXED_BLOCK, [_, block, indices @ ..]) => {
-            indexed(&in_bytes(indices), &vec![*block; indices.len()], of)
+            indexed((indices, step), repeat(*block), of)
         }
         (MPI_COMBINER_HINDEXED_BLOCK, [_, block, offsets @ ..]) => {
-            indexed(offsets, &vec![*block; offsets.len()], of)
+            indexed((offsets, 1), repeat(*block), of)
         }
         (MPI_COMBINER_SUBARRAY, [_, lists @ .., order]) => subarray(lists, *order, of),
         (MPI_COMBINER_DARRAY, [_, rank, _, lists @ .., order]) => {
@@ -93,22 +92,19 @@ fn assemble(recipe: &Recipe, parts: &[&onesided_layout]) -> Result<Layout> {
 }
 
 /// `lists` holds the sizes, the subsizes and the starts.
-fn subarray(lists: &[isize], order: isize, of: &onesided_layout) -> Result<Layout> {
+fn subarray(lists: &[isize], order: isize, of: &Layout) -> Result<Layout> {
     let dimensions = lists.len() / 3;
     let mut lists: Vec<_> = lists.iter().map(|&number| number as usize).collect();
     if order == MPI_ORDER_FORTRAN as isize {
         lists.chunks_mut(dimensions).for_each(<[_]>::reverse);
     }
-    let list = |index: usize| lists[index * dimensions..].as_ptr();
-    // SAFETY: each list has one number per dimension.
-    made(|out| unsafe {
-        onesided_layout_subarray(dimensions, list(0), list(1), list(2), Some(of), out)
-    })
+    let list = |index: usize| &lists[index * dimensions..][..dimensions];
+    Ok(Layout::subarray(list(0), list(1), list(2), of)?)
 }
 
 /// One process's share of an array. `lists` holds the array's sizes, the distributions, their
 /// arguments and the sizes of the process grid. Every distribution is a cyclic one of some block.
-fn distributed(rank: isize, lists: &[isize], order: isize, of: &onesided_layout) -> Result<Layout> {
+fn distributed(rank: isize, lists: &[isize], order: isize, of: &Layout) -> Result<Layout> {
     let dimensions = lists.len() / 4;
     let [sizes, distributions, arguments, grid] =
         [0, 1, 2, 3].map(|list| &lists[list * dimensions..][..dimensions]);
@@ -116,9 +112,9 @@ fn distributed(rank: isize, lists: &[isize], order: isize, of: &onesided_layout)
     if order == MPI_ORDER_C as isize {
         innermost_first.reverse();
     }
-    let mut share = resized(of, extent(of)?)?;
+    let mut share = of.resized(0, of.extent())?;
     for axis in innermost_first {
-        let (size, processes, step) = (sizes[axis], grid[axis], extent(&share)?);
+        let (size, processes, step) = (sizes[axis], grid[axis], share.extent());
         let block = if distributions[axis] == MPI_DISTRIBUTE_NONE as isize {
             size
         } else if arguments[axis] != MPI_DISTRIBUTE_DFLT_DARG as isize {
@@ -139,54 +135,26 @@ fn distributed(rank: isize, lists: &[isize], order: isize, of: &onesided_layout)
             &[1, (size - last).max(0)],
             &[&blocks, &share],
         )?;
-        share = resized(&row, size * step)?;
+        share = row.resized(0, size * step)?;
     }
     Ok(share)
 }
 
-fn extent(layout: &onesided_layout) -> Result<isize> {
-    let mut extent = 0;
-    status(onesided_layout_query(Some(layout), None, Some(&mut extent), None, None))?;
-    Ok(extent)
+fn strided(count: isize, block: isize, stride: isize, of: &Layout) -> Result<Layout> {
+    Ok(Layout::strided(count as usize, block as usize, stride, of)?)
 }
 
-fn with_extent(layout: Layout, wanted: isize) -> Result<Layout> {
-    if extent(&layout)? == wanted { Ok(layout) } else { resized(&layout, wanted) }
+/// The offsets count `unit` bytes.
+fn indexed(
+    (offsets, unit): (&[isize], isize),
+    counts: impl IntoIterator<Item = isize>,
+    of: &Layout,
+) -> Result<Layout> {
+    let blocks = offsets.iter().zip(counts);
+    Ok(Layout::indexed(blocks.map(|(at, count)| (at.wrapping_mul(unit), count as usize)), of)?)
 }
 
-/// A lower bound moves no byte, so none is carried along.
-fn resized(of: &onesided_layout, extent: isize) -> Result<Layout> {
-    made(|out| onesided_layout_resized(Some(of), 0, extent, out))
-}
-
-fn strided(count: isize, block: isize, stride: isize, of: &onesided_layout) -> Result<Layout> {
-    made(|out| onesided_layout_strided(count as usize, block as usize, stride, Some(of), out))
-}
-
-fn indexed(offsets: &[isize], counts: &[isize], of: &onesided_layout) -> Result<Layout> {
-    assert_eq!(offsets.len(), counts.len());
-    // SAFETY: the arrays are equally long, and MPI's counts are not negative.
-    made(|out| unsafe {
-        onesided_layout_indexed(
-            offsets.len(),
-            offsets.as_ptr(),
-            counts.as_ptr().cast(),
-            Some(of),
-            out,
-        )
-    })
-}
-
-fn composite(offsets: &[isize], counts: &[isize], parts: &[&onesided_layout]) -> Result<Layout> {
-    assert!(offsets.len() == parts.len() && counts.len() == parts.len());
-    // SAFETY: as in `indexed`; and a reference is also an optional reference.
-    made(|out| unsafe {
-        onesided_layout_composite(
-            parts.len(),
-            offsets.as_ptr(),
-            counts.as_ptr().cast(),
-            parts.as_ptr().cast(),
-            out,
-        )
-    })
+fn composite(offsets: &[isize], counts: &[isize], parts: &[&Layout]) -> Result<Layout> {
+    let blocks = offsets.iter().zip(counts).zip(parts);
+    Ok(Layout::composite(blocks.map(|((&at, &count), &of)| (at, count as usize, of.clone())))?)
 }

@@ -5,10 +5,11 @@
 
 use std::sync::Arc;
 
+use super::flatten;
+use super::form::{Datatype, known};
 use super::recipe::{Arguments, Recipe};
-use super::{Datatype, flatten, known};
 use crate::failure::Result;
-use crate::host::handles::Handle;
+use crate::host::Handle;
 use crate::host::sys::MPI_Datatype;
 
 const SLOTS: usize = 256;

@@ -4,10 +4,10 @@ use std::ffi::c_int;
 
 use smallvec::{SmallVec, smallvec};
 
+use super::form::known;
 use crate::failure::Result;
-use crate::host::handles::{DATATYPE_NULL, Family, LONG_DOUBLE_DIGITS};
 use crate::host::sys::*;
-use crate::host::{ask, check};
+use crate::host::{HANDLES, ask, check, host};
 
 /// The arguments of most types fit without an allocation.
 pub type Arguments<T> = SmallVec<[T; 16]>;
@@ -43,11 +43,20 @@ impl Envelope {
         #[cfg(large_counts)]
         // SAFETY: the host checks the handle.
         check(unsafe {
-            PMPI_Type_get_envelope_c(handle, integers, addresses, large_counts, parts, combiner)
+            host!(PMPI_Type_get_envelope_c(
+                handle,
+                integers,
+                addresses,
+                large_counts,
+                parts,
+                combiner
+            ))
         })?;
         #[cfg(not(large_counts))]
         // SAFETY: the host checks the handle.
-        check(unsafe { PMPI_Type_get_envelope(handle, integers, addresses, parts, combiner) })?;
+        check(unsafe {
+            host!(PMPI_Type_get_envelope(handle, integers, addresses, parts, combiner))
+        })?;
         Ok(envelope)
     }
 
@@ -64,14 +73,14 @@ impl Envelope {
 
 pub fn extent_of(handle: MPI_Datatype) -> Result<isize> {
     // SAFETY: the type is live.
-    Ok(ask(|out| unsafe { PMPI_Type_get_extent(handle, &mut 0, out) })? as isize)
+    Ok(ask(|out| unsafe { host!(PMPI_Type_get_extent(handle, &mut 0, out)) })? as isize)
 }
 
 impl Recipe {
     /// The family of a type from `MPI_Type_create_f90_*`, which takes `size` bytes.
     pub fn fortran_family(&self, size: usize) -> Option<Family> {
         // Two kinds may be as wide as `long double`, and only the precision tells them apart.
-        let fits_long_double = || self.numbers[0] <= LONG_DOUBLE_DIGITS as isize;
+        let fits_long_double = || self.numbers[0] <= HANDLES.long_double_digits as isize;
         match self.combiner as _ {
             MPI_COMBINER_F90_INTEGER => Some(Family::Signed),
             MPI_COMBINER_F90_REAL if size <= 8 => Some(Family::Real),
@@ -93,12 +102,12 @@ impl Recipe {
         let mut addresses: Arguments<MPI_Aint> = smallvec![0; envelope.addresses as usize];
         #[allow(unused_mut)]
         let mut large: Arguments<MPI_Count> = smallvec![0; envelope.large_counts as usize];
-        let mut parts: SmallVec<_> = smallvec![DATATYPE_NULL; envelope.parts as usize];
+        let mut parts: SmallVec<_> = smallvec![HANDLES.datatype_null; envelope.parts as usize];
         let Envelope { integers: i, addresses: a, parts: p, .. } = envelope;
         #[cfg(large_counts)]
         // SAFETY: each array has the length given for it.
         check(unsafe {
-            PMPI_Type_get_contents_c(
+            host!(PMPI_Type_get_contents_c(
                 handle,
                 i,
                 a,
@@ -108,12 +117,12 @@ impl Recipe {
                 addresses.as_mut_ptr(),
                 large.as_mut_ptr(),
                 parts.as_mut_ptr(),
-            )
+            ))
         })?;
         #[cfg(not(large_counts))]
         // SAFETY: each array has the length given for it.
         check(unsafe {
-            PMPI_Type_get_contents(
+            host!(PMPI_Type_get_contents(
                 handle,
                 i,
                 a,
@@ -121,7 +130,7 @@ impl Recipe {
                 integers.as_mut_ptr(),
                 addresses.as_mut_ptr(),
                 parts.as_mut_ptr(),
-            )
+            ))
         })?;
 
         // In every constructor the addresses follow the integers, and the large counts are
@@ -144,13 +153,13 @@ impl Drop for Recipe {
     /// The host has handed out a reference to each derived part.
     fn drop(&mut self) {
         for part in &mut self.parts {
-            let is_predefined = match super::known(*part) {
+            let is_predefined = match known(*part) {
                 Some(known) => known.is_predefined,
                 None => Envelope::of(*part).is_ok_and(|envelope| envelope.is_predefined()),
             };
             if !is_predefined {
                 // SAFETY: the reference is ours.
-                unsafe { PMPI_Type_free(part) };
+                unsafe { host!(PMPI_Type_free(part)) };
             }
         }
     }

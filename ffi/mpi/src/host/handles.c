@@ -1,90 +1,67 @@
-/* The handles that mpi.h offers only as macros: addresses in Open MPI, integers in MPICH.
- * handles.rs declares them for Rust. */
+#include "handles.h"
+
 #include <float.h>
-#include <mpi.h>
-#include <stddef.h>
 
-#define HANDLE(type, name) type const onesided_##name = MPI_##name
-
-HANDLE(MPI_Comm, COMM_NULL);
-HANDLE(MPI_Comm, COMM_SELF);
-HANDLE(MPI_Comm, COMM_WORLD);
-HANDLE(MPI_Datatype, BYTE);
-HANDLE(MPI_Datatype, DATATYPE_NULL);
-HANDLE(MPI_Datatype, INT64_T);
-HANDLE(MPI_Errhandler, ERRORS_ARE_FATAL);
-HANDLE(MPI_Errhandler, ERRORS_RETURN);
-HANDLE(MPI_Errhandler, ERRHANDLER_NULL);
-HANDLE(MPI_Group, GROUP_EMPTY);
-HANDLE(MPI_Group, GROUP_NULL);
-HANDLE(MPI_Info, INFO_NULL);
-HANDLE(MPI_Op, MAX);
-HANDLE(MPI_Request, REQUEST_NULL);
-HANDLE(MPI_Status *, STATUS_IGNORE);
-HANDLE(MPI_Win, WIN_NULL);
-
-#ifdef MPI_SESSION_NULL
-HANDLE(MPI_Session, SESSION_NULL);
-#endif
-
-#ifdef MPIX_STREAM_NULL
-const MPIX_Stream onesided_STREAM_NULL = MPIX_STREAM_NULL;
-#endif
+/* The shim is not linked with its host, and so cannot name the variables behind Open MPI's handles. */
+#undef OMPI_PREDEFINED_GLOBAL
+#define OMPI_PREDEFINED_GLOBAL(type, global) ((type)find(#global))
 
 #ifndef MPI_ERRORS_ABORT
 #define MPI_ERRORS_ABORT MPI_ERRORS_ARE_FATAL
 #endif
-HANDLE(MPI_Errhandler, ERRORS_ABORT);
 
-const int onesided_LONG_DOUBLE_DIGITS = LDBL_DIG;
+struct Handles onesided_handles(void *(*find)(const char *name)) {
+    (void)find;
+    return (struct Handles){
+        .comm_null = MPI_COMM_NULL, .comm_self = MPI_COMM_SELF, .comm_world = MPI_COMM_WORLD,
+        .byte = MPI_BYTE, .datatype_null = MPI_DATATYPE_NULL, .int64_t = MPI_INT64_T,
+        .errors_abort = MPI_ERRORS_ABORT, .errors_are_fatal = MPI_ERRORS_ARE_FATAL,
+        .errors_return = MPI_ERRORS_RETURN, .errhandler_null = MPI_ERRHANDLER_NULL,
+        .group_empty = MPI_GROUP_EMPTY, .group_null = MPI_GROUP_NULL, .info_null = MPI_INFO_NULL, .max = MPI_MAX,
+        .request_null = MPI_REQUEST_NULL, .status_ignore = MPI_STATUS_IGNORE, .win_null = MPI_WIN_NULL,
+#ifdef MPI_SESSION_NULL
+        .session_null = MPI_SESSION_NULL,
+#endif
+#ifdef MPIX_STREAM_NULL
+        .stream_null = MPIX_STREAM_NULL,
+#endif
+        .long_double_digits = LDBL_DIG,
+        .ops = {MPI_SUM,  MPI_PROD, MPI_MIN,  MPI_MAX,    MPI_LAND,   MPI_LOR,     MPI_LXOR,
+                MPI_BAND, MPI_BOR,  MPI_BXOR, MPI_MINLOC, MPI_MAXLOC, MPI_REPLACE, MPI_NO_OP},
+        .predefined = {
+        {MPI_CHAR, (char)-1 < 0 ? Signed : Unsigned},
+        {MPI_SIGNED_CHAR, Signed}, {MPI_WCHAR, Signed}, {MPI_SHORT, Signed}, {MPI_INT, Signed}, {MPI_LONG, Signed},
+        {MPI_LONG_LONG, Signed}, {MPI_INT8_T, Signed}, {MPI_INT16_T, Signed}, {MPI_INT32_T, Signed},
+        {MPI_INT64_T, Signed}, {MPI_AINT, Signed}, {MPI_OFFSET, Signed}, {MPI_COUNT, Signed},
+        {MPI_BYTE, Unsigned}, {MPI_PACKED, Unsigned}, {MPI_UNSIGNED_CHAR, Unsigned}, {MPI_UNSIGNED_SHORT, Unsigned},
+        {MPI_UNSIGNED, Unsigned}, {MPI_UNSIGNED_LONG, Unsigned}, {MPI_UNSIGNED_LONG_LONG, Unsigned},
+        {MPI_UINT8_T, Unsigned}, {MPI_UINT16_T, Unsigned}, {MPI_UINT32_T, Unsigned}, {MPI_UINT64_T, Unsigned},
+        {MPI_C_BOOL, Boolean}, {MPI_CXX_BOOL, Boolean},
+        {MPI_FLOAT, Real}, {MPI_DOUBLE, Real}, {MPI_LONG_DOUBLE, LongReal},
+        {MPI_C_FLOAT_COMPLEX, Complex}, {MPI_C_DOUBLE_COMPLEX, Complex}, {MPI_C_LONG_DOUBLE_COMPLEX, LongComplex},
+        {MPI_CXX_FLOAT_COMPLEX, Complex}, {MPI_CXX_DOUBLE_COMPLEX, Complex}, {MPI_CXX_LONG_DOUBLE_COMPLEX, LongComplex},
+        {MPI_SHORT_INT, IntegerIndex}, {MPI_2INT, IntegerIndex}, {MPI_LONG_INT, IntegerIndex},
+        {MPI_FLOAT_INT, RealIndex}, {MPI_DOUBLE_INT, RealIndex}, {MPI_LONG_DOUBLE_INT, RealIndex},
 
-/* In the order of REDUCTIONS in op.rs. */
-const MPI_Op onesided_OPS[14] = {MPI_SUM,  MPI_PROD, MPI_MIN,  MPI_MAX,    MPI_LAND,   MPI_LOR,     MPI_LXOR,
-                                 MPI_BAND, MPI_BOR,  MPI_BXOR, MPI_MINLOC, MPI_MAXLOC, MPI_REPLACE, MPI_NO_OP};
-
-/* The same as Family in handles.rs. The host tells each type's size. */
-enum family {
-    SIGNED, UNSIGNED, BOOLEAN, REAL, LONG_REAL, COMPLEX, LONG_COMPLEX, INTEGER_INDEX, REAL_INDEX, REAL_PAIR
-};
-
-static const struct predefined {
-    MPI_Datatype handle;
-    enum family family;
-} predefined[] = {
-    {MPI_CHAR, (char)-1 < 0 ? SIGNED : UNSIGNED},
-    {MPI_SIGNED_CHAR, SIGNED}, {MPI_WCHAR, SIGNED}, {MPI_SHORT, SIGNED}, {MPI_INT, SIGNED}, {MPI_LONG, SIGNED},
-    {MPI_LONG_LONG, SIGNED}, {MPI_INT8_T, SIGNED}, {MPI_INT16_T, SIGNED}, {MPI_INT32_T, SIGNED},
-    {MPI_INT64_T, SIGNED}, {MPI_AINT, SIGNED}, {MPI_OFFSET, SIGNED}, {MPI_COUNT, SIGNED},
-    {MPI_BYTE, UNSIGNED}, {MPI_PACKED, UNSIGNED}, {MPI_UNSIGNED_CHAR, UNSIGNED}, {MPI_UNSIGNED_SHORT, UNSIGNED},
-    {MPI_UNSIGNED, UNSIGNED}, {MPI_UNSIGNED_LONG, UNSIGNED}, {MPI_UNSIGNED_LONG_LONG, UNSIGNED},
-    {MPI_UINT8_T, UNSIGNED}, {MPI_UINT16_T, UNSIGNED}, {MPI_UINT32_T, UNSIGNED}, {MPI_UINT64_T, UNSIGNED},
-    {MPI_C_BOOL, BOOLEAN}, {MPI_CXX_BOOL, BOOLEAN},
-    {MPI_FLOAT, REAL}, {MPI_DOUBLE, REAL}, {MPI_LONG_DOUBLE, LONG_REAL},
-    {MPI_C_FLOAT_COMPLEX, COMPLEX}, {MPI_C_DOUBLE_COMPLEX, COMPLEX}, {MPI_C_LONG_DOUBLE_COMPLEX, LONG_COMPLEX},
-    {MPI_CXX_FLOAT_COMPLEX, COMPLEX}, {MPI_CXX_DOUBLE_COMPLEX, COMPLEX}, {MPI_CXX_LONG_DOUBLE_COMPLEX, LONG_COMPLEX},
-    {MPI_SHORT_INT, INTEGER_INDEX}, {MPI_2INT, INTEGER_INDEX}, {MPI_LONG_INT, INTEGER_INDEX},
-    {MPI_FLOAT_INT, REAL_INDEX}, {MPI_DOUBLE_INT, REAL_INDEX}, {MPI_LONG_DOUBLE_INT, REAL_INDEX},
-
-    {MPI_CHARACTER, UNSIGNED}, {MPI_INTEGER, SIGNED}, {MPI_LOGICAL, SIGNED}, {MPI_REAL, REAL},
-    {MPI_DOUBLE_PRECISION, REAL}, {MPI_COMPLEX, COMPLEX}, {MPI_DOUBLE_COMPLEX, COMPLEX},
-    {MPI_2INTEGER, INTEGER_INDEX}, {MPI_2REAL, REAL_PAIR}, {MPI_2DOUBLE_PRECISION, REAL_PAIR},
+        {MPI_CHARACTER, Unsigned}, {MPI_INTEGER, Signed}, {MPI_LOGICAL, Signed}, {MPI_REAL, Real},
+        {MPI_DOUBLE_PRECISION, Real}, {MPI_COMPLEX, Complex}, {MPI_DOUBLE_COMPLEX, Complex},
+        {MPI_2INTEGER, IntegerIndex}, {MPI_2REAL, RealPair}, {MPI_2DOUBLE_PRECISION, RealPair},
 #ifdef MPI_INTEGER8
-    {MPI_INTEGER1, SIGNED}, {MPI_INTEGER2, SIGNED}, {MPI_INTEGER4, SIGNED}, {MPI_INTEGER8, SIGNED},
+        {MPI_INTEGER1, Signed}, {MPI_INTEGER2, Signed}, {MPI_INTEGER4, Signed}, {MPI_INTEGER8, Signed},
 #endif
 #ifdef MPI_INTEGER16
-    {MPI_INTEGER16, SIGNED},
+        {MPI_INTEGER16, Signed},
 #endif
 #ifdef MPI_LOGICAL8
-    {MPI_LOGICAL1, SIGNED}, {MPI_LOGICAL2, SIGNED}, {MPI_LOGICAL4, SIGNED}, {MPI_LOGICAL8, SIGNED},
+        {MPI_LOGICAL1, Signed}, {MPI_LOGICAL2, Signed}, {MPI_LOGICAL4, Signed}, {MPI_LOGICAL8, Signed},
 #endif
 #ifdef MPI_REAL8
-    {MPI_REAL4, REAL}, {MPI_REAL8, REAL}, {MPI_COMPLEX8, COMPLEX}, {MPI_COMPLEX16, COMPLEX},
+        {MPI_REAL4, Real}, {MPI_REAL8, Real}, {MPI_COMPLEX8, Complex}, {MPI_COMPLEX16, Complex},
 #endif
-/* REAL*16 has quadruple precision, which long double lacks on x86. */
+        /* Real*16 has quadruple precision, which long double lacks on x86. */
 #if defined MPI_REAL16 && LDBL_MANT_DIG == 113
-    {MPI_REAL16, LONG_REAL}, {MPI_COMPLEX32, LONG_COMPLEX},
+        {MPI_REAL16, LongReal}, {MPI_COMPLEX32, LongComplex},
 #endif
-};
-
-const struct predefined *const onesided_PREDEFINED = predefined;
-const size_t onesided_PREDEFINED_COUNT = sizeof predefined / sizeof *predefined;
+        },
+    };
+}

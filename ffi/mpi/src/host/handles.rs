@@ -1,80 +1,38 @@
-//! The host's predefined handles, as `handles.c` defines them, and handles as numbers.
+//! The host's predefined handles, and handles as numbers.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::LazyLock;
 
+use super::library;
 use super::sys::*;
 
-macro_rules! constants {
-    ($($name:ident: $type:ty,)*) => {
-        unsafe extern "C" {
-            $(#[link_name = concat!("onesided_", stringify!($name))] pub safe static $name: $type;)*
-        }
-    };
-}
+pub static HANDLES: LazyLock<Handles> = LazyLock::new(|| {
+    unsafe extern "C" fn find(name: *const c_char) -> *mut c_void {
+        // SAFETY: handles.c passes string literals.
+        library::find(unsafe { CStr::from_ptr(name) })
+    }
+    // SAFETY: it only calls `find`.
+    unsafe { onesided_handles(Some(find)) }
+});
 
-constants! {
-    COMM_NULL: MPI_Comm,
-    COMM_SELF: MPI_Comm,
-    COMM_WORLD: MPI_Comm,
-    BYTE: MPI_Datatype,
-    DATATYPE_NULL: MPI_Datatype,
-    INT64_T: MPI_Datatype,
-    ERRORS_ABORT: MPI_Errhandler,
-    ERRORS_ARE_FATAL: MPI_Errhandler,
-    ERRORS_RETURN: MPI_Errhandler,
-    ERRHANDLER_NULL: MPI_Errhandler,
-    GROUP_EMPTY: MPI_Group,
-    GROUP_NULL: MPI_Group,
-    INFO_NULL: MPI_Info,
-    MAX: MPI_Op,
-    REQUEST_NULL: MPI_Request,
-    STATUS_IGNORE: *mut MPI_Status,
-    WIN_NULL: MPI_Win,
-    LONG_DOUBLE_DIGITS: c_int,
-    OPS: [MPI_Op; 14],
-    PREDEFINED: *const Predefined,
-    PREDEFINED_COUNT: usize,
-}
-
-#[cfg(sessions)]
-constants! {
-    SESSION_NULL: MPI_Session,
-}
-
-#[cfg(async_hook)]
-constants! {
-    STREAM_NULL: MPIX_Stream,
-}
-
-/// What a predefined datatype holds, whatever its size.
-#[derive(Clone, Copy)]
-#[repr(C)]
-#[allow(dead_code, reason = "handles.c makes these values")]
-pub enum Family {
-    Signed,
-    Unsigned,
-    Boolean,
-    Real,
-    LongReal,
-    Complex,
-    LongComplex,
-    IntegerIndex,
-    RealIndex,
-    RealPair,
-}
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Predefined {
-    pub handle: MPI_Datatype,
-    pub family: Family,
-}
+// SAFETY: a handle is a name, which any thread may pass to the host.
+unsafe impl Send for Handles {}
+// SAFETY: the same.
+unsafe impl Sync for Handles {}
 
 /// The predefined datatypes that this host was built with.
-pub fn predefined() -> impl Iterator<Item = Predefined> + Clone {
-    // SAFETY: handles.c defines the array and its length together.
-    let all = unsafe { std::slice::from_raw_parts(PREDEFINED, PREDEFINED_COUNT) };
-    all.iter().copied().filter(|each| each.handle != DATATYPE_NULL)
+pub fn predefined() -> impl Iterator<Item = Predefined> {
+    let exists = |handle: MPI_Datatype| handle.bits() != 0 && handle != HANDLES.datatype_null;
+    HANDLES.predefined.into_iter().filter(move |each| exists(each.handle))
+}
+
+/// The handle of a window as Fortran sees it.
+pub fn to_fortran(win: MPI_Win) -> MPI_Fint {
+    if cfg!(open_mpi) && win == HANDLES.win_null { 0 } else { win.bits() as MPI_Fint }
+}
+
+pub fn from_fortran(win: MPI_Fint) -> MPI_Win {
+    if cfg!(open_mpi) && win == 0 { HANDLES.win_null } else { MPI_Win::from_bits(win.bits()) }
 }
 
 /// A handle of either host: a pointer in Open MPI, an integer in MPICH.

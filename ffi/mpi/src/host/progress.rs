@@ -1,14 +1,17 @@
 //! Progress in both directions: the shim drives the host, and the host drives the runtimes.
 
 use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::handles::{Handle, STATUS_IGNORE};
 use super::sys::*;
-use super::{ask, displaced};
+use super::{HANDLES, Handle, ask, host};
 use crate::failure::Result;
+
+/// Drives the runtimes, and tells whether they had work.
+static DRIVE: OnceLock<fn() -> bool> = OnceLock::new();
 
 /// A request that stays open. Testing it turns the host's progress loop once, and unlike a probe
 /// it needs no communicator, of which a sessions program may have none.
@@ -22,12 +25,14 @@ pub fn poll() {
     // Whoever holds the lock is polling already.
     if let Some(Some(bits)) = OPEN_REQUEST.try_lock().as_deref() {
         // SAFETY: the request is live, and the lock keeps other threads off it.
-        unsafe { displaced!(PMPI_Test(&mut MPI_Request::from_bits(*bits), &mut 0, STATUS_IGNORE)) };
+        unsafe {
+            host!(PMPI_Test(&mut MPI_Request::from_bits(*bits), &mut 0, HANDLES.status_ignore))
+        };
     }
 }
 
 /// Joins the two loops, unless they are joined.
-pub fn couple() -> Result {
+pub fn couple(drive: fn() -> bool) -> Result {
     unsafe extern "C" fn query(_: *mut c_void, _: *mut MPI_Status) -> c_int {
         MPI_SUCCESS
     }
@@ -37,12 +42,13 @@ pub fn couple() -> Result {
     unsafe extern "C" fn cancel(_: *mut c_void, _: c_int) -> c_int {
         MPI_SUCCESS
     }
+    DRIVE.get_or_init(|| drive);
     let mut open = OPEN_REQUEST.lock();
     if open.is_none() {
         let state = std::ptr::null_mut();
         // SAFETY: the callbacks do nothing.
         let request = ask(|out| unsafe {
-            PMPI_Grequest_start(Some(query), Some(free), Some(cancel), state, out)
+            host!(PMPI_Grequest_start(Some(query), Some(free), Some(cancel), state, out))
         })?;
         *open = Some(request.bits());
         HOOKED.store(true, Relaxed);
@@ -71,8 +77,8 @@ pub fn uncouple() {
         let mut request = MPI_Request::from_bits(bits);
         // SAFETY: the request is ours, and nothing else refers to it now.
         unsafe {
-            PMPI_Grequest_complete(request);
-            displaced!(PMPI_Request_free(&mut request));
+            host!(PMPI_Grequest_complete(request));
+            host!(PMPI_Request_free(&mut request));
         }
     }
 }
@@ -84,14 +90,14 @@ mod hook {
     type Callback = extern "C" fn() -> c_int;
 
     extern "C" fn drive() -> c_int {
-        crate::runtime::progress_all().into()
+        super::DRIVE.wait()().into()
     }
 
     /// These functions are not in `mpi.h`. Without them, the progress thread serves alone.
     fn call(name: &CStr) {
         // SAFETY: both functions take one such callback.
         unsafe {
-            let symbol = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
+            let symbol = crate::host::library::find(name);
             let function: Option<unsafe extern "C" fn(Callback) -> c_int> =
                 std::mem::transmute(symbol);
             function.map(|function| function(drive));
@@ -110,19 +116,18 @@ mod hook {
 #[cfg(async_hook)]
 mod hook {
     use super::*;
-    use crate::host::handles::STREAM_NULL;
 
     unsafe extern "C" fn drive(_: MPIX_Async_thing) -> c_int {
         if !HOOKED.load(Relaxed) {
             return MPIX_ASYNC_DONE as c_int;
         }
-        crate::runtime::progress_all();
+        super::DRIVE.wait()();
         MPIX_ASYNC_NOPROGRESS as c_int
     }
 
     pub fn install() {
         // SAFETY: `drive` needs no state.
-        unsafe { PMPIX_Async_start(Some(drive), std::ptr::null_mut(), STREAM_NULL) };
+        unsafe { host!(PMPIX_Async_start(Some(drive), std::ptr::null_mut(), HANDLES.stream_null)) };
     }
 
     /// The task ends itself when it next runs.

@@ -1,9 +1,11 @@
 //! Passes on to UCX the unmappings that Open MPI's memory hooks hear of.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::mem::transmute;
 
 use ucx_sys::Unmapped;
+
+use super::library::find;
 
 /// `OPAL_MEMORY_FREE_SUPPORT` and `OPAL_MEMORY_MUNMAP_SUPPORT`.
 const HEARS_ALL: c_int = 3;
@@ -24,7 +26,6 @@ fn subscribe(unmapped: Unmapped) -> bool {
     }
     // SAFETY: the types are those of opal/memoryhooks/memory.h.
     unsafe {
-        let find = |name: &CStr| libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
         let support: Option<unsafe extern "C" fn() -> c_int> =
             transmute(find(c"opal_mem_hooks_support_level"));
         let register: Option<unsafe extern "C" fn(Release, *mut c_void) -> c_int> =

@@ -2,10 +2,12 @@
 
 use std::ffi::{c_int, c_void};
 
-use super::{Items, Place};
+use super::issue::{Items, Place};
+use super::plain;
 use crate::entry::entry;
 use crate::host::sys::*;
 use crate::request::tracked;
+use crate::window::OnWindow;
 
 /// Exports an operation, and its form with a request, for one type of count. The parentheses
 /// list the caller's own buffers, each with its count and datatype.
@@ -16,25 +18,25 @@ macro_rules! operation {
         )
     ) => {
         entry! {
-            #[blame(Window(win))]
+            #[blame(OnWindow(win))]
             fn $call(
                 $($buffer: $Buffer, $count: $Count, $datatype: MPI_Datatype,)+
                 rank: c_int, displacement: MPI_Aint, count: $Count, datatype: MPI_Datatype,
                 $($op: MPI_Op,)? win: MPI_Win,
             ) {
-                super::$function(
+                plain::$function(
                     win, $($buffer, Items($count as isize, $datatype),)+
                     Place(rank, displacement), Items(count as isize, datatype), $($op,)? None,
                 )
             }
 
-            #[blame(Window(win))]
+            #[blame(OnWindow(win))]
             fn $request_call(
                 $($buffer: $Buffer, $count: $Count, $datatype: MPI_Datatype,)+
                 rank: c_int, displacement: MPI_Aint, count: $Count, datatype: MPI_Datatype,
                 $($op: MPI_Op,)? win: MPI_Win, request: *mut MPI_Request,
             ) {
-                tracked(win, request, #[inline(always)] |started| super::$function(
+                tracked(win, request, #[inline(always)] |started| plain::$function(
                     win, $($buffer, Items($count as isize, $datatype),)+
                     Place(rank, displacement), Items(count as isize, datatype),
                     $($op,)? Some(started),
@@ -71,19 +73,20 @@ operations! {
 }
 
 entry! {
-    #[blame(Window(win))]
+    #[blame(OnWindow(win))]
     fn MPI_Fetch_and_op(
         origin: *const c_void, result: *mut c_void, datatype: MPI_Datatype,
         rank: c_int, displacement: MPI_Aint, op: MPI_Op, win: MPI_Win,
     ) {
-        super::fetch_and_op(win, origin, result, datatype, Place(rank, displacement), op)
+        plain::fetch_and_op(win, origin, result, datatype, Place(rank, displacement), op)
     }
 
-    #[blame(Window(win))]
+    #[blame(OnWindow(win))]
     fn MPI_Compare_and_swap(
         desired: *const c_void, expected: *const c_void, result: *mut c_void,
         datatype: MPI_Datatype, rank: c_int, displacement: MPI_Aint, win: MPI_Win,
     ) {
-        super::compare_and_swap(win, desired, expected, result, datatype, Place(rank, displacement))
+        let (operands, place) = ([desired.cast(), expected.cast()], Place(rank, displacement));
+        plain::compare_and_swap(win, operands, result.cast(), datatype, place)
     }
 }

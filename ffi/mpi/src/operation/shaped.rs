@@ -3,27 +3,23 @@
 //! As between a send and a receive, the receiving side may have room for more than is sent.
 
 use std::ffi::c_void;
+use std::mem;
 use std::ptr::null;
-use std::{mem, slice};
 
-use onesided_c::*;
+use onesided::raw::{Buffer, Call, Element, Op, Shape};
 
-use super::{Items, Place, Tracking};
+use super::issue::{self, Items, Place, Tracking};
 use crate::datatype::{self, Content, Form, Translation};
-use crate::failure::{Result, ensure, failure, status};
+use crate::failure::{Result, ensure, failure};
 use crate::host::sys::MPI_Datatype;
 use crate::tolerance::Bend;
 use crate::window::Window;
 
 /// The operators on integers that make 0 or 1 of any two of those.
-const KEEP_BOOLEANS: [onesided_op; 6] = [
-    ONESIDED_BIT_AND,
-    ONESIDED_BIT_OR,
-    ONESIDED_BIT_XOR,
-    ONESIDED_MIN,
-    ONESIDED_MAX,
-    ONESIDED_PRODUCT,
-];
+const KEEP_BOOLEANS: [Op; 6] = [Op::BitAnd, Op::BitOr, Op::BitXor, Op::Min, Op::Max, Op::Product];
+
+/// No program has memory below this address.
+const FIRST_PAGE_END: isize = 4096;
 
 /// One side of an operation.
 struct Side<'a> {
@@ -37,16 +33,6 @@ struct Side<'a> {
 }
 
 impl Side<'_> {
-    /// A side of a put or a get.
-    fn copied(name: &'static str, items: Items) -> Result<Self> {
-        Self::new(name, items, false)
-    }
-
-    /// A side of an accumulate.
-    fn reduced(name: &'static str, items: Items) -> Result<Self> {
-        Self::new(name, items, true)
-    }
-
     #[inline(always)]
     fn new(name: &'static str, Items(count, handle): Items, is_reduced: bool) -> Result<Self> {
         let datatype = datatype::translate(handle)?;
@@ -59,58 +45,32 @@ impl Side<'_> {
         if self.is_reduced { self.datatype.whole_elements() } else { &self.datatype.exact }
     }
 
-    fn first(&self, bytes: usize) -> onesided_shape<'_> {
+    fn first(&self, bytes: usize) -> Result<Shape<'_>> {
         self.form().shape(self.count, bytes)
     }
 
-    /// Null is also `MPI_BOTTOM`, which only a type that holds addresses can use.
-    fn check_buffer(&self, base: *const c_void) -> Result {
-        let name = self.name;
+    /// The first `bytes` of a buffer. Null is also `MPI_BOTTOM`, which needs a type of addresses.
+    fn at(&self, base: *const c_void, bytes: usize) -> Result<Buffer<'_>> {
+        let (name, shape) = (self.name, self.first(bytes)?);
+        let is_null = base.is_null() && bytes > 0 && shape.span().start < FIRST_PAGE_END;
+        ensure!(!is_null, BUFFER, "the {name} buffer is a null pointer");
+        Ok(Buffer::new(base.cast(), shape))
+    }
+
+    /// The bytes of this side, all of which must fit in `receiver`.
+    fn bytes_to(&self, receiver: &Self) -> Result<usize> {
+        let (Self { name, bytes, .. }, Self { name: other, bytes: room, .. }) = (self, receiver);
         ensure!(
-            self.bytes == 0 || !(base.is_null() && self.form().is_dense),
-            BUFFER,
-            "the {name} buffer is a null pointer"
-        );
-        Ok(())
-    }
-
-    /// How many bytes go from this side to `receiver`.
-    fn bytes_to(&self, window: &Window, receiver: &Self) -> Result<usize> {
-        if self.bytes <= receiver.bytes {
-            return Ok(self.bytes);
-        }
-        let refusal = failure!(
+            bytes <= room,
             TRUNCATE,
-            "the {} has {} bytes, and the {} has room for {}",
-            self.name,
-            self.bytes,
-            receiver.name,
-            receiver.bytes
+            "the {name} has {bytes} bytes, and the {other} has room for {room}"
         );
-        match receiver.bytes {
-            0 => window.excuse(refusal, Bend::EmptyReceiver).map(|()| 0),
-            _ => Err(refusal),
-        }
-    }
-
-    /// The shapes of this side and of as much of the receiver, or None if nothing moves.
-    fn sent_to<'a>(
-        &'a self,
-        window: &Window,
-        receiver: &'a Self,
-    ) -> Result<Option<(onesided_shape<'a>, onesided_shape<'a>)>> {
-        let bytes = self.bytes_to(window, receiver)?;
-        Ok((bytes > 0).then(|| (self.first(bytes), receiver.first(bytes))))
+        Ok(*bytes)
     }
 
     /// The element that this side, a target, shares with the others.
-    fn element(
-        &self,
-        window: &Window,
-        others: &[&Self],
-        op: onesided_op,
-    ) -> Result<onesided_element> {
-        let only_copies = matches!(op, ONESIDED_REPLACE | ONESIDED_NO_OP);
+    fn element(&self, window: &Window, others: &[&Self], op: Op) -> Result<Element> {
+        let only_copies = matches!(op, Op::Replace | Op::NoOp);
         let differs = |other: &&&Self| other.bytes > 0 && other.content != self.content;
         let mut is_mixed = false;
         for other in others.iter().filter(differs) {
@@ -124,10 +84,10 @@ impl Side<'_> {
             is_mixed = true;
         }
         match self.content {
-            _ if is_mixed && only_copies => Ok(ONESIDED_U8),
-            Content::Elements(ONESIDED_BOOL) if KEEP_BOOLEANS.contains(&op) => {
+            _ if is_mixed && only_copies => Ok(Element::U8),
+            Content::Elements(Element::Bool) if KEEP_BOOLEANS.contains(&op) => {
                 let refusal = failure!(OP, "this operator needs numbers, and not booleans");
-                window.excuse(refusal, Bend::NumericOnBoolean).map(|()| ONESIDED_U8)
+                window.excuse(refusal, Bend::NumericOnBoolean).map(|()| Element::U8)
             }
             Content::Elements(element) => Ok(element),
             Content::Opaque(element) if only_copies => Ok(element),
@@ -138,51 +98,62 @@ impl Side<'_> {
                 if !only_copies {
                     return Err(refusal);
                 }
-                window.excuse(refusal, Bend::MixedTypes).map(|()| ONESIDED_U8)
+                window.excuse(refusal, Bend::MixedTypes).map(|()| Element::U8)
             }
         }
     }
 }
 
-/// Makes the call that issues an operation on `rank`.
+/// Issues a call, even outside an epoch.
+///
+/// # Safety
+/// The call's buffers stay valid until it is complete; and so for each operation below.
+#[inline(never)]
+unsafe fn issue(window: &Window, place: Place, call: Call, mut request: Tracking) -> Result {
+    // SAFETY: the caller's promise.
+    in_any_epoch(window, place, || unsafe { issue::issue(window, call, &mut request) })
+}
+
 #[inline(always)]
-fn issue(
+fn in_any_epoch(
     window: &Window,
-    rank: usize,
-    mut request: Tracking,
-    call: impl Fn(Tracking) -> onesided_status,
+    place: Place,
+    mut call: impl FnMut() -> onesided::Result<()>,
 ) -> Result {
-    let mut attempt = || status(call(request.as_deref_mut()));
-    attempt().or_else(|refusal| window.issue_anyway(refusal, rank, &mut attempt))
+    call().or_else(|refusal| window.issue_anyway(refusal.into(), place.rank(), &mut || Ok(call()?)))
 }
 
 /// An operation without bytes still needs a valid rank and an epoch.
-fn nothing(window: &Window, rank: usize, request: Tracking) -> Result {
+fn nothing(window: &Window, Place(rank, _): Place, request: Tracking) -> Result {
+    let (place, empty) = (Place(rank, 0), Buffer::bytes(null(), 0));
     // SAFETY: no byte is read.
-    issue(window, rank, request, |request| unsafe {
-        onesided_put(window.raw(), null(), 0, rank, 0, request)
-    })
+    unsafe { issue(window, place, Call::put(empty, place.target(empty.shape)), request) }
 }
 
+/// An accumulate, or without an operator a put.
 #[inline(never)]
-pub unsafe fn put(
+pub unsafe fn write(
     window: &Window,
     base: *const c_void,
     origin: Items,
     place: Place,
     target: Items,
+    op: Option<Op>,
     request: Tracking,
 ) -> Result {
-    let Some((rank, displacement)) = place.checked()? else { return Ok(()) };
-    let (origin, target) = (Side::copied("origin", origin)?, Side::copied("target", target)?);
-    origin.check_buffer(base)?;
-    let Some((from, to)) = origin.sent_to(window, &target)? else {
-        return nothing(window, rank, request);
+    if !place.exists()? {
+        return Ok(());
+    }
+    let origin = Side::new("origin", origin, op.is_some())?;
+    let target = Side::new("target", target, op.is_some())?;
+    let bytes @ 1.. = origin.bytes_to(&target)? else { return nothing(window, place, request) };
+    let (from, to) = (origin.at(base, bytes)?, place.target(target.first(bytes)?));
+    let call = match op {
+        Some(op) => Call::accumulate(from, to, target.element(window, &[&origin], op)?, op),
+        None => Call::put(from, to),
     };
     // SAFETY: the program keeps its buffer valid until the operation completes.
-    issue(window, rank, request, |request| unsafe {
-        onesided_put_shaped(window.raw(), base, Some(&from), rank, displacement, Some(&to), request)
-    })
+    unsafe { issue(window, place, call, request) }
 }
 
 #[inline(never)]
@@ -194,49 +165,15 @@ pub unsafe fn get(
     target: Items,
     request: Tracking,
 ) -> Result {
-    let Some((rank, displacement)) = place.checked()? else { return Ok(()) };
-    let (origin, target) = (Side::copied("origin", origin)?, Side::copied("target", target)?);
-    origin.check_buffer(base)?;
-    let Some((from, to)) = target.sent_to(window, &origin)? else {
-        return nothing(window, rank, request);
-    };
+    if !place.exists()? {
+        return Ok(());
+    }
+    let (origin, target) =
+        (Side::new("origin", origin, false)?, Side::new("target", target, false)?);
+    let bytes @ 1.. = target.bytes_to(&origin)? else { return nothing(window, place, request) };
+    let call = Call::get(origin.at(base, bytes)?, place.target(target.first(bytes)?));
     // SAFETY: the program keeps its buffer valid until the operation completes.
-    issue(window, rank, request, |request| unsafe {
-        onesided_get_shaped(window.raw(), base, Some(&to), rank, displacement, Some(&from), request)
-    })
-}
-
-#[inline(never)]
-pub unsafe fn accumulate(
-    window: &Window,
-    base: *const c_void,
-    origin: Items,
-    place: Place,
-    target: Items,
-    op: onesided_op,
-    request: Tracking,
-) -> Result {
-    let Some((rank, displacement)) = place.checked()? else { return Ok(()) };
-    let (origin, target) = (Side::reduced("origin", origin)?, Side::reduced("target", target)?);
-    origin.check_buffer(base)?;
-    let Some((from, to)) = origin.sent_to(window, &target)? else {
-        return nothing(window, rank, request);
-    };
-    let element = target.element(window, &[&origin], op)?;
-    // SAFETY: the program keeps its buffer valid until the operation completes.
-    issue(window, rank, request, |request| unsafe {
-        onesided_accumulate_shaped(
-            window.raw(),
-            base,
-            Some(&from),
-            rank,
-            displacement,
-            Some(&to),
-            element,
-            op,
-            request,
-        )
-    })
+    unsafe { issue(window, place, call, request) }
 }
 
 #[inline(never)]
@@ -248,76 +185,38 @@ pub unsafe fn get_accumulate(
     result: Items,
     place: Place,
     target: Items,
-    op: onesided_op,
+    op: Op,
     request: Tracking,
 ) -> Result {
-    let Some((rank, displacement)) = place.checked()? else { return Ok(()) };
-    let (sent, reduced) = (origin, target);
-    let (origin, result) = (Side::reduced("origin", origin)?, Side::reduced("result", result)?);
-    let target = Side::reduced("target", target)?;
-    result.check_buffer(result_base)?;
-    if op != ONESIDED_NO_OP {
-        origin.check_buffer(origin_base)?;
+    if !place.exists()? {
+        return Ok(());
     }
-    origin.bytes_to(window, &target)?;
-    if target.bytes_to(window, &result)? == 0 {
-        if target.bytes == 0 || op == ONESIDED_NO_OP {
-            return nothing(window, rank, request);
-        }
-        // SAFETY: the program keeps its buffer valid until the operation completes.
-        return unsafe { accumulate(window, origin_base, sent, place, reduced, op, request) };
-    }
+    let (origin, result) = (Side::new("origin", origin, true)?, Side::new("result", result, true)?);
+    let target = Side::new("target", target, true)?;
+    let sent = origin.bytes_to(&target)?;
+    let fetched @ 1.. = target.bytes_to(&result)? else { return nothing(window, place, request) };
     let element = target.element(window, &[&origin, &result], op)?;
-    let in_place = op != ONESIDED_NO_OP && origin_base == result_base && origin.form().is_dense;
-    // SAFETY: a dense origin is this many adjoining bytes of the program's.
-    let copy = (in_place && origin.bytes > 0)
-        .then(|| unsafe { slice::from_raw_parts(origin_base.cast::<u8>(), origin.bytes) }.to_vec());
-    let origin_base = copy.as_ref().map_or(origin_base, |copy| copy.as_ptr().cast());
-    let exchange = |bytes, op, request| {
-        let (from, into, at) = (origin.first(bytes), result.first(bytes), target.first(bytes));
+    let exchange = |from, bytes, op, request| {
+        let (into, at) = (result.at(result_base, bytes)?, place.target(target.first(bytes)?));
+        let call = Call::get_accumulate(from, into, at, element, op);
         // SAFETY: the program keeps its buffers valid until the operation completes.
-        issue(window, rank, request, |request| unsafe {
-            onesided_get_accumulate_shaped(
-                window.raw(),
-                origin_base,
-                Some(&from),
-                result_base,
-                Some(&into),
-                rank,
-                displacement,
-                Some(&at),
-                element,
-                op,
-                request,
-            )
-        })
+        unsafe { issue(window, place, call, request) }
     };
-    if origin.bytes == 0 {
-        return exchange(target.bytes, ONESIDED_NO_OP, request);
+    let unused = Buffer::bytes(null(), 0);
+    if op == Op::NoOp || sent == 0 {
+        return exchange(unused, fetched, Op::NoOp, request);
     }
-    // All of the target is fetched, even where a short origin leaves it as it is.
-    if origin.bytes < target.bytes {
-        exchange(target.bytes, ONESIDED_NO_OP, None)?;
-        status(onesided_drain(window.raw(), rank))?;
+    let from = origin.at(origin_base, sent)?;
+    if sent == fetched {
+        return exchange(from, fetched, op, request);
     }
-    let issued = exchange(origin.bytes, op, request);
-    match copy {
-        Some(copy) => outlast(window, rank, copy, issued),
-        None => issued,
-    }
-}
-
-/// Keeps the copy of an origin until the operation that reads it has let go.
-#[cold]
-fn outlast(window: &Window, rank: usize, copy: Vec<u8>, issued: Result) -> Result {
-    if window.has_default_handler() {
-        Bend::FetchInPlace.warn();
-    }
-    let drained = status(onesided_drain(window.raw(), rank));
-    if drained.is_err() {
-        mem::forget(copy);
-    }
-    issued.and(drained)
+    // All of the target is fetched first, into a buffer that the short origin may overlap.
+    // SAFETY: the origin is the program's, and valid.
+    let copy = unsafe { from.to_vec() };
+    let drain = || Ok(window.core.drain(Some(place.rank()))?);
+    exchange(unused, fetched, Op::NoOp, None).and_then(|()| drain())?;
+    exchange(Buffer::bytes(copy.as_ptr(), sent), sent, op, None)?;
+    drain().inspect_err(|_| mem::forget(copy))
 }
 
 #[inline(never)]
@@ -327,7 +226,7 @@ pub unsafe fn fetch_and_op(
     result: *mut c_void,
     handle: MPI_Datatype,
     place: Place,
-    op: onesided_op,
+    op: Op,
 ) -> Result {
     if !datatype::translate(handle)?.is_predefined {
         let refusal = failure!(TYPE, "this call takes only predefined datatypes");
@@ -341,34 +240,31 @@ pub unsafe fn fetch_and_op(
 #[inline(never)]
 pub unsafe fn compare_and_swap(
     window: &Window,
-    desired: *const c_void,
-    expected: *const c_void,
-    result: *mut c_void,
+    [new, expected]: [*const u8; 2],
+    result: *mut u8,
     handle: MPI_Datatype,
     place: Place,
 ) -> Result {
     let datatype = datatype::translate(handle)?;
     let refusal = || failure!(TYPE, "compare-and-swap takes only integers, logicals and bytes");
     let element = match datatype.content {
-        Content::Elements(ONESIDED_BOOL) if datatype.is_predefined => ONESIDED_U8,
-        Content::Elements(integer @ ONESIDED_I8..=ONESIDED_U128) if datatype.is_predefined => {
-            integer
-        }
+        Content::Elements(Element::Bool) if datatype.is_predefined => Element::U8,
+        Content::Elements(it) if datatype::is_integer(it) && datatype.is_predefined => it,
         // The bytes of a `long double` include padding, which equal values need not share.
-        Content::Elements(ONESIDED_LONG_DOUBLE) => return Err(refusal()),
+        Content::Elements(Element::LongDouble) => return Err(refusal()),
         _ => {
             let word = datatype.exact.as_word().ok_or_else(refusal)?;
             window.excuse(refusal(), Bend::AtomicOnOtherType).map(|()| word)?
         }
     };
-    let Some((rank, at)) = place.checked()? else { return Ok(()) };
-    ensure!(
-        !(desired.is_null() || expected.is_null() || result.is_null()),
-        BUFFER,
-        "a buffer is a null pointer"
-    );
+    if !place.exists()? {
+        return Ok(());
+    }
+    let is_null = new.is_null() || expected.is_null() || result.is_null();
+    ensure!(!is_null, BUFFER, "a buffer is a null pointer");
+    let (rank, at) = (place.rank(), place.displacement());
     // SAFETY: the program keeps the result valid until the operation completes.
-    issue(window, rank, None, |_| unsafe {
-        onesided_compare_and_swap(window.raw(), expected, desired, result, rank, at, element)
+    in_any_epoch(window, place, || unsafe {
+        window.core.compare_and_swap(new, expected, result, rank, at, element)
     })
 }

@@ -5,13 +5,13 @@
 
 use std::ffi::c_int;
 
-use super::Request;
+use super::table::Request;
 use crate::entry::export;
-use crate::failure::{Blame, Failure, Result, ensure};
-use crate::host::displaced;
-use crate::host::handles::{REQUEST_NULL, STATUS_IGNORE, WIN_NULL};
+use crate::failure::{Failure, Result, ensure};
 use crate::host::sys::*;
+use crate::host::{HANDLES, host};
 use crate::runtime;
+use crate::window::OnWindow;
 
 /// An array that holds at least one request of the shim.
 struct Mixed {
@@ -29,7 +29,7 @@ struct Statuses(*mut MPI_Status);
 impl Statuses {
     /// `MPI_STATUSES_IGNORE` is the same constant as `MPI_STATUS_IGNORE` in both hosts.
     fn at(self, index: usize) -> *mut MPI_Status {
-        if self.0 == STATUS_IGNORE { self.0 } else { self.0.wrapping_add(index) }
+        if self.0 == HANDLES.status_ignore { self.0 } else { self.0.wrapping_add(index) }
     }
 
     /// The code of a call that filled `count` statuses, given the host's code for its own part and
@@ -41,7 +41,7 @@ impl Statuses {
         if failed.is_empty() {
             return host_code;
         }
-        if self.0 != STATUS_IGNORE {
+        if self.0 != HANDLES.status_ignore {
             // SAFETY: the caller's promise.
             let statuses = unsafe { std::slice::from_raw_parts_mut(self.0, count) };
             if host_code == MPI_SUCCESS {
@@ -92,12 +92,13 @@ impl Mixed {
     fn has_theirs(&self) -> bool {
         (0..self.count)
             .map(|index| self.get(index))
-            .any(|handle| handle != REQUEST_NULL && Request::of(handle).is_none())
+            .any(|handle| handle != HANDLES.request_null && Request::of(handle).is_none())
     }
 
     /// Runs a call of the host on its own requests.
     fn theirs(&self, call: impl FnOnce(*mut MPI_Request) -> c_int) -> c_int {
-        let hide = |handle| if Request::of(handle).is_some() { REQUEST_NULL } else { handle };
+        let hide =
+            |handle| if Request::of(handle).is_some() { HANDLES.request_null } else { handle };
         let mut copy: Vec<_> = (0..self.count).map(|index| hide(self.get(index))).collect();
         let code = call(copy.as_mut_ptr());
         for (index, handle) in copy.into_iter().enumerate() {
@@ -110,7 +111,7 @@ impl Mixed {
 
     /// Reports the request at `index`, which has ended, and gives its code.
     unsafe fn report(&self, index: usize, request: Request, status: *mut MPI_Status) -> c_int {
-        self.set(index, REQUEST_NULL);
+        self.set(index, HANDLES.request_null);
         // SAFETY: the caller passes on one of its call's statuses.
         unsafe { request.report(self.call, self.keep, status) }
     }
@@ -118,8 +119,9 @@ impl Mixed {
     /// The code of a call, whose failure as a whole goes to the window of a pending request.
     fn finish(&self, outcome: Result<c_int>) -> c_int {
         outcome.unwrap_or_else(|failure: Failure| {
-            let win = self.ours().map(|(_, request)| request.win()).find(|&win| win != WIN_NULL);
-            failure.raise(self.call, Blame::Window(win.unwrap_or(WIN_NULL)))
+            let win =
+                self.ours().map(|(_, request)| request.win()).find(|&win| win != HANDLES.win_null);
+            failure.raise(self.call, OnWindow(win.unwrap_or(HANDLES.win_null)))
         })
     }
 
@@ -151,10 +153,8 @@ impl Mixed {
         self.ours().try_for_each(|(_, request)| request.wait())?;
         // SAFETY: the arguments of `MPI_Waitall`.
         unsafe {
-            let code = if self.has_theirs() || statuses.0 != STATUS_IGNORE {
-                self.theirs(|handles| {
-                    displaced!(PMPI_Waitall(self.count as c_int, handles, statuses.0))
-                })
+            let code = if self.has_theirs() || statuses.0 != HANDLES.status_ignore {
+                self.theirs(|handles| host!(PMPI_Waitall(self.count as c_int, handles, statuses.0)))
             } else {
                 MPI_SUCCESS
             };
@@ -261,17 +261,17 @@ export! {
     fn MPI_Waitall(count: c_int, handles: *mut MPI_Request, statuses: *mut MPI_Status) -> c_int {
         match Mixed::new("MPI_Waitall", count, handles) {
             Some(mixed) => mixed.finish(mixed.wait_all(Statuses(statuses))),
-            None => displaced!(PMPI_Waitall(count, handles, statuses)),
+            None => host!(PMPI_Waitall(count, handles, statuses)),
         }
     }
 
     fn MPI_Waitany(
         count: c_int, handles: *mut MPI_Request, index: *mut c_int, status: *mut MPI_Status,
     ) -> c_int {
-        let host = |handles| displaced!(PMPI_Testany(count, handles, index, &mut 0, status));
+        let host = |handles| host!(PMPI_Testany(count, handles, index, &mut 0, status));
         match Mixed::new("MPI_Waitany", count, handles) {
             Some(mixed) => mixed.finish(mixed.repeat(|| mixed.test_any(index, status, host))),
-            None => displaced!(PMPI_Waitany(count, handles, index, status)),
+            None => host!(PMPI_Waitany(count, handles, index, status)),
         }
     }
 
@@ -279,13 +279,13 @@ export! {
         count: c_int, handles: *mut MPI_Request, ended: *mut c_int, indices: *mut c_int,
         statuses: *mut MPI_Status,
     ) -> c_int {
-        let host = |handles| displaced!(PMPI_Testsome(count, handles, ended, indices, statuses));
+        let host = |handles| host!(PMPI_Testsome(count, handles, ended, indices, statuses));
         match Mixed::new("MPI_Waitsome", count, handles) {
             Some(mixed) => {
                 let test = || mixed.test_some(ended, indices, Statuses(statuses), host);
                 mixed.finish(mixed.repeat(test))
             }
-            None => displaced!(PMPI_Waitsome(count, handles, ended, indices, statuses)),
+            None => host!(PMPI_Waitsome(count, handles, ended, indices, statuses)),
         }
     }
 }
@@ -301,7 +301,7 @@ macro_rules! tests {
                 count: c_int, handles: $Array, flag: *mut c_int, statuses: *mut MPI_Status,
             ) -> c_int {
                 let host = |handles: *mut MPI_Request| {
-                    displaced!($host_all(count, handles, flag, statuses))
+                    host!($host_all(count, handles, flag, statuses))
                 };
                 match Mixed::new(stringify!($all), count, handles).map($adapt) {
                     Some(mixed) => mixed.finish(mixed.test_all(flag, Statuses(statuses), host)),
@@ -314,7 +314,7 @@ macro_rules! tests {
                 status: *mut MPI_Status,
             ) -> c_int {
                 let host = |handles: *mut MPI_Request| {
-                    displaced!($host_any(count, handles, index, flag, status))
+                    host!($host_any(count, handles, index, flag, status))
                 };
                 match Mixed::new(stringify!($any), count, handles).map($adapt) {
                     Some(mixed) => mixed.once(flag, || mixed.test_any(index, status, host)),
@@ -327,7 +327,7 @@ macro_rules! tests {
                 statuses: *mut MPI_Status,
             ) -> c_int {
                 let host = |handles: *mut MPI_Request| {
-                    displaced!($host_some(count, handles, ended, indices, statuses))
+                    host!($host_some(count, handles, ended, indices, statuses))
                 };
                 match Mixed::new(stringify!($some), count, handles).map($adapt) {
                     Some(mixed) => {

@@ -2,13 +2,13 @@
 
 use std::ffi::c_int;
 
-use super::Request;
+use super::table::Request;
 use crate::entry::export;
-use crate::failure::{Blame, failure};
-use crate::host::displaced;
-use crate::host::handles::{REQUEST_NULL, STATUS_IGNORE};
+use crate::failure::failure;
 use crate::host::sys::*;
+use crate::host::{HANDLES, host};
 use crate::tolerance::Bend;
+use crate::window::OnWindow;
 
 /// # Safety
 /// The pointer is null, which the host reports, or points at a handle.
@@ -21,11 +21,11 @@ unsafe fn ours(handle: *mut MPI_Request) -> Option<Request> {
 #[inline(never)]
 unsafe fn wait(request: Request, handle: *mut MPI_Request, status: *mut MPI_Status) -> c_int {
     if let Err(failure) = request.wait() {
-        return failure.raise("MPI_Wait", Blame::Window(request.win()));
+        return failure.raise("MPI_Wait", OnWindow(request.win()));
     }
     // SAFETY: the arguments of `MPI_Wait`.
     unsafe {
-        *handle = REQUEST_NULL;
+        *handle = HANDLES.request_null;
         request.report("MPI_Wait", false, status)
     }
 }
@@ -44,14 +44,14 @@ unsafe fn test(
     // SAFETY: the arguments of `MPI_Test`.
     unsafe {
         match ended {
-            Err(failure) => failure.raise(call, Blame::Window(request.win())),
+            Err(failure) => failure.raise(call, OnWindow(request.win())),
             Ok(false) => {
                 *flag = 0;
                 MPI_SUCCESS
             }
             Ok(true) => {
                 *flag = 1;
-                let keep = handle.map(|handle| *handle = REQUEST_NULL).is_none();
+                let keep = handle.map(|handle| *handle = HANDLES.request_null).is_none();
                 request.report(call, keep, status)
             }
         }
@@ -61,19 +61,19 @@ unsafe fn test(
 export! {
     fn MPI_Wait(handle: *mut MPI_Request, status: *mut MPI_Status) -> c_int {
         match ours(handle) {
-            Some(Request::FINISHED) if status == STATUS_IGNORE => {
-                *handle = REQUEST_NULL;
+            Some(Request::FINISHED) if status == HANDLES.status_ignore => {
+                *handle = HANDLES.request_null;
                 MPI_SUCCESS
             }
             Some(request) => wait(request, handle, status),
-            None => displaced!(PMPI_Wait(handle, status)),
+            None => host!(PMPI_Wait(handle, status)),
         }
     }
 
     fn MPI_Test(handle: *mut MPI_Request, flag: *mut c_int, status: *mut MPI_Status) -> c_int {
         match ours(handle) {
             Some(request) => test("MPI_Test", request, Some(&mut *handle), flag, status),
-            None => displaced!(PMPI_Test(handle, flag, status)),
+            None => host!(PMPI_Test(handle, flag, status)),
         }
     }
 
@@ -82,21 +82,21 @@ export! {
     ) -> c_int {
         match Request::of(handle) {
             Some(request) => test("MPI_Request_get_status", request, None, flag, status),
-            None => displaced!(PMPI_Request_get_status(handle, flag, status)),
+            None => host!(PMPI_Request_get_status(handle, flag, status)),
         }
     }
 
     fn MPI_Request_free(handle: *mut MPI_Request) -> c_int {
-        let Some(request) = ours(handle) else { return displaced!(PMPI_Request_free(handle)) };
-        *handle = REQUEST_NULL;
-        request.report("MPI_Request_free", false, STATUS_IGNORE)
+        let Some(request) = ours(handle) else { return host!(PMPI_Request_free(handle)) };
+        *handle = HANDLES.request_null;
+        request.report("MPI_Request_free", false, HANDLES.status_ignore)
     }
 
     fn MPI_Cancel(handle: *mut MPI_Request) -> c_int {
-        let Some(request) = ours(handle) else { return displaced!(PMPI_Cancel(handle)) };
+        let Some(request) = ours(handle) else { return host!(PMPI_Cancel(handle)) };
         let refusal = failure!(REQUEST, "a one-sided operation cannot be cancelled");
-        let blame = Blame::Window(request.win());
-        let outcome = Bend::Cancel.excuse(refusal, blame);
+        let blame = OnWindow(request.win());
+        let outcome = Bend::Cancel.excuse(refusal, &blame);
         outcome.map_or_else(|refusal| refusal.raise("MPI_Cancel", blame), |()| MPI_SUCCESS)
     }
 
@@ -105,7 +105,7 @@ export! {
     fn MPI_Request_c2f(handle: MPI_Request) -> MPI_Fint {
         match Request::of(handle) {
             Some(request) => -2 - request.0 as MPI_Fint,
-            None => displaced!(PMPI_Request_c2f(handle)),
+            None => host!(PMPI_Request_c2f(handle)),
         }
     }
 
@@ -113,7 +113,7 @@ export! {
     fn MPI_Request_f2c(handle: MPI_Fint) -> MPI_Request {
         match handle {
             ..-1 => Request((-2 - handle) as usize).handle(),
-            _ => displaced!(PMPI_Request_f2c(handle)),
+            _ => host!(PMPI_Request_f2c(handle)),
         }
     }
 
@@ -122,7 +122,7 @@ export! {
     fn MPI_Request_toint(handle: MPI_Request) -> c_int {
         match Request::of(handle) {
             Some(request) => (Request::MPICH_FIRST + request.0) as c_int,
-            None => displaced!(PMPI_Request_toint(handle)),
+            None => host!(PMPI_Request_toint(handle)),
         }
     }
 
@@ -130,7 +130,7 @@ export! {
     fn MPI_Request_fromint(handle: c_int) -> MPI_Request {
         match (handle as usize).wrapping_sub(Request::MPICH_FIRST) {
             number @ ..Request::COUNT => Request(number).handle(),
-            _ => displaced!(PMPI_Request_fromint(handle)),
+            _ => host!(PMPI_Request_fromint(handle)),
         }
     }
 }

@@ -4,16 +4,12 @@
 //! pieces, and adds a piece for each gap between them.
 
 use std::collections::BTreeMap;
-use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
-use onesided_c::{onesided_window_attach, onesided_window_detach};
+use onesided::raw::Window;
 
-use super::Window;
-use super::table::window;
-use crate::entry::entry;
-use crate::failure::{Result, ensure, failure, status};
-use crate::host::sys::*;
+use crate::blame::Blame;
+use crate::failure::{Result, failure};
 use crate::tolerance::Bend;
 
 #[derive(Default)]
@@ -47,71 +43,48 @@ impl Attachments {
         gaps.retain(|gap| !gap.is_empty());
         gaps
     }
-}
-
-impl Window {
-    fn check_dynamic(&self) -> Result {
-        let is_dynamic = self.facts.flavor == MPI_WIN_FLAVOR_DYNAMIC as c_int;
-        ensure!(is_dynamic, RMA_FLAVOR, "the window is not dynamic");
-        Ok(())
-    }
 
     /// # Safety
     /// The memory stays valid until it is detached.
-    unsafe fn attach(&self, range: Range<usize>) -> Result {
-        let mut all = self.attachments.lock();
-        if let Some((start, piece)) = all.overlapping(range.clone()).next() {
+    pub unsafe fn attach(
+        &mut self,
+        core: &Window,
+        range: Range<usize>,
+        blame: &impl Blame,
+    ) -> Result {
+        if let Some((start, piece)) = self.overlapping(range.clone()).next() {
             let other = *start..piece.end;
             let refusal =
                 failure!(RMA_ATTACH, "{range:#x?} overlaps {other:#x?}, which is attached already");
-            self.excuse(refusal, Bend::OverlappingAttachment)?;
+            Bend::OverlappingAttachment.excuse(refusal, blame)?;
         }
-        for gap in all.gaps(range.clone()) {
+        for gap in self.gaps(range.clone()) {
             // SAFETY: the gap is a part of the caller's memory.
-            status(unsafe { onesided_window_attach(self.raw(), gap.start as _, gap.len()) })?;
-            all.pieces.insert(gap.start, Piece { end: gap.end, attachments: 0 });
+            unsafe { core.attach(gap.start as _, gap.len()) }?;
+            self.pieces.insert(gap.start, Piece { end: gap.end, attachments: 0 });
         }
-        all.overlapping(range.clone()).for_each(|(_, piece)| piece.attachments += 1);
-        let ends = all.ends.entry(range.start).or_default();
+        self.overlapping(range.clone()).for_each(|(_, piece)| piece.attachments += 1);
+        let ends = self.ends.entry(range.start).or_default();
         ends.insert(ends.partition_point(|&end| end >= range.end), range.end);
         Ok(())
     }
 
-    fn detach(&self, start: usize) -> Result {
-        let mut all = self.attachments.lock();
-        let Some(end) = all.ends.get_mut(&start).and_then(Vec::pop) else {
-            drop(all);
+    pub fn detach(&mut self, core: &Window, start: usize, blame: &impl Blame) -> Result {
+        let Some(end) = self.ends.get_mut(&start).and_then(Vec::pop) else {
             let refusal = failure!(RMA_ATTACH, "no region is attached at {start:#x}");
-            return self.excuse(refusal, Bend::DetachOfNothing);
+            return Bend::DetachOfNothing.excuse(refusal, blame);
         };
-        if all.ends[&start].is_empty() {
-            all.ends.remove(&start);
+        if self.ends[&start].is_empty() {
+            self.ends.remove(&start);
         }
         let mut unused = Vec::new();
-        for (&start, piece) in all.overlapping(start..end) {
+        for (&start, piece) in self.overlapping(start..end) {
             piece.attachments -= 1;
             unused.extend((piece.attachments == 0).then_some(start));
         }
         unused.into_iter().try_for_each(|start| {
-            all.pieces.remove(&start);
-            status(onesided_window_detach(self.raw(), start as _))
+            self.pieces.remove(&start);
+            Ok(core.detach(start as _)?)
         })
-    }
-}
-
-entry! {
-    #[blame(Window(win))]
-    fn MPI_Win_attach(win: MPI_Win, base: *mut c_void, size: MPI_Aint) {
-        let (window, start) = (window(win)?, base as usize);
-        ensure!(size >= 0, SIZE, "the size {size} is negative");
-        window.check_dynamic()?;
-        window.attach(start..start.saturating_add(size as usize))
-    }
-
-    #[blame(Window(win))]
-    fn MPI_Win_detach(win: MPI_Win, base: *const c_void) {
-        let window = window(win)?;
-        window.check_dynamic()?;
-        window.detach(base as usize)
     }
 }

@@ -7,12 +7,11 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::table::{to_fortran, window};
-use super::{Facts, Window};
+use crate::blame::Nobody;
 use crate::entry::{at, entry};
 use crate::failure::{Failure, Result, failure};
 use crate::host::sys::*;
-use crate::host::{ask, displaced, never_copy};
+use crate::host::{ask, host, never_copy, to_fortran};
 
 /// The keys that the program has not freed.
 static KEYS: Mutex<BTreeMap<c_int, Arc<Key>>> = Mutex::new(BTreeMap::new());
@@ -35,14 +34,14 @@ struct Key {
 impl Drop for Key {
     fn drop(&mut self) {
         // SAFETY: the number is from `create_key`, and no attribute uses it now.
-        unsafe { displaced!(PMPI_Win_free_keyval(&mut self.number)) };
+        unsafe { host!(PMPI_Win_free_keyval(&mut self.number)) };
     }
 }
 
 /// An attribute as each language reads it. C sees a pointer to what Fortran has stored.
 #[derive(Clone, Copy)]
 pub struct Reading {
-    c: *mut c_void,
+    pub c: *mut c_void,
     pub fortran: MPI_Aint,
 }
 
@@ -51,7 +50,22 @@ pub enum Value {
     Fortran(Box<MPI_Aint>),
 }
 
-pub struct Attribute {
+pub struct Attributes {
+    pub facts: Facts,
+    /// In the order in which they were set.
+    stored: Mutex<Vec<Attribute>>,
+}
+
+/// The predefined attributes, to which the program gets pointers.
+pub struct Facts {
+    pub base: *mut c_void,
+    pub size: MPI_Aint,
+    pub unit: c_int,
+    pub flavor: c_int,
+    pub model: c_int,
+}
+
+struct Attribute {
     key: Arc<Key>,
     value: Value,
 }
@@ -102,7 +116,7 @@ pub fn create_key(delete: Delete, state: MPI_Aint) -> Result<c_int> {
     }
     // SAFETY: the callbacks need no state.
     let number = ask(|out| unsafe {
-        displaced!(PMPI_Win_create_keyval(Some(never_copy), Some(keep), out, null_mut()))
+        host!(PMPI_Win_create_keyval(Some(never_copy), Some(keep), out, null_mut()))
     })?;
     KEYS.lock().insert(number, Arc::new(Key { number, delete, state }));
     Ok(number)
@@ -144,39 +158,43 @@ impl Key {
     }
 }
 
-impl Window {
+impl Attributes {
+    pub fn new(facts: Facts) -> Self {
+        Self { facts, stored: Mutex::default() }
+    }
+
     fn stored(&self, number: c_int) -> Option<(Arc<Key>, Reading)> {
-        let attributes = self.attributes.lock();
+        let attributes = self.stored.lock();
         let attribute = attributes.iter().find(|attribute| attribute.key.number == number)?;
         Some((Arc::clone(&attribute.key), attribute.reading()))
     }
 
-    pub fn attribute(&self, number: c_int) -> Result<Option<Reading>> {
+    pub fn get(&self, number: c_int) -> Result<Option<Reading>> {
         match self.facts.reading(number).or_else(|| Some(self.stored(number)?.1)) {
             None => key(number).map(|_| None),
             found => Ok(found),
         }
     }
 
-    pub fn set_attribute(&self, win: MPI_Win, number: c_int, value: Value) -> Result {
+    pub fn set(&self, win: MPI_Win, number: c_int, value: Value) -> Result {
         let key = key(number)?;
-        self.delete_attribute(win, number)?;
-        self.attributes.lock().push(Attribute { key, value });
+        self.delete(win, number)?;
+        self.stored.lock().push(Attribute { key, value });
         Ok(())
     }
 
     /// The callback may call MPI, so no lock is held around it. If it fails, the attribute stays.
-    fn delete_attribute(&self, win: MPI_Win, number: c_int) -> Result {
+    pub fn delete(&self, win: MPI_Win, number: c_int) -> Result {
         let Some((key, value)) = self.stored(number) else { return key(number).map(drop) };
         key.call_delete(win, value)?;
-        self.attributes.lock().retain(|attribute| attribute.key.number != number);
+        self.stored.lock().retain(|attribute| attribute.key.number != number);
         Ok(())
     }
 
     /// From the last to the first, as for a communicator.
-    pub(super) fn delete_attributes(&self, win: MPI_Win) -> Result {
-        let last = || self.attributes.lock().last().map(|attribute| attribute.key.number);
-        std::iter::from_fn(last).try_for_each(|number| self.delete_attribute(win, number))
+    pub fn delete_all(&self, win: MPI_Win) -> Result {
+        let last = || self.stored.lock().last().map(|attribute| attribute.key.number);
+        std::iter::from_fn(last).try_for_each(|number| self.delete(win, number))
     }
 }
 
@@ -198,23 +216,5 @@ entry! {
         key.ok_or_else(|| unknown(*keyval))?;
         *keyval = MPI_KEYVAL_INVALID as c_int;
         Ok(())
-    }
-
-    #[blame(Window(win))]
-    fn MPI_Win_set_attr(win: MPI_Win, keyval: c_int, value: *mut c_void) {
-        window(win)?.set_attribute(win, keyval, Value::C(value))
-    }
-
-    #[blame(Window(win))]
-    fn MPI_Win_get_attr(win: MPI_Win, keyval: c_int, value: *mut c_void, flag: *mut c_int) {
-        let value = value.cast::<*mut c_void>();
-        let (value, flag, found) = (at!(value), at!(flag), window(win)?.attribute(keyval)?);
-        *flag = found.inspect(|reading| *value = reading.c).is_some().into();
-        Ok(())
-    }
-
-    #[blame(Window(win))]
-    fn MPI_Win_delete_attr(win: MPI_Win, keyval: c_int) {
-        window(win)?.delete_attribute(win, keyval)
     }
 }

@@ -1,24 +1,25 @@
 //! Making and freeing windows.
 
-use std::ffi::{CString, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
 use onesided::raw::{self, Backing, Options};
-use onesided_c::*;
 use parking_lot::Mutex;
 
+use super::attribute::{Attributes, Facts};
 use super::handler::Handler;
 use super::hints::Hints;
-use super::table::{self, Seat, window};
-use super::{Facts, Window};
+use super::state::Window;
+use super::table::{self, OnWindow, Seat, window};
+use crate::blame::{Blame, OnCommunicator};
 use crate::entry::{at, entry};
-use crate::failure::{Blame, Result, checked, ensure, failure};
-use crate::host::handles::WIN_NULL;
+use crate::failure::{Failure, Result, ensure, failure};
+use crate::host::HANDLES;
 use crate::host::sys::*;
-use crate::memory;
 use crate::team::Team;
 use crate::tolerance::Bend;
+use crate::{lifetime, memory};
 
 const FIRST_PAGE: usize = 4096;
 
@@ -54,7 +55,7 @@ impl Plan {
         if let Flavor::Allocate(output) | Flavor::Shared(output) = flavor {
             ensure!(!output.is_null(), ARG, "baseptr is a null pointer");
         }
-        let (len, blame) = (size as usize, Blame::Communicator(comm));
+        let (len, blame) = (size as usize, &OnCommunicator(comm));
         let backing = match flavor {
             Flavor::Create(base) if base.is_null() && len > 0 => {
                 Bend::NullBase.excuse(failure!(ARG, "base is a null pointer"), blame)?;
@@ -89,15 +90,13 @@ unsafe fn create(
 ) -> Result {
     // SAFETY: the program passes a place for the handle, or null.
     if let Some(win) = unsafe { win.as_mut() } {
-        *win = WIN_NULL;
+        *win = HANDLES.win_null;
     }
+    lifetime::join()?;
     let team = Team::of(comm)?;
-    let world = Some(&*team.world);
-    let plan = Plan::new(flavor, size, unit, info, comm, win).inspect_err(|failure| {
-        let reason = CString::new(failure.cause()).unwrap_or_default();
-        // SAFETY: the reason is a C string. The other ranks are in the collective, and must hear.
-        unsafe { onesided_window_refuse(world, reason.as_ptr()) };
-    })?;
+    // The other ranks are in the collective call, and must hear.
+    let plan = Plan::new(flavor, size, unit, info, comm, win)
+        .inspect_err(|failure| drop(team.world.refuse(failure.for_peers())))?;
 
     let options = Options {
         unit: unit as usize,
@@ -106,12 +105,11 @@ unsafe fn create(
         ..Options::default()
     };
     // SAFETY: the program's memory outlives its window.
-    let core =
-        checked(|| unsafe { raw::Window::create_with(team.world.raw(), plan.backing, options) })
-            .map_err(|failure| failure.reclassed(MPI_ERR_RMA_FLAVOR, MPI_ERR_RMA_SHARED))?;
+    let core = unsafe { raw::Window::create_with(&team.world, plan.backing, options) }
+        .map_err(|error| Failure::from(error).reclassed(MPI_ERR_RMA_FLAVOR, MPI_ERR_RMA_SHARED))?;
     // The hosts do, and programs count on it to guard direct loads, or anything else.
     core.lock_neighbours_at_once();
-    checked(|| core.emulate_wide_atomics().inspect_err(|_| drop(core.free())))?;
+    core.emulate_wide_atomics().inspect_err(|_| drop(core.free()))?;
 
     let base = core.base().cast();
     let (base, code) = match flavor {
@@ -120,32 +118,28 @@ unsafe fn create(
         Flavor::Shared(_) => (base, MPI_WIN_FLAVOR_SHARED),
         Flavor::Dynamic => (null_mut(), MPI_WIN_FLAVOR_DYNAMIC),
     };
+    let (unit, model) = (unit as c_int, MPI_WIN_UNIFIED as c_int);
     let window = Window {
-        raw: onesided_window::from_raw(core),
+        core,
+        handle: plan.seat.handle(),
         team,
         posted: Default::default(),
         started: Default::default(),
         shelf: Default::default(),
-        facts: Facts {
-            base,
-            size,
-            unit: unit as c_int,
-            flavor: code as c_int,
-            model: MPI_WIN_UNIFIED as c_int,
-        },
+        attributes: Attributes::new(Facts { base, size, unit, flavor: code as c_int, model }),
         attachments: Default::default(),
         name: Default::default(),
         hints: Mutex::new(plan.hints),
         handler: Mutex::new(Arc::new(Handler::fatal())),
-        attributes: Default::default(),
     };
     // SAFETY: the plan found both pointers set.
     unsafe {
         if let Flavor::Allocate(output) | Flavor::Shared(output) = flavor {
             output.cast::<*mut c_void>().write_unaligned(base);
         }
-        win.write(plan.seat.fill(window));
+        win.write(window.handle);
     }
+    plan.seat.fill(window);
     Ok(())
 }
 
@@ -153,7 +147,7 @@ unsafe fn create(
 macro_rules! creations {
     ($create:ident, $allocate:ident, $shared:ident, $Unit:ty) => {
         entry! {
-            #[blame(Communicator(comm))]
+            #[blame(OnCommunicator(comm))]
             fn $create(
                 base: *mut c_void, size: MPI_Aint, unit: $Unit, info: MPI_Info, comm: MPI_Comm,
                 win: *mut MPI_Win,
@@ -161,7 +155,7 @@ macro_rules! creations {
                 create(Flavor::Create(base), size, unit as MPI_Aint, info, comm, win)
             }
 
-            #[blame(Communicator(comm))]
+            #[blame(OnCommunicator(comm))]
             fn $allocate(
                 size: MPI_Aint, unit: $Unit, info: MPI_Info, comm: MPI_Comm, base: *mut c_void,
                 win: *mut MPI_Win,
@@ -169,7 +163,7 @@ macro_rules! creations {
                 create(Flavor::Allocate(base), size, unit as MPI_Aint, info, comm, win)
             }
 
-            #[blame(Communicator(comm))]
+            #[blame(OnCommunicator(comm))]
             fn $shared(
                 size: MPI_Aint, unit: $Unit, info: MPI_Info, comm: MPI_Comm, base: *mut c_void,
                 win: *mut MPI_Win,
@@ -185,22 +179,22 @@ creations!(MPI_Win_create, MPI_Win_allocate, MPI_Win_allocate_shared, c_int);
 creations!(MPI_Win_create_c, MPI_Win_allocate_c, MPI_Win_allocate_shared_c, MPI_Aint);
 
 entry! {
-    #[blame(Communicator(comm))]
+    #[blame(OnCommunicator(comm))]
     fn MPI_Win_create_dynamic(info: MPI_Info, comm: MPI_Comm, win: *mut MPI_Win) {
         create(Flavor::Dynamic, 0, 1, info, comm, win)
     }
 
-    #[blame(Window(win.as_ref().map_or(WIN_NULL, |win| *win)))]
+    #[blame(OnWindow(win.as_ref().map_or(HANDLES.win_null, |win| *win)))]
     fn MPI_Win_free(win: *mut MPI_Win) {
         let win = at!(win);
         let window = window(*win)?;
-        window.delete_attributes(*win)?;
+        window.attributes.delete_all(*win)?;
         if window.has_default_handler() && window.has_open_epoch() {
             Bend::FreeInEpoch.warn();
             window.end_epochs()?;
         }
-        checked(|| window.core().free())?;
-        table::remove(std::mem::replace(win, WIN_NULL));
+        window.core.free()?;
+        table::remove(std::mem::replace(win, HANDLES.win_null));
         Ok(())
     }
 }

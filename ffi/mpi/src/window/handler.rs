@@ -9,14 +9,11 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::Window;
-use super::table::{to_fortran, window};
+use crate::blame::{Nobody, abort, is_fatal};
 use crate::entry::{at, entry};
-use crate::failure::{Failure, Result, abort, ensure, failure, is_fatal};
-use crate::host::handles::*;
+use crate::failure::{Result, ensure, failure};
 use crate::host::sys::*;
-use crate::host::{ask, check, displaced};
-use crate::tolerance::Bend;
+use crate::host::{HANDLES, Handle, ask, check, host, to_fortran};
 
 /// The references that the program holds and must free, by handle.
 static LENT: Mutex<BTreeMap<usize, Vec<Arc<Handler>>>> = Mutex::new(BTreeMap::new());
@@ -35,15 +32,32 @@ pub struct Handler {
 
 impl Handler {
     pub fn fatal() -> Self {
-        Self { bits: ERRORS_ARE_FATAL.bits(), callback: None }
+        Self { bits: HANDLES.errors_are_fatal.bits(), callback: None }
     }
 
     fn handle(&self) -> MPI_Errhandler {
         MPI_Errhandler::from_bits(self.bits)
     }
 
-    fn find(handle: MPI_Errhandler) -> Result<Arc<Self>> {
-        if is_fatal(handle) || handle == ERRORS_RETURN {
+    pub fn is_default(&self) -> bool {
+        self.handle() == HANDLES.errors_are_fatal
+    }
+
+    /// A fatal handler prints `text`.
+    pub fn call(&self, win: MPI_Win, code: c_int, text: &str) {
+        // SAFETY: the program registered a function of this type.
+        unsafe {
+            match self.callback {
+                Some(Callback::C(function)) => function(&mut { win }, &mut { code }),
+                Some(Callback::Fortran(function)) => function(&mut to_fortran(win), &mut { code }),
+                None if is_fatal(self.handle()) => abort(code, text),
+                None => {}
+            }
+        }
+    }
+
+    pub fn find(handle: MPI_Errhandler) -> Result<Arc<Self>> {
+        if is_fatal(handle) || handle == HANDLES.errors_return {
             return Ok(Arc::new(Self { bits: handle.bits(), callback: None }));
         }
         let lent =
@@ -51,7 +65,7 @@ impl Handler {
         lent.ok_or_else(|| failure!(ARG, "the handler is not one from MPI_Win_create_errhandler"))
     }
 
-    fn lend(self: Arc<Self>) -> MPI_Errhandler {
+    pub fn lend(self: Arc<Self>) -> MPI_Errhandler {
         let handle = self.handle();
         LENT.lock().entry(self.bits).or_default().push(self);
         handle
@@ -62,7 +76,7 @@ impl Drop for Handler {
     fn drop(&mut self) {
         if self.callback.is_some() {
             // SAFETY: this is the host's one reference, from `create`.
-            unsafe { displaced!(PMPI_Errhandler_free(&mut self.handle())) };
+            unsafe { host!(PMPI_Errhandler_free(&mut self.handle())) };
         }
     }
 }
@@ -73,7 +87,7 @@ pub fn create(callback: Callback) -> Result<MPI_Errhandler> {
     let handle = ask(|out| unsafe {
         let stand_in =
             std::mem::transmute::<extern "C" fn(), MPI_Win_errhandler_function>(never_called);
-        displaced!(PMPI_Win_create_errhandler(stand_in, out))
+        host!(PMPI_Win_create_errhandler(stand_in, out))
     })?;
     Ok(Arc::new(Handler { bits: handle.bits(), callback: Some(callback) }).lend())
 }
@@ -81,32 +95,6 @@ pub fn create(callback: Callback) -> Result<MPI_Errhandler> {
 /// Takes back one reference from the program, if it got one of this handle from the shim.
 fn take_back(handle: MPI_Errhandler) -> Option<Arc<Handler>> {
     LENT.lock().get_mut(&handle.bits())?.pop()
-}
-
-impl Window {
-    pub fn has_default_handler(&self) -> bool {
-        self.handler.lock().handle() == ERRORS_ARE_FATAL
-    }
-
-    /// Lets a call that bends a rule go on if the handler is the default one, and else refuses it.
-    #[cold]
-    pub fn excuse(&self, refusal: Failure, bend: Bend) -> Result {
-        self.has_default_handler().then(|| bend.warn()).ok_or(refusal)
-    }
-
-    /// A fatal handler prints `text`.
-    pub fn call_handler(&self, win: MPI_Win, code: c_int, text: &str) {
-        let handler = Arc::clone(&self.handler.lock());
-        // SAFETY: the program registered a function of this type.
-        unsafe {
-            match handler.callback {
-                Some(Callback::C(function)) => function(&mut { win }, &mut { code }),
-                Some(Callback::Fortran(function)) => function(&mut to_fortran(win), &mut { code }),
-                None if is_fatal(handler.handle()) => abort(code, text),
-                None => {}
-            }
-        }
-    }
 }
 
 entry! {
@@ -120,35 +108,13 @@ entry! {
         Ok(())
     }
 
-    #[blame(Window(win))]
-    fn MPI_Win_set_errhandler(win: MPI_Win, handler: MPI_Errhandler) {
-        let window = window(win)?;
-        *window.handler.lock() = Handler::find(handler)?;
-        Ok(())
-    }
-
-    #[blame(Window(win))]
-    fn MPI_Win_get_errhandler(win: MPI_Win, handler: *mut MPI_Errhandler) {
-        let handler = at!(handler);
-        let current = Arc::clone(&window(win)?.handler.lock());
-        *handler = current.lend();
-        Ok(())
-    }
-
-    #[blame(Window(win))]
-    fn MPI_Win_call_errhandler(win: MPI_Win, code: c_int) {
-        let text = format!("MPI_Win_call_errhandler: the program raised error {code}");
-        window(win)?.call_handler(win, code, &text);
-        Ok(())
-    }
-
     #[blame(Nobody)]
     fn MPI_Errhandler_free(handler: *mut MPI_Errhandler) {
         ensure!(!handler.is_null(), ARG, "handler is a null pointer");
         if take_back(*handler).is_none() {
-            return check(displaced!(PMPI_Errhandler_free(handler)));
+            return check(host!(PMPI_Errhandler_free(handler)));
         }
-        *handler = ERRHANDLER_NULL;
+        *handler = HANDLES.errhandler_null;
         Ok(())
     }
 }

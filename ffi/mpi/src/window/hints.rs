@@ -4,11 +4,9 @@ use std::ffi::{CStr, CString};
 
 use onesided::raw;
 
-use super::table::window;
-use crate::entry::{at, entry};
 use crate::failure::Result;
 use crate::host::sys::*;
-use crate::host::{ask, check, info_value};
+use crate::host::{ask, check, host, info_value};
 
 /// The first three take effect at creation, and stay. The runtime needs none of the others.
 const DEFAULTS: [(&CStr, &CStr); 7] = [
@@ -36,6 +34,10 @@ impl Hints {
         Ok(hints)
     }
 
+    pub fn change(&mut self, info: MPI_Info) -> Result {
+        self.read(info, FIRST_CHANGEABLE)
+    }
+
     fn read(&mut self, info: MPI_Info, first: usize) -> Result {
         for (value, (key, _)) in self.0.iter_mut().zip(DEFAULTS).skip(first) {
             *value = info_value(info, key)?.or(value.take());
@@ -59,32 +61,18 @@ impl Hints {
         hints
     }
 
-    fn to_info(&self) -> Result<MPI_Info> {
+    pub fn to_info(&self) -> Result<MPI_Info> {
         // SAFETY: keys and values are C strings.
         unsafe {
-            let info = ask(|out| PMPI_Info_create(out))?;
+            let info = ask(|out| host!(PMPI_Info_create(out)))?;
             for (value, (key, default)) in self.0.iter().zip(DEFAULTS) {
-                check(PMPI_Info_set(
+                check(host!(PMPI_Info_set(
                     info,
                     key.as_ptr(),
                     value.as_deref().unwrap_or(default).as_ptr(),
-                ))?;
+                )))?;
             }
             Ok(info)
         }
-    }
-}
-
-entry! {
-    #[blame(Window(win))]
-    fn MPI_Win_set_info(win: MPI_Win, info: MPI_Info) {
-        window(win)?.hints.lock().read(info, FIRST_CHANGEABLE)
-    }
-
-    #[blame(Window(win))]
-    fn MPI_Win_get_info(win: MPI_Win, info: *mut MPI_Info) {
-        let info = at!(info);
-        *info = window(win)?.hints.lock().to_info()?;
-        Ok(())
     }
 }

@@ -2,16 +2,18 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::ffi::c_int;
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use parking_lot::Mutex;
 
-use super::Window;
+use super::state::Window;
+use crate::blame::{Blame, Nobody};
 use crate::failure::{Failure, Result, failure};
-use crate::host::handles::{Handle, WIN_NULL};
 use crate::host::sys::*;
+use crate::host::{HANDLES, Handle};
 
 /// Pages of the table that no handle has reached cost nothing.
 const CAPACITY: usize = 1 << 20;
@@ -46,10 +48,13 @@ impl Seat {
         Ok(Self(vacancies.unused - 1))
     }
 
-    pub fn fill(self, window: Window) -> MPI_Win {
+    pub fn handle(&self) -> MPI_Win {
+        MPI_Win::from_bits(FIRST + self.0)
+    }
+
+    pub fn fill(self, window: Window) {
         let index = std::mem::ManuallyDrop::new(self).0;
         WINDOWS[index].store(Box::into_raw(Box::new(window)), Release);
-        MPI_Win::from_bits(FIRST + index)
     }
 }
 
@@ -61,16 +66,16 @@ impl Drop for Seat {
 
 /// The window that a handle names. MPI forbids freeing it while another call uses it.
 #[inline(always)]
-pub fn find<'a>(win: MPI_Win) -> Option<&'a Window> {
+fn find<'a>(win: MPI_Win) -> Option<&'a Window> {
     let window = WINDOWS.get(win.bits().wrapping_sub(FIRST))?.load(Acquire);
     // SAFETY: null, or a box that only `remove` frees.
     unsafe { window.as_ref() }
 }
 
-/// The handles of all live windows.
-pub fn handles() -> impl Iterator<Item = MPI_Win> {
+/// All live windows.
+pub fn all<'a>() -> impl Iterator<Item = &'a Window> {
     let used = VACANCIES.lock().unused;
-    (FIRST..FIRST + used).map(MPI_Win::from_bits).filter(|&win| find(win).is_some())
+    (FIRST..FIRST + used).map(MPI_Win::from_bits).filter_map(find)
 }
 
 /// [`find`], or `MPI_ERR_WIN`.
@@ -81,7 +86,7 @@ pub fn window<'a>(win: MPI_Win) -> Result<&'a Window> {
 
 #[cold]
 fn unknown(win: MPI_Win) -> Failure {
-    if win == WIN_NULL {
+    if win == HANDLES.win_null {
         failure!(WIN, "the window is MPI_WIN_NULL")
     } else {
         failure!(WIN, "{:#x} is not the handle of a live window", win.bits())
@@ -96,24 +101,21 @@ pub unsafe fn remove(win: MPI_Win) {
     drop(unsafe { Box::from_raw(WINDOWS[seat.0].swap(null_mut(), Acquire)) });
 }
 
-/// The handle as Fortran sees it.
-pub fn to_fortran(win: MPI_Win) -> MPI_Fint {
-    if cfg!(open_mpi) && win == WIN_NULL { 0 } else { win.bits() as MPI_Fint }
+/// Blames the window that a handle names, if it names one.
+pub struct OnWindow(pub MPI_Win);
+
+impl OnWindow {
+    fn blamed(&self) -> &dyn Blame {
+        find(self.0).map_or(&Nobody, |window| window)
+    }
 }
 
-pub fn from_fortran(win: MPI_Fint) -> MPI_Win {
-    if cfg!(open_mpi) && win == 0 { WIN_NULL } else { MPI_Win::from_bits(win.bits()) }
-}
+impl Blame for OnWindow {
+    fn has_default_handler(&self) -> bool {
+        self.blamed().has_default_handler()
+    }
 
-// In MPICH the conversions are casts, which suit these handles as they are.
-#[cfg(open_mpi)]
-crate::entry::export! {
-    fn MPI_Win_c2f(win: MPI_Win) -> MPI_Fint { to_fortran(win) }
-    fn MPI_Win_f2c(win: MPI_Fint) -> MPI_Win { from_fortran(win) }
-}
-
-#[cfg(standard_abi)]
-crate::entry::export! {
-    fn MPI_Win_toint(win: MPI_Win) -> MPI_Fint { to_fortran(win) }
-    fn MPI_Win_fromint(win: MPI_Fint) -> MPI_Win { from_fortran(win) }
+    fn call_handler(&self, code: c_int, text: &str) {
+        self.blamed().call_handler(code, text);
+    }
 }

@@ -192,18 +192,6 @@ static void odd_types(void) {
     MPI_Type_free(&twin), MPI_Type_free(&mixed);
 }
 
-static void odd_buffers(void) {
-    int untouched = 7, both[2] = {rank + 1, rank + 1}, addend = rank + 1;
-    MPI_Win_fence(0, win);
-    MPI_Get(&untouched, 0, MPI_INT, next, 3, 1, MPI_INT, win);
-    MPI_Put(&untouched, 1, MPI_INT, next, 4, 0, MPI_INT, win);
-    MPI_Get_accumulate(&addend, 1, MPI_INT, NULL, 0, MPI_INT, next, 0, 1, MPI_INT, MPI_SUM, win);
-    MPI_Get_accumulate(both, 2, MPI_INT, both, 2, MPI_INT, next, 1, 2, MPI_INT, MPI_SUM, win);
-    MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
-    CHECK(untouched == 7 && cells[4] == -1);
-    CHECK(arrived(0) && arrived(1) && arrived(2) && both[0] == -1 && both[1] == -1);
-}
-
 /* Runs a case whose put to cell 0 has arrived once the window is freed. */
 static void on_each_window(void (*bend)(void)) {
     enum { OWN, MAPPABLE, SHARED };
@@ -281,7 +269,7 @@ int main(void) {
         left_locked, left_in_lock_all, left_started, left_posted, left_in_fence, left_in_two, left_posted_in_vain,
         left_contended, fence_in_lock_all, fence_in_exclusive_lock, fence_in_start_and_post, false_no_precede,
         epochs_in_a_fence_epoch, start_in_lock_all, lock_in_start, flushes_without_a_lock,
-        operations_without_an_epoch, calls_that_do_nothing, odd_types, odd_buffers,
+        operations_without_an_epoch, calls_that_do_nothing, odd_types,
     };
     start();
     CHECK(ranks == 3);

@@ -49,6 +49,9 @@ static void outside_an_epoch(void) {
 }
 
 static void in_a_fence_epoch(void) {
+    /* One rank's bad assertion fails the fence on all, and the next is in step. */
+    int code = MPI_Win_fence(rank == 1 ? MPI_MODE_NOCHECK : 0, win);
+    CHECK(rank != 1 || code == MPI_ERR_ASSERT);
     MPI_Win_fence(0, win);
     MPI_Get(NULL, 0, MPI_INT, next, 0, 0, MPI_INT, win);
     FAILS(MPI_ERR_RMA_SYNC, MPI_Win_flush_all(win));
@@ -74,8 +77,6 @@ static void bad_operations(void) {
     FAILS(MPI_ERR_COUNT, MPI_Put(&value, -1, MPI_INT, next, 0, -1, MPI_INT, win));
     FAILS(MPI_ERR_BUFFER, MPI_Put(NULL, 1, MPI_INT, next, 0, 1, MPI_INT, win));
     FAILS(MPI_ERR_BUFFER, MPI_Fetch_and_op(&value, NULL, MPI_INT, next, 0, MPI_SUM, win));
-    FAILS(MPI_ERR_TRUNCATE, MPI_Put(&value, 4, MPI_CHAR, next, 0, 3, MPI_CHAR, win));
-    FAILS(MPI_ERR_TRUNCATE, MPI_Get(&value, 0, MPI_INT, next, 0, 1, MPI_INT, win));
     FAILS(MPI_ERR_TYPE, MPI_Put(&value, 1, MPI_DATATYPE_NULL, next, 0, 1, MPI_DATATYPE_NULL, win));
     FAILS(MPI_ERR_TYPE, MPI_Accumulate(&real, 1, MPI_FLOAT, next, 0, 1, MPI_INT, MPI_SUM, win));
     FAILS(MPI_ERR_TYPE, MPI_Accumulate(&value, 1, mixed, next, 0, 1, mixed, MPI_SUM, win));
@@ -98,6 +99,23 @@ static void bad_operations(void) {
     MPI_Type_free(&mixed);
 }
 
+/* Four bytes go to a side that has `count` of `type`, which is less. */
+static void no_room(int count, MPI_Datatype type) {
+    MPI_Request request;
+    char data[4] = {1}, old[4];
+#define SENT data, 4, MPI_CHAR
+#define WHOLE 4, MPI_CHAR
+#define BOTH_FAIL(call, with_request, ...)             \
+    FAILS(MPI_ERR_TRUNCATE, call(__VA_ARGS__, win)); \
+    FAILS(MPI_ERR_TRUNCATE, with_request(__VA_ARGS__, win, &request))
+    BOTH_FAIL(MPI_Put, MPI_Rput, SENT, next, 0, count, type);
+    BOTH_FAIL(MPI_Get, MPI_Rget, old, count, type, next, 0, WHOLE);
+    BOTH_FAIL(MPI_Accumulate, MPI_Raccumulate, SENT, next, 0, count, type, MPI_REPLACE);
+    BOTH_FAIL(MPI_Get_accumulate, MPI_Rget_accumulate, SENT, old, WHOLE, next, 0, count, type, MPI_REPLACE);
+    BOTH_FAIL(MPI_Get_accumulate, MPI_Rget_accumulate, SENT, old, count, type, next, 0, WHOLE, MPI_REPLACE);
+    BOTH_FAIL(MPI_Get_accumulate, MPI_Rget_accumulate, SENT, old, count, type, next, 0, WHOLE, MPI_NO_OP);
+}
+
 /* One rank's bad argument fails the creation on all, through the communicator's handler. */
 static void bad_creations(void) {
     MPI_Win made, stale;
@@ -105,6 +123,9 @@ static void bad_creations(void) {
     raised = MPI_SUCCESS;
     int code = MPI_Win_allocate(rank == 1 ? -1 : 8, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &made);
     CHECK(code != MPI_SUCCESS && code == raised && (rank != 1 || code == MPI_ERR_SIZE) && made == MPI_WIN_NULL);
+    CHECK(MPI_Win_create(&cell, 4, rank, MPI_INFO_NULL, MPI_COMM_WORLD, &made) != MPI_SUCCESS);
+    CHECK(MPI_Win_allocate_shared(8, 1, MPI_INFO_NULL, MPI_COMM_WORLD, rank ? &base : NULL, &made) != MPI_SUCCESS);
+    CHECK(MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, rank ? &made : NULL) != MPI_SUCCESS);
     FAILS(MPI_ERR_NO_MEM, MPI_Win_allocate((MPI_Aint)(rank == 0) << 60, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &made));
     FAILS(MPI_ERR_DISP, MPI_Win_create(&cell, 4, 0, MPI_INFO_NULL, MPI_COMM_WORLD, &made));
     FAILS(MPI_ERR_ARG, MPI_Win_create(NULL, 4, 4, MPI_INFO_NULL, MPI_COMM_WORLD, &made));
@@ -142,7 +163,9 @@ int main(int argc, char **argv) {
     start();
     MPI_Win_create(&cell, sizeof cell, sizeof cell, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
     if (argc > 1) {
-        if (rank == 0) MPI_Win_unlock(1, win);
+        MPI_Win_fence(0, win);
+        if (rank == 0) MPI_Put(&value, 1, MPI_INT, 1, 0, 0, MPI_INT, win);
+        MPI_Win_fence(0, win);
         MPI_Win_free(&win);
         return MPI_Finalize();
     }
@@ -162,6 +185,9 @@ int main(int argc, char **argv) {
     bad_creations();
     MPI_Win_lock_all(0, win);
     bad_operations();
+    MPI_Datatype empty;
+    MPI_Type_contiguous(0, MPI_CHAR, &empty), MPI_Type_commit(&empty);
+    no_room(3, MPI_CHAR), no_room(0, MPI_CHAR), no_room(1, empty);
     CHECK(MPI_Accumulate(&value, 1, MPI_INT, next, 0, 1, MPI_INT, MPI_SUM, win) == MPI_SUCCESS);
     settle(win);
     CHECK(cell == 1);

@@ -46,8 +46,24 @@ static void windows_come_and_go_under_a_file_size_limit(void) {
     }
 }
 
+/* No runtime has started yet, and a neighbour that may map memory at all can still map this. */
+static void memory_from_before_the_first_window_is_shared(void) {
+    MPI_Win windows[2];
+    MPI_Aint size;
+    int unit, *early, *theirs[2];
+    MPI_Alloc_mem(sizeof *early, MPI_INFO_NULL, &early);
+    *early = rank;
+    MPI_Win_create(early, sizeof *early, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &windows[0]);
+    allocate(sizeof *early, 1, &windows[1]);
+    for (int i = 0; i < 2; i++) MPI_Win_shared_query(windows[i], next, &size, &unit, &theirs[i]);
+    CHECK(!theirs[0] == !theirs[1] && (!theirs[0] || *theirs[0] == next));
+    for (int i = 0; i < 2; i++) MPI_Win_free(&windows[i]);
+    MPI_Free_mem(early);
+}
+
 int main(void) {
     start();
+    memory_from_before_the_first_window_is_shared();
     a_child_has_its_own_copy(8);
     a_child_has_its_own_copy(1 << 20);
     pages_are_committed_when_touched();

@@ -9,9 +9,9 @@ use super::*;
 pub fn install(hosts: &[&Host]) -> PathBuf {
     static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
         let prefix = Path::new(env!("CARGO_TARGET_TMPDIR")).join("shim/command");
-        let mut make = Command::new("make");
-        make.current_dir(ROOT).args(["install-command", "PROFILE=dev"]);
-        succeed(make.arg(format!("PREFIX={}", prefix.display())));
+        // With the wrapper of the latest shim, that is not built again.
+        let mut make = make("install-command");
+        succeed(make.env("MPICC", &open_mpi().mpicc).arg(format!("PREFIX={}", prefix.display())));
         prefix
     });
     let prefix = BUILT.join(test_name());

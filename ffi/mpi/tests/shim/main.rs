@@ -1,13 +1,14 @@
 //! Runs plain MPI programs on the shim, under both of Debian's MPIs.
 
 mod command;
+mod guest;
 mod standard_abi;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use harness::{Job, Launcher, Output, Setup};
@@ -21,9 +22,11 @@ struct Host {
     launcher: Launcher,
     /// Holds its shim and its programs.
     folder: PathBuf,
+    /// By source and flags.
+    programs: Mutex<BTreeMap<String, PathBuf>>,
 }
 
-/// Built one after the other, since the two shims pass through one archive.
+/// Built one after the other, since the two shims pass through one file.
 static HOSTS: LazyLock<[Host; 2]> = LazyLock::new(|| {
     [
         Host::new("mpich-4", "mpicc.mpich".into(), Launcher::Mpich),
@@ -44,6 +47,15 @@ fn succeed(command: &mut Command) {
     assert!(output.status.success(), "{command:?}:\n{}", String::from_utf8_lossy(&output.stderr));
 }
 
+/// Cargo picks features by what is selected. With a test among that they are those of `make test`,
+/// and no dependency is built again.
+fn make(target: &str) -> Command {
+    let mut make = Command::new("make");
+    let selection = "SELECT=--workspace --all-features --lib --bin onesided --test layering";
+    make.current_dir(ROOT).args([target, "PROFILE=dev", selection]);
+    make
+}
+
 fn test_name() -> String {
     std::thread::current().name().expect("a test has a name").replace(':', "_")
 }
@@ -53,10 +65,8 @@ impl Host {
     fn new(name: &'static str, mpicc: PathBuf, launcher: Launcher) -> Self {
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("shim").join(name);
         let settings = [format!("MPICC={}", mpicc.display()), format!("OUT={}", folder.display())];
-        succeed(
-            Command::new("make").current_dir(ROOT).args(["shim", "PROFILE=dev"]).args(settings),
-        );
-        Self { name, mpicc, launcher, folder }
+        succeed(make("shim").args(settings));
+        Self { name, mpicc, launcher, folder, programs: Mutex::default() }
     }
 
     /// An MPICH from conda-forge names a compiler of its own, and leaves out the library's path.
@@ -72,19 +82,32 @@ impl Host {
         self.folder.join("libonesided_mpi.so")
     }
 
-    /// Each test has a folder of its own, as two of them may build one source at once.
-    fn build(&self, source: &str, link_first: &[PathBuf]) -> PathBuf {
-        let folder = self.folder.join(test_name());
-        fs::create_dir_all(&folder).unwrap();
-        let wrapper = if source.ends_with(".c") { "mpicc" } else { "mpifort" };
-        succeed(
-            self.compiler(wrapper)
-                .current_dir(&folder)
-                .args(["-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE", "-pthread", "-o", "program"])
-                .arg(Path::new(ROOT).join("ffi/mpi/tests/programs").join(source))
-                .args(link_first),
-        );
-        folder.join("program")
+    /// Builds a program once, however many tests ask for it.
+    fn build(&self, source: &str, flags: &[&str]) -> PathBuf {
+        let mut programs = self.programs.lock().unwrap();
+        let folder = self.folder.join(programs.len().to_string());
+        let program = programs.entry([&[source], flags].concat().join(" ")).or_insert_with(|| {
+            fs::create_dir_all(&folder).unwrap();
+            let wrapper = if source.ends_with(".c") { "mpicc" } else { "mpifort" };
+            succeed(
+                self.compiler(wrapper)
+                    .current_dir(&folder)
+                    .args([
+                        "-Wall",
+                        "-Wextra",
+                        "-Werror",
+                        "-D_GNU_SOURCE",
+                        "-pthread",
+                        "-o",
+                        "program",
+                    ])
+                    .arg(Path::new(ROOT).join("ffi/mpi/tests/programs").join(source))
+                    .args(flags)
+                    .arg("-lm"),
+            );
+            folder.join("program")
+        });
+        program.clone()
     }
 
     /// A job in which Open MPI has no RMA of its own.
@@ -208,8 +231,13 @@ fn operations_keep_their_order_in_many_windows() {
 }
 
 #[test]
+fn a_source_may_overlap_its_destination() {
+    HOSTS.iter().for_each(|host| host.passes("overlaps.c", 2));
+}
+
+#[test]
 fn bent_rules_work_and_warn_once() {
-    const RULES: usize = 20;
+    const RULES: usize = 18;
     for host in &*HOSTS {
         for output in host.preloaded(3).program(host.build("bends.c", &[]), NO_ARGUMENTS) {
             let lines = output.assert_success().stderr.lines();
@@ -233,7 +261,10 @@ fn the_default_handler_ends_the_job_with_the_cause() {
     for host in &*HOSTS {
         let outputs =
             host.preloaded(2).only(&[Setup::AUTO]).program(host.build("errors.c", &[]), ["fatal"]);
-        failed_saying(outputs, "onesided: rank 0: MPI_Win_unlock: ");
+        failed_saying(
+            outputs,
+            "rank 0: MPI_Put: the origin has 4 bytes, and the target has room for 0",
+        );
     }
 }
 
@@ -278,16 +309,12 @@ fn a_session_gets_a_runtime_of_its_own() {
 }
 
 #[test]
-fn a_window_spans_a_spawned_job() {
-    let job = open_mpi().preloaded(2).only(&[Setup::AUTO]);
-    passed(job.program(open_mpi().build("spawn.c", &[]), NO_ARGUMENTS));
-}
-
-#[test]
 fn linking_first_works_like_preloading() {
     for host in &*HOSTS {
         let job = host.job(2).only(&[Setup::AUTO]).env("LD_LIBRARY_PATH", &host.folder);
-        passed(job.program(host.build("requests.c", &[host.shim()]), NO_ARGUMENTS));
+        passed(
+            job.program(host.build("requests.c", &[host.shim().to_str().unwrap()]), NO_ARGUMENTS),
+        );
     }
 }
 
@@ -301,18 +328,6 @@ fn a_shim_in_the_wrong_mpi_says_so_and_stops() {
                 "this shim was built for",
             );
         }
-    }
-}
-
-#[test]
-fn programs_without_mpi_still_start() {
-    for host in &*HOSTS {
-        let output = Command::new("sh")
-            .args(["-c", "env true"])
-            .env("LD_PRELOAD", host.shim())
-            .output()
-            .unwrap();
-        assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
     }
 }
 

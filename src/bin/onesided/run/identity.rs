@@ -1,7 +1,8 @@
 //! Asks an MPI library what it is. The shim compiles this file too, so that both agree.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
-use std::mem::transmute;
+use std::ffi::{CStr, c_int};
+
+use libloading::os::unix::Library;
 
 /// More than any MPI's `MPI_MAX_LIBRARY_VERSION_STRING`.
 const VERSION_BYTES: usize = 64 * 1024;
@@ -13,20 +14,17 @@ pub struct Mpi {
     pub description: String,
 }
 
-/// The MPI that a loaded object is, or depends on.
-///
-/// # Safety
-/// `object` is a handle from `dlopen` that is still open.
-pub unsafe fn of(object: *mut c_void) -> Option<Mpi> {
-    type GetVersion<T> = Option<unsafe extern "C" fn(*mut T, *mut c_int) -> c_int>;
+/// The MPI that a loaded library is, or depends on.
+pub fn of(library: &Library) -> Option<Mpi> {
+    type GetVersion<T> = unsafe extern "C" fn(*mut T, *mut c_int) -> c_int;
     let (mut text, mut abi) = (vec![0u8; VERSION_BYTES], -1);
     // SAFETY: the calls have these types in every MPI, and may precede MPI_Init.
     unsafe {
-        let find = |name: &CStr| libc::dlsym(object, name.as_ptr());
-        let get_text: GetVersion<c_char> = transmute(find(c"PMPI_Get_library_version"));
-        get_text?(text.as_mut_ptr().cast(), &mut 0);
-        let get_abi: GetVersion<c_int> = transmute(find(c"PMPI_Abi_get_version"));
-        get_abi.map(|call| call(&mut abi, &mut 0));
+        let get_text = library.get::<GetVersion<u8>>(b"PMPI_Get_library_version").ok()?;
+        get_text(text.as_mut_ptr(), &mut 0);
+        if let Ok(get_abi) = library.get::<GetVersion<c_int>>(b"PMPI_Abi_get_version") {
+            get_abi(&mut abi, &mut 0);
+        }
     }
     let text = CStr::from_bytes_until_nul(&text).ok()?.to_string_lossy();
     let words: Vec<_> = text.split([',', '\n']).next()?.split_whitespace().collect();

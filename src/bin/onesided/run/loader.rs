@@ -1,4 +1,4 @@
-//! Which MPI library a program would load, as its dynamic loader tells.
+//! Which libraries a program would load, as its dynamic loader tells.
 
 use std::env;
 use std::ffi::OsStr;
@@ -23,29 +23,43 @@ pub fn is_mpi(library: &Path) -> bool {
     })
 }
 
-/// The first MPI library that `program` loads as it starts, with its links followed. For a script,
-/// that which `preload` brings along.
-pub fn mpi_of(program: &Path, preload: Option<&OsStr>) -> Result<Option<PathBuf>> {
+/// The libraries that `program` loads as it starts, in their order. A script has those that are
+/// preloaded.
+pub fn libraries_of(program: &Path) -> Result<Vec<PathBuf>> {
     let with_loader = |program: PathBuf| Some((loader_of(&program)?, program));
     // `$ORIGIN` is where the program really is.
     let traced = program.canonicalize().ok().and_then(with_loader);
     let Some((loader, traced)) = traced.or_else(|| with_loader(env::current_exe().ok()?)) else {
-        return Ok(None);
+        return Ok(Vec::new());
     };
     // With this variable the loader lists the libraries, and runs nothing.
-    let mut trace = Command::new(&loader);
-    trace.arg(traced).env("LD_TRACE_LOADED_OBJECTS", "1");
-    trace.envs(preload.map(|preload| ("LD_PRELOAD", preload)));
-    let listing = trace.output().map_err(|cause| format!("{}: {cause}", loader.display()))?.stdout;
-    for line in String::from_utf8_lossy(&listing).lines() {
+    let listing = Command::new(&loader).arg(traced).env("LD_TRACE_LOADED_OBJECTS", "1").output();
+    let listing = listing.map_err(|cause| format!("{}: {cause}", loader.display()))?.stdout;
+    let library = |line: &str| {
         let line = line.rsplit_once(" (0x").map_or(line, |(line, _address)| line).trim();
-        let (name, file) = line.split_once(" => ").unwrap_or((line, line));
-        if is_mpi(Path::new(name)) {
-            let missing = |_| format!("{} needs {name}, which is not found", program.display());
-            return Ok(Some(Path::new(file).canonicalize().map_err(missing)?));
+        match line.split_once(" => ").unwrap_or((line, line)) {
+            (name, "not found") if is_mpi(Path::new(name)) => {
+                Err(format!("{} needs {name}, which is not found", program.display()).into())
+            }
+            (_, file) => Ok(file.into()),
         }
-    }
-    Ok(None)
+    };
+    String::from_utf8_lossy(&listing).lines().map(library).collect()
+}
+
+/// Whether a library wraps calls of MPI, and looks for what comes behind it with `dlsym`. Only from
+/// a place ahead of the shim does it find that. The shim itself calls any other tool.
+pub fn is_searching_tool(library: &Path) -> bool {
+    let search = || {
+        let mut elf = ElfStream::<AnyEndian, _>::open_stream(File::open(library).ok()?).ok()?;
+        let (symbols, names) = elf.dynamic_symbol_table().ok()??;
+        let has = |start: &str, is_import: bool| {
+            let mut some = symbols.iter().filter(|symbol| symbol.is_undefined() == is_import);
+            some.any(|it| names.get(it.st_name as usize).is_ok_and(|name| name.starts_with(start)))
+        };
+        Some(has("dlsym", true) && has("MPI_", false) && !has("PMPI_", false))
+    };
+    search() == Some(true)
 }
 
 /// Whether the program defines MPI's calls itself. One that is stripped does not tell.

@@ -9,6 +9,7 @@ mod shims;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
+use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -48,17 +49,17 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         complain(&format_args!("cannot run {}: it is no regular file", name.display()));
         return Ok(ExitCode::from(126));
     }
-    let (shim, library) = choose(options.shim.as_deref(), &program)?;
-    let mut preload = preloading(&shim)?;
-    // The shim may bring along another installation of the same MPI, which must not win.
-    if let Some(library) = library
-        && loader::mpi_of(&program, Some(&preload))?.as_ref() != Some(&library)
-    {
-        preload.push(":");
-        preload.push(preloadable(&library)?);
-    }
+    let libraries = loader::libraries_of(&program)?;
+    let shim = choose(options.shim.as_deref(), &program, &libraries)?;
+    let tools = libraries.iter().filter(|library| loader::is_searching_tool(library));
+    // A program's own `__asan_default_options` hides the shim's, which says the same.
+    let sanitizer =
+        ["verify_asan_link_order=0".into()].into_iter().chain(env::var_os("ASAN_OPTIONS"));
     // With no process in between, signals and the exit status need no passing on.
-    let cause = Command::new(&program).arg0(name).args(arguments).env("LD_PRELOAD", preload).exec();
+    let cause = (Command::new(&program).arg0(name).args(arguments))
+        .env("LD_PRELOAD", preloading(tools.chain([&shim]))?)
+        .env("ASAN_OPTIONS", Vec::from_iter(sanitizer).join(OsStr::new(":")))
+        .exec();
     complain(&format_args!("cannot run {}: {cause}", name.display()));
     Ok(ExitCode::from(if cause.kind() == ErrorKind::NotFound { 127 } else { 126 }))
 }
@@ -66,9 +67,9 @@ pub fn run(options: &Options) -> Result<ExitCode> {
 /// Loads an MPI library for good.
 #[allow(unsafe_code)]
 fn identify(file: &OsStr) -> Result<identity::Mpi> {
-    // SAFETY: the program that is about to run loads the same library, and the handle stays open.
-    let mpi = unsafe { identity::of(libloading::os::unix::Library::new(file)?.into_raw()) };
-    Ok(mpi.ok_or("it has no MPI_Get_library_version")?)
+    // SAFETY: the program that is about to run loads the same library.
+    let library = ManuallyDrop::new(unsafe { libloading::os::unix::Library::new(file) }?);
+    Ok(identity::of(&library).ok_or("it has no MPI_Get_library_version")?)
 }
 
 /// The file that a shell would run.
@@ -84,8 +85,8 @@ fn find(name: &OsStr) -> Option<PathBuf> {
         .find(|file| file.is_file() && rustix::fs::access(file, Access::EXEC_OK).is_ok())
 }
 
-/// The shim, and the MPI library that it was chosen for.
-fn choose(wanted: Option<&Path>, program: &Path) -> Result<(PathBuf, Option<PathBuf>)> {
+/// The shim for a program that loads these libraries.
+fn choose(wanted: Option<&Path>, program: &Path, libraries: &[PathBuf]) -> Result<PathBuf> {
     let shims = Shims::installed()?;
     if loader::contains_mpi(program) {
         return Err(format!(
@@ -95,28 +96,28 @@ fn choose(wanted: Option<&Path>, program: &Path) -> Result<(PathBuf, Option<Path
         )
         .into());
     }
-    let own = loader::mpi_of(program, None)?;
     if let Some(wanted) = wanted {
-        return Ok((shims.given(wanted)?, own));
+        return shims.given(wanted);
     }
-    if let Some(library) = own {
-        return Ok((shims.for_library(&library, "the program")?, Some(library)));
+    if let Some(library) = libraries.iter().find(|library| loader::is_mpi(library)) {
+        return shims.for_library(&library.canonicalize()?, "the program");
     }
     let launcher = Launcher::find();
     match launcher.as_ref().and_then(Launcher::library) {
-        Some(library) => Ok((shims.for_library(&library, "the launcher")?, Some(library))),
-        None => Ok((shims.only(launcher.map(|launcher| launcher.family), program)?, None)),
+        Some(library) => shims.for_library(&library, "the launcher"),
+        None => shims.only(launcher.map(|launcher| launcher.family), program),
     }
 }
 
-/// `LD_PRELOAD` with the shim: behind profilers, which so see every call, and ahead of any MPI.
-fn preloading(shim: &Path) -> Result<OsString> {
+/// `LD_PRELOAD` with more libraries: behind profilers, which so see every call, and ahead of any MPI.
+fn preloading<'a>(added: impl Iterator<Item = &'a PathBuf>) -> Result<OsString> {
     let earlier = env::var_os("LD_PRELOAD").unwrap_or_default();
     let entries = earlier.as_bytes().split(|byte| b": ".contains(byte)).map(OsStr::from_bytes);
     let is_kept = |entry: &&OsStr| !entry.is_empty() && !Path::new(entry).ends_with(shims::FILE);
     let mut entries: Vec<_> = entries.filter(is_kept).collect();
     let first_mpi = entries.iter().position(|entry| loader::is_mpi(Path::new(entry)));
-    entries.insert(first_mpi.unwrap_or(entries.len()), preloadable(shim)?);
+    let at = first_mpi.unwrap_or(entries.len());
+    entries.splice(at..at, added.map(|file| preloadable(file)).collect::<Result<Vec<_>>>()?);
     Ok(entries.join(OsStr::new(":")))
 }
 

@@ -3,16 +3,15 @@
 //! The runtime knows one access epoch at a time. Where a lock and a start overlap, the later one
 //! lives on the window's shelf, and is taken down only for the calls that open and close it.
 
-use onesided::raw::{OpenEpochs, Shelf};
-use onesided_c::*;
+use onesided::raw::{Assert, OpenEpochs, Shelf};
 
-use crate::failure::{Failure, Result, checked, status};
+use super::state::Window;
+use crate::failure::{Failure, Result};
 use crate::tolerance::Bend;
-use crate::window::Window;
 
 /// The epochs that are not a fence's.
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum Epoch {
     Lock,
     Start,
     Post,
@@ -27,27 +26,27 @@ fn is_besides_fence(open: &OpenEpochs) -> bool {
 }
 
 impl Window {
+    /// Lets a call that bends a rule go on if the handler is the default one, and else refuses it.
+    pub fn excuse(&self, refusal: Failure, bend: Bend) -> Result {
+        bend.excuse(refusal, self)
+    }
+
     fn on_shelf(&self, call: &dyn Fn() -> Result) -> Result {
         let mut shelf = self.shelf.lock();
-        self.core().swap_access(&mut shelf);
+        self.core.swap_access(&mut shelf);
         let outcome = call();
-        self.core().swap_access(&mut shelf);
+        self.core.swap_access(&mut shelf);
         outcome
     }
 
     /// Goes on with `open`, if another epoch is all that stood in its way.
     #[cold]
-    pub(super) fn open_anyway(
-        &self,
-        refusal: Failure,
-        kind: Kind,
-        open: &dyn Fn() -> Result,
-    ) -> Result {
-        let epochs = self.core().open_epochs();
+    pub fn open_anyway(&self, refusal: Failure, kind: Epoch, open: &dyn Fn() -> Result) -> Result {
+        let epochs = self.core.open_epochs();
         let overlaps = match kind {
-            Kind::Lock => epochs.start,
-            Kind::Start => is_passive(&epochs),
-            Kind::Post => false,
+            Epoch::Lock => epochs.start,
+            Epoch::Start => is_passive(&epochs),
+            Epoch::Post => false,
         };
         if epochs.fence_with_operations {
             self.excuse(refusal.about_epochs()?, Bend::UnfinishedFence)?;
@@ -63,31 +62,31 @@ impl Window {
 
     /// Goes on with `close`, if its epoch may be the one on the shelf.
     #[cold]
-    pub(super) fn close_anyway(&self, refusal: Failure, close: &dyn Fn() -> Result) -> Result {
+    pub fn close_anyway(&self, refusal: Failure, close: &dyn Fn() -> Result) -> Result {
         let refusal = refusal.about_epochs()?;
         if self.shelf.lock().is_empty() { Err(refusal) } else { self.on_shelf(close) }
     }
 
     /// `rank` is None for every rank.
     #[cold]
-    pub(super) fn flush_anyway(&self, refusal: Failure, rank: Option<usize>) -> Result {
+    pub fn flush_anyway(&self, refusal: Failure, rank: Option<usize>) -> Result {
         let refusal = refusal.about_epochs()?;
         // A lock on the shelf has had its warning.
         if self.shelf.lock().is_empty() {
             self.excuse(refusal, Bend::FlushOutsideLock)?;
         }
-        checked(|| self.core().flush_anytime(rank))
+        Ok(self.core.flush_anytime(rank)?)
     }
 
     #[cold]
-    pub(super) fn fence_anyway(&self, refusal: Failure, asserts: onesided_assert) -> Result {
-        let (refusal, epochs) = (refusal.about_epochs()?, self.core().open_epochs());
+    pub fn fence_anyway(&self, refusal: Failure, asserts: Assert) -> Result {
+        let (refusal, epochs) = (refusal.about_epochs()?, self.core.open_epochs());
         if is_besides_fence(&epochs) {
             self.excuse(refusal, Bend::FenceInEpoch)?;
-            checked(|| self.core().fence_anytime())
-        } else if epochs.fence_with_operations && asserts & ONESIDED_ASSERT_NO_PRECEDE != 0 {
+            Ok(self.core.fence_anytime()?)
+        } else if epochs.fence_with_operations && asserts.contains(Assert::NO_PRECEDE) {
             self.excuse(refusal, Bend::FalseNoPrecede)?;
-            status(onesided_fence(self.raw(), asserts & !ONESIDED_ASSERT_NO_PRECEDE))
+            Ok(self.core.fence(asserts - Assert::NO_PRECEDE)?)
         } else {
             Err(refusal)
         }
@@ -105,16 +104,16 @@ impl Window {
         if shelf.is_empty() {
             self.excuse(refusal, Bend::OperationOutsideEpoch)?;
         }
-        checked(|| self.core().issue_anytime(rank, issue))?
+        self.core.issue_anytime(rank, issue)?
     }
 
     fn end_fence_epoch(&self) -> Result {
-        self.core().swap_access(&mut Shelf::default());
-        checked(|| self.core().flush_anytime(None))
+        self.core.swap_access(&mut Shelf::default());
+        Ok(self.core.flush_anytime(None)?)
     }
 
     pub fn has_open_epoch(&self) -> bool {
-        let epochs = self.core().open_epochs();
+        let epochs = self.core.open_epochs();
         is_besides_fence(&epochs) || epochs.fence_with_operations || !self.shelf.lock().is_empty()
     }
 
@@ -122,19 +121,19 @@ impl Window {
     #[cold]
     pub fn end_epochs(&self) -> Result {
         let end_access = || {
-            let epochs = self.core().open_epochs();
+            let epochs = self.core.open_epochs();
             for &rank in &epochs.locked {
-                status(onesided_unlock(self.raw(), rank))?;
+                self.core.unlock(rank)?;
             }
             match epochs {
-                OpenEpochs { lock_all: true, .. } => status(onesided_unlock_all(self.raw())),
-                OpenEpochs { start: true, .. } => status(onesided_complete(self.raw())),
+                OpenEpochs { lock_all: true, .. } => Ok(self.core.unlock_all()?),
+                OpenEpochs { start: true, .. } => Ok(self.core.complete()?),
                 OpenEpochs { fence_with_operations: true, .. } => self.end_fence_epoch(),
                 _ => Ok(()),
             }
         };
         // The origins may never start, and the barrier that follows waits for those that did.
-        self.core().abandon_post();
+        self.core.abandon_post();
         end_access().and(self.on_shelf(&end_access))
     }
 }
