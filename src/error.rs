@@ -83,7 +83,8 @@ impl Error {
     }
 
     /// Whether a wait ended with its work still going on.
-    pub(crate) fn is_resumable(&self) -> bool {
+    #[doc(hidden)]
+    pub fn is_resumable(&self) -> bool {
         matches!(self.kind(), ErrorKind::Timeout | ErrorKind::Interrupted)
     }
 

@@ -90,7 +90,7 @@ impl World {
         distribution: Distribution,
     ) -> Result<Array<T>> {
         const { assert!(size_of::<T>() > 0, "an array cannot hold zero-sized elements") };
-        bytes_of::<T>(0)?;
+        bytes_of::<T>(0).map_err(|cause| self.raw.refuse(cause))?;
         let raw =
             raw::Array::create(&self.raw, shape.numbers(), distribution, ElementType::of::<T>())?;
         let owned = raw.partition().owned_by(self.rank());
@@ -227,7 +227,8 @@ impl<T: Pod + Send> Array<T> {
     /// Frees the array. Collective. After an error, the memory stays reserved as if the array were
     /// dropped.
     pub fn free(self) -> Result<()> {
-        self.raw.free()
+        // SAFETY: this call has the only handle, and segments borrow it.
+        unsafe { self.raw.free() }
     }
 }
 

@@ -7,8 +7,8 @@ use crate::raw::Op;
 /// # Atomics
 ///
 /// These wait for the old value. To overlap several, use
-/// [`get_accumulate`](Self::get_accumulate). After a timeout the operation still takes effect,
-/// and its value is lost.
+/// [`get_accumulate`](Self::get_accumulate). After a timeout the operation is still under way. If
+/// the thread's next atomic is the same call, it waits for that one's value and issues nothing new.
 impl<T: Element> Epoch<'_, T> {
     /// Sets one element of `rank` to `op(element, value)`, and returns the old element.
     ///

@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::release::{await_release, is_refusal};
-use crate::Result;
+use super::release::{Loans, await_release, briefly, is_refusal};
 use crate::error::ensure;
 use crate::platform::Mutex;
 use crate::raw::{self, Assert, Wait};
+use crate::{Error, Result};
 
 /// The call that ends an epoch.
 #[derive(Clone, Copy)]
@@ -22,12 +22,12 @@ pub(super) enum Close {
 
 impl Close {
     #[inline]
-    fn call(self, window: &raw::Window) -> Result<()> {
+    fn call(self, window: &raw::Window, wait: &Wait) -> Result<()> {
         match self {
-            Self::Unlock(rank) => window.unlock(rank),
-            Self::UnlockAll => window.unlock_all(),
-            Self::Complete => window.complete(),
-            Self::Fence => window.fence(Assert::NO_SUCCEED),
+            Self::Unlock(rank) => window.unlock_with(rank, wait),
+            Self::UnlockAll => window.unlock_all_with(*wait),
+            Self::Complete => window.complete_with(*wait),
+            Self::Fence => window.fence_with(Assert::NO_SUCCEED, *wait),
             Self::Wait => window.wait(),
         }
     }
@@ -37,7 +37,7 @@ impl Close {
     fn resume(self, window: &raw::Window) -> Result<()> {
         match self {
             Self::Unlock(_) | Self::UnlockAll => window.finish_closes(),
-            _ => self.call(window),
+            _ => self.call(window, &Wait::new()),
         }
     }
 }
@@ -50,7 +50,7 @@ pub(super) struct Scopes {
     exposed: AtomicBool,
     /// Set from before a start until its close has ended, which may be in a later call.
     started: AtomicBool,
-    /// Closes that timed out, or that a panic skipped. Each stays here until it has ended.
+    /// Closes that timed out, or that a panic put off. Each stays here until it has ended.
     owed: Mutex<VecDeque<Close>>,
     /// Whether `owed` has any, so that opening an epoch takes no mutex.
     in_debt: AtomicBool,
@@ -101,18 +101,26 @@ impl Scopes {
         &self,
         window: &raw::Window,
         close: Close,
+        loans: &Loans,
         body: impl FnOnce() -> Result<R>,
     ) -> Result<R> {
         let outcome = panic::catch_unwind(AssertUnwindSafe(body));
-        let closed = await_release(window, || match close {
-            // The panic is on its way to end the job, and must not wait for the other ranks.
-            Close::Fence if outcome.is_err() => {
-                self.owe(close);
-                window.drain(None)
-            }
-            _ => self.close(window, close),
+        // After a mere error the other ranks of a fence or a start still count on this one.
+        let is_lock = matches!(close, Close::Unlock(_) | Close::UnlockAll);
+        let is_hurried = outcome.is_err() || (is_lock && gave_up(&outcome));
+        let closed = await_release(window, loans, || match is_hurried {
+            true => self.close_in_a_hurry(window, close, loans),
+            false => self.close(window, close),
         });
         conclude(outcome, closed)
+    }
+
+    /// Waits for a stalled peer only if that has borrowed buffers. The rest of the close is owed.
+    #[cold]
+    fn close_in_a_hurry(&self, window: &raw::Window, close: Close, loans: &Loans) -> Result<()> {
+        let closed = self.close_with(window, close, &briefly(window));
+        let only = if let Close::Unlock(rank) = close { Some(rank) } else { None };
+        if loans.any() { window.drain(only) } else { closed }
     }
 
     /// Closes a post whose body has ended. It has borrowed no buffers.
@@ -127,7 +135,12 @@ impl Scopes {
 
     #[inline]
     pub fn close(&self, window: &raw::Window, close: Close) -> Result<()> {
-        let closed = close.call(window);
+        self.close_with(window, close, &const { Wait::new() })
+    }
+
+    #[inline]
+    fn close_with(&self, window: &raw::Window, close: Close, wait: &Wait) -> Result<()> {
+        let closed = close.call(window, wait);
         if !self.has_ended(close, &closed) {
             self.owe(close);
         }
@@ -184,6 +197,12 @@ impl Scopes {
 
 /// What a scope's body returned, or its panic.
 type Outcome<R> = std::thread::Result<Result<R>>;
+
+/// Whether a body has panicked, or has passed on a wait's timeout or interrupt.
+#[inline]
+pub(super) fn gave_up<R>(outcome: &Outcome<R>) -> bool {
+    !matches!(outcome, Ok(result) if !result.as_ref().is_err_and(Error::is_resumable))
+}
 
 /// Ends a scope, given what its body did and how its close went.
 #[inline]

@@ -51,7 +51,6 @@ fn untyped<T: Element>(elements: &mut [T]) -> (&mut [u8], crate::raw::Element) {
 ///
 /// Every rank of the group makes the same call, with the same type, operation, root and, unless the
 /// name ends in `v`, count. Where they differ, the call fails on all, and the group stays in step.
-/// Only the length of a broadcast is left to each rank to check for itself.
 ///
 /// A reduction takes any [`Op`] that is defined on its elements, except `Replace` and `NoOp`. Its
 /// order depends only on the group, its hosts and the length, so its rounding is repeatable.

@@ -6,8 +6,8 @@ use std::panic::{self, AssertUnwindSafe};
 
 use bytemuck::Pod;
 
-use super::closing::conclude;
-use super::release::await_release;
+use super::closing::{conclude, gave_up};
+use super::release::{Loans, await_release};
 use super::{Place, Segment};
 use crate::error::error;
 use crate::raw::{self, Shape, Wait};
@@ -44,6 +44,7 @@ pub struct Epoch<'env, T> {
     /// The one rank of a `lock`. Another scope may hold a lock on some other rank, but this one
     /// neither drains that rank nor keeps it locked.
     only: Option<usize>,
+    pub(super) loans: Loans,
     /// Invariant, or `'env` could shrink to a borrow that ends inside the closure.
     borrows: PhantomData<fn(&'env T) -> &'env T>,
 }
@@ -51,7 +52,14 @@ pub struct Epoch<'env, T> {
 impl<'env, T: Pod> Epoch<'env, T> {
     #[inline]
     pub(super) fn new(window: &'env raw::Window, only: Option<usize>) -> Self {
-        Self { window, only, borrows: PhantomData }
+        Self { window, only, loans: Loans::default(), borrows: PhantomData }
+    }
+
+    /// The window, for an operation on a borrowed buffer, which the scope must then see released.
+    #[inline(always)]
+    pub(super) fn lend(&self) -> &'env raw::Window {
+        self.loans.note();
+        self.window
     }
 
     /// Runs `body` in the same epoch, then waits until its borrowed buffers are released: the
@@ -84,7 +92,11 @@ impl<'env, T: Pod> Epoch<'env, T> {
         // From the mark on, a loss fails this scope even if another thread hears of it first.
         let mark = self.window.mark();
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| body(&self)));
-        conclude(outcome, await_release(self.window, || self.window.drain_since(self.only, mark)))
+        if gave_up(&outcome) && !self.loans.any() {
+            return conclude(outcome, Ok(()));
+        }
+        let drain = || self.window.drain_since(self.only, mark);
+        conclude(outcome, await_release(self.window, &self.loans, drain))
     }
 
     /// Waits until the operations issued to `rank` are complete, and visible there.

@@ -6,6 +6,7 @@ use std::ops::Deref;
 use bytemuck::{Pod, bytes_of, bytes_of_mut};
 
 use super::closing::Close;
+use super::release::briefly;
 use super::{Batch, Element, Epoch, Integer, Owned, Place, Request, Window};
 use crate::Result;
 use crate::raw::{self, Assert, Op};
@@ -17,7 +18,8 @@ use crate::raw::{self, Assert, Op};
 /// can dangle. [`scope`](Self::scope) takes borrowed buffers. The calls behave as their namesakes
 /// on [`Epoch`] do, and those of the window, such as [`local`](Window::local), stay in reach.
 ///
-/// Dropping it unlocks, and then drops the window.
+/// Dropping it unlocks, in a panic too, and then drops the window. That waits a second at most, so
+/// call [`unlock`](Self::unlock) to know that the operations are complete.
 ///
 /// ```
 /// # onesided::run(|world| {
@@ -42,9 +44,8 @@ struct Locks(Option<raw::Window>);
 
 impl Drop for Locks {
     fn drop(&mut self) {
-        // A panic is on its way to end the job, and must not wait for the other ranks.
-        if let Some(window) = self.0.take().filter(|_| !std::thread::panicking()) {
-            let _ = window.unlock_all();
+        if let Some(window) = self.0.take() {
+            let _ = window.unlock_all_with(briefly(&window));
         }
     }
 }

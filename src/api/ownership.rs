@@ -1,15 +1,17 @@
 //! Memory that changes hands: the program's, given to a window, and a window's, lent to the program.
 
 use std::mem::ManuallyDrop;
+use std::panic::{self, AssertUnwindSafe};
 use std::ptr;
 
 use bytemuck::Pod;
 
-use super::closing::Close;
+use super::closing::{Close, conclude};
+use super::release::{Loans, briefly};
 use super::{Array, Epoch, Owned, Region, Segment, Window, World};
 use crate::Result;
 use crate::error::ensure;
-use crate::raw::{self, Assert, Backing, Lock};
+use crate::raw::{self, Assert, Backing, Lock, Wait};
 
 /// # Windows over the program's memory
 impl World {
@@ -57,7 +59,10 @@ impl World {
     /// # window.free() }).unwrap();
     /// ```
     pub unsafe fn expose_borrowed<T: Pod>(&self, memory: *mut [T]) -> Result<Window<T>> {
-        let backing = Backing::Borrowed { base: memory.cast(), len: memory.len() * size_of::<T>() };
+        let backing = Backing::Borrowed {
+            base: memory.cast(),
+            len: memory.len().saturating_mul(size_of::<T>()),
+        };
         // SAFETY: `memory` stays valid, and the window's alone, until a `free` succeeds.
         unsafe { self.create_over::<T>(backing) }.map(|raw| Window::new(raw, ()))
     }
@@ -124,7 +129,7 @@ impl<T: Pod, B> Window<T, B> {
         self.scopes.check_unexposed(&self.raw)?;
         let rank = self.raw.world().rank();
         self.raw.lock(Lock::Exclusive, rank, Assert::empty())?;
-        self.scopes.run(&self.raw, Close::Unlock(rank), || body(self))
+        self.scopes.run(&self.raw, Close::Unlock(rank), &Loans::default(), || body(self))
     }
 }
 
@@ -247,7 +252,9 @@ impl<T: Pod + Send> Array<T> {
         // SAFETY: every rank has completed its operations and closed this very array, which it
         // reopens only in a later call that this rank makes too. The unique borrow keeps out this
         // rank's threads and segments, and the reference cannot outlive `body`.
-        let value = body(unsafe { &mut *self.local().as_ptr() });
-        self.raw.reopen().map(|()| value)
+        let mine = unsafe { &mut *self.local().as_ptr() };
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| Ok(body(mine))));
+        let wait = if outcome.is_ok() { Wait::new() } else { briefly(self.raw.window()) };
+        conclude(outcome, self.raw.reopen_with(wait))
     }
 }

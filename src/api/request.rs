@@ -81,7 +81,7 @@ impl<B: Send + 'static> Request<B> {
             Ok(raw) => Ok(Self { raw, buffer: Some(buffer), failure: None, pieces: None }),
             Err(cause) => {
                 // Part of the operation may have left, with no request to say when it ends.
-                if cause.is_unsettled() {
+                if cause.is_unsettled() && !cause.is_resumable() {
                     mem::forget(buffer);
                 }
                 Err(cause)

@@ -17,8 +17,11 @@ use crate::raw::{self, Assert, Lock};
 /// fails or panics. When it returns `Ok`, every operation issued in the closure is complete.
 ///
 /// A close that times out is resumed by the window's next epoch, or by [`free`](Self::free). But
-/// if a buffer is then still in flight, nothing can safely return, and the job ends with a
+/// if a borrowed buffer is then still in flight, nothing can safely return, and the job ends with a
 /// message. To outlast a slow peer, repeat [`Epoch::flush`] inside the closure.
+///
+/// After a panic, locks are let go, and the close waits a second at most for anything but borrowed
+/// buffers. So does that of a lock whose closure returns a timeout.
 impl<T: Pod, B> Window<T, B> {
     /// An epoch on `rank` alone, under its shared or exclusive lock. The target takes no part.
     ///
@@ -47,7 +50,7 @@ impl<T: Pod, B> Window<T, B> {
         self.scopes.settle(&self.raw)?;
         self.raw.lock(lock, rank, self.scopes.assumed & Assert::NO_CHECK)?;
         let epoch = Epoch::new(&self.raw, Some(rank));
-        self.scopes.run(&self.raw, Close::Unlock(rank), || body(&epoch))
+        self.scopes.run(&self.raw, Close::Unlock(rank), &epoch.loans, || body(&epoch))
     }
 
     /// An epoch on every rank, under shared locks. It costs nothing for ranks that it leaves alone.
@@ -66,7 +69,7 @@ impl<T: Pod, B> Window<T, B> {
     ) -> Result<R> {
         self.scopes.settle(&self.raw)?;
         self.raw.lock_all(self.scopes.assumed & Assert::NO_CHECK)?;
-        self.scopes.run(&self.raw, Close::UnlockAll, || body(&Epoch::new(&self.raw, None)))
+        self.run_on_all(Close::UnlockAll, body)
     }
 
     /// An epoch of every rank on every rank, between two fences. Collective.
@@ -91,9 +94,8 @@ impl<T: Pod, B> Window<T, B> {
         body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
     ) -> Result<R> {
         // `&mut self` keeps fences in pairs, so that all ranks agree on which ones open an epoch.
-        let Self { raw, scopes, .. } = &*self;
-        scopes.open_fence(raw)?;
-        scopes.run(raw, Close::Fence, || body(&Epoch::new(raw, None)))
+        self.scopes.open_fence(&self.raw)?;
+        self.run_on_all(Close::Fence, body)
     }
 
     /// An epoch on `targets`, each of which [posts](Self::post) to this rank. No operation
@@ -109,7 +111,18 @@ impl<T: Pod, B> Window<T, B> {
         body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
     ) -> Result<R> {
         self.scopes.open_start(&self.raw, targets)?;
-        self.scopes.run(&self.raw, Close::Complete, || body(&Epoch::new(&self.raw, None)))
+        self.run_on_all(Close::Complete, body)
+    }
+
+    /// Runs the body of an open epoch that is not confined to one rank.
+    #[inline]
+    fn run_on_all<'env, R>(
+        &'env self,
+        close: Close,
+        body: impl FnOnce(&Epoch<'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        let epoch = Epoch::new(&self.raw, None);
+        self.scopes.run(&self.raw, close, &epoch.loans, || body(&epoch))
     }
 
     /// Opens this rank's memory to `origins` while `body` runs, then waits until each of them has

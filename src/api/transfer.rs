@@ -26,7 +26,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
     ) -> Result<()> {
         let origin = data.locate()?;
         // SAFETY: the buffer is borrowed for `'env`, which the epoch's scope drains within.
-        unsafe { self.window.put(origin, self.target(rank, at.into(), &origin)?) }
+        unsafe { self.lend().put(origin, self.target(rank, at.into(), &origin)?) }
     }
 
     /// Reads from the memory of `rank`. The data is in `result` when the closure has returned.
@@ -48,7 +48,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
     ) -> Result<()> {
         let result = result.locate()?;
         // SAFETY: as in `put`, and a sink is writable.
-        unsafe { self.window.get(result, self.target(rank, at.into(), &result)?) }
+        unsafe { self.lend().get(result, self.target(rank, at.into(), &result)?) }
     }
 
     /// [`put`](Self::put), then adds one to the target's notification `counter`, one of 16 that
@@ -78,7 +78,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
     ) -> Result<()> {
         let origin = data.locate()?;
         // SAFETY: as in `put`.
-        unsafe { self.window.put_notify(origin, self.target(rank, at.into(), &origin)?, counter) }
+        unsafe { self.lend().put_notify(origin, self.target(rank, at.into(), &origin)?, counter) }
     }
 
     /// [`get`](Self::get), then adds one to the target's notification `counter`. A target that
@@ -106,7 +106,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
     ) -> Result<()> {
         let result = result.locate()?;
         // SAFETY: the buffer is writable and borrowed for `'env`, which the scope drains within.
-        unsafe { self.window.get_notify(result, self.target(rank, at.into(), &result)?, counter) }
+        unsafe { self.lend().get_notify(result, self.target(rank, at.into(), &result)?, counter) }
     }
 
     /// [`put`](Self::put) from an owned buffer, which the request gives back once it may be
@@ -181,7 +181,7 @@ impl<'env, T: Element> Epoch<'env, T> {
         let origin = data.locate()?;
         let target = self.target(rank, at.into(), &origin)?;
         // SAFETY: as in `put`.
-        unsafe { self.window.accumulate(origin, target, T::ELEMENT, op) }
+        unsafe { self.lend().accumulate(origin, target, T::ELEMENT, op) }
     }
 
     /// [`accumulate`](Self::accumulate), which also fetches the old values into `result`.
@@ -212,7 +212,7 @@ impl<'env, T: Element> Epoch<'env, T> {
         let (origin, result) = (data.locate()?, result.locate()?);
         let target = self.target(rank, at.into(), &result)?;
         // SAFETY: as in `put` and `get`.
-        unsafe { self.window.get_accumulate(origin, result, target, T::ELEMENT, op) }
+        unsafe { self.lend().get_accumulate(origin, result, target, T::ELEMENT, op) }
     }
 
     /// [`accumulate`](Self::accumulate) from an owned buffer, which the request gives back once
@@ -291,14 +291,14 @@ impl<'env, T: Pod> Epoch<'env, T> {
     pub fn put_batch(&self, batch: &Batch<T>, mut data: impl Source<'env, T>) -> Result<()> {
         let origin = self.base(batch, data.locate()?)?;
         // SAFETY: the buffer covers the batch, and is borrowed until the epoch's scope drains.
-        unsafe { self.window.put_batch(&batch.raw, origin) }.map(drop)
+        unsafe { self.lend().put_batch(&batch.raw, origin) }.map(drop)
     }
 
     /// [`get`](Self::get) for each entry of `batch`. [`Batch`] has an example.
     pub fn get_batch(&self, batch: &Batch<T>, mut result: impl Sink<'env, T>) -> Result<()> {
         let result = self.base(batch, result.locate()?)?;
         // SAFETY: as in `put_batch`, and a sink is writable.
-        unsafe { self.window.get_batch(&batch.raw, result) }.map(drop)
+        unsafe { self.lend().get_batch(&batch.raw, result) }.map(drop)
     }
 
     /// [`accumulate`](Self::accumulate) for each entry of `batch`.
@@ -324,7 +324,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
     {
         let origin = self.base(batch, data.locate()?)?;
         // SAFETY: as in `put_batch`.
-        unsafe { self.window.accumulate_batch(&batch.raw, origin, T::ELEMENT, op) }.map(drop)
+        unsafe { self.lend().accumulate_batch(&batch.raw, origin, T::ELEMENT, op) }.map(drop)
     }
 
     /// [`put_batch`](Self::put_batch) from an owned buffer, with one request for the lot.

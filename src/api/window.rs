@@ -61,7 +61,9 @@ impl<T: Pod, B> Window<T, B> {
         self.scopes.settle(&self.raw)?;
         // Success means that every rank is in this very call, with its operations complete, and
         // can open no further epoch. Any other way out leaks what peers may still write.
-        self.raw.free()?;
+        // SAFETY: every epoch, segment and thread that uses the window borrows this value, and a
+        // request only asks how it ended.
+        unsafe { self.raw.free() }?;
         release::reap();
         drop(ManuallyDrop::into_inner(self.regions));
         Ok(ManuallyDrop::into_inner(self.buffer))

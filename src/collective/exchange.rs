@@ -193,15 +193,6 @@ impl Exchange {
     }
 }
 
-impl Part<'_> {
-    pub fn len(self) -> usize {
-        match self {
-            Self::Here(bytes) => bytes.len(),
-            Self::Follows(len) => len,
-        }
-    }
-}
-
 impl Label {
     #[inline]
     fn is_for(&self, rank: usize) -> bool {

@@ -28,11 +28,11 @@ pub(crate) struct Group {
     /// No call relies on the others having the same number.
     pub(super) small: usize,
     turn: SharedTurn,
-    turns: Turns,
+    groups: GroupTable,
 }
 
-/// By context, for all groups of the job that exist or have a call unfinished.
-type Turns = Arc<Mutex<HashMap<u64, SharedTurn>>>;
+/// The turns, by context, of all groups of the job that exist or have a call unfinished.
+type GroupTable = Arc<Mutex<HashMap<u64, SharedTurn>>>;
 /// The turn to make a call, unless a thread has taken it.
 type SharedTurn = Arc<QuickMutex<Option<Box<Turn>>>>;
 
@@ -65,7 +65,7 @@ impl Group {
         Self::among(Circle { runtime, members, rank, context }, Arc::default())
     }
 
-    fn among(circle: Circle, turns: Turns) -> Self {
+    fn among(circle: Circle, groups: GroupTable) -> Self {
         let is_near = |rank| circle.runtime.ranks.host.distance(rank).is_near();
         let letters = match circle.members.iter().all(is_near) {
             true => LETTERS_ON_ONE_HOST,
@@ -73,8 +73,8 @@ impl Group {
         };
         let small = SMALL_PART.max(letters / (circle.size() - 1).max(1));
         let unused = || Arc::new(QuickMutex::new(Some(Box::default())));
-        let turn = turns.lock().entry(circle.context).or_insert_with(unused).clone();
-        Self { circle, small, turn, turns }
+        let turn = groups.lock().entry(circle.context).or_insert_with(unused).clone();
+        Self { circle, small, turn, groups }
     }
 
     pub fn subgroup(&self, ranks: &[usize], tag: u64) -> Result<Self> {
@@ -98,7 +98,7 @@ impl Group {
         let context =
             members.iter().fold(mix(self.context, tag), |context, &rank| mix(context, rank as u64));
         let (runtime, members) = (self.runtime.clone(), Members::Listed(members));
-        Ok(Self::among(Circle { runtime, members, rank, context }, self.turns.clone()))
+        Ok(Self::among(Circle { runtime, members, rank, context }, self.groups.clone()))
     }
 
     /// If it times out, calling it again resumes it.
@@ -174,10 +174,10 @@ impl Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        let mut turns = self.turns.lock();
+        let mut groups = self.groups.lock();
         let is_idle = self.turn.lock().as_ref().is_some_and(|turn| turn.unfinished.is_none());
         if is_idle && Arc::strong_count(&self.turn) == 2 {
-            turns.remove(&self.circle.context);
+            groups.remove(&self.circle.context);
         }
     }
 }

@@ -6,32 +6,28 @@ use super::exchange::Part;
 use super::group::{Collective, Group};
 use super::signature::Signature;
 use crate::data::ElementType;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, error};
 use crate::wait::Wait;
 
 impl Group {
-    /// A rank whose `data` is not as long as the root's fails alone.
     pub fn broadcast(&self, data: &mut [u8], root: usize, of: ElementType) -> Result<()> {
         self.check_root("broadcast", Some(root))?;
-        let mut call =
-            self.begin_with(Signature { root: Some(root), ..Signature::moving("broadcast", of) })?;
+        let (count, root_of) = (Some(data.len()), Some(root));
+        let mut call = self.begin_with(Signature {
+            count,
+            root: root_of,
+            ..Signature::moving("broadcast", of)
+        })?;
         if self.rank == root {
             call.give(None, self.part(data));
         }
         call.exchange(Wait::new())?;
-        let part = call.parts().next().map_or(Part::Here(&[]), |(_, part)| part);
-        let (sent, room) = (part.len(), data.len());
+        let part = call.parts().next();
         match part {
-            Part::Here(bytes) if sent == room => data.copy_from_slice(bytes),
-            Part::Here(_) => {}
-            Part::Follows(_) if sent == room => self.relay(&mut call, data, root)?,
-            Part::Follows(_) => self.relay(&mut call, &mut vec![0; sent], root)?,
+            Some((_, Part::Here(bytes))) => data.copy_from_slice(bytes),
+            Some((_, Part::Follows(_))) => return self.relay(&mut call, data, root),
+            None => {}
         }
-        ensure!(
-            sent == room,
-            Argument,
-            "broadcast: the root sent {sent} bytes, but this rank gave room for {room}"
-        );
         Ok(())
     }
 
@@ -54,6 +50,7 @@ impl Group {
         name: &str,
         of: ElementType,
     ) -> Result<Vec<Vec<T>>> {
+        self.check_size::<T>(name)?;
         let mut call = self.begin_with(Signature::moving(name, of))?;
         call.give(None, Part::Here(cast_slice(mine)));
         call.exchange(Wait::new())?;
@@ -65,7 +62,13 @@ impl Group {
     /// Fills `all` on `root` with every rank's `mine`, which are equally long.
     pub fn gather(&self, mine: &[u8], all: &mut [u8], root: usize, of: ElementType) -> Result<()> {
         self.check_root("gather", Some(root))?;
-        let count = Some(mine.len());
+        let (count, ranks) = (Some(mine.len()), if self.rank == root { self.size() } else { 0 });
+        if mine.len().checked_mul(ranks) != Some(all.len()) {
+            let (len, room) = (mine.len(), all.len());
+            let cause =
+                error!(Argument, "gather: {room} bytes are not {len} for each of {ranks} ranks");
+            return Err(self.refuse(cause));
+        }
         let call = Signature { count, root: Some(root), ..Signature::moving("gather", of) };
         self.deal_evenly(call, |to| if to == root { mine } else { &[] }, all)
     }
@@ -140,6 +143,7 @@ impl Group {
         signature: Signature,
         part_for: impl Fn(usize) -> &'a [u8],
     ) -> Result<Vec<Vec<T>>> {
+        self.check_size::<T>(signature.name)?;
         let mut call = self.begin_with(signature)?;
         self.others().for_each(|to| call.give(Some(to), self.part(part_for(to))));
         call.exchange(Wait::new())?;
@@ -160,6 +164,14 @@ impl Group {
         )?;
         all[self.rank] = pod_collect_to_vec(part_for(self.rank));
         Ok(all)
+    }
+
+    /// Parts travel as bytes, which would not tell how many elements without size there are.
+    fn check_size<T>(&self, name: &str) -> Result<()> {
+        if size_of::<T>() > 0 {
+            return Ok(());
+        }
+        Err(self.refuse(error!(Type, "{name}: {} has no size", std::any::type_name::<T>())))
     }
 
     /// Each rank starts with another, so that none is everybody's first.

@@ -1,16 +1,19 @@
 //! The dissemination barrier behind fence and free, in which one call never passes for the other.
 //!
 //! In each round a rank adds to one word of its partner's. The word counts the signals, and its
-//! top bits tell how they end: with a free, or with the news that the ranks are out of step.
+//! top bits tell of a free, of a refusal, or that the ranks are out of step.
 
-/// Marks the last signal, which is that of a free.
-const FREE: u64 = 1 << 61;
-const COUNT: u64 = FREE - 1;
+/// Four flags start at this bit: a free and a refusal, in even barriers and in odd ones. A partner
+/// may be one barrier ahead, and so leaves the flags of this one alone.
+const FLAGS: usize = 58;
+const COUNT: u64 = (1 << FLAGS) - 1;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Meeting {
     Fence,
     Free,
+    /// Stands in for either on a rank that cannot make it, so that it fails on all.
+    Refusal,
 }
 
 impl Meeting {
@@ -18,6 +21,7 @@ impl Meeting {
         match self {
             Self::Fence => "fence",
             Self::Free => "free",
+            Self::Refusal => "a refused fence or free",
         }
     }
 }
@@ -37,10 +41,20 @@ pub(crate) struct Barrier {
     /// The call that has been entered and not left, and how many of its rounds were signalled.
     call: Option<Meeting>,
     signalled: u32,
+    /// Whether this rank has heard of a refusal of the call.
+    is_refused: bool,
+    /// For each flag, the rounds in whose partner's word it is set.
+    raised: [u32; 4],
     mismatch: Option<Mismatch>,
 }
 
 impl Barrier {
+    /// The call that has been entered and not left.
+    #[inline]
+    pub fn unfinished(&self) -> Option<Meeting> {
+        self.call
+    }
+
     /// Begins `call`, or resumes it.
     #[inline]
     pub fn enter(&mut self, call: Meeting) -> Result<(), Mismatch> {
@@ -56,26 +70,45 @@ impl Barrier {
     pub fn signal(&mut self, call: Meeting, round: u32) -> Option<u64> {
         (round == self.signalled && self.enter(call).is_ok()).then(|| {
             self.signalled += 1;
-            if call == Meeting::Free { 1 + FREE } else { 1 }
+            let wanted = [call == Meeting::Free, self.is_refused || call == Meeting::Refusal];
+            let mut amount = 1_u64;
+            for (flag, wanted) in self.flags().into_iter().zip(wanted) {
+                if wanted != (self.raised[flag] >> round & 1 == 1) {
+                    self.raised[flag] ^= 1 << round;
+                    let bit = 1_u64 << (FLAGS + flag);
+                    amount = amount.wrapping_add(if wanted { bit } else { bit.wrapping_neg() });
+                }
+            }
+            amount
         })
     }
 
     /// Takes this rank's word of the current round. `None` until the partner has signalled.
     #[inline]
-    pub fn hear(&self, word: u64) -> Option<Result<(), Mismatch>> {
+    pub fn hear(&mut self, word: u64) -> Option<Result<(), Mismatch>> {
         let (count, due) = (word & COUNT, self.passed + 1);
         if count < due {
             let mut mismatches = [Mismatch::FenceAndFree, Mismatch::Finalize].into_iter();
             return mismatches.find(|&mismatch| word & mismatch as u64 != 0).map(Err);
         }
-        // The partner may be one barrier ahead, and then the mark belongs to that one.
-        let theirs = if word & FREE != 0 && count == due { Meeting::Free } else { Meeting::Fence };
-        Some(if self.call == Some(theirs) { Ok(()) } else { Err(Mismatch::FenceAndFree) })
+        let [is_free, is_refused] = self.flags().map(|flag| word >> (FLAGS + flag) & 1 == 1);
+        self.is_refused |= is_refused || self.call == Some(Meeting::Refusal);
+        let matches = self.is_refused || is_free == (self.call == Some(Meeting::Free));
+        Some(if matches { Ok(()) } else { Err(Mismatch::FenceAndFree) })
     }
 
+    /// Returns whether some rank refused the call.
     #[inline]
-    pub fn leave(&mut self) {
-        *self = Self { passed: self.passed + 1, ..Self::default() };
+    pub fn leave(&mut self) -> bool {
+        let next = Self { passed: self.passed + 1, raised: self.raised, ..Self::default() };
+        std::mem::replace(self, next).is_refused
+    }
+
+    /// The current barrier's flags for a free and for a refusal.
+    #[inline]
+    fn flags(&self) -> [usize; 2] {
+        let first = 2 * (self.passed % 2) as usize;
+        [first, first + 1]
     }
 
     /// Returns the rounds whose partners must be told. One that has had this rank's free waits for

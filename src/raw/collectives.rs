@@ -2,8 +2,8 @@
 
 use bytemuck::Pod;
 
-use super::{Element, ElementType, Op, World};
-use crate::collective::Reach;
+use super::{Element, ElementType, Op, Wait, World};
+use crate::collective::{Reach, agree};
 use crate::error::{Error, Result};
 
 impl World {
@@ -57,6 +57,15 @@ impl World {
     /// Sends a part to each rank, and returns those for this one.
     pub fn alltoallv<T: Pod>(&self, parts: &[&[T]], of: ElementType) -> Result<Vec<Vec<T>>> {
         self.group.alltoallv(parts, of)
+    }
+
+    /// Fails on all ranks if `outcome` is a failure on any.
+    pub fn agree(&self, outcome: Result<()>) -> Result<()> {
+        let mut call = self.group.begin("the check of a call's lengths")?;
+        if call.and_all([outcome.is_ok().into(); 4], Wait::new())?[0] == 1 {
+            return Ok(());
+        }
+        agree(outcome.map(|()| Vec::new()), |mine| call.allgather(mine, Wait::new())).map(drop)
     }
 
     /// Takes part in a collective call that this rank cannot make, so that it fails on all.

@@ -2,13 +2,16 @@
 //!
 //! Elements that are aligned words change by compare-and-swap, which is atomic with the single-word
 //! operations. All other elements are out of those words' reach, and change under a lock.
+//!
+//! A call reads before it writes, and can time out only until then.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use super::call::Call;
 use super::window::Window;
 use crate::data::{Buffer, Element, Op, Shape, Stream, StreamMut, reduce_slice};
-use crate::error::Result;
+use crate::error::{Result, patiently};
 use crate::protocol::Action;
 use crate::protocol::lock::Lock;
 use crate::transport::Operation;
@@ -22,6 +25,8 @@ struct Batch<'a> {
     window: &'a Window,
     rank: usize,
     action: Action,
+    /// Whether the call has issued a write, after which it must go on to its end.
+    has_written: &'a Cell<bool>,
     operand: Vec<u8>,
     /// What the target held, what it is to hold, and what a compare-and-swap found there.
     old: Vec<u8>,
@@ -56,6 +61,7 @@ impl Window {
         let (mut origin, mut result): (Stream, StreamMut) =
             unsafe { (Stream::new(call.origin), Stream::new(call.result)) };
         let (region, mut blocks) = (&self.part(rank)?.region, call.target.shape.cursor());
+        let has_written = &Cell::new(false);
         while blocks.remaining() > 0 {
             let (mut words, mut others, mut len) = (Vec::new(), Vec::new(), 0);
             while len < BATCH
@@ -76,7 +82,8 @@ impl Window {
                 origin.read(operand[..].as_mut().into());
             }
             let (old, new, found) = (vec![0; len], vec![0; len], vec![0; len]);
-            let mut batch = Batch { window: self, rank, action, operand, old, new, found };
+            let mut batch =
+                Batch { window: self, rank, action, has_written, operand, old, new, found };
             if let Err(error) = batch.swap_words(words).and_then(|()| batch.update_others(&others))
             {
                 batch.abandon();
@@ -94,20 +101,20 @@ impl Batch<'_> {
     fn swap_words(&mut self, mut words: Vec<Piece>) -> Result<()> {
         let word = if self.action.grain() == 4 { Element::U32 } else { Element::U64 };
         let writes = self.action.writes();
-        let step = if writes { Action::CompareSwap(word) } else { Action::Fetch(word, Op::NoOp) };
-        // The first round guesses zeros.
+        let mut step = Action::Fetch(word, Op::NoOp);
         while !words.is_empty() {
             for piece in &words {
                 self.compute(&piece.1);
                 self.issue(self.window, step, piece)?;
             }
-            self.window.drain(Some(self.rank))?;
+            self.wait(|| self.window.drain(Some(self.rank)))?;
             words.retain(|(_, range)| {
                 let (old, found) = (&mut self.old[range.clone()], &self.found[range.clone()]);
-                let has_missed = old != found;
+                let is_left = !step.writes() || old != found;
                 old.copy_from_slice(found);
-                has_missed && writes
+                is_left && writes
             });
+            step = Action::CompareSwap(word);
         }
         Ok(())
     }
@@ -119,16 +126,16 @@ impl Batch<'_> {
         // The epoch's own lock comes first, since its holder may be about to ask for this one.
         self.fetch(std::slice::from_ref(first))?;
         let locks = locks.lock();
-        locks.lock(Lock::Exclusive, self.rank, Assert::empty())?;
+        self.wait(|| locks.lock(Lock::Exclusive, self.rank, Assert::empty()))?;
         let updated = self.update_under_lock(&locks, pieces);
-        updated.and(locks.unlock(self.rank))
+        updated.and(self.wait(|| locks.unlock(self.rank)))
     }
 
     fn update_under_lock(&mut self, locks: &Window, pieces: &[Piece]) -> Result<()> {
         // A lock is certain to be held only once an operation under it is complete.
         let unread = pieces[0].1.start;
         self.issue(locks, Action::Get, &(0, unread..unread + 1))?;
-        locks.flush(self.rank)?;
+        self.wait(|| locks.flush(self.rank))?;
         self.fetch(pieces)?;
         if !self.action.writes() {
             return Ok(());
@@ -137,12 +144,16 @@ impl Batch<'_> {
             self.compute(&piece.1);
             self.issue(self.window, Action::Put, piece)?;
         }
-        self.window.flush_anytime(Some(self.rank))
+        self.wait(|| self.window.flush_anytime(Some(self.rank)))
     }
 
     fn fetch(&mut self, pieces: &[Piece]) -> Result<()> {
         pieces.iter().try_for_each(|piece| self.issue(self.window, Action::Get, piece))?;
-        self.window.drain(Some(self.rank))
+        self.wait(|| self.window.drain(Some(self.rank)))
+    }
+
+    fn wait(&self, wait: impl Fn() -> Result<()>) -> Result<()> {
+        if self.has_written.get() { patiently(wait) } else { wait() }
     }
 
     /// Gets into `old`, puts from `new`, or swaps the one for the other. Atomics fetch into `found`.
@@ -163,8 +174,10 @@ impl Batch<'_> {
         let region = &window.part(self.rank)?.region;
         // SAFETY: the piece lies in a checked target, and a word is aligned. The batch's buffers are
         // freed only after completion, and routes copy the operands of a compare-and-swap at once.
-        let operation =
+        let mut operation =
             unsafe { Operation::new(action, buffers, region, (*at, Shape::bytes(len))) };
+        self.has_written.set(self.has_written.get() || action.writes());
+        operation.insists = self.has_written.get();
         window.issue_operation(self.rank, operation, false).map(drop)
     }
 

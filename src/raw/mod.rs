@@ -10,6 +10,7 @@ mod call;
 mod collectives;
 mod emulation;
 mod ending;
+mod fetching;
 mod operations;
 mod overlap;
 mod request;
@@ -35,7 +36,7 @@ pub use crate::stats::Stats;
 pub use crate::transport::Mark;
 pub use crate::wait::Wait;
 pub use crate::window::{
-    Assert, Backing, Hints, OpenEpochs, Options, Shelf, WindowState as Synchronizer,
+    Assert, Backing, Hints, OpenEpochs, Options, SuspendedEpoch, WindowState as Synchronizer,
 };
 
 /// How many notification counters each rank has in each window.

@@ -1,10 +1,7 @@
 //! Operations on slices that are borrowed only for the call. Each is done at once, or else goes
 //! through a buffer of its own, which a timeout can leave behind.
 
-use std::cell::Cell;
 use std::mem;
-
-use bytemuck::{Pod, bytes_of};
 
 use super::{
     Backing, Buffer, Call, Element, Layout, Op, Options, Request, Shape, Target, Wait, Window,
@@ -19,15 +16,6 @@ use crate::transport::{ListOperation, Operation};
 
 /// How a write meets what is there: by a reduction, or else as a put.
 pub(crate) type Combine = Option<(Element, Op)>;
-
-/// Room for the largest element.
-type Slot = [u128; 2];
-
-thread_local! {
-    /// Where fetched values land. Unlike the stack, it can be abandoned to a late reply, so a
-    /// timeout is an ordinary error.
-    static SLOT: Cell<Option<Box<Slot>>> = const { Cell::new(None) };
-}
 
 /// An operation, and the buffer that it reads or fills.
 pub(super) struct Staged {
@@ -202,56 +190,6 @@ impl Window {
         let origin = Buffer::bytes(value[..element.size()].as_ptr(), element.size());
         // SAFETY: every route copies the operand of one element before the call returns.
         unsafe { self.accumulate(origin, block(rank, at, element.size()), element, op) }
-    }
-
-    /// Combines `value` into one element, and waits for the old one.
-    #[inline]
-    pub(crate) fn fetch_one<T: Pod>(
-        &self,
-        value: T,
-        (rank, at): (usize, usize),
-        element: Element,
-        op: Op,
-    ) -> Result<T> {
-        let origin = bytes_of(&value)[..element.size()].as_ptr();
-        // SAFETY: the operand is copied at once, and `fetch` looks after the result.
-        self.fetch(rank, |result| unsafe {
-            self.fetch_and_op(origin, result, rank, at, element, op)
-        })
-    }
-
-    /// Replaces one element with `new` if it is `expected`, and waits for the old one.
-    #[inline]
-    pub(crate) fn compare_and_swap_one<T: Pod>(
-        &self,
-        [expected, new]: [T; 2],
-        (rank, at): (usize, usize),
-        element: Element,
-    ) -> Result<T> {
-        let [new, expected] = [&new, &expected].map(|one| bytes_of(one)[..element.size()].as_ptr());
-        // SAFETY: the operands are copied at once, and `fetch` looks after the result.
-        self.fetch(rank, |result| unsafe {
-            self.compare_and_swap(new, expected, result, rank, at, element)
-        })
-    }
-
-    /// Issues an operation that fetches one element to the given address, and waits for it.
-    #[inline]
-    fn fetch<T: Pod>(&self, rank: usize, issue: impl FnOnce(*mut u8) -> Result<()>) -> Result<T> {
-        const { assert!(size_of::<T>() <= size_of::<Slot>()) };
-        let slot = Box::into_raw(SLOT.try_with(Cell::take).ok().flatten().unwrap_or_default());
-        let outcome = issue(slot.cast()).and_then(|()| self.drain(Some(rank)));
-        if let Err(cause) = &outcome
-            && cause.is_unsettled()
-        {
-            return Err(cause.clone());
-        }
-        // SAFETY: the slot came from a box. The operation was refused or has been drained, since
-        // any other failure, and a panic, leaks the slot.
-        let slot = unsafe { Box::from_raw(slot) };
-        let value = bytemuck::pod_read_unaligned(&bytes_of(&*slot)[..size_of::<T>()]);
-        let _ = SLOT.try_with(|cell| cell.set(Some(slot)));
-        outcome.map(|()| value)
     }
 
     /// The memory of every rank, if all of it is mapped here.

@@ -2,7 +2,7 @@
 
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
@@ -16,7 +16,7 @@ use crate::window::{self, Backing, Hints, Options, Part, WindowState};
 #[derive(Clone)]
 pub struct Window(Arc<Shared>);
 
-struct Shared {
+pub(super) struct Shared {
     state: WindowState,
     world: World,
     wide_locks: OnceLock<Mutex<Window>>,
@@ -61,12 +61,16 @@ impl Window {
         Ok(Self(Arc::new(Shared { state, world: world.clone(), wide_locks, copies })))
     }
 
-    /// Collectively frees the window. No other thread may be using it.
-    pub fn free(&self) -> Result<()> {
+    /// Collectively frees the window.
+    ///
+    /// # Safety
+    /// No other thread is using the window or its memory, which this unmaps.
+    pub unsafe fn free(&self) -> Result<()> {
         self.retire().map_err(|error| self.blame("free", error))?;
         self.copies().lock().drain(..).for_each(|(_, copy)| drop(ManuallyDrop::into_inner(copy)));
         // This window is gone whatever becomes of that one, which holds none of the program's data.
-        self.wide_locks().get().inspect(|locks| drop(locks.lock().free()));
+        // SAFETY: only operations on this window use that one.
+        self.wide_locks().get().inspect(|locks| drop(unsafe { locks.lock().free() }));
         Ok(())
     }
 
@@ -79,6 +83,11 @@ impl Window {
     /// What operations that [overlap themselves](super::overlap) have left in flight.
     pub(super) fn copies(&self) -> &Mutex<Copies> {
         &self.0.copies
+    }
+
+    /// Tells this window from every other, for as long as it is kept.
+    pub(super) fn identity(&self) -> Weak<Shared> {
+        Arc::downgrade(&self.0)
     }
 
     /// The group that the window is over.

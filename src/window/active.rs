@@ -121,15 +121,19 @@ impl WindowState {
 
     /// Ends the epoch that [`Self::start`] began.
     pub fn complete(&self) -> Result<()> {
-        let _span = self.span(CallKind::Complete, None);
-        self.try_complete().map_err(|error| self.blame("complete", error))
+        self.complete_with(Wait::new())
     }
 
-    fn try_complete(&self) -> Result<()> {
+    pub(crate) fn complete_with(&self, wait: Wait) -> Result<()> {
+        let _span = self.span(CallKind::Complete, None);
+        self.try_complete(wait).map_err(|error| self.blame("complete", error))
+    }
+
+    fn try_complete(&self, wait: Wait) -> Result<()> {
         let mut outcome = Ok(());
         // Accumulates of the chain are not ordered before a signal through the mapping.
         if self.agreed.rdma && self.epochs.lock().access == AccessEpoch::Start {
-            outcome = self.complete_all("complete", Depth::Remote, Wait::new());
+            outcome = self.complete_all("complete", Depth::Remote, wait);
             if outcome.as_ref().is_err_and(Error::is_resumable) {
                 return outcome;
             }
@@ -147,7 +151,7 @@ impl WindowState {
         }
         drop(epochs);
         let depth = if self.agreed.dynamic { Depth::Remote } else { Depth::Local };
-        outcome.and(self.finish_close(None, self.complete_all("complete", depth, Wait::new())))
+        outcome.and(self.finish_close(None, self.complete_all("complete", depth, wait)))
     }
 
     /// Waits until every origin named in [`Self::post`] has completed, and ends the exposure.

@@ -13,19 +13,19 @@ use crate::protocol::ledger::Depth;
 use crate::wait::Wait;
 
 /// Holds an access epoch that is open, and keeps its locks, while the window is in another.
-pub struct Shelf {
+pub struct SuspendedEpoch {
     access: AccessEpoch,
     touched: Vec<usize>,
     claims: Vec<(usize, Claim)>,
 }
 
-impl Default for Shelf {
+impl Default for SuspendedEpoch {
     fn default() -> Self {
         Self { access: AccessEpoch::None, touched: Vec::new(), claims: Vec::new() }
     }
 }
 
-impl Shelf {
+impl SuspendedEpoch {
     /// Whether it holds no epoch.
     pub fn is_empty(&self) -> bool {
         self.access == AccessEpoch::None
@@ -33,17 +33,17 @@ impl Shelf {
 }
 
 impl WindowState {
-    /// Exchanges the window's access epoch with the shelf's. No other thread may be opening one.
-    pub fn swap_access(&self, shelf: &mut Shelf) {
+    /// Exchanges the window's access epoch with the suspended one. No other thread may be opening one.
+    pub fn swap_access(&self, other: &mut SuspendedEpoch) {
         let mut epochs = self.epochs.lock();
         let claims = epochs
             .targets
             .claimed()
             .into_iter()
             .map(|rank| (rank, self.disclaim(&mut epochs, rank)));
-        let claims = replace(&mut shelf.claims, claims.collect());
-        shelf.access = replace(&mut epochs.access, shelf.access);
-        shelf.touched = replace(&mut epochs.touched, take(&mut shelf.touched));
+        let claims = replace(&mut other.claims, claims.collect());
+        other.access = replace(&mut epochs.access, other.access);
+        other.touched = replace(&mut epochs.touched, take(&mut other.touched));
         claims.into_iter().for_each(|(rank, claim)| self.claim(&mut epochs, rank, claim));
     }
 
@@ -72,7 +72,7 @@ impl WindowState {
         let mut barrier = self.epochs.lock().barrier;
         let met = match &completed {
             Err(error) if error.is_resumable() => completed.clone(),
-            _ => self.meet(Meeting::Fence, &mut barrier),
+            _ => self.meet(Meeting::Fence, &mut barrier, Wait::new()),
         };
         self.epochs.lock().barrier = barrier;
         met.and(completed).map_err(|error| self.blame("fence", error))

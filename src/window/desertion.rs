@@ -5,8 +5,11 @@ use super::state::WindowState;
 
 impl WindowState {
     /// Lets go of the window's memory if no other process of the job is left to touch it. If this
-    /// returns true, the window is as good as freed. No other thread may be using it.
-    pub fn free_if_deserted(&self) -> bool {
+    /// returns true, the window is as good as freed.
+    ///
+    /// # Safety
+    /// No other thread is using the window or its memory.
+    pub unsafe fn free_if_deserted(&self) -> bool {
         // A neighbour that is taken for dead may yet be alive, and needs nobody's help to write.
         let neighbours = &self.runtime.ranks.host.neighbours;
         if neighbours.iter().any(|(_, neighbour)| neighbour.is_alive()) {

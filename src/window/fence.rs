@@ -15,14 +15,43 @@ use crate::protocol::ledger::Depth;
 use crate::ranks::{Topic, peer};
 use crate::wait::{Awaited, Core, Wait};
 
+/// How a call fails that another rank has refused, and for no other reason.
+const REFUSED: ErrorKind = ErrorKind::Argument;
+
 impl WindowState {
     /// Collectively ends the operations since the last fence, and begins an epoch on every rank.
     pub fn fence(&self, assert: Assert) -> Result<()> {
-        let _span = self.span(CallKind::Fence, None);
-        self.try_fence(assert).map_err(|error| self.blame("fence", error))
+        self.fence_with(assert, Wait::new())
     }
 
-    fn try_fence(&self, assert: Assert) -> Result<()> {
+    pub(crate) fn fence_with(&self, assert: Assert, wait: Wait) -> Result<()> {
+        let _span = self.span(CallKind::Fence, None);
+        self.try_fence(assert, wait).map_err(|error| self.blame("fence", error))
+    }
+
+    /// Takes part in a fence or a free that this rank cannot make, so that it fails on all. Every
+    /// rank's epochs stay as they were.
+    pub fn refuse(&self, cause: Error) -> Error {
+        use AccessEpoch::{Fencing, Freed, Freeing, Starting};
+        let mut epochs = self.epochs.lock();
+        let (before, mut barrier) = (epochs.access, epochs.barrier);
+        // The other ranks still wait for this one to resume an unfinished call.
+        let is_awaited = barrier.unfinished().is_some_and(|call| call != Meeting::Refusal);
+        if is_awaited || matches!(before, Fencing | Starting | Freeing { .. } | Freed) {
+            return cause;
+        }
+        epochs.access = Fencing;
+        drop(epochs);
+        let earlier = self.finish_refusal(&mut barrier, Wait::new());
+        if earlier.is_ok() {
+            let _ = self.signal_and_hear(Meeting::Refusal, &mut barrier, Wait::new());
+        }
+        let mut epochs = self.epochs.lock();
+        (epochs.barrier, epochs.access) = (barrier, before);
+        earlier.err().unwrap_or(cause)
+    }
+
+    fn try_fence(&self, assert: Assert, wait: Wait) -> Result<()> {
         let mut epochs = self.epochs.lock();
         epochs.check_not_exposed()?;
         if epochs.access != AccessEpoch::Fence || assert.contains(Assert::NO_PRECEDE) {
@@ -31,29 +60,35 @@ impl WindowState {
         while let Some(rank) = epochs.touched.pop() {
             self.disclaim(&mut epochs, rank);
         }
-        epochs.access = AccessEpoch::Fencing;
+        let before = std::mem::replace(&mut epochs.access, AccessEpoch::Fencing);
         let mut barrier = epochs.barrier;
         drop(epochs);
 
-        let completed =
-            if self.is_all_direct() { Ok(()) } else { self.confirm_before_fence(&mut barrier) };
+        let completed = if self.is_all_direct() {
+            Ok(())
+        } else {
+            self.confirm_before_fence(&mut barrier, wait)
+        };
         let met = match &completed {
             Err(error) if error.is_resumable() => completed.clone(),
-            _ => self.meet(Meeting::Fence, &mut barrier),
+            _ => self.meet(Meeting::Fence, &mut barrier, wait),
         };
         if met.is_ok() {
             self.forget_losses(None);
         }
-        let opens = met.is_ok() && !assert.contains(Assert::NO_SUCCEED);
+        let next = match &met {
+            Ok(()) if !assert.contains(Assert::NO_SUCCEED) => AccessEpoch::Fence,
+            Err(error) if error.kind() == REFUSED => before,
+            _ => AccessEpoch::None,
+        };
         let mut epochs = self.epochs.lock();
-        (epochs.barrier, epochs.access) =
-            (barrier, if opens { AccessEpoch::Fence } else { AccessEpoch::None });
+        (epochs.barrier, epochs.access) = (barrier, next);
         met.and(completed)
     }
 
     /// Waits for the acknowledgements that a fence cannot do without.
-    fn confirm_before_fence(&self, barrier: &mut Barrier) -> Result<()> {
-        let confirm_all = || self.complete_all("fence", Depth::Remote, Wait::new());
+    fn confirm_before_fence(&self, barrier: &mut Barrier, wait: Wait) -> Result<()> {
+        let confirm_all = || self.complete_all("fence", Depth::Remote, wait);
         // A signal follows the operations in order, so only a third rank, a load from a shared
         // window or the network adapter could overtake them.
         if self.size() > 2 || self.agreed.shared || self.agreed.rdma {
@@ -61,7 +96,7 @@ impl WindowState {
         }
         // No signal follows those on this rank itself.
         if !self.own_part().region.is_direct() {
-            self.await_target("fence", self.rank, Depth::Remote, Wait::new())?;
+            self.await_target("fence", self.rank, Depth::Remote, wait)?;
         }
         // A get may fill this rank's own memory, which a neighbour can reach around the frames.
         if let Some(Part { rank, region, .. }) = self.parts.get(1 - self.rank)
@@ -70,7 +105,7 @@ impl WindowState {
                 transport.used_channel(region).is_some_and(|channel| channel.is_fetching())
             })
         {
-            self.await_target("fence", *rank, Depth::Local, Wait::new())?;
+            self.await_target("fence", *rank, Depth::Local, wait)?;
         }
         if !self.agreed.dynamic {
             return Ok(());
@@ -90,19 +125,28 @@ impl WindowState {
             epochs.check_not_exposed()?;
             epochs.check_no_access()?;
         }
+        let before = if epochs.access == AccessEpoch::Fence {
+            AccessEpoch::Fence
+        } else {
+            AccessEpoch::None
+        };
         // Once a peer has heard of this call it may free its part, so no epoch opens again.
         epochs.access = AccessEpoch::Freeing { running: true };
         let mut barrier = epochs.barrier;
         drop(epochs);
 
         let span = self.span(CallKind::Free, None);
-        let met = self.quiesce().and_then(|()| self.meet(Meeting::Free, &mut barrier));
+        let met = self.quiesce().and_then(|()| self.meet(Meeting::Free, &mut barrier, Wait::new()));
         drop(span);
         if met.is_ok() {
             self.runtime.with_core(|core| self.close(core));
         }
-        let next =
-            if met.is_ok() { AccessEpoch::Freed } else { AccessEpoch::Freeing { running: false } };
+        let next = match &met {
+            Ok(()) => AccessEpoch::Freed,
+            // Every rank has heard of the refusal, so none has freed its part.
+            Err(error) if error.kind() == REFUSED => before,
+            Err(_) => AccessEpoch::Freeing { running: false },
+        };
         let mut epochs = self.epochs.lock();
         (epochs.barrier, epochs.access) = (barrier, next);
         met
@@ -138,7 +182,25 @@ impl WindowState {
     }
 
     /// Returns once all ranks are in `call`. If it times out, calling it again resumes it.
-    pub(super) fn meet(&self, call: Meeting, barrier: &mut Barrier) -> Result<()> {
+    pub(super) fn meet(&self, call: Meeting, barrier: &mut Barrier, wait: Wait) -> Result<()> {
+        self.finish_refusal(barrier, wait)?;
+        if self.signal_and_hear(call, barrier, wait)? {
+            return Err(Error::new(REFUSED, "another rank gave the call a bad argument"));
+        }
+        Ok(())
+    }
+
+    /// A refusal that timed out is not repeated by its caller, so the next call resumes it.
+    #[inline]
+    fn finish_refusal(&self, barrier: &mut Barrier, wait: Wait) -> Result<()> {
+        if barrier.unfinished() == Some(Meeting::Refusal) {
+            self.signal_and_hear(Meeting::Refusal, barrier, wait)?;
+        }
+        Ok(())
+    }
+
+    /// Runs the rounds of a barrier, and returns whether some rank refused it.
+    fn signal_and_hear(&self, call: Meeting, barrier: &mut Barrier, wait: Wait) -> Result<bool> {
         let (size, control) = (self.size(), self.control());
         if let Err(mismatch) = barrier.enter(call) {
             return Err(self.break_off(call, mismatch, barrier));
@@ -150,7 +212,7 @@ impl WindowState {
             let from = if from >= size { from - size } else { from };
             let awaited = Awaited { collective: true, ..self.awaited(call.name(), Some(from)) };
             let word = control.word(words::FENCE + round as usize);
-            match self.runtime.wait(awaited, Wait::new(), || barrier.hear(word.load(Acquire))) {
+            match self.runtime.wait(awaited, wait, || barrier.hear(word.load(Acquire))) {
                 Ok(Ok(())) => {}
                 Ok(Err(mismatch)) => return Err(self.break_off(call, mismatch, barrier)),
                 Err(error) if error.kind() == ErrorKind::Protocol => {
@@ -160,9 +222,8 @@ impl WindowState {
                 Err(error) => return Err(error),
             }
         }
-        self.await_departures(call)?;
-        barrier.leave();
-        Ok(())
+        self.await_departures(call, wait)?;
+        Ok(barrier.leave())
     }
 
     #[inline]
@@ -191,21 +252,17 @@ impl WindowState {
     }
 
     /// There may be no thread to send what is left of the signals once the call returns.
-    fn await_departures(&self, call: Meeting) -> Result<()> {
+    fn await_departures(&self, call: Meeting, wait: Wait) -> Result<()> {
         let rounds =
             if self.names.listing.is_some() { self.size().next_power_of_two().ilog2() } else { 0 };
         for partner in (0..rounds).map(|round| self.partner(round)) {
             let (to, mut last) = (peer(self.members.get(partner)), None);
-            self.runtime.wait_on_core(
-                self.awaited(call.name(), Some(partner)),
-                Wait::new(),
-                |core| {
-                    let last = *last.get_or_insert_with(|| core.transport.last_sent(to));
-                    core.transport.has_sent(to, Some(last)).then_some(())
-                },
-            )?;
+            self.runtime.wait_on_core(self.awaited(call.name(), Some(partner)), wait, |core| {
+                let last = *last.get_or_insert_with(|| core.transport.last_sent(to));
+                core.transport.has_sent(to, Some(last)).then_some(())
+            })?;
         }
-        self.complete_all(call.name(), Depth::Local, Wait::new())
+        self.complete_all(call.name(), Depth::Local, wait)
     }
 
     /// Fails this call and every later one, here and on the ranks that wait for this one.
@@ -216,7 +273,7 @@ impl WindowState {
             // A dead partner waits for nothing.
             let _ = self.signal_partner(round, mismatch as u64);
         }
-        let _ = self.await_departures(call);
+        let _ = self.await_departures(call, Wait::new());
         let calls = match mismatch {
             Mismatch::FenceAndFree => "one called fence where another called free".into(),
             Mismatch::Finalize => format!("one called finalize in place of {}", call.name()),

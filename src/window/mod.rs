@@ -27,7 +27,7 @@ mod state;
 mod targets;
 mod words;
 
-pub use anytime::Shelf;
+pub use anytime::SuspendedEpoch;
 pub use backing::{Backing, Hints, Options};
 pub(crate) use creation::{create, terms_for};
 pub use epochs::{Assert, OpenEpochs};

@@ -56,24 +56,30 @@ impl WindowState {
     /// Ends the epoch on one target. Its operations are then visible there.
     #[inline]
     pub fn unlock(&self, rank: usize) -> Result<()> {
+        self.unlock_with(rank, &const { Wait::new() })
+    }
+
+    /// The lock is on its way back even if `wait` times out.
+    #[inline]
+    pub(crate) fn unlock_with(&self, rank: usize, wait: &Wait) -> Result<()> {
         self.timed(
             CallKind::Unlock,
             rank,
             #[inline(always)]
-            move || self.try_unlock(rank),
+            move || self.try_unlock(rank, wait),
         )
         .map_err(|error| self.blame("unlock", error))
     }
 
     #[inline(always)]
-    fn try_unlock(&self, rank: usize) -> Result<()> {
+    fn try_unlock(&self, rank: usize, wait: &Wait) -> Result<()> {
         let part = self.part(rank)?;
         let mut epochs = self.epochs.lock();
         let (is_by_lock, target) =
             (matches!(epochs.access, AccessEpoch::Locks(_)), &mut epochs.targets[rank]);
-        let Claim::Held(lock) = target.claim else { return self.unlock_slowly(epochs, rank) };
+        let Claim::Held(lock) = target.claim else { return self.unlock_slowly(epochs, rank, wait) };
         if !(is_by_lock && part.region.allows(Access::DIRECT)) {
-            return self.unlock_slowly(epochs, rank);
+            return self.unlock_slowly(epochs, rank, wait);
         }
         target.claim = Claim::None;
         part.set_gate(Gate::Shut);
@@ -87,7 +93,12 @@ impl WindowState {
 
     /// For an epoch that may have work to wait for.
     #[inline(never)]
-    fn unlock_slowly(&self, mut epochs: QuickGuard<Epochs>, rank: usize) -> Result<()> {
+    fn unlock_slowly(
+        &self,
+        mut epochs: QuickGuard<Epochs>,
+        rank: usize,
+        wait: &Wait,
+    ) -> Result<()> {
         let region = &self.parts[rank].region;
         let mut completed = Ok(());
         if matches!(epochs.targets[rank].claim, Claim::Held(_)) && !region.has(Access::DIRECT) {
@@ -108,7 +119,7 @@ impl WindowState {
             return region.check();
         }
         if !matches!(claim, Claim::Held(_)) || region.has(Access::DIRECT) {
-            completed = self.complete_target("unlock", rank, Depth::Remote, Wait::new());
+            completed = self.complete_target("unlock", rank, Depth::Remote, *wait);
         }
         self.finish_close(Some(rank), completed)
     }
@@ -154,11 +165,16 @@ impl WindowState {
 
     /// Ends a `lock_all` epoch. Its operations are then visible at their targets.
     pub fn unlock_all(&self) -> Result<()> {
-        let _span = self.span(CallKind::UnlockAll, None);
-        self.try_unlock_all().map_err(|error| self.blame("unlock_all", error))
+        self.unlock_all_with(Wait::new())
     }
 
-    fn try_unlock_all(&self) -> Result<()> {
+    /// The locks are on their way back even if `wait` times out.
+    pub(crate) fn unlock_all_with(&self, wait: Wait) -> Result<()> {
+        let _span = self.span(CallKind::UnlockAll, None);
+        self.try_unlock_all(wait).map_err(|error| self.blame("unlock_all", error))
+    }
+
+    fn try_unlock_all(&self, wait: Wait) -> Result<()> {
         let mut epochs = self.epochs.lock();
         let mut outcome = Ok(());
         let overtakes = |&rank: &usize| {
@@ -175,7 +191,7 @@ impl WindowState {
             ensure!(epochs.resume_close(), Epoch, "no lock_all epoch is open");
         }
         drop(epochs);
-        let completed = self.complete_all("unlock_all", Depth::Remote, Wait::new());
+        let completed = self.complete_all("unlock_all", Depth::Remote, wait);
         self.finish_close(None, completed).and(outcome)
     }
 

@@ -112,6 +112,8 @@ fn calls_outside_an_epoch_are_refused() {
             // SAFETY: the buffer is static.
             unsafe { window.put(raw::Buffer::bytes(&7, 1), target) }
         };
+        // SAFETY: this thread alone uses the window.
+        let free = || unsafe { window.free() };
         let misuse = |outcomes: &[Result<()>]| {
             outcomes.iter().for_each(|outcome| refused(outcome.clone(), ErrorKind::Epoch, &[]));
         };
@@ -122,16 +124,16 @@ fn calls_outside_an_epoch_are_refused() {
 
         all_refused();
         window.lock(raw::Lock::Shared, peer, none)?;
-        misuse(&[window.fence(none), window.free(), window.unlock_all()]);
+        misuse(&[window.fence(none), free(), window.unlock_all()]);
         put().and(window.unlock(peer))?;
         all_refused();
         window.fence(none).and(put())?;
-        misuse(&[window.lock_all(none), window.free()]);
+        misuse(&[window.lock_all(none), free()]);
         window.fence(raw::Assert::NO_SUCCEED)?;
         all_refused();
 
         // SAFETY: the window has 8 bytes, and no epoch is open.
         assert_eq!(unsafe { window.base().read() }, 7);
-        window.free().and(world.finalize())
+        free().and(world.finalize())
     });
 }

@@ -69,13 +69,8 @@ fn collectives_that_disagree_fail_on_every_rank_and_leave_the_group_in_step() {
         refused(types, ErrorKind::Type, &["f32", "u32"]);
         for len in [2, 100_000] {
             let mut data = vec![world.rank(); either(len, 1)];
-            let sent = world.broadcast(&mut data, 1);
-            if odd {
-                refused(sent, differ, &["room for 8"])
-            } else {
-                sent?
-            }
-            assert_all(&data, |_| either(1, 2));
+            refused(world.broadcast(&mut data, 1), differ, &["broadcast of 8 bytes"]);
+            assert_all(&data, |_| world.rank());
         }
         refused(world.alltoall(&[0; 3], &mut vec![0; either(3, 6)]), differ, &["3 and 6"]);
         let len = either(3, 300_000);

@@ -38,7 +38,8 @@ typedef struct onesided_agent onesided_agent;
 
 // Elements along one or more axes, dealt to the ranks of a group, which reach all of them with no
 // epoch. Its calls count in elements and in row-major order, and keep no buffer past their return.
-// One bad index refuses the whole call.
+// One bad index refuses the whole call, and one that times out has written nothing. Buffers may lie
+// in the array's own memory.
 typedef struct onesided_array onesided_array;
 
 // A checked list of transfers between one local buffer and one rank's memory. It may be issued
@@ -470,22 +471,6 @@ onesided_status onesided_subgroup(const onesided_world *world,
 // Frees the handle of a group, and waits for nobody. Windows over the group go on working.
 void onesided_world_free(onesided_world *world);
 
-// Returns once every rank of the group has called it.
-onesided_status onesided_barrier(const onesided_world *world);
-
-// Copies the `len` bytes of `root` to every rank. Collective.
-onesided_status onesided_broadcast(const onesided_world *world,
-                                   void *data,
-                                   size_t len,
-                                   size_t root);
-
-// Gathers `len` bytes from each rank into `all`, in rank order. Collective. `mine` may lie inside
-// `all`.
-onesided_status onesided_allgather(const onesided_world *world,
-                                   const void *mine,
-                                   size_t len,
-                                   void *all);
-
 // Moves the work of all windows forward, without blocking. The optional `progressed` tells
 // whether there was any.
 onesided_status onesided_progress(const onesided_world *world, bool *progressed);
@@ -506,8 +491,24 @@ onesided_status onesided_set_idle_hook(const onesided_world *world,
                                        onesided_poll_fn hook,
                                        void *context);
 
+// Returns once every rank of the group has called it.
+onesided_status onesided_barrier(const onesided_world *world);
+
+// Copies the `len` bytes of `root` to every rank. Collective: like the calls below, it fails on all
+// ranks if one has a bad argument, or if their calls or arguments disagree. A call's input and
+// output may overlap.
+onesided_status onesided_broadcast(const onesided_world *world,
+                                   void *data,
+                                   size_t len,
+                                   size_t root);
+
+// Gathers `len` bytes from each rank into `all`, in rank order.
+onesided_status onesided_allgather(const onesided_world *world,
+                                   const void *mine,
+                                   size_t len,
+                                   void *all);
+
 // Replaces the `len` bytes of `data`, on every rank, with the reduction of all ranks' elements.
-// Collective: like the calls below, it fails on all ranks if their calls or arguments disagree.
 // `ONESIDED_REPLACE` and `ONESIDED_NO_OP` are not reductions.
 onesided_status onesided_allreduce(const onesided_world *world,
                                    void *data,
@@ -538,7 +539,7 @@ onesided_status onesided_gather(const onesided_world *world,
                                 size_t root);
 
 // As `onesided_gather`, with `lens[i]` bytes from rank `i`, which follow each other in `all`.
-// Only `root` uses `lens`, and it alone fails if a rank gives another length.
+// Only `root` uses `lens`.
 onesided_status onesided_gatherv(const onesided_world *world,
                                  const void *mine,
                                  size_t len,
@@ -554,14 +555,14 @@ onesided_status onesided_allgatherv(const onesided_world *world,
                                     const size_t *lens);
 
 // Sends the `i`th `len` bytes of `data` to rank `i`, and receives that rank's into the `i`th `len`
-// bytes of `result`. Buffers that overlap are refused.
+// bytes of `result`.
 onesided_status onesided_alltoall(const onesided_world *world,
                                   const void *data,
                                   size_t len,
                                   void *result);
 
 // Sends `lens[i]` bytes to rank `i`, and receives `result_lens[i]` from it. The parts follow each
-// other in both buffers, which may overlap. A rank that expects another length fails alone.
+// other in both buffers.
 onesided_status onesided_alltoallv(const onesided_world *world,
                                    const void *data,
                                    const size_t *lens,

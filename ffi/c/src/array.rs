@@ -7,7 +7,7 @@ use onesided::Result;
 use onesided::raw::{Array, Distribution, Element, ElementType};
 
 use crate::codes::{element_from, onesided_element, onesided_op, op_from};
-use crate::pointer::{array as items, array_mut, hand_out, null, offer, required, retire};
+use crate::pointer::{array as items, array_mut, hand_out, input, null, offer, required, retire};
 use crate::status::{bad_argument, boundary, onesided_status};
 use crate::world::{onesided_world, with_world};
 
@@ -20,7 +20,8 @@ pub const ONESIDED_DISTRIBUTION_CYCLIC: onesided_distribution = 1;
 
 /// Elements along one or more axes, dealt to the ranks of a group, which reach all of them with no
 /// epoch. Its calls count in elements and in row-major order, and keep no buffer past their return.
-/// One bad index refuses the whole call.
+/// One bad index refuses the whole call, and one that times out has written nothing. Buffers may lie
+/// in the array's own memory.
 pub struct onesided_array {
     raw: Array,
     element: Element,
@@ -196,9 +197,9 @@ pub unsafe extern "C" fn onesided_array_gather(
     count: usize,
     result: *mut c_void,
 ) -> onesided_status {
-    // SAFETY: the caller passes `count` indices, and room for as many elements apart from them.
+    // SAFETY: the caller passes `count` indices, and room for as many elements.
     with_array(array, |array| unsafe {
-        let indices = items(indices, count, "indices")?;
+        let indices = &*input((indices, count), "indices", (result, array.bytes(count)))?;
         let result = array_mut(result.cast(), array.bytes(count), "result")?;
         array.raw.check_indices("gather", indices)?;
         array.raw.gather(indices, result)?.finish(result)

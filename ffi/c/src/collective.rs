@@ -1,4 +1,4 @@
-//! Reductions, gathers and all-to-all.
+//! Barrier, broadcast, reductions, gathers and all-to-all.
 
 use std::ffi::c_void;
 
@@ -6,7 +6,7 @@ use onesided::Result;
 use onesided::raw::{Element, ElementType, Op, World};
 
 use crate::codes::{element_from, onesided_element, onesided_op, op_from};
-use crate::pointer::{array, array_mut};
+use crate::pointer::{array, array_mut, input};
 use crate::status::{bad_argument, onesided_status};
 use crate::world::{onesided_world, with_world};
 
@@ -36,24 +36,26 @@ unsafe fn reduction(
 ///
 /// # Safety
 /// `lens` is null or has an item for each rank.
-unsafe fn lengths<'a>(
-    world: &World,
-    lens: *const usize,
-    name: &str,
-) -> Result<(&'a [usize], usize)> {
+unsafe fn lengths(world: &World, lens: *const usize, name: &str) -> Result<(Vec<usize>, usize)> {
     // SAFETY: the caller passes an item for each rank.
     let lens = unsafe { array(lens, world.size(), name) }?;
-    Ok((lens, lens.iter().fold(0, |sum, &len| sum.saturating_add(len))))
+    Ok((lens.to_vec(), lens.iter().fold(0, |sum, &len| sum.saturating_add(len))))
 }
 
-/// Packs the parts that have arrived, if they are as long as the caller expects.
-fn pack(parts: &[Vec<u8>], lens: &[usize], mut into: &mut [u8]) -> Result<()> {
-    if let Some(rank) = parts.iter().zip(lens).position(|(part, &len)| part.len() != len) {
+/// Packs the parts that have arrived, if on every rank they are as long as the caller expects.
+///
+/// # Safety
+/// `into` has been checked, and has as many bytes as `lens` add up to. Nothing else borrows them.
+unsafe fn pack(world: &World, parts: &[Vec<u8>], lens: &[usize], into: *mut c_void) -> Result<()> {
+    let odd = parts.iter().zip(lens).position(|(part, &len)| part.len() != len);
+    world.agree(odd.map_or(Ok(()), |rank| {
         let (sent, expected) = (parts[rank].len(), lens[rank]);
-        return Err(bad_argument(format_args!(
+        Err(bad_argument(format_args!(
             "rank {rank} gives {sent} bytes, but this rank expects {expected}"
-        )));
-    }
+        )))
+    }))?;
+    // SAFETY: this function's contract.
+    let mut into = unsafe { array_mut(into.cast(), lens.iter().sum(), "result") }?;
     for part in parts {
         into.split_off_mut(..part.len()).unwrap_or_default().copy_from_slice(part);
     }
@@ -68,20 +70,70 @@ unsafe fn gatherv(
     (all, lens): (*mut c_void, *const usize),
     root: Option<usize>,
 ) -> onesided_status {
-    // SAFETY: the caller passes these lengths. `mine` is copied before `all` is borrowed.
+    // SAFETY: the caller passes these lengths.
     let arguments = |world: &World| unsafe {
-        let mine = array::<u8>(mine.cast(), len, "mine")?.to_vec();
         let receives = root.is_none_or(|root| root == world.rank());
-        let (lens, total) = if receives { lengths(world, lens, "lens")? } else { (&[][..], 0) };
-        Ok((mine, lens, array_mut(all.cast(), total, "all")?))
+        let (lens, total) = if receives { lengths(world, lens, "lens")? } else { (Vec::new(), 0) };
+        array::<u8>(all.cast(), total, "all")?;
+        Ok((array::<u8>(mine.cast(), len, "mine")?, lens))
     };
-    collective(world, arguments, |world, (mine, lens, all)| {
-        pack(&world.gatherv(&mine, root, ElementType::UNTYPED)?, lens, all)
+    collective(world, arguments, |world, (mine, lens)| {
+        let parts = world.gatherv(mine, root, ElementType::UNTYPED)?;
+        // SAFETY: `all` has the sum of its lengths, and `mine` is no longer in use.
+        unsafe { pack(world, &parts, &lens, all) }
+    })
+}
+
+/// Returns once every rank of the group has called it.
+#[unsafe(no_mangle)]
+pub extern "C" fn onesided_barrier(world: Option<&onesided_world>) -> onesided_status {
+    with_world(world, World::barrier)
+}
+
+/// Copies the `len` bytes of `root` to every rank. Collective: like the calls below, it fails on all
+/// ranks if one has a bad argument, or if their calls or arguments disagree. A call's input and
+/// output may overlap.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn onesided_broadcast(
+    world: Option<&onesided_world>,
+    data: *mut c_void,
+    len: usize,
+    root: usize,
+) -> onesided_status {
+    // SAFETY: the caller passes `len` bytes.
+    let arguments = |_: &World| unsafe { array_mut(data.cast(), len, "data") };
+    collective(world, arguments, |world, data| world.broadcast(data, root, ElementType::UNTYPED))
+}
+
+/// Gathers `len` bytes from each rank into `all`, in rank order.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn onesided_allgather(
+    world: Option<&onesided_world>,
+    mine: *const c_void,
+    len: usize,
+    all: *mut c_void,
+) -> onesided_status {
+    // SAFETY: the caller passes `len` bytes, and room for as many from each rank.
+    let arguments = |world: &World| unsafe {
+        array::<u8>(all.cast(), len.saturating_mul(world.size()), "all")?;
+        array(mine.cast(), len, "mine")
+    };
+    collective(world, arguments, |world, mine| {
+        let parts = world.allgather(mine, ElementType::UNTYPED)?;
+        if let Some(rank) = parts.iter().position(|part| part.len() != len) {
+            return Err(bad_argument(format_args!(
+                "allgather: rank {rank} gives {} bytes, and this rank {len}",
+                parts[rank].len()
+            )));
+        }
+        let parts = parts.concat();
+        // SAFETY: the caller passes `len` bytes per rank, and `mine` is no longer in use.
+        unsafe { array_mut(all.cast(), parts.len(), "all") }?.copy_from_slice(&parts);
+        Ok(())
     })
 }
 
 /// Replaces the `len` bytes of `data`, on every rank, with the reduction of all ranks' elements.
-/// Collective: like the calls below, it fails on all ranks if their calls or arguments disagree.
 /// `ONESIDED_REPLACE` and `ONESIDED_NO_OP` are not reductions.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn onesided_allreduce(
@@ -133,10 +185,11 @@ pub unsafe extern "C" fn onesided_gather(
     all: *mut c_void,
     root: usize,
 ) -> onesided_status {
-    // SAFETY: the caller passes these lengths. `mine` is copied before `all` is borrowed.
+    // SAFETY: the caller passes these lengths. `mine` is apart from `all` before that is borrowed.
     let arguments = |world: &World| unsafe {
         let total = if world.rank() == root { len.saturating_mul(world.size()) } else { 0 };
-        Ok((array::<u8>(mine.cast(), len, "mine")?.to_vec(), array_mut(all.cast(), total, "all")?))
+        let mine = input((mine.cast(), len), "mine", (all, total))?;
+        Ok((mine, array_mut(all.cast(), total, "all")?))
     };
     collective(world, arguments, |world, (mine, all)| {
         world.gather(&mine, all, root, ElementType::UNTYPED)
@@ -144,7 +197,7 @@ pub unsafe extern "C" fn onesided_gather(
 }
 
 /// As `onesided_gather`, with `lens[i]` bytes from rank `i`, which follow each other in `all`.
-/// Only `root` uses `lens`, and it alone fails if a rank gives another length.
+/// Only `root` uses `lens`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn onesided_gatherv(
     world: Option<&onesided_world>,
@@ -172,7 +225,7 @@ pub unsafe extern "C" fn onesided_allgatherv(
 }
 
 /// Sends the `i`th `len` bytes of `data` to rank `i`, and receives that rank's into the `i`th `len`
-/// bytes of `result`. Buffers that overlap are refused.
+/// bytes of `result`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn onesided_alltoall(
     world: Option<&onesided_world>,
@@ -182,21 +235,19 @@ pub unsafe extern "C" fn onesided_alltoall(
 ) -> onesided_status {
     let arguments = |world: &World| {
         let total = len.saturating_mul(world.size());
-        if !data.is_null() && data.addr().abs_diff(result.addr()) < total {
-            return Err(bad_argument("`data` and `result` overlap"));
-        }
-        // SAFETY: the caller passes `len` bytes per rank in each, and they are apart.
+        // SAFETY: the caller passes `len` bytes per rank in each, and `input` keeps them apart.
         unsafe {
-            Ok((array(data.cast(), total, "data")?, array_mut(result.cast(), total, "result")?))
+            let data = input((data.cast(), total), "data", (result, total))?;
+            Ok((data, array_mut(result.cast(), total, "result")?))
         }
     };
     collective(world, arguments, |world, (data, result)| {
-        world.alltoall(data, result, ElementType::UNTYPED)
+        world.alltoall(&data, result, ElementType::UNTYPED)
     })
 }
 
 /// Sends `lens[i]` bytes to rank `i`, and receives `result_lens[i]` from it. The parts follow each
-/// other in both buffers, which may overlap. A rank that expects another length fails alone.
+/// other in both buffers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn onesided_alltoallv(
     world: Option<&onesided_world>,
@@ -211,11 +262,11 @@ pub unsafe extern "C" fn onesided_alltoallv(
         let mut rest = array::<u8>(data.cast(), total, "data")?;
         let parts = Vec::from_iter(lens.iter().filter_map(|&len| rest.split_off(..len)));
         let (result_lens, total) = lengths(world, result_lens, "result_lens")?;
-        array::<u8>(result.cast(), total, "result").map(|_| (parts, result_lens, total))
+        array::<u8>(result.cast(), total, "result").map(|_| (parts, result_lens))
     };
-    collective(world, arguments, |world, (parts, result_lens, total)| {
+    collective(world, arguments, |world, (parts, result_lens)| {
         let arrived = world.alltoallv(&parts, ElementType::UNTYPED)?;
         // SAFETY: `result` has the sum of its lengths, and `data` is no longer in use.
-        pack(&arrived, result_lens, unsafe { array_mut(result.cast(), total, "result") }?)
+        unsafe { pack(world, &arrived, &result_lens, result) }
     })
 }

@@ -129,7 +129,9 @@ pub extern "C" fn onesided_fence(
     window: Option<&onesided_window>,
     asserts: onesided_assert,
 ) -> onesided_status {
-    with_window(window, |window| window.fence(assert_from(asserts)?))
+    with_window(window, |window| {
+        window.fence(assert_from(asserts).map_err(|cause| window.refuse(cause))?)
+    })
 }
 
 /// Exposes this rank's memory to `count` ranks, until `onesided_wait`.

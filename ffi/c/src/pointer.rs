@@ -1,13 +1,15 @@
 //! Checks on the pointers that C passes. Errors name the parameter as the header does.
 
 use std::borrow::Cow;
-use std::ffi::{CStr, CString, c_char};
-use std::fmt::Display;
+use std::ffi::{CStr, c_char, c_void};
 use std::{ptr, slice};
 
 use onesided::{Error, Result};
 
 use crate::status::bad_argument;
+
+/// No buffer has more bytes, so a larger count has overflowed or was negative.
+const LARGEST: usize = 1 << 47;
 
 #[cold]
 #[inline(never)]
@@ -62,7 +64,7 @@ fn array_start<T>(items: *const T, count: usize, name: &str) -> Result<*mut T> {
     match count {
         0 => Ok(ptr::dangling_mut()),
         _ if items.is_null() => Err(null(name)),
-        _ if std::alloc::Layout::array::<T>(count).is_err() => {
+        _ if count.saturating_mul(size_of::<T>()) > LARGEST => {
             Err(bad_argument(format_args!("`{name}` cannot have {count} items")))
         }
         _ => Ok(items.cast_mut()),
@@ -87,6 +89,22 @@ pub(crate) unsafe fn array_mut<'a, T>(
     Ok(unsafe { slice::from_raw_parts_mut(array_start(items, count, name)?, count) })
 }
 
+/// As [`array`], but a copy if the items overlap the `len` bytes at `output`.
+///
+/// # Safety
+/// As [`array`].
+pub(crate) unsafe fn input<'a, T: Clone>(
+    (items, count): (*const T, usize),
+    name: &str,
+    (output, len): (*mut c_void, usize),
+) -> Result<Cow<'a, [T]>> {
+    // SAFETY: this function's contract.
+    let items = unsafe { array(items, count, name) }?;
+    let (start, end) = (items.as_ptr().addr(), items.as_ptr_range().end.addr());
+    let overlaps = start.max(output.addr()) < end.min(output.addr().saturating_add(len));
+    Ok(if overlaps { items.to_vec().into() } else { items.into() })
+}
+
 /// # Safety
 /// `string` is null or ends in a NUL.
 pub(crate) unsafe fn text<'a>(string: *const c_char, name: &str) -> Result<Cow<'a, str>> {
@@ -95,8 +113,4 @@ pub(crate) unsafe fn text<'a>(string: *const c_char, name: &str) -> Result<Cow<'
     }
     // SAFETY: this function's contract.
     Ok(unsafe { CStr::from_ptr(string) }.to_string_lossy())
-}
-
-pub(crate) fn c_string(text: impl Display) -> CString {
-    CString::new(text.to_string().replace('\0', "\\0")).unwrap_or_default()
 }

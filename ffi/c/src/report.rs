@@ -7,8 +7,8 @@ use std::fmt::Display;
 use onesided::Result;
 
 use crate::codes::{onesided_route, route_code};
-use crate::pointer::{c_string, offer, required, text};
-use crate::status::{bad_argument, onesided_status};
+use crate::pointer::{offer, required, text};
+use crate::status::{bad_argument, c_string, onesided_status};
 use crate::world::{onesided_world, with_world};
 
 /// Keeps a text alive until this thread asks for the next.

@@ -8,8 +8,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use onesided::{Error, ErrorKind, Result};
 
-use crate::pointer::c_string;
-
 /// The outcome of a call: `ONESIDED_OK` or an `ONESIDED_ERR_*`. Later versions may add errors.
 pub type onesided_status = i32;
 /// The call succeeded.
@@ -140,6 +138,10 @@ fn panicked(payload: Box<dyn Any + Send>) -> onesided_status {
     let cause = formatted.or(payload.downcast_ref::<&str>().copied()).unwrap_or("unknown cause");
     record(format_args!("internal error: {cause}"), None);
     ONESIDED_ERR_INTERNAL
+}
+
+pub(crate) fn c_string(text: impl Display) -> CString {
+    CString::new(text.to_string().replace('\0', "\\0")).unwrap_or_default()
 }
 
 fn record(message: impl Display, rank: Option<usize>) {

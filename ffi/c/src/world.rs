@@ -1,15 +1,14 @@
-//! Start-up, groups, collectives, progress and shutdown.
+//! Start-up, groups, progress and shutdown.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::time::Duration;
 
-use onesided::raw::ElementType;
 use onesided::raw::World;
 use onesided::{Config, Result};
 
 use crate::options::{onesided_wait_options, wait_from};
-use crate::pointer::{array, array_mut, hand_out, offer, required, retire, text};
-use crate::status::{bad_argument, boundary, onesided_status, release};
+use crate::pointer::{array, hand_out, offer, required, retire, text};
+use crate::status::{boundary, onesided_status, release};
 
 /// Settings for `onesided_init`. They win over the `ONESIDED_*` environment variables.
 pub struct onesided_config(Config);
@@ -167,52 +166,6 @@ pub unsafe extern "C" fn onesided_subgroup(
 #[unsafe(no_mangle)]
 pub extern "C" fn onesided_world_free(world: Option<Box<onesided_world>>) {
     release(world);
-}
-
-/// Returns once every rank of the group has called it.
-#[unsafe(no_mangle)]
-pub extern "C" fn onesided_barrier(world: Option<&onesided_world>) -> onesided_status {
-    with_world(world, World::barrier)
-}
-
-/// Copies the `len` bytes of `root` to every rank. Collective.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn onesided_broadcast(
-    world: Option<&onesided_world>,
-    data: *mut c_void,
-    len: usize,
-    root: usize,
-) -> onesided_status {
-    with_world(world, |world| {
-        // SAFETY: the caller passes `len` bytes.
-        world.broadcast(unsafe { array_mut(data.cast(), len, "data") }?, root, ElementType::UNTYPED)
-    })
-}
-
-/// Gathers `len` bytes from each rank into `all`, in rank order. Collective. `mine` may lie inside
-/// `all`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn onesided_allgather(
-    world: Option<&onesided_world>,
-    mine: *const c_void,
-    len: usize,
-    all: *mut c_void,
-) -> onesided_status {
-    with_world(world, |world| {
-        // SAFETY: the caller passes `len` bytes.
-        let parts =
-            world.allgather(unsafe { array(mine.cast(), len, "mine") }?, ElementType::UNTYPED)?;
-        if let Some(rank) = parts.iter().position(|part| part.len() != len) {
-            return Err(bad_argument(format_args!(
-                "allgather: rank {rank} gives {} bytes, and this rank {len}",
-                parts[rank].len()
-            )));
-        }
-        let parts = parts.concat();
-        // SAFETY: the caller passes `len` bytes per rank, and `mine` is no longer borrowed.
-        unsafe { array_mut(all.cast(), parts.len(), "all") }?.copy_from_slice(&parts);
-        Ok(())
-    })
 }
 
 /// Moves the work of all windows forward, without blocking. The optional `progressed` tells

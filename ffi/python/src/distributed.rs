@@ -215,7 +215,8 @@ impl Array {
         let in_use = || Error::new(ErrorKind::Epoch, "free: another thread is using the array");
         let mut open = self.open.try_write().ok_or_else(in_use).or_raise(py)?;
         if let Some((raw, _)) = &*open {
-            blocking(py, || raw.free())?;
+            // SAFETY: the write lock keeps other threads out, and the memory is Python's.
+            blocking(py, || unsafe { raw.free() })?;
         }
         *open = None;
         Ok(())
@@ -255,7 +256,8 @@ impl Drop for Array {
         if let Some((raw, exposed)) = self.open.get_mut().take() {
             unfreed::keep(self.process, move || {
                 let _kept = &exposed;
-                raw.free_if_deserted()
+                // SAFETY: this closure has the only handle.
+                unsafe { raw.free_if_deserted() }
             });
         }
     }

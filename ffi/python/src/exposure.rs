@@ -46,7 +46,8 @@ impl Open {
     }
 
     fn is_deserted(&self) -> bool {
-        Arc::strong_count(&self.leases) == 1 && self.raw.free_if_deserted()
+        // SAFETY: no Python object refers to the window any more, and no array to its memory.
+        Arc::strong_count(&self.leases) == 1 && unsafe { self.raw.free_if_deserted() }
     }
 }
 
@@ -188,7 +189,8 @@ impl Exposure {
             blocking(py, || raw.world().allreduce(&mut is_leased, raw::Element::U8, Op::Max))?;
         }
         if is_leased == [0] {
-            blocking(py, || raw.free())?;
+            // SAFETY: the write lock keeps other threads out, and no array leases the memory.
+            blocking(py, || unsafe { raw.free() })?;
         } else {
             open.take().into_iter().for_each(Open::keep);
         }

@@ -115,6 +115,21 @@ fn a_call_that_stopped_is_resumed_only_by_its_like() {
 }
 
 #[test]
+fn a_refusal_is_heard_in_its_own_barrier_by_a_partner_that_lags() {
+    use Meeting::*;
+    let (mut ahead, mut behind) = (Barrier::default(), Barrier::default());
+    let calls = [(Refusal, Free), (Fence, Fence), (Fence, Fence), (Refusal, Fence), (Free, Free)];
+    let mut word = ahead.signal(calls[0].0, 0).unwrap();
+    for (index, (theirs, mine)) in calls.into_iter().enumerate() {
+        ahead.leave();
+        let next = calls.get(index + 1).and_then(|&(next, _)| ahead.signal(next, 0));
+        word = word.wrapping_add(next.unwrap_or(0));
+        behind.enter(mine).unwrap();
+        assert_eq!((behind.hear(word), behind.leave()), (Some(Ok(())), theirs == Refusal));
+    }
+}
+
+#[test]
 fn a_mismatch_is_passed_on_once_and_fails_every_later_call() {
     let mut barrier = Barrier::default();
     barrier.enter(Meeting::Fence).unwrap();

@@ -43,8 +43,12 @@ impl Array {
     }
 
     /// As [`Synchronizer::free_if_deserted`](crate::raw::Synchronizer::free_if_deserted).
-    pub fn free_if_deserted(&self) -> bool {
-        self.window.free_if_deserted()
+    ///
+    /// # Safety
+    /// As for [`Self::free`].
+    pub unsafe fn free_if_deserted(&self) -> bool {
+        // SAFETY: the same promise.
+        unsafe { self.window.free_if_deserted() }
     }
 
     /// As [`Self::create`], in the window that `make` creates over so many bytes, or refuses.
@@ -101,7 +105,7 @@ impl Array {
     /// Collectively waits until every rank's operations are complete.
     pub fn sync(&self) -> Result<()> {
         self.settle()?;
-        self.meet("sync")?;
+        self.meet("sync", Wait::new())?;
         // Every rank is in this call, so none has its part to itself.
         self.closed.store(false, Relaxed);
         Ok(())
@@ -110,33 +114,41 @@ impl Array {
     /// Collectively syncs, and keeps this rank's operations out until [`Self::reopen`]. Once it has
     /// succeeded, nothing but this rank's own loads and stores reaches its part.
     ///
-    /// No other thread may be using the array.
+    /// That holds only if no other thread is using the array.
     pub fn close(&self) -> Result<()> {
         self.settle()?;
         // The others may get through although this rank fails, unless all hear of a mismatch.
         let was_closed = self.closed.swap(true, Relaxed);
-        self.meet("sync_local").inspect_err(|error| {
+        self.meet("sync_local", Wait::new()).inspect_err(|error| {
             self.closed.store(was_closed || error.kind() != ErrorKind::Argument, Relaxed);
         })
     }
 
     /// Collectively ends what [`Self::close`] began.
     pub fn reopen(&self) -> Result<()> {
-        let met = self.meet("the end of sync_local");
+        self.reopen_with(Wait::new())
+    }
+
+    pub(crate) fn reopen_with(&self, wait: Wait) -> Result<()> {
+        let met = self.meet("the end of sync_local", wait);
         self.reopening.store(met.as_ref().is_err_and(Error::is_resumable), Relaxed);
         met.map(|()| self.closed.store(false, Relaxed))
     }
 
     /// Collectively frees the array. It takes no further call, unless the ranks were in different
     /// ones or this one timed out.
-    pub fn free(&self) -> Result<()> {
+    ///
+    /// # Safety
+    /// As for [`Window::free`]. Once it has succeeded, the array takes no call but another `free`.
+    pub unsafe fn free(&self) -> Result<()> {
         if self.window.open_epochs().lock_all {
             self.settle()?;
-            self.meet("free")?;
+            self.meet("free", Wait::new())?;
             self.closed.store(true, Relaxed);
             self.window.unlock_all()?;
         }
-        self.window.free()
+        // SAFETY: the same promise.
+        unsafe { self.window.free() }
     }
 
     /// Finishes what this rank has begun, before it meets the others.
@@ -148,8 +160,8 @@ impl Array {
     }
 
     /// A barrier that only the same call on the same array matches.
-    fn meet(&self, call: &str) -> Result<()> {
-        self.window.world().group.barrier(&format!("{call} on {}", self.name), Wait::new())?;
+    fn meet(&self, call: &str, wait: Wait) -> Result<()> {
+        self.window.world().group.barrier(&format!("{call} on {}", self.name), wait)?;
         self.window.sync()
     }
 

@@ -34,7 +34,8 @@ static void exchanges(void) {
     for (size_t rank = 0; rank < ranks; rank++) words[rank] = 10 * me + rank;
     OK(onesided_alltoall(world, words, sizeof *words, result));
     for (size_t rank = 0; rank < ranks; rank++) CHECK(result[rank] == 10 * rank + me);
-    FAILS(ARGUMENT, "overlap", onesided_alltoall(world, words, sizeof *words, words));
+    OK(onesided_alltoall(world, words, sizeof *words, words));
+    for (size_t rank = 0; rank < ranks; rank++) CHECK(words[rank] == result[rank]);
 
     // Rank `i` gives `i` bytes to each, so the last byte is that of the last rank.
     unsigned char bytes[MOST_RANKS * MOST_RANKS], all[3][MOST_RANKS * MOST_RANKS] = {{0}};
