@@ -2,7 +2,7 @@
 
 use super::{Element, Epoch, Integer};
 use crate::Result;
-use crate::raw::Op;
+use crate::raw::{Op, Targets};
 
 /// # Atomics
 ///

@@ -6,8 +6,9 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 use super::Window;
+use crate::Result;
 use crate::error::ensure;
-use crate::{Result, raw};
+use crate::raw::{self, Targets};
 
 /// A checked list of pieces to move between a local buffer and one rank, made by
 /// [`Window::prepare`]. Issue it any number of times, in any direction and any epoch,
@@ -47,16 +48,20 @@ impl<T: Pod, B> Window<T, B> {
         lengths: &[usize],
         local_len: usize,
     ) -> Result<Batch<T>> {
-        let size = size_of::<T>();
-        let raw =
-            self.raw.prepare(rank, local, remote, lengths, size, local_len.saturating_mul(size))?;
-        Ok(Batch::new(raw))
+        Batch::prepare(&self.raw, rank, [local, remote, lengths], local_len)
     }
 }
 
 impl<T> Batch<T> {
-    pub(super) fn new(raw: raw::Batch) -> Self {
-        Self { raw, elements: PhantomData }
+    pub(super) fn prepare(
+        on: &impl Targets,
+        rank: usize,
+        [local, remote, lengths]: [&[usize]; 3],
+        local_len: usize,
+    ) -> Result<Self> {
+        let size = size_of::<T>();
+        let raw = on.prepare(rank, local, remote, lengths, size, local_len.saturating_mul(size))?;
+        Ok(Self { raw, elements: PhantomData })
     }
 
     /// The start of `buffer`, if it covers the batch.

@@ -6,11 +6,12 @@ use std::panic::{self, AssertUnwindSafe};
 
 use bytemuck::Pod;
 
+use super::aim::Aim;
 use super::closing::{conclude, gave_up};
 use super::release::{Loans, await_release};
 use super::{Place, Segment};
 use crate::error::error;
-use crate::raw::{self, Shape, Wait};
+use crate::raw::{self, Wait};
 use crate::{Error, Result};
 
 /// The right to issue operations on a [`Window`](super::Window), for the length of a closure.
@@ -224,8 +225,12 @@ impl<'env, T: Pod> Epoch<'env, T> {
         at: Place<'layout, T>,
         buffer: &raw::Buffer<'_>,
     ) -> Result<raw::Target<'layout>> {
-        let shape = at.shape().unwrap_or(Ok(Shape::bytes(buffer.shape.size())))?;
-        Ok(raw::Target { rank: self.reach(rank)?, displacement: at.offset, shape })
+        self.aim(rank)?.at(at, buffer)
+    }
+
+    #[inline]
+    pub(super) fn aim(&self, rank: usize) -> Result<Aim<'env, raw::Window>> {
+        Ok(Aim { targets: self.window, rank: self.reach(rank)? })
     }
 }
 

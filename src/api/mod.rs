@@ -13,6 +13,7 @@
 
 #[cfg(not(simulated))]
 pub(crate) mod agent;
+mod aim;
 mod array;
 mod atomic;
 mod batch;

@@ -71,22 +71,13 @@ impl<B: Send + 'static> Request<B> {
         mut operand: impl Owned<T, Buffer = B>,
         start: impl FnOnce(raw::Buffer<'_>) -> Result<raw::Request>,
     ) -> Result<Self> {
-        let issued = start(operand.locate()?);
-        Self::new(issued, operand.into_buffer())
+        let issued = start(operand.locate()?)?;
+        Ok(Self::new(issued, operand.into_buffer()))
     }
 
     #[inline]
-    pub(super) fn new(issued: Result<raw::Request>, buffer: B) -> Result<Self> {
-        match issued {
-            Ok(raw) => Ok(Self { raw, buffer: Some(buffer), failure: None, pieces: None }),
-            Err(cause) => {
-                // Part of the operation may have left, with no request to say when it ends.
-                if cause.is_unsettled() && !cause.is_resumable() {
-                    mem::forget(buffer);
-                }
-                Err(cause)
-            }
-        }
+    pub(super) fn new(raw: raw::Request, buffer: B) -> Self {
+        Self { raw, buffer: Some(buffer), failure: None, pieces: None }
     }
 
     /// Whether the operation is done, so that [`wait`](Self::wait) returns at once. It lets the

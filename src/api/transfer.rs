@@ -4,7 +4,7 @@ use bytemuck::Pod;
 
 use super::{Batch, Element, Epoch, Owned, Place, Request, Sink, Source};
 use crate::Result;
-use crate::raw::{self, Op};
+use crate::raw::{self, Op, Targets};
 
 /// # Put and get
 impl<'env, T: Pod> Epoch<'env, T> {
@@ -126,10 +126,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
         rank: usize,
         at: impl Into<Place<'layout, T>>,
     ) -> Result<Request<O::Buffer>> {
-        // SAFETY: the request keeps the buffer alive and out of reach until it is done.
-        Request::issue(data, |origin| unsafe {
-            self.window.rput(origin, self.target(rank, at.into(), &origin)?)
-        })
+        self.aim(rank)?.rput(data, at.into())
     }
 
     /// [`get`](Self::get) into an owned buffer, which the request gives back filled.
@@ -148,10 +145,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
         rank: usize,
         at: impl Into<Place<'layout, T>>,
     ) -> Result<Request<O::Buffer>> {
-        // SAFETY: as in `rput`.
-        Request::issue(result, |result| unsafe {
-            self.window.rget(result, self.target(rank, at.into(), &result)?)
-        })
+        self.aim(rank)?.rget(result, at.into())
     }
 }
 
@@ -237,10 +231,7 @@ impl<'env, T: Element> Epoch<'env, T> {
         at: impl Into<Place<'layout, T>>,
         op: Op,
     ) -> Result<Request<O::Buffer>> {
-        // SAFETY: as in `rput`.
-        Request::issue(data, |origin| unsafe {
-            self.window.raccumulate(origin, self.target(rank, at.into(), &origin)?, T::ELEMENT, op)
-        })
+        self.aim(rank)?.raccumulate(data, at.into(), op)
     }
 
     /// [`get_accumulate`](Self::get_accumulate) with owned buffers. The request gives back `data`
@@ -259,18 +250,13 @@ impl<'env, T: Element> Epoch<'env, T> {
     #[inline]
     pub fn rget_accumulate<'layout, D: Owned<T>, O: Owned<T>>(
         &self,
-        mut data: D,
-        mut result: O,
+        data: D,
+        result: O,
         rank: usize,
         at: impl Into<Place<'layout, T>>,
         op: Op,
     ) -> Result<Request<(D::Buffer, O::Buffer)>> {
-        let (origin, fetched) = (data.locate()?, result.locate()?);
-        let target = self.target(rank, at.into(), &fetched)?;
-        // SAFETY: as in `rput`.
-        let issued =
-            unsafe { self.window.rget_accumulate(origin, fetched, target, T::ELEMENT, op) };
-        Request::new(issued, (data.into_buffer(), result.into_buffer()))
+        self.aim(rank)?.rget_accumulate((data, result), at.into(), op)
     }
 }
 
@@ -329,10 +315,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
 
     /// [`put_batch`](Self::put_batch) from an owned buffer, with one request for the lot.
     pub fn rput_batch<O: Owned<T>>(&self, batch: &Batch<T>, data: O) -> Result<Request<O::Buffer>> {
-        // SAFETY: the buffer covers the batch, and the request keeps it until it is done.
-        Request::issue(data, |origin| unsafe {
-            self.window.put_batch(&batch.raw, self.base(batch, origin)?)
-        })
+        self.aim(batch.raw.rank())?.rput_batch(batch, data)
     }
 
     /// [`get_batch`](Self::get_batch) into an owned buffer, with one request for the lot.
@@ -350,10 +333,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
         batch: &Batch<T>,
         result: O,
     ) -> Result<Request<O::Buffer>> {
-        // SAFETY: as in `rput_batch`.
-        Request::issue(result, |result| unsafe {
-            self.window.get_batch(&batch.raw, self.base(batch, result)?)
-        })
+        self.aim(batch.raw.rank())?.rget_batch(batch, result)
     }
 
     /// [`accumulate_batch`](Self::accumulate_batch) from an owned buffer, with one request for
@@ -367,10 +347,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
     where
         T: Element,
     {
-        // SAFETY: as in `rput_batch`.
-        Request::issue(data, |origin| unsafe {
-            self.window.accumulate_batch(&batch.raw, self.base(batch, origin)?, T::ELEMENT, op)
-        })
+        self.aim(batch.raw.rank())?.raccumulate_batch(batch, data, op)
     }
 
     /// The start of `buffer`, if it covers `batch` and this epoch reaches the batch's rank.

@@ -1,7 +1,7 @@
 //! Many pieces of one target, checked once and issued as one operation.
 
-use super::{Call, Request, Target, Window};
-use crate::data::{Buffer, Element, Layout, Op, Shape};
+use super::call::{Call, Target};
+use crate::data::{Buffer, Layout, Shape};
 use crate::error::{Result, ensure, error};
 use crate::protocol::Action;
 
@@ -15,7 +15,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// As [`Window::prepare`], for a target of so many bytes, or a dynamic one.
+    /// As [`Targets::prepare`](super::Targets::prepare), for a target of so many bytes, or a dynamic one.
     pub(super) fn new(
         (rank, target): (usize, Option<usize>),
         [local, remote, lengths]: [&[usize]; 3],
@@ -65,73 +65,6 @@ impl Batch {
     #[must_use]
     pub fn with_post_size(self, pieces: usize) -> Self {
         Self { post_size: pieces.max(1), ..self }
-    }
-}
-
-impl Window {
-    /// Checks a batch. Entry `i` pairs `lengths[i]` units at `local[i]` in a buffer of `local_len`
-    /// bytes with as many at `remote[i]` in the memory of `rank`. A unit is `unit` bytes, but
-    /// in a dynamic window `remote` holds addresses.
-    pub fn prepare(
-        &self,
-        rank: usize,
-        local: &[usize],
-        remote: &[usize],
-        lengths: &[usize],
-        unit: usize,
-        local_len: usize,
-    ) -> Result<Batch> {
-        let prepare = || {
-            let part = self.part(rank)?;
-            let target = (!self.agreed.dynamic).then(|| part.region.limit());
-            Batch::new((rank, target), [local, remote, lengths], unit, local_len)
-        };
-        prepare().map_err(|error| self.blame("batch", error))
-    }
-
-    /// Puts every piece.
-    ///
-    /// # Safety
-    /// `origin` has [`Batch::local_len`] bytes, until the request has finished.
-    pub unsafe fn put_batch(&self, batch: &Batch, origin: *const u8) -> Result<Request> {
-        // SAFETY: the buffer covers the local layout until the request has finished.
-        unsafe { self.issue_batch(Action::Put, batch, origin) }
-    }
-
-    /// Gets every piece.
-    ///
-    /// # Safety
-    /// `result` has [`Batch::local_len`] bytes, until the request has finished.
-    pub unsafe fn get_batch(&self, batch: &Batch, result: *mut u8) -> Result<Request> {
-        // SAFETY: the buffer covers the local layout until the request has finished.
-        unsafe { self.issue_batch(Action::Get, batch, result) }
-    }
-
-    /// Accumulates every piece, in order.
-    ///
-    /// # Safety
-    /// As for [`Self::put_batch`].
-    pub unsafe fn accumulate_batch(
-        &self,
-        batch: &Batch,
-        origin: *const u8,
-        element: Element,
-        op: Op,
-    ) -> Result<Request> {
-        // SAFETY: the buffer covers the local layout until the request has finished.
-        unsafe { self.issue_batch(Action::Accumulate(element, op), batch, origin) }
-    }
-
-    unsafe fn issue_batch(
-        &self,
-        action: Action,
-        batch: &Batch,
-        base: *const u8,
-    ) -> Result<Request> {
-        let (call, post_size) = batch.call(action, base)?;
-        // SAFETY: the caller's buffer covers the local layout.
-        let ticket = unsafe { self.issue_checked(&call, true, Some(post_size)) }?;
-        Ok(Request::new(self, batch.rank, ticket, action))
     }
 }
 

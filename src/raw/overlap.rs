@@ -7,13 +7,11 @@ use std::mem::ManuallyDrop;
 use std::ops::Range;
 
 use super::call::Call;
+use super::reach::{Checked, Manner, Reach};
 use super::request::Request;
-use super::window::Window;
 use crate::data::{Buffer, Stream, StreamMut};
 use crate::error::{Result, patiently};
-use crate::protocol::Ticket;
 use crate::wait::Wait;
-use crate::window::Part;
 
 impl Call<'_> {
     /// Whether a plain accumulate overlaps itself, if its target is at `target`. A plain put or get
@@ -39,78 +37,85 @@ pub(super) fn meet(one: Buffer, other: Buffer) -> bool {
     one.start.max(other.start) < one.end.min(other.end)
 }
 
-impl Window {
-    /// If a checked call overlaps itself, returns whether its result and its target do.
-    #[inline]
-    pub(super) fn find_overlap(&self, call: &Call, part: &Part, offset: isize) -> Option<bool> {
-        // In a dynamic window there is no mapping, and the offset is an address.
-        let is_here = !part.mapping().is_null() || call.target.rank == self.world().rank();
-        let target = Buffer::new(part.mapping().wrapping_offset(offset), call.target.shape);
-        let reads_itself = is_here && meet(call.result, target);
-        let overlaps = reads_itself
-            || (is_here && meet(call.origin, target))
-            || (call.action.fetches() && meet(call.origin, call.result));
-        overlaps.then_some(reads_itself)
-    }
+/// Checks a call and starts it, by way of a copy if it overlaps itself.
+///
+/// # Safety
+/// The buffers stay valid until the operation is locally complete.
+#[inline(always)]
+pub(super) unsafe fn check_and_start(
+    on: &impl Reach,
+    call: &Call,
+    manner: Manner,
+) -> Result<Request> {
+    let start = || {
+        let extent = on.extent(call.target.rank, call.action)?;
+        let offset = call.check_within(extent.limit, extent.unit, extent.rank)?;
+        let target =
+            extent.here.map(|base| Buffer::new(base.wrapping_offset(offset), call.target.shape));
+        let is_target = |buffer| target.is_some_and(|target| meet(buffer, target));
+        // SAFETY: the call has passed its checks, and the caller keeps its buffers valid.
+        let checked = unsafe { Checked::new(call, offset, manner) };
+        let reads_itself = is_target(call.result);
+        if reads_itself
+            || is_target(call.origin)
+            || (call.action.fetches() && meet(call.origin, call.result))
+        {
+            return start_apart(on, checked, reads_itself);
+        }
+        on.start_checked(checked)
+    };
+    start().map_err(|error| on.during(call.action.name(), error))
+}
 
-    /// Issues a call from a copy of its origin. If it `reads_itself`, it is also awaited, and its
-    /// result is written last.
-    ///
-    /// # Safety
-    /// As for [`Self::issue_checked`].
-    #[cold]
-    pub(super) unsafe fn issue_apart(
-        &self,
-        call: &Call,
-        reads_itself: bool,
-        (requested, post_size): (bool, Option<usize>),
-    ) -> Result<Option<Ticket>> {
-        self.release_copies()?;
-        let (rank, given) = (call.target.rank, call.origin.shape.size());
-        let fetched = if reads_itself { call.result.shape.size() } else { 0 };
-        let mut copy = Vec::with_capacity(given + fetched);
-        // SAFETY: the origin is valid, and the stream ends here.
-        unsafe { Stream::new(call.origin) }.append_to(&mut copy, given);
-        copy.resize(given + fetched, 0);
-        let (mut copy, mut apart) = (ManuallyDrop::new(copy), *call);
-        apart.origin = Buffer::bytes(copy.as_mut_ptr(), given);
-        if reads_itself {
-            apart.result = Buffer::bytes(copy.as_mut_ptr().wrapping_add(given), fetched);
-        }
-        // SAFETY: the copy is freed only once the operation is locally complete.
-        let mut issued =
-            unsafe { self.issue_checked(&apart, requested || reads_itself, post_size) };
-        if reads_itself && let Ok(ticket) = issued {
-            let mut request = Request::new(self, rank, ticket, call.action);
-            let mut wait = || request.wait(Wait::new());
-            // A call that has written must not report a timeout, which invites a repeat.
-            issued = if call.action.writes() { patiently(wait) } else { wait() }.map(|()| None);
-            if issued.is_ok() {
-                // SAFETY: the result is valid, and the stream ends here.
-                unsafe { StreamMut::new(call.result) }.write(copy[given..].into());
-            }
-        }
-        match issued {
-            Ok(None) => drop(ManuallyDrop::into_inner(copy)),
-            _ => self.copies().lock().push((rank, copy)),
-        }
-        issued
+/// Starts a call from a copy of its origin. If it `reads_itself`, it is also awaited, and its
+/// result is written last.
+#[cold]
+fn start_apart(on: &impl Reach, checked: Checked, reads_itself: bool) -> Result<Request> {
+    release_copies(on)?;
+    let Checked { call, offset, manner, .. } = checked;
+    let given = call.origin.shape.size();
+    let fetched = if reads_itself { call.result.shape.size() } else { 0 };
+    let (mut copy, mut apart) = (Vec::with_capacity(given + fetched), *call);
+    // SAFETY: a checked call's origin is valid, and the stream ends here.
+    unsafe { Stream::new(call.origin) }.append_to(&mut copy, given);
+    copy.resize(given + fetched, 0);
+    apart.origin = Buffer::bytes(copy.as_mut_ptr(), given);
+    if reads_itself {
+        apart.result = Buffer::bytes(copy.as_mut_ptr().wrapping_add(given), fetched);
     }
+    // SAFETY: the buffers have the checked sizes, and the copy is kept until the request is done.
+    let apart = unsafe { Checked::new(&apart, offset, Manner { requested: true, ..manner }) };
+    let (mut request, copy) = (on.start_checked(apart)?, ManuallyDrop::new(copy));
+    let mut outcome = Ok(());
+    if reads_itself {
+        let mut wait = || request.wait(Wait::new());
+        // A call that has written must not report a timeout, which invites a repeat.
+        outcome = if call.action.writes() { patiently(wait) } else { wait() };
+        if outcome.is_ok() {
+            // SAFETY: a checked call's result is valid, and the stream ends here.
+            unsafe { StreamMut::new(call.result) }.write(copy[given..].into());
+        }
+    }
+    match request.is_done() {
+        true => drop(ManuallyDrop::into_inner(copy)),
+        false => on.copies().lock().push((call.target.rank, copy)),
+    }
+    outcome.map(|()| request)
+}
 
-    /// Frees the copies of earlier calls, so that they do not pile up.
-    fn release_copies(&self) -> Result<()> {
-        let next = || self.copies().lock().pop();
-        while let Some((rank, copy)) = next() {
-            match self.await_buffers(rank) {
-                Ok(()) => drop(ManuallyDrop::into_inner(copy)),
-                Err(error) if error.is_resumable() => {
-                    self.copies().lock().push((rank, copy));
-                    return Err(error);
-                }
-                // The calls that cover the lost operation report it, and its copy stays reserved.
-                Err(_) => {}
+/// Frees the copies of earlier calls, so that they do not pile up.
+fn release_copies(on: &impl Reach) -> Result<()> {
+    let next = || on.copies().lock().pop();
+    while let Some((rank, copy)) = next() {
+        match on.await_release(rank) {
+            Ok(()) => drop(ManuallyDrop::into_inner(copy)),
+            Err(error) if error.is_resumable() => {
+                on.copies().lock().push((rank, copy));
+                return Err(error);
             }
+            // The calls that cover the lost operation report it, and its copy stays reserved.
+            Err(_) => {}
         }
-        Ok(())
     }
+    Ok(())
 }

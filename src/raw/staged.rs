@@ -4,8 +4,8 @@
 use std::mem;
 
 use super::{
-    Backing, Buffer, Call, Element, Layout, Op, Options, Request, Shape, Target, Wait, Window,
-    World,
+    Backing, Buffer, Call, Element, Layout, Op, Options, Request, Shape, Target, Targets, Wait,
+    Window, World,
 };
 use crate::config::Route;
 use crate::data::Span;
@@ -76,16 +76,8 @@ impl Staged {
     }
 
     fn start(mut buffer: Vec<u8>, issue: impl FnOnce(Buffer) -> Result<Request>) -> Result<Self> {
-        let whole = Buffer::bytes(buffer.as_mut_ptr(), buffer.len());
-        let buffer = mem::ManuallyDrop::new(buffer);
-        match issue(whole) {
-            // Part of the operation may have left with no request to say when it ends.
-            Err(error) if !error.is_resumable() => Err(error),
-            issued => {
-                let buffer = mem::ManuallyDrop::into_inner(buffer);
-                issued.map(|request| Self { request, buffer })
-            }
-        }
+        let request = issue(Buffer::bytes(buffer.as_mut_ptr(), buffer.len()))?;
+        Ok(Self { request, buffer })
     }
 
     /// The size of the buffer.
@@ -117,20 +109,6 @@ impl Window {
         assert!(!matches!(backing, Backing::Borrowed { .. }));
         // SAFETY: the runtime owns the memory.
         unsafe { Self::create_with(world, backing, options) }
-    }
-
-    /// A get, after which the target's `counter` grows by one.
-    ///
-    /// # Safety
-    /// `result` stays valid until the get is locally complete.
-    pub unsafe fn get_notify(&self, result: Buffer, target: Target, counter: usize) -> Result<()> {
-        self.notifications(counter)?;
-        // SAFETY: the caller keeps `result` valid, and the put has no bytes.
-        unsafe {
-            self.get(result, target)?;
-            let nothing = Target { shape: Shape::bytes(0), ..target };
-            self.put_notify(Buffer::bytes(result.base, 0), nothing, counter)
-        }
     }
 
     /// Writes `data`, unless that would borrow it beyond the call, wait or fail.

@@ -2,10 +2,11 @@
 
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
+use super::reach::Copies;
 use super::world::World;
 use crate::config::Route;
 use crate::data::LentMut;
@@ -14,17 +15,14 @@ use crate::window::{self, Backing, Hints, Options, Part, WindowState};
 
 /// A handle to a window. Clones refer to the same one.
 #[derive(Clone)]
-pub struct Window(Arc<Shared>);
+pub struct Window(pub(super) Arc<Shared>);
 
 pub(super) struct Shared {
     state: WindowState,
     world: World,
     wide_locks: OnceLock<Mutex<Window>>,
-    copies: Mutex<Copies>,
+    pub copies: Copies,
 }
-
-/// Buffers that operations on the given ranks may still use, and that a drop must therefore leak.
-type Copies = Vec<(usize, ManuallyDrop<Vec<u8>>)>;
 
 impl Deref for Window {
     type Target = WindowState;
@@ -67,7 +65,7 @@ impl Window {
     /// No other thread is using the window or its memory, which this unmaps.
     pub unsafe fn free(&self) -> Result<()> {
         self.retire().map_err(|error| self.blame("free", error))?;
-        self.copies().lock().drain(..).for_each(|(_, copy)| drop(ManuallyDrop::into_inner(copy)));
+        self.0.copies.lock().drain(..).for_each(|(_, copy)| drop(ManuallyDrop::into_inner(copy)));
         // This window is gone whatever becomes of that one, which holds none of the program's data.
         // SAFETY: only operations on this window use that one.
         self.wide_locks().get().inspect(|locks| drop(unsafe { locks.lock().free() }));
@@ -78,16 +76,6 @@ impl Window {
     /// [emulated](Self::emulate_wide_atomics). A process can ask for a rank's lock once at a time.
     pub(super) fn wide_locks(&self) -> &OnceLock<Mutex<Self>> {
         &self.0.wide_locks
-    }
-
-    /// What operations that [overlap themselves](super::overlap) have left in flight.
-    pub(super) fn copies(&self) -> &Mutex<Copies> {
-        &self.0.copies
-    }
-
-    /// Tells this window from every other, for as long as it is kept.
-    pub(super) fn identity(&self) -> Weak<Shared> {
-        Arc::downgrade(&self.0)
     }
 
     /// The group that the window is over.

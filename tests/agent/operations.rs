@@ -138,6 +138,26 @@ fn operations_on_one_place_take_effect_in_order() {
 }
 
 #[test]
+fn atomics_fetch_old_values_in_order_with_other_operations() {
+    on_every_way(|way| {
+        let region = way.agent().allocate::<u64>(2, Access::ReadWrite)?;
+        let remote = way.agent().open::<u64>(region.handle())?;
+        drop(remote.rput(vec![40], 1)?);
+        assert_eq!(remote.fetch_add(2, 1)?, 40);
+        assert_eq!(remote.compare_and_swap(41, 9, 1)?, 42);
+        assert_eq!(remote.compare_and_swap(42, 9, 1)?, 42);
+        assert_eq!(remote.fetch_and_op(12, 1, Op::Max)?, 9);
+        assert_eq!(region.local().to_vec(), [0, 12]);
+        assert_fails(remote.fetch_add(1, 2), ErrorKind::Range, "16..24");
+
+        let constant = counting(&way.agent(), 1, Access::Read)?;
+        let swapped = way.agent().open::<u64>(constant.handle())?.compare_and_swap(0, 1, 0);
+        assert_fails(swapped, ErrorKind::Access, "only be read");
+        Ok(())
+    });
+}
+
+#[test]
 fn a_notification_follows_what_was_written_and_read() {
     on_every_way(|way| {
         const LEN: usize = 300_000;

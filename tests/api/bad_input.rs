@@ -1,6 +1,7 @@
 //! A bad call names its cause, sends nothing, and leaves the window usable.
 
 use harness::{Setup, job};
+use onesided::raw::Targets;
 use onesided::{Complex, ErrorKind, Layout, Op, Result, raw};
 
 use crate::support::{Kind, on, refused, right, within};

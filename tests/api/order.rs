@@ -1,7 +1,7 @@
 //! One origin's operations on one location take effect in the order of issue, with no flush between.
 
 use onesided::Op;
-use onesided::raw::{Assert, Backing, Buffer, Shape, Target, Window};
+use onesided::raw::{Assert, Backing, Buffer, Shape, Target, Targets, Window};
 
 use crate::support::*;
 

@@ -3,13 +3,13 @@
 use std::ffi::c_void;
 
 use onesided::Result;
-use onesided::raw::{Batch, Shape};
+use onesided::raw::{Batch, Shape, Targets};
 
+use crate::calls::buffer;
 use crate::codes::{element_from, onesided_element, onesided_op, op_from};
-use crate::operation::buffer;
 use crate::options::{self, onesided_batch_options};
 use crate::pointer::{array, hand_out, required};
-use crate::request::{issue, onesided_request};
+use crate::request::{Handle, issue, onesided_request};
 use crate::status::{onesided_status, release};
 use crate::window::{onesided_window, with_window};
 
@@ -17,13 +17,38 @@ use crate::window::{onesided_window, with_window};
 /// any number of times, and freed while in flight.
 pub struct onesided_batch(Batch);
 
-pub(crate) fn with_buffer<'a>(
-    batch: Option<&'a onesided_batch>,
-    base: *const c_void,
-    name: &str,
-) -> Result<(&'a Batch, *mut u8)> {
-    let batch = &required(batch, "batch")?.0;
-    Ok((batch, buffer(base, Shape::bytes(batch.local_len()), name)?.base))
+/// What a batch does with its pieces.
+pub(crate) enum Direction {
+    Put,
+    Get,
+    Accumulate(onesided_element, onesided_op),
+}
+
+/// # Safety
+/// `base` is null, or has the prepared length until the batch is complete.
+pub(crate) unsafe fn start(
+    handle: Option<&impl Handle>,
+    direction: Direction,
+    (batch, base): (Option<&onesided_batch>, *const c_void),
+    request: Option<&mut *mut onesided_request>,
+) -> onesided_status {
+    issue(handle, request, |handle| {
+        let (on, batch) = (handle.targets(), &required(batch, "batch")?.0);
+        let base = |name| buffer(base, Shape::bytes(batch.local_len()), name).map(|all| all.base);
+        // SAFETY: this function's contract.
+        unsafe {
+            match direction {
+                Direction::Put => on.put_batch(batch, base("origin")?),
+                Direction::Get => on.get_batch(batch, base("result")?),
+                Direction::Accumulate(element, op) => on.accumulate_batch(
+                    batch,
+                    base("origin")?,
+                    element_from(element)?,
+                    op_from(op)?,
+                ),
+            }
+        }
+    })
 }
 
 /// Prepares `count` transfers, of which entry `i` moves `lengths[i]` bytes between byte `local[i]`
@@ -44,28 +69,26 @@ pub unsafe extern "C" fn onesided_batch_prepare(
     let columns = [(local, "local"), (remote, "remote"), (lengths, "lengths")];
     // SAFETY: the caller passes arrays of `count` items, and options.
     with_window(window, |window| unsafe {
-        prepare(count, columns, options, batch, |[local, remote, lengths], unit| {
-            window.prepare(rank, local, remote, lengths, unit, local_len)
-        })
+        prepare((window, rank), (columns, count), local_len, options, batch)
     })
 }
 
-/// Hands out the batch that `check` makes of three named columns and a unit.
+/// Hands out the batch that three named columns describe.
 ///
 /// # Safety
 /// Each column is null or has `count` items, and `options` is as [`options::read`] needs it.
 pub(crate) unsafe fn prepare(
-    count: usize,
-    columns: [(*const usize, &str); 3],
+    (on, rank): (&impl Targets, usize),
+    (columns, count): ([(*const usize, &str); 3], usize),
+    local_len: usize,
     options: *const onesided_batch_options,
     batch: Option<&mut *mut onesided_batch>,
-    check: impl FnOnce([&[usize]; 3], usize) -> Result<Batch>,
 ) -> Result<()> {
     // SAFETY: this function's contract.
     hand_out(batch, "batch", || unsafe {
         let options = options::read(options)?;
         let [local, remote, lengths] = columns.map(|(items, name)| array(items, count, name));
-        let batch = check([local?, remote?, lengths?], options.unit.max(1))?;
+        let batch = on.prepare(rank, local?, remote?, lengths?, options.unit.max(1), local_len)?;
         Ok(onesided_batch(match options.post_size {
             0 => batch,
             post_size => batch.with_post_size(post_size),
@@ -88,11 +111,8 @@ pub unsafe extern "C" fn onesided_put_batch(
     origin: *const c_void,
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
-    issue(window, request, |window| {
-        let (batch, origin) = with_buffer(batch, origin, "origin")?;
-        // SAFETY: the caller keeps a buffer of the prepared length valid until completion.
-        unsafe { window.put_batch(batch, origin) }
-    })
+    // SAFETY: the caller keeps a buffer of the prepared length valid until completion.
+    unsafe { start(window, Direction::Put, (batch, origin), request) }
 }
 
 /// Starts a get for each entry.
@@ -103,11 +123,8 @@ pub unsafe extern "C" fn onesided_get_batch(
     result: *mut c_void,
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
-    issue(window, request, |window| {
-        let (batch, result) = with_buffer(batch, result, "result")?;
-        // SAFETY: the caller keeps a buffer of the prepared length valid until completion.
-        unsafe { window.get_batch(batch, result) }
-    })
+    // SAFETY: the caller keeps a buffer of the prepared length valid until completion.
+    unsafe { start(window, Direction::Get, (batch, result), request) }
 }
 
 /// Starts an accumulate for each entry. Entries that overlap all apply, in order.
@@ -120,9 +137,6 @@ pub unsafe extern "C" fn onesided_accumulate_batch(
     op: onesided_op,
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
-    issue(window, request, |window| {
-        let (batch, origin) = with_buffer(batch, origin, "origin")?;
-        // SAFETY: the caller keeps a buffer of the prepared length valid until completion.
-        unsafe { window.accumulate_batch(batch, origin, element_from(element)?, op_from(op)?) }
-    })
+    // SAFETY: the caller keeps a buffer of the prepared length valid until completion.
+    unsafe { start(window, Direction::Accumulate(element, op), (batch, origin), request) }
 }

@@ -11,6 +11,7 @@
 // which then inlines the function into the MPI shim at link time.
 #![allow(unused_attributes)]
 
+mod calls;
 mod pointer;
 
 // The header follows this order.

@@ -2,10 +2,10 @@
 
 use std::ffi::c_void;
 
-use onesided::raw::Shape;
+use onesided::raw::Targets;
 
+use crate::calls::{bytes, sink, source, target};
 use crate::layout::onesided_shape;
-use crate::operation::{buffer, bytes, source, target};
 use crate::options::{onesided_wait_options, wait_from};
 use crate::pointer::{offer, required};
 use crate::status::onesided_status;
@@ -42,9 +42,9 @@ pub unsafe extern "C" fn onesided_put_notify_shaped(
     counter: usize,
 ) -> onesided_status {
     with_window(window, |window| {
-        let origin = source(origin, origin_shape)?;
+        let origin = source((origin, origin_shape))?;
         // SAFETY: the caller keeps the buffer valid until the operation is complete.
-        unsafe { window.put_notify(origin, target(rank, displacement, target_shape)?, counter) }
+        unsafe { window.put_notify(origin, target((rank, displacement, target_shape))?, counter) }
     })
 }
 
@@ -59,9 +59,11 @@ pub unsafe extern "C" fn onesided_get_notify(
     counter: usize,
 ) -> onesided_status {
     with_window(window, |window| {
-        let (result, shape) = (buffer(result, Shape::bytes(len), "result")?, bytes(len));
+        let shape = Some(&bytes(len));
         // SAFETY: the caller keeps the buffer valid until the operation is complete.
-        unsafe { window.get_notify(result, target(rank, displacement, Some(&shape))?, counter) }
+        unsafe {
+            window.get_notify(sink((result, shape))?, target((rank, displacement, shape))?, counter)
+        }
     })
 }
 

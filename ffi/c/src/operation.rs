@@ -1,82 +1,15 @@
 //! Put, get and accumulate.
 //!
-//! The contiguous form of each calls the form with shapes. That is inlined, so nothing of the
-//! general case is left in it.
+//! The conversions are inlined, so nothing of the general case is left in the contiguous forms.
 
 use std::ffi::c_void;
 
-use onesided::Result;
-use onesided::raw::{Buffer, Call, Op, Shape, Target};
-
-use crate::codes::{element_from, onesided_element, onesided_op, op_from};
+use crate::calls::{self, bytes};
+use crate::codes::{onesided_element, onesided_op};
 use crate::layout::onesided_shape;
-use crate::pointer::null;
-use crate::request::{issue, onesided_request, store_finished};
-use crate::status::{ONESIDED_OK, onesided_status};
+use crate::request::{onesided_request, operate};
+use crate::status::onesided_status;
 use crate::window::onesided_window;
-
-/// A null base is fine with no bytes, or with a layout of absolute addresses, as for `MPI_BOTTOM`.
-#[inline(always)]
-pub(crate) fn buffer<'a>(base: *const c_void, shape: Shape<'a>, name: &str) -> Result<Buffer<'a>> {
-    const NULL_PAGE_END: isize = 4096;
-    if base.is_null() && shape.size() > 0 && shape.span().start < NULL_PAGE_END {
-        return Err(null(name));
-    }
-    Ok(Buffer::new(base.cast(), shape))
-}
-
-/// Issues a call, and stores its request if the caller asks for one.
-///
-/// # Safety
-/// The call's buffers stay valid until it is complete.
-#[inline(always)]
-unsafe fn operate<'a>(
-    window: Option<&onesided_window>,
-    request: Option<&mut *mut onesided_request>,
-    call: impl FnOnce() -> Result<Call<'a>>,
-) -> onesided_status {
-    let (call, tracked) = (call(), request.is_some());
-    // The quick way cannot panic, so it stays outside the boundary, which would not be inlined.
-    if let (Some(window), Ok(call)) = (window, &call)
-        // SAFETY: the call's buffers stay valid until it is complete.
-        && unsafe { window.0.issue_quickly(*call, tracked) }
-    {
-        store_finished(request);
-        return ONESIDED_OK;
-    }
-    // SAFETY: the same buffers, which the quick way has left alone.
-    issue(window, request, move |window| unsafe { window.issue_generally(call?, tracked) })
-}
-
-#[inline(always)]
-pub(crate) fn bytes(len: usize) -> onesided_shape<'static> {
-    onesided_shape { layout: None, count: len, limit: 0 }
-}
-
-#[inline(always)]
-pub(crate) fn target<'a>(
-    rank: usize,
-    displacement: usize,
-    shape: Option<&onesided_shape<'a>>,
-) -> Result<Target<'a>> {
-    Ok(Target { rank, displacement, shape: onesided_shape::resolve(shape, "target_shape")? })
-}
-
-#[inline(always)]
-pub(crate) fn source<'a>(
-    base: *const c_void,
-    shape: Option<&onesided_shape<'a>>,
-) -> Result<Buffer<'a>> {
-    buffer(base, onesided_shape::resolve(shape, "origin_shape")?, "origin")
-}
-
-#[inline(always)]
-pub(crate) fn sink<'a>(
-    base: *mut c_void,
-    shape: Option<&onesided_shape<'a>>,
-) -> Result<Buffer<'a>> {
-    buffer(base, onesided_shape::resolve(shape, "result_shape")?, "result")
-}
 
 /// Starts copying `len` bytes to `displacement` in the memory of `rank`. As in all operations,
 /// `request` is optional, and the buffers stay in use until the operation is complete here.
@@ -91,8 +24,9 @@ pub unsafe extern "C" fn onesided_put(
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
     let shape = Some(&bytes(len));
-    // SAFETY: the same contract.
-    unsafe { onesided_put_shaped(window, origin, shape, rank, displacement, shape, request) }
+    let call = calls::put((origin, shape), (rank, displacement, shape));
+    // SAFETY: the caller keeps its buffers valid until the operation is complete.
+    unsafe { operate(window, request, call) }
 }
 
 /// `onesided_put` with shapes, which must all cover the same number of bytes.
@@ -107,19 +41,9 @@ pub unsafe extern "C" fn onesided_put_shaped(
     target_shape: Option<&onesided_shape>,
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
+    let call = calls::put((origin, origin_shape), (rank, displacement, target_shape));
     // SAFETY: the caller keeps its buffers valid until the operation is complete.
-    unsafe {
-        operate(
-            window,
-            request,
-            #[inline(always)]
-            || {
-                let origin = source(origin, origin_shape)?;
-                let target = target(rank, displacement, target_shape)?;
-                Ok(Call::put(origin, target))
-            },
-        )
-    }
+    unsafe { operate(window, request, call) }
 }
 
 /// Starts copying `len` bytes from `displacement` in the memory of `rank`.
@@ -134,8 +58,9 @@ pub unsafe extern "C" fn onesided_get(
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
     let shape = Some(&bytes(len));
-    // SAFETY: the same contract.
-    unsafe { onesided_get_shaped(window, result, shape, rank, displacement, shape, request) }
+    let call = calls::get((result, shape), (rank, displacement, shape));
+    // SAFETY: the caller keeps its buffers valid until the operation is complete.
+    unsafe { operate(window, request, call) }
 }
 
 /// `onesided_get` with shapes, which must all cover the same number of bytes.
@@ -150,19 +75,9 @@ pub unsafe extern "C" fn onesided_get_shaped(
     target_shape: Option<&onesided_shape>,
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
+    let call = calls::get((result, result_shape), (rank, displacement, target_shape));
     // SAFETY: the caller keeps its buffers valid until the operation is complete.
-    unsafe {
-        operate(
-            window,
-            request,
-            #[inline(always)]
-            || {
-                let result = sink(result, result_shape)?;
-                let target = target(rank, displacement, target_shape)?;
-                Ok(Call::get(result, target))
-            },
-        )
-    }
+    unsafe { operate(window, request, call) }
 }
 
 /// Starts combining `len` bytes of elements into the memory of `rank`, each element atomically.
@@ -180,20 +95,9 @@ pub unsafe extern "C" fn onesided_accumulate(
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
     let shape = Some(&bytes(len));
-    // SAFETY: the same contract.
-    unsafe {
-        onesided_accumulate_shaped(
-            window,
-            origin,
-            shape,
-            rank,
-            displacement,
-            shape,
-            element,
-            op,
-            request,
-        )
-    }
+    let call = calls::accumulate((origin, shape), (rank, displacement, shape), (element, op));
+    // SAFETY: the caller keeps its buffers valid until the operation is complete.
+    unsafe { operate(window, request, call) }
 }
 
 /// `onesided_accumulate` with shapes, which must all cover the same number of bytes.
@@ -210,20 +114,13 @@ pub unsafe extern "C" fn onesided_accumulate_shaped(
     op: onesided_op,
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
+    let call = calls::accumulate(
+        (origin, origin_shape),
+        (rank, displacement, target_shape),
+        (element, op),
+    );
     // SAFETY: the caller keeps its buffers valid until the operation is complete.
-    unsafe {
-        operate(
-            window,
-            request,
-            #[inline(always)]
-            || {
-                let (element, op) = (element_from(element)?, op_from(op)?);
-                let origin = source(origin, origin_shape)?;
-                let target = target(rank, displacement, target_shape)?;
-                Ok(Call::accumulate(origin, target, element, op))
-            },
-        )
-    }
+    unsafe { operate(window, request, call) }
 }
 
 /// As `onesided_accumulate`, and fetches the earlier values. `ONESIDED_NO_OP` ignores the origin.
@@ -241,22 +138,13 @@ pub unsafe extern "C" fn onesided_get_accumulate(
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
     let shape = Some(&bytes(len));
-    // SAFETY: the same contract.
-    unsafe {
-        onesided_get_accumulate_shaped(
-            window,
-            origin,
-            shape,
-            result,
-            shape,
-            rank,
-            displacement,
-            shape,
-            element,
-            op,
-            request,
-        )
-    }
+    let call = calls::get_accumulate(
+        [(origin, shape), (result, shape)],
+        (rank, displacement, shape),
+        (element, op),
+    );
+    // SAFETY: the caller keeps its buffers valid until the operation is complete.
+    unsafe { operate(window, request, call) }
 }
 
 /// `onesided_get_accumulate` with shapes, which must all cover the same number of bytes.
@@ -275,19 +163,8 @@ pub unsafe extern "C" fn onesided_get_accumulate_shaped(
     op: onesided_op,
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
+    let buffers = [(origin, origin_shape), (result, result_shape)];
+    let call = calls::get_accumulate(buffers, (rank, displacement, target_shape), (element, op));
     // SAFETY: the caller keeps its buffers valid until the operation is complete.
-    unsafe {
-        operate(
-            window,
-            request,
-            #[inline(always)]
-            || {
-                let (element, op) = (element_from(element)?, op_from(op)?);
-                let result = sink(result, result_shape)?;
-                let origin = if op == Op::NoOp { result } else { source(origin, origin_shape)? };
-                let target = target(rank, displacement, target_shape)?;
-                Ok(Call::get_accumulate(origin, result, target, element, op))
-            },
-        )
-    }
+    unsafe { operate(window, request, call) }
 }

@@ -1,23 +1,20 @@
 //! Regions that an agent has opened, and the operations on them.
 
 use std::ffi::c_void;
-use std::ptr;
 
 use onesided::Result;
-use onesided::raw::{Access, Buffer, Call, ElementType, Op, Remote, Request};
+use onesided::raw::{Access, ElementType, Remote, Targets};
 
 use crate::agent::{
     ONESIDED_ACCESS_READ, ONESIDED_ACCESS_READ_WRITE, onesided_access, onesided_agent,
 };
-use crate::batch::{onesided_batch, prepare, with_buffer};
-use crate::codes::{
-    element_from, onesided_element, onesided_op, onesided_route, op_from, route_code,
-};
+use crate::batch::{self, Direction, onesided_batch};
+use crate::calls::{self, bytes};
+use crate::codes::{onesided_element, onesided_op, onesided_route, route_code};
 use crate::layout::onesided_shape;
-use crate::operation::{bytes, sink, source, target};
 use crate::options::{onesided_batch_options, onesided_wait_options, wait_from};
 use crate::pointer::{array, hand_out, offer, required};
-use crate::request::{onesided_request, store};
+use crate::request::{Handle, onesided_request, operate};
 use crate::status::{boundary, onesided_status, release};
 
 /// A region that was opened by its handle. Its operations are those of a window, less the rank, and
@@ -25,21 +22,20 @@ use crate::status::{boundary, onesided_status, release};
 /// the owner; without one, a flush tells.
 pub struct onesided_remote(Remote);
 
+impl Handle for onesided_remote {
+    const NAME: &str = "remote";
+
+    #[inline(always)]
+    fn targets(&self) -> &impl Targets {
+        &self.0
+    }
+}
+
 fn with_remote(
     remote: Option<&onesided_remote>,
     body: impl FnOnce(&Remote) -> Result<()>,
 ) -> onesided_status {
     boundary(|| body(&required(remote, "remote")?.0))
-}
-
-/// Starts an operation, and stores its request if the caller asks for one.
-fn issue(
-    remote: Option<&onesided_remote>,
-    mut output: Option<&mut *mut onesided_request>,
-    start: impl FnOnce(&Remote) -> Result<Request>,
-) -> onesided_status {
-    offer(output.as_deref_mut(), ptr::null_mut());
-    with_remote(remote, |remote| start(remote).map(|request| store(output, request)))
 }
 
 /// Opens the region of a handle. It waits for the owner's agent to answer. The message says if the
@@ -95,8 +91,9 @@ pub unsafe extern "C" fn onesided_remote_get(
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
     let shape = Some(&bytes(len));
-    // SAFETY: the same contract.
-    unsafe { onesided_remote_get_shaped(remote, result, shape, offset, shape, request) }
+    let call = calls::get((result, shape), (0, offset, shape));
+    // SAFETY: the caller keeps its buffers valid until the operation is complete.
+    unsafe { operate(remote, request, call) }
 }
 
 /// `onesided_remote_get` with shapes, which must cover the same number of bytes.
@@ -109,10 +106,9 @@ pub unsafe extern "C" fn onesided_remote_get_shaped(
     target_shape: Option<&onesided_shape>,
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
+    let call = calls::get((result, result_shape), (0, offset, target_shape));
     // SAFETY: the caller keeps its buffers valid until the operation is complete.
-    issue(remote, request, |remote| unsafe {
-        remote.issue(Call::get(sink(result, result_shape)?, target(0, offset, target_shape)?))
-    })
+    unsafe { operate(remote, request, call) }
 }
 
 /// Starts copying `len` bytes to `offset` in a region.
@@ -125,8 +121,9 @@ pub unsafe extern "C" fn onesided_remote_put(
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
     let shape = Some(&bytes(len));
-    // SAFETY: the same contract.
-    unsafe { onesided_remote_put_shaped(remote, origin, shape, offset, shape, request) }
+    let call = calls::put((origin, shape), (0, offset, shape));
+    // SAFETY: the caller keeps its buffers valid until the operation is complete.
+    unsafe { operate(remote, request, call) }
 }
 
 /// `onesided_remote_put` with shapes, which must cover the same number of bytes.
@@ -139,10 +136,9 @@ pub unsafe extern "C" fn onesided_remote_put_shaped(
     target_shape: Option<&onesided_shape>,
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
+    let call = calls::put((origin, origin_shape), (0, offset, target_shape));
     // SAFETY: the caller keeps its buffers valid until the operation is complete.
-    issue(remote, request, |remote| unsafe {
-        remote.issue(Call::put(source(origin, origin_shape)?, target(0, offset, target_shape)?))
-    })
+    unsafe { operate(remote, request, call) }
 }
 
 /// Starts combining `len` bytes into a region, atomically for each element.
@@ -157,12 +153,9 @@ pub unsafe extern "C" fn onesided_remote_accumulate(
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
     let shape = Some(&bytes(len));
-    // SAFETY: the same contract.
-    unsafe {
-        onesided_remote_accumulate_shaped(
-            remote, origin, shape, offset, shape, element, op, request,
-        )
-    }
+    let call = calls::accumulate((origin, shape), (0, offset, shape), (element, op));
+    // SAFETY: the caller keeps its buffers valid until the operation is complete.
+    unsafe { operate(remote, request, call) }
 }
 
 /// `onesided_remote_accumulate` with shapes, which must cover the same number of bytes.
@@ -177,11 +170,9 @@ pub unsafe extern "C" fn onesided_remote_accumulate_shaped(
     op: onesided_op,
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
+    let call = calls::accumulate((origin, origin_shape), (0, offset, target_shape), (element, op));
     // SAFETY: the caller keeps its buffers valid until the operation is complete.
-    issue(remote, request, |remote| unsafe {
-        let (origin, target) = (source(origin, origin_shape)?, target(0, offset, target_shape)?);
-        remote.issue(Call::accumulate(origin, target, element_from(element)?, op_from(op)?))
-    })
+    unsafe { operate(remote, request, call) }
 }
 
 /// As `onesided_remote_accumulate`, and fetches the old values into `result`.
@@ -196,13 +187,65 @@ pub unsafe extern "C" fn onesided_remote_get_accumulate(
     op: onesided_op,
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
+    let shape = Some(&bytes(len));
+    let call = calls::get_accumulate(
+        [(origin, shape), (result, shape)],
+        (0, offset, shape),
+        (element, op),
+    );
     // SAFETY: the caller keeps its buffers valid until the operation is complete.
-    issue(remote, request, |remote| unsafe {
-        let (shape, element, op) = (Some(&bytes(len)), element_from(element)?, op_from(op)?);
-        let origin =
-            if op == Op::NoOp { Buffer::bytes(ptr::null(), 0) } else { source(origin, shape)? };
-        let (result, target) = (sink(result, shape)?, target(0, offset, shape)?);
-        remote.issue(Call::get_accumulate(origin, result, target, element, op))
+    unsafe { operate(remote, request, call) }
+}
+
+/// `onesided_remote_get_accumulate` with shapes, which must all cover the same number of bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn onesided_remote_get_accumulate_shaped(
+    remote: Option<&onesided_remote>,
+    origin: *const c_void,
+    origin_shape: Option<&onesided_shape>,
+    result: *mut c_void,
+    result_shape: Option<&onesided_shape>,
+    offset: usize,
+    target_shape: Option<&onesided_shape>,
+    element: onesided_element,
+    op: onesided_op,
+    request: Option<&mut *mut onesided_request>,
+) -> onesided_status {
+    let buffers = [(origin, origin_shape), (result, result_shape)];
+    let call = calls::get_accumulate(buffers, (0, offset, target_shape), (element, op));
+    // SAFETY: the caller keeps its buffers valid until the operation is complete.
+    unsafe { operate(remote, request, call) }
+}
+
+/// As `onesided_fetch_and_op`. The result arrives by the next `onesided_remote_flush`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn onesided_remote_fetch_and_op(
+    remote: Option<&onesided_remote>,
+    origin: *const c_void,
+    result: *mut c_void,
+    offset: usize,
+    element: onesided_element,
+    op: onesided_op,
+) -> onesided_status {
+    // SAFETY: the caller passes elements, and keeps the result valid until it has arrived.
+    with_remote(remote, |remote| unsafe {
+        calls::fetch_and_op(remote, (origin, result), (0, offset), (element, op))
+    })
+}
+
+/// As `onesided_compare_and_swap`. The result arrives by the next `onesided_remote_flush`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn onesided_remote_compare_and_swap(
+    remote: Option<&onesided_remote>,
+    expected: *const c_void,
+    desired: *const c_void,
+    result: *mut c_void,
+    offset: usize,
+    element: onesided_element,
+) -> onesided_status {
+    // SAFETY: the caller passes elements, and keeps the result valid until it has arrived.
+    with_remote(remote, |remote| unsafe {
+        calls::compare_and_swap(remote, (expected, desired, result), (0, offset), element)
     })
 }
 
@@ -221,9 +264,7 @@ pub unsafe extern "C" fn onesided_remote_prepare(
     let columns = [(local, "local"), (offsets, "offsets"), (lengths, "lengths")];
     // SAFETY: the caller passes arrays of `count` items, and options.
     with_remote(remote, |remote| unsafe {
-        prepare(count, columns, options, batch, |[local, offsets, lengths], unit| {
-            remote.prepare(local, offsets, lengths, unit, local_len)
-        })
+        batch::prepare((remote, 0), (columns, count), local_len, options, batch)
     })
 }
 
@@ -235,11 +276,8 @@ pub unsafe extern "C" fn onesided_remote_get_batch(
     result: *mut c_void,
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
-    issue(remote, request, |remote| {
-        let (batch, result) = with_buffer(batch, result, "result")?;
-        // SAFETY: the caller keeps a buffer of the prepared length valid until completion.
-        unsafe { remote.get_batch(batch, result) }
-    })
+    // SAFETY: the caller keeps a buffer of the prepared length valid until completion.
+    unsafe { batch::start(remote, Direction::Get, (batch, result), request) }
 }
 
 /// Starts a put for each entry.
@@ -250,11 +288,8 @@ pub unsafe extern "C" fn onesided_remote_put_batch(
     origin: *const c_void,
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
-    issue(remote, request, |remote| {
-        let (batch, origin) = with_buffer(batch, origin, "origin")?;
-        // SAFETY: the caller keeps a buffer of the prepared length valid until completion.
-        unsafe { remote.write_batch(batch, origin, None) }
-    })
+    // SAFETY: the caller keeps a buffer of the prepared length valid until completion.
+    unsafe { batch::start(remote, Direction::Put, (batch, origin), request) }
 }
 
 /// Starts an accumulate for each entry. Entries that overlap all apply, in order.
@@ -267,11 +302,8 @@ pub unsafe extern "C" fn onesided_remote_accumulate_batch(
     op: onesided_op,
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
-    issue(remote, request, |remote| {
-        let (batch, origin) = with_buffer(batch, origin, "origin")?;
-        // SAFETY: the caller keeps a buffer of the prepared length valid until completion.
-        unsafe { remote.write_batch(batch, origin, Some((element_from(element)?, op_from(op)?))) }
-    })
+    // SAFETY: the caller keeps a buffer of the prepared length valid until completion.
+    unsafe { batch::start(remote, Direction::Accumulate(element, op), (batch, origin), request) }
 }
 
 /// Adds 1 to a counter of a region, after the operations so far. An owner that sees the count sees

@@ -2,13 +2,12 @@
 
 use std::ptr;
 
-use crate::window::{onesided_window, with_window};
 use onesided::Result;
-use onesided::raw::{Request, Wait, Window};
+use onesided::raw::{Call, Request, Targets, Wait};
 
 use crate::options::{onesided_wait_options, wait_from};
-use crate::pointer::{array_mut, required};
-use crate::status::{boundary, onesided_status, release};
+use crate::pointer::{array_mut, offer, required};
+use crate::status::{ONESIDED_OK, boundary, onesided_status, release};
 
 /// Tells when one operation is complete here: its origin buffer may be reused, and its result has
 /// arrived. The call that reports this frees the request and sets the caller's pointer to null,
@@ -19,34 +18,53 @@ pub struct onesided_request(Request);
 /// Never the address of an allocation.
 const FINISHED: *mut onesided_request = ptr::dangling_mut();
 
-/// Starts an operation on a window, and stores its request if the caller asks for one.
+/// A window or a remote.
+pub(crate) trait Handle {
+    /// What the header calls such a parameter.
+    const NAME: &str;
+
+    fn targets(&self) -> &impl Targets;
+}
+
+/// Issues a call, and stores its request if the caller asks for one.
+///
+/// # Safety
+/// The call's buffers stay valid until it is complete.
 #[inline(always)]
-pub(crate) fn issue(
-    window: Option<&onesided_window>,
-    mut output: Option<&mut *mut onesided_request>,
-    start: impl FnOnce(&Window) -> Result<Request>,
+pub(crate) unsafe fn operate(
+    handle: Option<&impl Handle>,
+    output: Option<&mut *mut onesided_request>,
+    call: Result<Call>,
 ) -> onesided_status {
-    if let Some(output) = &mut output {
-        **output = ptr::null_mut();
+    let tracked = output.is_some();
+    // The quick way cannot panic, so it stays outside the boundary, which would not be inlined.
+    if let (Some(handle), Ok(call)) = (handle, &call)
+        // SAFETY: the call's buffers stay valid until it is complete.
+        && unsafe { handle.targets().issue_quickly(*call, tracked) }
+    {
+        offer(output, FINISHED);
+        return ONESIDED_OK;
     }
-    with_window(window, move |window| start(window).map(|request| store(output, request)))
+    // SAFETY: the same buffers, which the quick way has left alone.
+    issue(handle, output, move |handle| unsafe { handle.targets().issue_generally(call?, tracked) })
 }
 
-/// As [`store`] for a request that is done, without the call that would drop it.
+/// Starts an operation, and stores its request if the caller asks for one.
 #[inline(always)]
-pub(crate) fn store_finished(output: Option<&mut *mut onesided_request>) {
-    output.into_iter().for_each(|output| *output = FINISHED);
-}
-
-#[inline(always)]
-pub(crate) fn store(output: Option<&mut *mut onesided_request>, request: Request) {
-    if let Some(output) = output {
-        *output = if request.is_done() {
-            FINISHED
-        } else {
-            Box::into_raw(Box::new(onesided_request(request)))
-        };
-    }
+pub(crate) fn issue<H: Handle>(
+    handle: Option<&H>,
+    mut output: Option<&mut *mut onesided_request>,
+    start: impl FnOnce(&H) -> Result<Request>,
+) -> onesided_status {
+    offer(output.as_deref_mut(), ptr::null_mut());
+    boundary(move || {
+        let request = start(required(handle, H::NAME)?)?;
+        if let Some(output) = output {
+            let boxed = |request| Box::into_raw(Box::new(onesided_request(request)));
+            *output = if request.is_done() { FINISHED } else { boxed(request) };
+        }
+        Ok(())
+    })
 }
 
 /// # Safety

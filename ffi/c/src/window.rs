@@ -4,16 +4,26 @@ use std::ffi::{c_char, c_void};
 use std::ptr;
 
 use onesided::Result;
-use onesided::raw::{Backing, Hints, Memory, Window, World};
+use onesided::raw::{Backing, Hints, Memory, Targets, Window, World};
 
 use crate::codes::{hints_from, onesided_route, route_code};
 use crate::options::{self, onesided_window_options};
 use crate::pointer::{hand_out, null, offer, required, retire, text};
+use crate::request::Handle;
 use crate::status::{bad_argument, boundary, onesided_status, release};
 use crate::world::{onesided_world, with_world};
 
 /// Memory that each rank of a group exposes to the others.
 pub struct onesided_window(pub(crate) Window);
+
+impl Handle for onesided_window {
+    const NAME: &str = "window";
+
+    #[inline(always)]
+    fn targets(&self) -> &impl Targets {
+        &self.0
+    }
+}
 
 /// Memory from `onesided_memory_allocate`.
 pub struct onesided_memory(Memory);

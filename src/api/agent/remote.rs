@@ -5,9 +5,10 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
+use crate::api::aim::Aim;
 use crate::api::release::reap;
-use crate::api::{Batch, Element, Owned, Place, Request};
-use crate::raw::{self, Access, Buffer, Call, Op, Shape, Target, Wait};
+use crate::api::{Batch, Element, Integer, Owned, Place, Request};
+use crate::raw::{self, Access, Op, Targets, Wait};
 use crate::{Result, Route};
 
 /// A region that was [opened](crate::Agent::open) by its handle. Threads may share it, and clones
@@ -44,6 +45,10 @@ impl<T: Pod> Remote<T> {
         Self { raw, elements: PhantomData }
     }
 
+    fn aim(&self) -> Aim<'_, raw::Remote> {
+        Aim { targets: &self.raw, rank: 0 }
+    }
+
     /// How many elements it has.
     pub fn len(&self) -> usize {
         self.raw.len() / size_of::<T>()
@@ -70,10 +75,7 @@ impl<T: Pod> Remote<T> {
         result: O,
         at: impl Into<Place<'layout, T>>,
     ) -> Result<Request<O::Buffer>> {
-        // SAFETY: the request keeps the buffer alive and out of reach until it is done.
-        lend(result, |result| unsafe {
-            self.raw.issue(Call::get(result, target(at.into(), &result)?))
-        })
+        self.aim().rget(result, at.into())
     }
 
     /// Writes `data`, which the request gives back.
@@ -82,10 +84,7 @@ impl<T: Pod> Remote<T> {
         data: O,
         at: impl Into<Place<'layout, T>>,
     ) -> Result<Request<O::Buffer>> {
-        // SAFETY: as in `rget`.
-        lend(data, |origin| unsafe {
-            self.raw.issue(Call::put(origin, target(at.into(), &origin)?))
-        })
+        self.aim().rput(data, at.into())
     }
 
     /// Checks a [`Batch`], as [`Window::prepare`](crate::Window::prepare) does. It serves any region
@@ -97,10 +96,7 @@ impl<T: Pod> Remote<T> {
         lengths: &[usize],
         local_len: usize,
     ) -> Result<Batch<T>> {
-        let size = size_of::<T>();
-        self.raw
-            .prepare(local, remote, lengths, size, local_len.saturating_mul(size))
-            .map(Batch::new)
+        Batch::prepare(&self.raw, 0, [local, remote, lengths], local_len)
     }
 
     /// [`rget`](Self::rget) for each entry of `batch`, with one request for the lot.
@@ -109,14 +105,12 @@ impl<T: Pod> Remote<T> {
         batch: &Batch<T>,
         result: O,
     ) -> Result<Request<O::Buffer>> {
-        // SAFETY: the buffer covers the batch, and the request keeps it until it is done.
-        lend(result, |result| unsafe { self.raw.get_batch(&batch.raw, batch.base(result)?) })
+        self.aim().rget_batch(batch, result)
     }
 
     /// [`rput`](Self::rput) for each entry of `batch`, with one request for the lot.
     pub fn rput_batch<O: Owned<T>>(&self, batch: &Batch<T>, data: O) -> Result<Request<O::Buffer>> {
-        // SAFETY: as in `rget_batch`.
-        lend(data, |origin| unsafe { self.raw.write_batch(&batch.raw, batch.base(origin)?, None) })
+        self.aim().rput_batch(batch, data)
     }
 
     /// Adds one to the region's `counter`, one of 16, after the operations so far. An owner that sees
@@ -135,6 +129,24 @@ impl<T: Pod> Remote<T> {
 }
 
 impl<T: Element> Remote<T> {
+    /// As [`Epoch::fetch_and_op`](crate::Epoch::fetch_and_op). It waits for the old value.
+    pub fn fetch_and_op(&self, value: T, offset: usize, op: Op) -> Result<T> {
+        self.raw.fetch_one(value, (0, offset), T::ELEMENT, op)
+    }
+
+    /// [`fetch_and_op`](Self::fetch_and_op) with [`Op::Sum`]. Integers wrap.
+    pub fn fetch_add(&self, value: T, offset: usize) -> Result<T> {
+        self.fetch_and_op(value, offset, Op::Sum)
+    }
+
+    /// Sets one element to `new` if it equals `expected`, and waits for the old one.
+    pub fn compare_and_swap(&self, expected: T, new: T, offset: usize) -> Result<T>
+    where
+        T: Integer,
+    {
+        self.raw.compare_and_swap_one([expected, new], (0, offset), T::ELEMENT)
+    }
+
     /// Combines `data` into the region, atomically for each element.
     pub fn raccumulate<'layout, O: Owned<T>>(
         &self,
@@ -142,26 +154,18 @@ impl<T: Element> Remote<T> {
         at: impl Into<Place<'layout, T>>,
         op: Op,
     ) -> Result<Request<O::Buffer>> {
-        // SAFETY: as in `rget`.
-        lend(data, |origin| unsafe {
-            self.raw.issue(Call::accumulate(origin, target(at.into(), &origin)?, T::ELEMENT, op))
-        })
+        self.aim().raccumulate(data, at.into(), op)
     }
 
     /// [`raccumulate`](Self::raccumulate), which also fetches the old values into `result`.
     pub fn rget_accumulate<'layout, D: Owned<T>, O: Owned<T>>(
         &self,
-        mut data: D,
-        mut result: O,
+        data: D,
+        result: O,
         at: impl Into<Place<'layout, T>>,
         op: Op,
     ) -> Result<Request<(D::Buffer, O::Buffer)>> {
-        let (origin, fetched) = (data.locate()?, result.locate()?);
-        let call =
-            Call::get_accumulate(origin, fetched, target(at.into(), &fetched)?, T::ELEMENT, op);
-        // SAFETY: as in `rget`.
-        let issued = unsafe { self.raw.issue(call) }?;
-        Request::new(Ok(issued), (data.into_buffer(), result.into_buffer()))
+        self.aim().rget_accumulate((data, result), at.into(), op)
     }
 
     /// [`raccumulate`](Self::raccumulate) for each entry of `batch`, in order.
@@ -171,25 +175,8 @@ impl<T: Element> Remote<T> {
         data: O,
         op: Op,
     ) -> Result<Request<O::Buffer>> {
-        // SAFETY: as in `rget_batch`.
-        lend(data, |origin| unsafe {
-            self.raw.write_batch(&batch.raw, batch.base(origin)?, Some((T::ELEMENT, op)))
-        })
+        self.aim().raccumulate_batch(batch, data, op)
     }
-}
-
-/// A call that fails has started nothing, so its buffer is dropped, where a window's may be leaked.
-fn lend<T, O: Owned<T>>(
-    mut operand: O,
-    start: impl FnOnce(Buffer<'_>) -> Result<raw::Request>,
-) -> Result<Request<O::Buffer>> {
-    let issued = start(operand.locate()?)?;
-    Request::new(Ok(issued), operand.into_buffer())
-}
-
-fn target<'layout, T>(at: Place<'layout, T>, buffer: &Buffer<'_>) -> Result<Target<'layout>> {
-    let shape = at.shape().unwrap_or(Ok(Shape::bytes(buffer.shape.size())))?;
-    Ok(Target { rank: 0, displacement: at.offset, shape })
 }
 
 /// Dropped requests keep the region open until they are reaped.

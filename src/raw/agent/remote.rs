@@ -1,19 +1,22 @@
 //! A region that an agent has opened by its handle.
 
-use std::sync::Arc;
+use std::any::Any;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::*};
+use std::sync::{Arc, Weak};
 
 use super::exposed::check_counter;
 use super::startup::Agent;
 use crate::agent::{self, Access, Handle, Hub, Import};
 use crate::config::Route;
-use crate::data::{Buffer, Element, ElementType, Op, Shape};
-use crate::error::{Result, ensure};
+use crate::data::{Buffer, ElementType, Shape};
+use crate::error::{Error, Result, ensure};
 use crate::protocol::{Action, Control, Ticket};
-use crate::raw::batch::Batch;
 use crate::raw::call::{Call, Target};
+use crate::raw::operations::Targets;
+use crate::raw::overlap::check_and_start;
+use crate::raw::reach::{Checked, Copies, Extent, Manner, Reach};
 use crate::raw::request::{Opened, Request};
-use crate::transport::{Channel, Issued, Operation, long_copy, mapped};
+use crate::transport::{Channel, Issued, Mark, long_copy, mapped};
 use crate::wait::{Awaited, Core, Runtime, Wait};
 
 /// Clones refer to the same one. It is closed with the last of them and of its requests.
@@ -31,6 +34,7 @@ struct State {
     /// The last ticket of its channel, and the last that is known to have taken effect.
     issued: AtomicU64,
     settled: AtomicU64,
+    copies: Copies,
 }
 
 /// Is given back on drop.
@@ -86,8 +90,9 @@ impl Agent {
             Type,
             "open: {len} bytes are not whole elements of {element}"
         );
-        let (issued, settled) = Default::default();
-        let remote = Remote(Arc::new(State { import, grant, unit: element.size, issued, settled }));
+        let (issued, settled, copies) = Default::default();
+        let remote =
+            Remote(Arc::new(State { import, grant, unit: element.size, issued, settled, copies }));
         if remote.route() == Route::Rdma && len > 0 {
             remote.connect_adapter(wait).map_err(failed)?;
         }
@@ -136,52 +141,6 @@ impl Remote {
         if import.mapped.is_some() { Route::Mapped } else { import.region.route() }
     }
 
-    /// As [`Window::prepare`](crate::raw::Window::prepare).
-    pub fn prepare(
-        &self,
-        local: &[usize],
-        remote: &[usize],
-        lengths: &[usize],
-        unit: usize,
-        local_len: usize,
-    ) -> Result<Batch> {
-        Batch::new((0, Some(self.len())), [local, remote, lengths], unit, local_len)
-            .map_err(|error| error.during("batch"))
-    }
-
-    /// Starts an operation. The rank of its target does not matter.
-    ///
-    /// # Safety
-    /// Its buffers stay valid until the request, or a later flush, has finished.
-    pub unsafe fn issue(&self, call: Call) -> Result<Request> {
-        // SAFETY: the caller keeps the buffers valid.
-        unsafe { self.start(&call, None) }.map_err(|error| error.during(call.action.name()))
-    }
-
-    /// Gets every piece.
-    ///
-    /// # Safety
-    /// As for [`Self::issue`], with a buffer of [`Batch::local_len`] bytes.
-    pub unsafe fn get_batch(&self, batch: &Batch, result: *mut u8) -> Result<Request> {
-        // SAFETY: the caller keeps a buffer that covers the batch.
-        unsafe { self.issue_batch(Action::Get, batch, result) }
-    }
-
-    /// Puts every piece, or accumulates it in order.
-    ///
-    /// # Safety
-    /// As for [`Self::get_batch`].
-    pub unsafe fn write_batch(
-        &self,
-        batch: &Batch,
-        origin: *const u8,
-        reduction: Option<(Element, Op)>,
-    ) -> Result<Request> {
-        let action = reduction.map_or(Action::Put, |(element, op)| Action::Accumulate(element, op));
-        // SAFETY: the caller keeps a buffer that covers the batch.
-        unsafe { self.issue_batch(action, batch, origin) }
-    }
-
     /// Adds one to a counter of the region, once the operations so far have taken effect.
     pub fn notify(&self, counter: usize) -> Result<()> {
         let notify = || {
@@ -206,37 +165,18 @@ impl Remote {
         static UNREAD: AtomicU8 = AtomicU8::new(0);
         let target = Target { rank: 0, displacement: 0, shape: Shape::bytes(1) };
         // SAFETY: the byte lasts for ever, and nothing reads it.
-        unsafe { self.start(&Call::get(Buffer::bytes(UNREAD.as_ptr(), 1), target), None) }?
-            .wait(wait)
+        unsafe { self.rget(Buffer::bytes(UNREAD.as_ptr(), 1), target) }?.wait(wait)
     }
 
-    unsafe fn issue_batch(
-        &self,
-        action: Action,
-        batch: &Batch,
-        base: *const u8,
-    ) -> Result<Request> {
-        let (call, post_size) = batch.call(action, base)?;
-        // SAFETY: the caller keeps a buffer that covers the batch.
-        unsafe { self.start(&call, Some(post_size)) }.map_err(|error| error.during(action.name()))
-    }
-
-    unsafe fn start(&self, call: &Call, post_size: Option<usize>) -> Result<Request> {
-        let (import, Call { action, origin, result, target }) = (&*self.0.import, *call);
-        let range = (call.check_within(self.len(), self.0.unit, None)?, target.shape);
-        ensure!(
-            import.writable || action == Action::Get,
-            Access,
-            "{} lets the region only be read",
-            import.owner
-        );
+    fn start(&self, checked: Checked) -> Result<Request> {
+        let (import, Call { action, target, .. }) = (&*self.0.import, *checked.call);
         self.0.grant.agent.runtime()?;
         import.check()?;
         if target.shape.size() == 0 || !(action.writes() || action.fetches()) {
             return Ok(Request::DONE);
         }
-        // SAFETY: the call has passed its checks, and the caller keeps its buffers valid.
-        let on = |region| unsafe { Operation::new(action, (origin, result), region, range) };
+        // SAFETY: both regions are the memory that the call was checked against.
+        let on = |region| unsafe { checked.on(region) };
         if let Some((region, _)) = &import.mapped
             && action.element().is_none()
             && self.is_settled()
@@ -244,7 +184,7 @@ impl Remote {
         {
             return import.check().map(|()| Request::DONE);
         }
-        let mut operation = on(&import.region);
+        let operation = on(&import.region);
         if let Some(loan) = &import.loan
             && action == Action::Get
             && self.is_settled()
@@ -252,9 +192,8 @@ impl Remote {
         {
             return Ok(Request::DONE);
         }
-        operation.post_size = post_size;
         // Small operations gather until somebody waits. Others should travel while the program goes on.
-        let is_urgent = post_size.is_some() || target.shape.size() > 1024;
+        let is_urgent = operation.post_size.is_some() || target.shape.size() > 1024;
         let ticket = self.enqueue(action.name(), is_urgent, |channel| {
             Ok(!matches!(channel.issue(&operation, true)?, Issued::Full))
         })?;
@@ -307,6 +246,55 @@ impl Remote {
                 channel.is_none_or(|channel| channel.has_room()).then_some(())
             })?;
         }
+    }
+}
+
+impl Targets for Remote {}
+
+impl Reach for Remote {
+    fn extent(&self, _: usize, action: Action) -> Result<Extent> {
+        let Import { writable, owner, .. } = &*self.0.import;
+        ensure!(*writable || action == Action::Get, Access, "{owner} lets the region only be read");
+        Ok(Extent {
+            limit: self.len(),
+            unit: self.0.unit,
+            rank: None,
+            is_dynamic: false,
+            here: None,
+        })
+    }
+
+    fn start_checked(&self, checked: Checked) -> Result<Request> {
+        self.start(checked)
+    }
+
+    unsafe fn issue_checked(&self, call: &Call, manner: Manner) -> Result<Request> {
+        // SAFETY: the caller keeps the buffers valid.
+        unsafe { check_and_start(self, call, manner) }
+    }
+
+    fn find_counter(&self, counter: usize) -> Result<usize> {
+        check_counter(counter)
+    }
+
+    fn count_up(&self, _: usize, counter: usize) -> Result<()> {
+        self.notify(counter)
+    }
+
+    fn await_results(&self, _: usize, _: Option<Mark>) -> Result<()> {
+        self.flush(Wait::new())
+    }
+
+    fn copies(&self) -> &Copies {
+        &self.0.copies
+    }
+
+    fn identity(&self) -> Weak<dyn Any> {
+        Arc::downgrade(&self.0) as _
+    }
+
+    fn during(&self, call: &str, error: Error) -> Error {
+        error.during(call)
     }
 }
 

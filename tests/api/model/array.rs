@@ -13,13 +13,8 @@ const COMMUTING: [Op; 4] = [Op::Sum, Op::Max, Op::BitXor, Op::Product];
 
 /// Panics unless the program of `seed`, on an array of up to `largest` elements, does as the model.
 pub fn check(world: &World, seed: u64, largest: usize) -> Result<()> {
-    let mut rng = Rng::with_seed(seed);
-    let axes = rng.usize(1..=3);
-    let longest = (largest as f64).powf(1.0 / axes as f64) as usize;
-    let shape = Vec::from_iter((0..axes).map(|_| rng.usize(1..=longest)));
-    let distribution = if rng.bool() { Distribution::Block } else { Distribution::Cyclic };
-    let mut array = world.array::<u32>(&shape[..], distribution)?;
-    let mut model = Model { cells: vec![0; array.len()], shape, rng };
+    let (mut model, distribution) = Model::draw(Rng::with_seed(seed), largest);
+    let mut array = world.array::<u32>(&model.shape[..], distribution)?;
 
     for round in 0..6 {
         let op = COMMUTING[model.rng.usize(..COMMUTING.len())];
@@ -48,13 +43,22 @@ pub fn check(world: &World, seed: u64, largest: usize) -> Result<()> {
     array.free()
 }
 
-struct Model {
-    shape: Vec<usize>,
-    cells: Vec<u32>,
-    rng: Rng,
+pub struct Model {
+    pub shape: Vec<usize>,
+    pub cells: Vec<u32>,
+    pub rng: Rng,
 }
 
 impl Model {
+    /// An array of zeros, of up to `largest` elements.
+    pub fn draw(mut rng: Rng, largest: usize) -> (Self, Distribution) {
+        let axes = rng.usize(1..=3);
+        let longest = (largest as f64).powf(1.0 / axes as f64) as usize;
+        let shape = Vec::from_iter((0..axes).map(|_| rng.usize(1..=longest)));
+        let distribution = if rng.bool() { Distribution::Block } else { Distribution::Cyclic };
+        (Self { cells: vec![0; shape.iter().product()], shape, rng }, distribution)
+    }
+
     /// One rank's write, which `array` is given for on that rank.
     fn write(&mut self, array: Option<&Array<u32>>, op: Op) -> Result<()> {
         let tile = self.rng.bool().then(|| self.tile());
@@ -79,7 +83,7 @@ impl Model {
         array.sync_local(|mine| indices.zip(mine).for_each(rewrite))
     }
 
-    fn tile(&mut self) -> Vec<Range<usize>> {
+    pub fn tile(&mut self) -> Vec<Range<usize>> {
         let range = |&len: &usize| {
             let (one, other) = (self.rng.usize(..=len), self.rng.usize(..=len));
             if self.rng.u8(..3) == 0 { 0..len } else { one.min(other)..one.max(other) }
@@ -88,13 +92,13 @@ impl Model {
     }
 
     /// Some of them repeat.
-    fn indices(&mut self) -> Vec<usize> {
+    pub fn indices(&mut self) -> Vec<usize> {
         let len = self.cells.len();
         (0..self.rng.usize(..=len)).map(|_| self.rng.usize(..len)).collect()
     }
 
     /// The row-major indices of a tile's elements.
-    fn places(&self, tile: &[Range<usize>]) -> Vec<usize> {
+    pub fn places(&self, tile: &[Range<usize>]) -> Vec<usize> {
         tile.iter().zip(&self.shape).fold(vec![0], |outer, (range, len)| {
             outer.iter().flat_map(|outer| range.clone().map(move |at| outer * len + at)).collect()
         })

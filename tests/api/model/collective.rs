@@ -5,6 +5,8 @@ use fastrand::Rng;
 use onesided::{ErrorKind, Op, Result, World};
 
 const KINDS: u8 = 9;
+const REFUSALS: [ErrorKind; 4] =
+    [ErrorKind::Argument, ErrorKind::Rank, ErrorKind::Op, ErrorKind::Type];
 const OPS: [Op; 5] = [Op::Sum, Op::Max, Op::Min, Op::BitXor, Op::Product];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -14,6 +16,7 @@ struct Call {
     op: Op,
     root: usize,
     salt: u64,
+    is_spoilt: bool,
 }
 
 /// Panics unless the calls of `seed`, with up to `largest` elements, do as they should.
@@ -27,11 +30,12 @@ pub fn check(world: &World, seed: u64, largest: usize) -> Result<()> {
         let call = Call::draw(&mut rng, group.size(), largest);
         let (stray, odd_one) =
             (Call::draw(&mut rng, group.size(), largest), rng.usize(..group.size()));
-        if rng.u8(..4) == 0 && group.size() > 1 && stray.kind != call.kind {
+        let stray = if rng.bool() { stray } else { call.spoilt(&mut rng, group.size()) };
+        if rng.u8(..3) == 0 && group.size() > 1 && (stray.kind != call.kind || stray.is_spoilt) {
             let made = if group.rank() == odd_one { stray } else { call }.make(&group);
             match made {
                 Ok(_) => panic!("{call:?} met {stray:?} with seed {seed}, and succeeded"),
-                Err(error) if error.kind() == ErrorKind::Argument => {}
+                Err(error) if REFUSALS.contains(&error.kind()) => {}
                 Err(error) => return Err(error),
             }
         } else {
@@ -45,7 +49,20 @@ impl Call {
     fn draw(rng: &mut Rng, size: usize, largest: usize) -> Self {
         let longest = [2, 100, largest][rng.usize(..3)];
         let (len, op) = (rng.usize(..=longest), OPS[rng.usize(..OPS.len())]);
-        Self { kind: rng.u8(..KINDS), len, op, root: rng.usize(..size), salt: rng.u64(..) }
+        let (kind, root, salt) = (rng.u8(..KINDS), rng.usize(..size), rng.u64(..));
+        Self { kind, len, op, root, salt, is_spoilt: false }
+    }
+
+    /// The same call with one argument that is bad, or unlike the other ranks'.
+    fn spoilt(self, rng: &mut Rng, size: usize) -> Self {
+        let (call, root) = (Self { is_spoilt: true, ..self }, [size, usize::MAX][rng.usize(..2)]);
+        match (self.kind, rng.bool()) {
+            (0..=2, true) => Self { op: [Op::Replace, Op::MinLoc][rng.usize(..2)], ..call },
+            (3, true) | (4, _) | (5, true) => Self { root, ..call },
+            (0..=3 | 7, _) => Self { len: self.len + 1, ..call },
+            // These take any lengths, so `make` gives them elements without size.
+            _ => Self { kind: self.kind + KINDS, ..call },
+        }
     }
 
     /// What `from` has for `to`.
@@ -85,7 +102,10 @@ impl Call {
                 group.alltoall(&mine(false).concat(), &mut result)?;
                 result == all(me, false).concat()
             }
-            _ => group.alltoallv(&mine(true))? == all(me, true),
+            8 => group.alltoallv(&mine(true))? == all(me, true),
+            14 => group.gatherv(&[()], root).map(|_| false)?,
+            15 => group.allgatherv(&[()]).map(|_| false)?,
+            _ => group.alltoallv(&vec![[()]; size]).map(|_| false)?,
         })
     }
 }

@@ -5,6 +5,7 @@
 
 mod array;
 mod collective;
+mod mishap;
 mod pattern;
 mod plan;
 mod program;
@@ -58,6 +59,15 @@ fn seeds(default: u64) -> std::ops::Range<u64> {
 fn generated_programs_on_arrays_match_a_vector() {
     let largest = |seed| if seed % 6 == 0 { 40_000 } else { 300 };
     on(4, |world| seeds(12).try_for_each(|seed| array::check(world, seed, largest(seed))));
+}
+
+#[test]
+fn generated_calls_on_arrays_happen_whole_or_not_at_all() {
+    on(RANKS, |world| {
+        let trial = mishap::Trial::new(world)?;
+        seeds(6).try_for_each(|seed| trial.check(seed, 100_000))?;
+        trial.finish()
+    });
 }
 
 #[test]

@@ -49,6 +49,15 @@ static void test_operations_on(onesided_remote *remote) {
     OK(onesided_remote_get_shaped(remote, seen, &dense, WORD, &spread, &request));
     OK(onesided_request_wait(&request, NULL));
     CHECK(seen[0] == 10 && seen[1] == 36 && seen[2] == 25);
+    const int64_t zeros[3] = {0};
+    int64_t old[3];
+    OK(onesided_remote_get_accumulate_shaped(remote, zeros, &dense, old, &dense, WORD, &spread,
+                                             ONESIDED_I64, ONESIDED_SUM, NULL));
+    OK(onesided_remote_fetch_and_op(remote, &pair[0], &seen[0], 0, ONESIDED_I64, ONESIDED_SUM));
+    OK(onesided_remote_compare_and_swap(remote, &pair[0], &pair[1], &seen[1], 0, ONESIDED_I64));
+    OK(onesided_remote_fetch_and_op(remote, NULL, &seen[2], 0, ONESIDED_I64, ONESIDED_NO_OP));
+    OK(onesided_remote_flush(remote, NULL));
+    CHECK(old[0] == 10 && old[2] == 25 && seen[0] == 0 && seen[1] == 5 && seen[2] == 6);
     onesided_layout_free(thirds);
     onesided_layout_free(word);
 

@@ -31,3 +31,4 @@ void test_operations(void);
 void test_arrays(void);
 void test_agents(void);
 void test_bad_input(void);
+void test_whole_calls(void);

@@ -68,6 +68,7 @@ int main(void) {
     test_arrays();
     test_agents();
     test_bad_input();
+    test_whole_calls();
 
     OK(onesided_finalize(world));
     if (me == 0) printf("C tests passed on %zu ranks\n", ranks);
