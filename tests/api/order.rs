@@ -92,8 +92,7 @@ fn a_fence_ends_a_get_into_the_window_before_a_neighbour_reads_there() {
                 window.fence(Assert::empty())?;
                 assert!(world.rank() == 0 || seen[0] == round, "{} in round {round}", seen[0]);
             }
-            // SAFETY: this thread alone uses the window.
-            unsafe { window.free() }?;
+            window.free()?;
         }
         world.finalize()
     });

@@ -1181,6 +1181,34 @@ onesided_status onesided_remote_get_accumulate(const onesided_remote *remote,
                                                onesided_op op,
                                                onesided_request **request);
 
+// `onesided_remote_get_accumulate` with shapes, which must all cover the same number of bytes.
+onesided_status onesided_remote_get_accumulate_shaped(const onesided_remote *remote,
+                                                      const void *origin,
+                                                      const onesided_shape *origin_shape,
+                                                      void *result,
+                                                      const onesided_shape *result_shape,
+                                                      size_t offset,
+                                                      const onesided_shape *target_shape,
+                                                      onesided_element element,
+                                                      onesided_op op,
+                                                      onesided_request **request);
+
+// As `onesided_fetch_and_op`. The result arrives by the next `onesided_remote_flush`.
+onesided_status onesided_remote_fetch_and_op(const onesided_remote *remote,
+                                             const void *origin,
+                                             void *result,
+                                             size_t offset,
+                                             onesided_element element,
+                                             onesided_op op);
+
+// As `onesided_compare_and_swap`. The result arrives by the next `onesided_remote_flush`.
+onesided_status onesided_remote_compare_and_swap(const onesided_remote *remote,
+                                                 const void *expected,
+                                                 const void *desired,
+                                                 void *result,
+                                                 size_t offset,
+                                                 onesided_element element);
+
 // As `onesided_batch_prepare`. The batch serves any region that is long enough.
 onesided_status onesided_remote_prepare(const onesided_remote *remote,
                                         size_t count,

@@ -10,7 +10,6 @@ use crate::window::{onesided_window, with_window};
 /// `onesided_get_accumulate` of one element. `origin` may be reused at once, and `ONESIDED_NO_OP`
 /// ignores it. The result arrives by the next flush.
 #[unsafe(no_mangle)]
-#[inline(always)]
 pub unsafe extern "C" fn onesided_fetch_and_op(
     window: Option<&onesided_window>,
     origin: *const c_void,
@@ -29,7 +28,6 @@ pub unsafe extern "C" fn onesided_fetch_and_op(
 /// Atomically stores `desired` if the target's element equals `expected`, and fetches the earlier
 /// value. The two inputs may be reused at once. The result arrives by the next flush.
 #[unsafe(no_mangle)]
-#[inline(always)]
 pub unsafe extern "C" fn onesided_compare_and_swap(
     window: Option<&onesided_window>,
     expected: *const c_void,

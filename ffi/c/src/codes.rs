@@ -159,7 +159,6 @@ const _: () = {
 
 /// Whether an accumulate of this element type may use this reduction. False if either is unknown.
 #[unsafe(no_mangle)]
-#[inline(always)]
 pub extern "C" fn onesided_element_supports(element: onesided_element, op: onesided_op) -> bool {
     matches!((element_from(element), op_from(op)), (Ok(element), Ok(op)) if element.supports(op))
 }

@@ -16,7 +16,6 @@ fn one_or_all(rank: usize) -> Option<usize> {
 /// Starts an epoch of access to `rank`, which takes no part. A remote lock may be taken as late as
 /// the first operation needs it.
 #[unsafe(no_mangle)]
-#[inline(always)]
 pub extern "C" fn onesided_lock(
     window: Option<&onesided_window>,
     kind: onesided_lock_kind,
@@ -28,7 +27,6 @@ pub extern "C" fn onesided_lock(
 
 /// Completes the operations to `rank` and ends the epoch of `onesided_lock`.
 #[unsafe(no_mangle)]
-#[inline(always)]
 pub extern "C" fn onesided_unlock(
     window: Option<&onesided_window>,
     rank: usize,
@@ -53,14 +51,12 @@ pub extern "C" fn onesided_unlock_all(window: Option<&onesided_window>) -> onesi
 
 /// Waits until the operations to `rank` are complete here and visible there. Needs a lock.
 #[unsafe(no_mangle)]
-#[inline(always)]
 pub extern "C" fn onesided_flush(window: Option<&onesided_window>, rank: usize) -> onesided_status {
     with_window(window, |window| window.flush(rank))
 }
 
 /// `onesided_flush` for every rank.
 #[unsafe(no_mangle)]
-#[inline(always)]
 pub extern "C" fn onesided_flush_all(window: Option<&onesided_window>) -> onesided_status {
     with_window(window, |window| window.flush_all())
 }
@@ -68,7 +64,6 @@ pub extern "C" fn onesided_flush_all(window: Option<&onesided_window>) -> onesid
 /// Waits until the operations to `rank` are complete here: their origin buffers may be reused and
 /// their results have arrived. Needs a lock.
 #[unsafe(no_mangle)]
-#[inline(always)]
 pub extern "C" fn onesided_flush_local(
     window: Option<&onesided_window>,
     rank: usize,
@@ -78,7 +73,6 @@ pub extern "C" fn onesided_flush_local(
 
 /// `onesided_flush_local` for every rank.
 #[unsafe(no_mangle)]
-#[inline(always)]
 pub extern "C" fn onesided_flush_local_all(window: Option<&onesided_window>) -> onesided_status {
     with_window(window, |window| window.flush_local_all())
 }
@@ -118,7 +112,6 @@ pub extern "C" fn onesided_holds_buffers(
 
 /// Orders this rank's loads and stores of window memory with those of other ranks.
 #[unsafe(no_mangle)]
-#[inline(always)]
 pub extern "C" fn onesided_sync(window: Option<&onesided_window>) -> onesided_status {
     with_window(window, |window| window.sync())
 }

@@ -7,9 +7,6 @@
 #![allow(non_camel_case_types)]
 // The rules for pointers are the same for all functions, and stand once, atop the header.
 #![allow(clippy::missing_safety_doc)]
-// rustc says that it ignores `inline` on an exported function. It does hand the attribute to LLVM,
-// which then inlines the function into the MPI shim at link time.
-#![allow(unused_attributes)]
 
 mod calls;
 mod pointer;

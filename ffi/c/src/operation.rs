@@ -14,7 +14,6 @@ use crate::window::onesided_window;
 /// Starts copying `len` bytes to `displacement` in the memory of `rank`. As in all operations,
 /// `request` is optional, and the buffers stay in use until the operation is complete here.
 #[unsafe(no_mangle)]
-#[inline(always)]
 pub unsafe extern "C" fn onesided_put(
     window: Option<&onesided_window>,
     origin: *const c_void,
@@ -31,7 +30,6 @@ pub unsafe extern "C" fn onesided_put(
 
 /// `onesided_put` with shapes, which must all cover the same number of bytes.
 #[unsafe(no_mangle)]
-#[inline(always)]
 pub unsafe extern "C" fn onesided_put_shaped(
     window: Option<&onesided_window>,
     origin: *const c_void,
@@ -48,7 +46,6 @@ pub unsafe extern "C" fn onesided_put_shaped(
 
 /// Starts copying `len` bytes from `displacement` in the memory of `rank`.
 #[unsafe(no_mangle)]
-#[inline(always)]
 pub unsafe extern "C" fn onesided_get(
     window: Option<&onesided_window>,
     result: *mut c_void,
@@ -65,7 +62,6 @@ pub unsafe extern "C" fn onesided_get(
 
 /// `onesided_get` with shapes, which must all cover the same number of bytes.
 #[unsafe(no_mangle)]
-#[inline(always)]
 pub unsafe extern "C" fn onesided_get_shaped(
     window: Option<&onesided_window>,
     result: *mut c_void,
@@ -83,7 +79,6 @@ pub unsafe extern "C" fn onesided_get_shaped(
 /// Starts combining `len` bytes of elements into the memory of `rank`, each element atomically.
 /// Accumulates from one origin apply in order.
 #[unsafe(no_mangle)]
-#[inline(always)]
 pub unsafe extern "C" fn onesided_accumulate(
     window: Option<&onesided_window>,
     origin: *const c_void,
@@ -102,7 +97,6 @@ pub unsafe extern "C" fn onesided_accumulate(
 
 /// `onesided_accumulate` with shapes, which must all cover the same number of bytes.
 #[unsafe(no_mangle)]
-#[inline(always)]
 pub unsafe extern "C" fn onesided_accumulate_shaped(
     window: Option<&onesided_window>,
     origin: *const c_void,
@@ -125,7 +119,6 @@ pub unsafe extern "C" fn onesided_accumulate_shaped(
 
 /// As `onesided_accumulate`, and fetches the earlier values. `ONESIDED_NO_OP` ignores the origin.
 #[unsafe(no_mangle)]
-#[inline(always)]
 pub unsafe extern "C" fn onesided_get_accumulate(
     window: Option<&onesided_window>,
     origin: *const c_void,
@@ -149,7 +142,6 @@ pub unsafe extern "C" fn onesided_get_accumulate(
 
 /// `onesided_get_accumulate` with shapes, which must all cover the same number of bytes.
 #[unsafe(no_mangle)]
-#[inline(always)]
 pub unsafe extern "C" fn onesided_get_accumulate_shaped(
     window: Option<&onesided_window>,
     origin: *const c_void,

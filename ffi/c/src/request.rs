@@ -100,14 +100,12 @@ unsafe fn advance(
 /// Whether a request is null or was complete at issue, so that it needs no test, wait or freeing.
 /// It drives no progress.
 #[unsafe(no_mangle)]
-#[inline(always)]
 pub extern "C" fn onesided_request_is_done(request: *const onesided_request) -> bool {
     request.is_null() || request == FINISHED
 }
 
 /// Tells whether a request is complete, without blocking.
 #[unsafe(no_mangle)]
-#[inline(always)]
 pub unsafe extern "C" fn onesided_request_test(
     request: Option<&mut *mut onesided_request>,
     done: Option<&mut bool>,
@@ -119,13 +117,6 @@ pub unsafe extern "C" fn onesided_request_test(
         *done = request.is_null();
         outcome
     })
-}
-
-/// As `onesided_request_test`, but drives no progress. It is for the MPI shim, and no C symbol.
-#[doc(hidden)]
-pub unsafe fn look_at_request(request: &mut *mut onesided_request) -> onesided_status {
-    // SAFETY: the caller passes a request.
-    boundary(|| unsafe { advance(request, |request| request.is_finished().map(drop)) })
 }
 
 /// Waits until a request is complete.

@@ -28,32 +28,6 @@ impl Handle for onesided_window {
 /// Memory from `onesided_memory_allocate`.
 pub struct onesided_memory(Memory);
 
-// The MPI shim, which is in Rust, goes past the C functions for the few calls that they lack.
-impl onesided_window {
-    #[doc(hidden)]
-    pub fn from_raw(window: Window) -> Self {
-        Self(window)
-    }
-
-    #[doc(hidden)]
-    pub fn raw(&self) -> &Window {
-        &self.0
-    }
-}
-
-impl onesided_world {
-    #[doc(hidden)]
-    pub fn raw(&self) -> &World {
-        &self.0
-    }
-}
-
-/// Makes such a call, and reports its failure as a C function would.
-#[doc(hidden)]
-pub fn status_of(call: impl FnOnce() -> Result<()>) -> onesided_status {
-    boundary(call)
-}
-
 #[inline(always)]
 pub(crate) fn with_window(
     window: Option<&onesided_window>,

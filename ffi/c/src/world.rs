@@ -171,7 +171,6 @@ pub extern "C" fn onesided_world_free(world: Option<Box<onesided_world>>) {
 /// Moves the work of all windows forward, without blocking. The optional `progressed` tells
 /// whether there was any.
 #[unsafe(no_mangle)]
-#[inline(always)]
 pub extern "C" fn onesided_progress(
     world: Option<&onesided_world>,
     progressed: Option<&mut bool>,

@@ -136,7 +136,7 @@ entry! {
     fn MPI_Win_fence(modes: c_int, win: MPI_Win) {
         let window = window(win)?;
         // The other ranks are in the fence, and must hear.
-        let refuse = |_: &Failure| drop(window.core.fence_anytime());
+        let refuse = |failure: &Failure| drop(window.core.refuse(failure.for_peers()));
         let asserts = asserts(modes, FENCE_MODES).inspect_err(refuse)?;
         window.core.fence(asserts).or_else(|refusal| window.fence_anyway(refusal.into(), asserts))
     }

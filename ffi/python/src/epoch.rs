@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use onesided::ErrorKind;
-use onesided::raw::Assert;
+use onesided::raw::{Assert, Targets};
 use pyo3::prelude::*;
 
 use crate::array::Access::{Read, Write};

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use numpy::PyUntypedArray;
 use numpy::prelude::*;
-use onesided::raw::{self, Buffer, Call, Target, Wait};
+use onesided::raw::{self, Buffer, Call, Target, Targets, Wait};
 use onesided::{ErrorKind, Result};
 use parking_lot::Mutex;
 use pyo3::exceptions::PyTypeError;
@@ -138,14 +138,19 @@ impl Remote {
         let elements = Elements::of(array, self.element_of(array)?, access)?;
         offset.check(self.0.element)?;
         self.issue(&[array], |raw| unsafe {
-            raw.issue(call(elements.buffer()?, offset.target(0, elements.bytes())?))
+            raw.request(call(elements.buffer()?, offset.target(0, elements.bytes())?))
         })
     }
 
     fn write_batch(&self, batch: &Batch, data: &Array<'_>, op: Option<Op>) -> PyResult<Request> {
         let elements = batch.elements(self.element_of(data)?, data, Read)?;
         let reduction = op.map(|op| (self.0.element.raw, op.into()));
-        self.issue(&[data], |raw| unsafe { raw.write_batch(&batch.0, elements.base(), reduction) })
+        self.issue(&[data], |raw| unsafe {
+            match reduction {
+                Some((element, op)) => raw.accumulate_batch(&batch.0, elements.base(), element, op),
+                None => raw.put_batch(&batch.0, elements.base()),
+            }
+        })
     }
 }
 
@@ -206,7 +211,7 @@ impl Remote {
         offset.check(element)?;
         self.issue(&[&data, &result], |raw| unsafe {
             let at = offset.target(0, into.bytes())?;
-            raw.issue(Call::get_accumulate(
+            raw.request(Call::get_accumulate(
                 from.buffer()?,
                 into.buffer()?,
                 at,
@@ -229,7 +234,7 @@ impl Remote {
         let (py, unit) = (local.py(), self.0.element.size());
         Batch::of_columns([local, remote, lengths], post_size, |[local, remote, lengths]| {
             let local_len = local_len.saturating_mul(unit);
-            self.0.raw(py)?.prepare(local, remote, lengths, unit, local_len).or_raise(py)
+            self.0.raw(py)?.prepare(0, local, remote, lengths, unit, local_len).or_raise(py)
         })
     }
 

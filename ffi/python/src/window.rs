@@ -4,7 +4,7 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use numpy::prelude::*;
-use onesided::raw::{self, Backing, Options};
+use onesided::raw::{self, Backing, Options, Targets};
 use onesided::{Error, ErrorKind};
 use pyo3::prelude::*;
 

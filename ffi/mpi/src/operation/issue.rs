@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use onesided::raw::{Call, Shape, Target};
+use onesided::raw::{Call, Shape, Target, Targets};
 
 use crate::failure::{Result, ensure};
 use crate::group::peer;

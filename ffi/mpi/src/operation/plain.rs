@@ -6,7 +6,7 @@
 use std::ffi::c_void;
 
 use onesided::ErrorKind;
-use onesided::raw::{Buffer, Call, Element, Op, Shape};
+use onesided::raw::{Buffer, Call, Element, Op, Shape, Targets};
 
 use super::issue::{Items, Place, Tracking, issue};
 use super::shaped;

@@ -6,7 +6,7 @@ use std::ffi::c_void;
 use std::mem;
 use std::ptr::null;
 
-use onesided::raw::{Buffer, Call, Element, Op, Shape};
+use onesided::raw::{Buffer, Call, Element, Op, Shape, Targets};
 
 use super::issue::{self, Items, Place, Tracking};
 use crate::datatype::{self, Content, Form, Translation};

@@ -3,7 +3,7 @@
 //! The runtime knows one access epoch at a time. Where a lock and a start overlap, the later one
 //! lives on the window's shelf, and is taken down only for the calls that open and close it.
 
-use onesided::raw::{Assert, OpenEpochs, Shelf};
+use onesided::raw::{Assert, OpenEpochs, SuspendedEpoch};
 
 use super::state::Window;
 use crate::failure::{Failure, Result};
@@ -108,7 +108,7 @@ impl Window {
     }
 
     fn end_fence_epoch(&self) -> Result {
-        self.core.swap_access(&mut Shelf::default());
+        self.core.swap_access(&mut SuspendedEpoch::default());
         Ok(self.core.flush_anytime(None)?)
     }
 

@@ -109,7 +109,8 @@ unsafe fn create(
         .map_err(|error| Failure::from(error).reclassed(MPI_ERR_RMA_FLAVOR, MPI_ERR_RMA_SHARED))?;
     // The hosts do, and programs count on it to guard direct loads, or anything else.
     core.lock_neighbours_at_once();
-    core.emulate_wide_atomics().inspect_err(|_| drop(core.free()))?;
+    // SAFETY: no other thread knows of the window yet.
+    core.emulate_wide_atomics().inspect_err(|_| drop(unsafe { core.free() }))?;
 
     let base = core.base().cast();
     let (base, code) = match flavor {
@@ -193,7 +194,8 @@ entry! {
             Bend::FreeInEpoch.warn();
             window.end_epochs()?;
         }
-        window.core.free()?;
+        // SAFETY: MPI forbids any other use of a window that is being freed.
+        unsafe { window.core.free() }?;
         table::remove(std::mem::replace(win, HANDLES.win_null));
         Ok(())
     }

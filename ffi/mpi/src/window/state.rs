@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::sync::Arc;
 
-use onesided::raw::{self, Shelf};
+use onesided::raw::{self, SuspendedEpoch};
 use parking_lot::Mutex;
 
 use super::attachment::Attachments;
@@ -23,7 +23,7 @@ pub struct Window {
     pub started: Mutex<Translations>,
     pub attributes: Attributes,
     /// An access epoch that is open beside the runtime's.
-    pub(super) shelf: Mutex<Shelf>,
+    pub(super) shelf: Mutex<SuspendedEpoch>,
     pub(super) attachments: Mutex<Attachments>,
     pub(super) name: Mutex<Vec<u8>>,
     pub(super) hints: Mutex<Hints>,
