@@ -1,13 +1,11 @@
 //! The little that a window and an agent's region each supply, on which all operations stand.
 
 use std::any::Any;
-use std::mem::ManuallyDrop;
 use std::sync::Weak;
-
-use parking_lot::Mutex;
 
 use super::call::Call;
 use super::request::Request;
+pub(crate) use super::window::Copies;
 use crate::error::{Error, Result};
 use crate::protocol::Action;
 use crate::transport::{Mark, Operation, RemoteRegion};
@@ -108,6 +106,3 @@ impl<'a> Checked<'a> {
         operation
     }
 }
-
-/// Buffers that operations on the given ranks may still use, and that a drop must therefore leak.
-pub(crate) type Copies = Mutex<Vec<(usize, ManuallyDrop<Vec<u8>>)>>;

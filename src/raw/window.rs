@@ -6,7 +6,6 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::reach::Copies;
 use super::world::World;
 use crate::config::Route;
 use crate::data::LentMut;
@@ -23,6 +22,9 @@ pub(super) struct Shared {
     wide_locks: OnceLock<Mutex<Window>>,
     pub copies: Copies,
 }
+
+/// Buffers that operations on the given ranks may still use, and that a drop must therefore leak.
+pub(crate) type Copies = Mutex<Vec<(usize, ManuallyDrop<Vec<u8>>)>>;
 
 impl Deref for Window {
     type Target = WindowState;

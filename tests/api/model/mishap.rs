@@ -56,6 +56,7 @@ impl<'a> Trial<'a> {
     /// Panics unless the calls of `seed`, on an array of up to `largest` elements, do as the model.
     pub fn check(&self, seed: u64, largest: usize) -> Result<()> {
         let (mut model, distribution) = Model::draw(Rng::with_seed(seed), largest);
+        eprintln!("seed {seed}");
         let array = self.create(seed, &model.shape, distribution)?;
         let mut owned = vec![Vec::new(); self.referee.size()];
         for index in 0..model.cells.len() {
@@ -101,20 +102,25 @@ impl<'a> Trial<'a> {
     fn step(&self, array: &Array, model: &mut Model, owned: &[Vec<usize>]) -> Result<String> {
         let ranks = self.referee.size();
         let (caller, reads) = (model.rng.usize(..ranks), model.rng.u8(..4) == 0);
-        let mut mishap = match model.rng.u8(..7) {
+        let mishap = match model.rng.u8(..7) {
             0 => Mishap::BadIndex,
             1 | 2 => Mishap::Stall((caller + model.rng.usize(1..ranks)) % ranks),
             3 | 4 => Mishap::Interrupt(model.rng.u32(..4)),
             _ => Mishap::Overlap,
         };
         let op = [Op::Sum, Op::BitXor, Op::Replace][model.rng.usize(..3)];
-        let mut tile = model.rng.bool().then(|| model.tile());
-        let places =
-            tile.as_ref().map(|tile| model.places(tile)).unwrap_or_else(|| model.indices());
+        let (mut tile, part) = (model.rng.bool().then(|| model.tile()), &owned[caller]);
+        tile.take_if(|tile| mishap == Mishap::Overlap && model.places(tile).len() > part.len());
+        let places = match &tile {
+            Some(tile) => model.places(tile),
+            // The caller's own elements, one place on or in reverse.
+            None if mishap == Mishap::Overlap && reads => part.iter().rev().copied().collect(),
+            None if mishap == Mishap::Overlap => part.iter().skip(1).copied().collect(),
+            None => model.indices(),
+        };
         let (mut indices, len) = (places.clone(), places.len());
-        let own = owned[caller].get(..len).filter(|_| mishap == Mishap::Overlap);
+        let own = part.get(..len).filter(|_| mishap == Mishap::Overlap);
         match (mishap, &mut tile) {
-            (Mishap::Overlap, _) if own.is_none() => mishap = Mishap::Interrupt(0),
             (Mishap::BadIndex, Some(tile)) => tile[0].end = model.shape[0] + 1,
             (Mishap::BadIndex, None) => indices.push(model.cells.len()),
             _ => {}
