@@ -41,8 +41,7 @@ check-mypy: develop-python
 	cd $(VENV) && bin/python -m mypy.stubtest onesided
 
 test-python: develop-python
-	MPIRUN='$(MPIRUN)' $(VENV)/bin/pytest -q -p no:cacheprovider ffi/python/tests/test_jobs.py \
-	    ffi/python/tests/test_agents.py ffi/python/tests/test_dead_clients.py
+	MPIRUN='$(MPIRUN)' $(VENV)/bin/pytest -q -p no:cacheprovider ffi/python/tests/test_*.py
 
 bench-python: DEVELOP_PROFILE = release
 bench-python: develop-python
@@ -59,4 +58,4 @@ test-torch: develop-python
 	$(TORCH_VENV)/bin/pip install --quiet --disable-pip-version-check torch pytest ml_dtypes
 	$(TORCH_VENV)/bin/pip install --quiet --disable-pip-version-check --force-reinstall --no-deps \
 	    $(WHEELS)/*.whl
-	$(TORCH_VENV)/bin/python -m pytest -q -p no:cacheprovider ffi/python/tests/pytorch/test_torch.py
+	$(TORCH_VENV)/bin/python -m pytest -q -p no:cacheprovider ffi/python/tests/pytorch

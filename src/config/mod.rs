@@ -96,6 +96,7 @@ pub struct Config {
     watchdog: Option<Option<Duration>>,
     profile: Option<Option<PathBuf>>,
     listen: Option<String>,
+    refusal: Option<crate::Error>,
 }
 
 impl Config {
@@ -204,7 +205,14 @@ impl Config {
         Ok(())
     }
 
+    /// For a binding that could not convert its settings: start-up then fails on all ranks.
+    #[doc(hidden)]
+    pub fn refusing(cause: crate::Error) -> Self {
+        Self { refusal: Some(cause), ..Self::default() }
+    }
+
     fn check(&self) -> Result<()> {
+        self.refusal.clone().map_or(Ok(()), Err)?;
         ensure!(
             self.route != Some(Some(Route::Mapped)),
             Setting,

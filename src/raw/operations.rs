@@ -197,8 +197,9 @@ pub trait Targets: Reach {
     /// # Safety
     /// As for [`Self::put`].
     unsafe fn put_notify(&self, origin: Buffer, target: Target, counter: usize) -> Result<()> {
+        let call = Call::put(origin, target);
         // SAFETY: the caller keeps the buffer valid until local completion.
-        unsafe { issue_and_notify(self, Call::put(origin, target), counter) }
+        issue_and_notify(self, call, counter, || unsafe { self.issue(call) })
     }
 
     /// A get, after which the target's `counter` grows by one.
@@ -206,8 +207,18 @@ pub trait Targets: Reach {
     /// # Safety
     /// As for [`Self::put`].
     unsafe fn get_notify(&self, result: Buffer, target: Target, counter: usize) -> Result<()> {
+        let call = Call::get(result, target);
         // SAFETY: the caller keeps the buffer valid until local completion.
-        unsafe { issue_and_notify(self, Call::get(result, target), counter) }
+        issue_and_notify(self, call, counter, || unsafe { self.issue(call) })
+    }
+
+    /// As [`Self::put_notify`] or [`Self::get_notify`], with a request.
+    ///
+    /// # Safety
+    /// As for [`Self::put`].
+    unsafe fn request_and_notify(&self, call: Call, counter: usize) -> Result<Request> {
+        // SAFETY: the caller keeps the buffer valid until local completion.
+        issue_and_notify(self, call, counter, || unsafe { self.request(call) })
     }
 
     /// Checks a batch. Entry `i` pairs `lengths[i]` units at `local[i]` in a buffer of `local_len`
@@ -275,12 +286,16 @@ unsafe fn issue_batch(
     unsafe { on.issue_checked(&call, Manner { requested: true, post_size: Some(post_size) }) }
 }
 
-unsafe fn issue_and_notify(on: &(impl Targets + ?Sized), call: Call, counter: usize) -> Result<()> {
+fn issue_and_notify<T>(
+    on: &(impl Targets + ?Sized),
+    call: Call,
+    counter: usize,
+    issue: impl FnOnce() -> Result<T>,
+) -> Result<T> {
     let named = |error| on.during(call.action.name(), error);
     let counter = on.find_counter(counter).map_err(named)?;
-    // SAFETY: the caller keeps the buffer valid until local completion.
-    unsafe { on.issue(call) }?;
-    on.count_up(call.target.rank, counter).map_err(named)
+    let issued = issue()?;
+    on.count_up(call.target.rank, counter).map(|()| issued).map_err(named)
 }
 
 #[inline(always)]

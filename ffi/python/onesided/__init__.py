@@ -8,6 +8,7 @@ Start the program with `mpirun` or `mpiexec`, or alone as a job of one rank::
         print(world.rank, window.local)
 """
 
+from . import _whole  # noqa: F401
 from ._native import (
     Access,
     Agent,

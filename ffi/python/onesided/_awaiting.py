@@ -1,6 +1,7 @@
 """Awaiting requests under asyncio. All that wait on one event loop share one descriptor."""
 
 import asyncio
+import os
 
 from ._native import Request, _Bell
 
@@ -9,15 +10,15 @@ class Waiters:
     """The tasks of one loop that wait for a request."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.bell = _Bell()
-        self.count = 0
-        self.rung = asyncio.Event()
+        self.bell, self.process = _Bell(), os.getpid()
+        self.by_request: dict[int, set[asyncio.Future[None]]] = {}
         loop.add_reader(self.bell.fileno(), self.wake)
 
     def wake(self) -> None:
-        self.bell.silence()
-        self.rung.set()
-        self.rung.clear()
+        for key in self.bell.answer():
+            for rung in self.by_request.get(key, ()):
+                if not rung.done():
+                    rung.set_result(None)
 
 
 by_loop: dict[asyncio.AbstractEventLoop, Waiters] = {}
@@ -26,17 +27,22 @@ by_loop: dict[asyncio.AbstractEventLoop, Waiters] = {}
 async def finished(request: Request) -> None:
     if request.test():
         return
-    loop = asyncio.get_running_loop()
+    loop, key = asyncio.get_running_loop(), id(request)
     if loop not in by_loop:
         by_loop[loop] = Waiters(loop)
-    waiters = by_loop[loop]
-    waiters.count += 1
+    waiters, rung = by_loop[loop], loop.create_future()
+    futures = waiters.by_request.setdefault(key, set())
     try:
-        while not request._poll(waiters.bell):
-            await waiters.rung.wait()
+        while not request._poll(waiters.bell, key):
+            futures.discard(rung)
+            futures.add(rung := loop.create_future())
+            await rung
     finally:
-        waiters.count -= 1
-        if waiters.count == 0:
+        futures.discard(rung)
+        if not futures:
+            del waiters.by_request[key]
+        # A forked child shares the loop's selector with its parent, who still listens.
+        if not waiters.by_request and waiters.process == os.getpid():
             del by_loop[loop]
             loop.remove_reader(waiters.bell.fileno())
         # A traceback that keeps this frame must not keep the descriptor.

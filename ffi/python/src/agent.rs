@@ -2,9 +2,7 @@
 
 use std::mem;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
-use numpy::PyUntypedArray;
 use numpy::prelude::*;
 use onesided::ErrorKind;
 use onesided::raw::{self, ElementType, Wait};
@@ -13,19 +11,17 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict};
 
-use crate::array::{self, Array, Elements};
+use crate::array::{self, Array, Elements, Held};
 use crate::buffer::InPlace;
 use crate::codes::Access;
 use crate::element::Element;
 use crate::error::{OrRaise, failure};
+use crate::exit::{BRIEFLY, Exit};
 use crate::remote::{Opened, Remote};
-use crate::wait::{self, blocking, is_leaving, signal_hook};
-use crate::world::config_from;
+use crate::settings::{self, Timeout, config_from};
+use crate::wait::{blocking, signal_hook};
 
 type Any<'py> = Bound<'py, PyAny>;
-
-/// How long a region that nobody waits for gives peers on `rdma`, before its memory is leaked.
-const BRIEFLY: Wait = Wait::new().timeout(Duration::from_secs(1));
 
 /// Exposes memory and opens that of other processes, with no launcher and no collective call. A
 /// thread serves its peers, which may join, leave and die at any time.
@@ -103,14 +99,13 @@ impl Agent {
     /// is closed. One that is read-only takes only `Access.READ`.
     fn expose(&self, array: &Any<'_>, access: Access) -> PyResult<Exposed> {
         let (py, view) = (array.py(), InPlace::of(array)?.0);
-        let element = Element::of(&view.dtype())?;
+        let (element, held) = (Element::of(&view.dtype())?, Held::new(&view)?);
         let needs = if access == Access::Read { array::Access::Read } else { array::Access::Write };
-        let (memory, agent) = (Elements::contiguous(&view, element, needs)?, self.raw(py)?);
+        let (memory, agent) = (Elements::contiguous(&view, needs)?, self.raw(py)?);
         // SAFETY: the view is kept until a revocation has succeeded, or else for good.
         let raw =
             unsafe { agent.expose(memory.base(), memory.bytes(), access.into(), type_of(element)) };
-        let live =
-            Live { raw: raw.or_raise(py)?, pinned: Some(view.unbind()), is_seen: Weak::new() };
+        let live = Live { raw: raw.or_raise(py)?, pinned: Some(held), is_seen: Weak::new() };
         Ok(self.list(live, array.clone().unbind()))
     }
 
@@ -124,13 +119,13 @@ impl Agent {
         py: Python<'_>,
         handle: PyBackedBytes,
         dtype: Option<&Any<'_>>,
-        timeout: Option<f64>,
+        timeout: Option<Timeout>,
     ) -> PyResult<Remote> {
         let element = match dtype {
             Some(dtype) => Element::given_as(dtype)?,
             None => element_called(&raw::Agent::element_of(&handle).or_raise(py)?),
         };
-        let (agent, wait) = (self.raw(py)?, wait::options(py, None, timeout)?);
+        let (agent, wait) = (self.raw(py)?, settings::wait(py, None, timeout)?);
         let raw = blocking(py, || agent.open(&handle, type_of(element), wait))?;
         let opened = Arc::new(Opened::new(raw, element));
         let mut remotes = self.remotes.lock();
@@ -144,33 +139,18 @@ impl Agent {
     /// Revokes the regions that it exposes, and closes those that it has opened. After a timeout or
     /// Ctrl-C it may be called again.
     #[pyo3(signature = (*, timeout = None))]
-    fn close(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<()> {
-        self.close_with(py, wait::options(py, None, timeout)?)
+    fn close(&self, py: Python<'_>, timeout: Option<Timeout>) -> PyResult<()> {
+        self.close_with(py, settings::wait(py, None, timeout)?)
     }
 
     fn __enter__(this: Py<Self>) -> Py<Self> {
         this
     }
 
-    #[pyo3(signature = (_type, raised, _traceback, /))]
-    fn __exit__(
-        &self,
-        _type: &Any<'_>,
-        raised: Option<&Any<'_>>,
-        _traceback: &Any<'_>,
-    ) -> PyResult<()> {
-        on_exit(raised, |wait| self.close_with(_type.py(), wait))
+    #[pyo3(signature = (_type, exit, _traceback, /))]
+    fn __exit__(&self, _type: &Any<'_>, exit: Exit, _traceback: &Any<'_>) -> PyResult<()> {
+        exit.end(|wait| self.close_with(_type.py(), wait))
     }
-}
-
-/// Ends something at the exit of a `with` block. Its failure does not hide the block's own, and
-/// Ctrl-C does not wait long for a peer.
-pub(crate) fn on_exit(
-    raised: Option<&Any<'_>>,
-    end: impl FnOnce(Wait) -> PyResult<()>,
-) -> PyResult<()> {
-    let ended = end(if is_leaving(raised) { BRIEFLY } else { Wait::new() });
-    if raised.is_some() { Ok(()) } else { ended }
 }
 
 /// The dtypes that a handle calls as Rust does, so that the languages understand each other.
@@ -218,7 +198,7 @@ struct Region(Mutex<Option<Arc<Live>>>);
 struct Live {
     raw: raw::Exposed,
     /// An array over the program's own memory, which keeps that in place.
-    pinned: Option<Py<PyUntypedArray>>,
+    pinned: Option<Held>,
     /// Whether some array still shows allocated memory.
     is_seen: Weak<Memory>,
 }
@@ -275,7 +255,13 @@ impl Exposed {
     /// Its memory, before a revocation or after.
     #[getter]
     fn local<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
-        Ok(InPlace::of(self.source.bind(py))?.0)
+        let live = self.region.0.lock().clone();
+        let array = match live.as_ref().and_then(|live| live.pinned.as_ref()) {
+            Some(held) => held.array.bind(py).clone(),
+            None => InPlace::of(self.source.bind(py))?.0,
+        };
+        let element = Element::of(&array.dtype())?;
+        array::for_program(array, element)
     }
 
     /// How often peers have notified `counter`, one of 16.
@@ -291,9 +277,9 @@ impl Exposed {
         counter: usize,
         at_least: u64,
         mode: Option<&str>,
-        timeout: Option<f64>,
+        timeout: Option<Timeout>,
     ) -> PyResult<u64> {
-        let (live, wait) = (self.region.live(py)?, wait::options(py, mode, timeout)?);
+        let (live, wait) = (self.region.live(py)?, settings::wait(py, mode, timeout)?);
         blocking(py, || live.raw.wait_notifications(counter, at_least, wait))
     }
 
@@ -301,21 +287,16 @@ impl Exposed {
     /// operations fail with the kind "revoked". It waits only for peers on the `rdma` route, and may
     /// be called again. Allocated memory must not be written meanwhile.
     #[pyo3(signature = (*, timeout = None))]
-    fn revoke(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<()> {
-        self.region.revoke(py, wait::options(py, None, timeout)?)
+    fn revoke(&self, py: Python<'_>, timeout: Option<Timeout>) -> PyResult<()> {
+        self.region.revoke(py, settings::wait(py, None, timeout)?)
     }
 
     fn __enter__(this: Py<Self>) -> Py<Self> {
         this
     }
 
-    #[pyo3(signature = (_type, raised, _traceback, /))]
-    fn __exit__(
-        &self,
-        _type: &Any<'_>,
-        raised: Option<&Any<'_>>,
-        _traceback: &Any<'_>,
-    ) -> PyResult<()> {
-        on_exit(raised, |wait| self.region.revoke(_type.py(), wait))
+    #[pyo3(signature = (_type, exit, _traceback, /))]
+    fn __exit__(&self, _type: &Any<'_>, exit: Exit, _traceback: &Any<'_>) -> PyResult<()> {
+        exit.end(|wait| self.region.revoke(_type.py(), wait))
     }
 }

@@ -5,11 +5,11 @@ use numpy::npyffi::NPY_ARRAY_WRITEABLE;
 use numpy::prelude::*;
 use numpy::{PyArray1, PyUntypedArray};
 use onesided::raw::{self, Buffer, Layout, Shape};
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::PyValueError;
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::PySlice;
+use pyo3::types::{PyMemoryView, PyWeakrefReference};
 
-use crate::buffer::InPlace;
 use crate::element::Element;
 use crate::error::OrRaise;
 
@@ -35,14 +35,8 @@ pub(crate) struct Elements {
 unsafe impl Sync for Elements {}
 
 impl Elements {
-    pub(crate) fn of(array: &Array<'_>, element: Element, access: Access) -> PyResult<Self> {
-        let dtype = array.dtype();
-        if Element::of(&dtype).ok() != Some(element) {
-            return Err(PyTypeError::new_err(format!(
-                "the array has dtype {dtype}, but the window holds {}",
-                element.name
-            )));
-        }
+    pub(crate) fn of(array: &Array<'_>, access: Access) -> PyResult<Self> {
+        let size = array.dtype().itemsize();
         // SAFETY: a live array, and this thread is attached to the interpreter.
         let fields = unsafe { &(*array.as_array_ptr()).fields };
         let is_writable = fields.flags & NPY_ARRAY_WRITEABLE != 0;
@@ -51,31 +45,22 @@ impl Elements {
         }
         let strides = (!array.is_c_contiguous()).then(|| {
             let mut axes = array.shape().iter().zip(array.strides()).rev();
-            axes.try_fold(Layout::bytes(element.size())?, |inner, (&count, &stride)| {
+            axes.try_fold(Layout::bytes(size)?, |inner, (&count, &stride)| {
                 Layout::strided(count, 1, stride, &inner)
             })
         });
         let strides = strides.transpose().or_raise(array.py())?;
-        Ok(Self {
-            base: fields.data.cast(),
-            bytes: array.len() * element.size(),
-            is_writable,
-            strides,
-        })
+        Ok(Self { base: fields.data.cast(), bytes: array.len() * size, is_writable, strides })
     }
 
     /// As [`Self::of`], for uses that count offsets into the array.
-    pub(crate) fn contiguous(
-        array: &Array<'_>,
-        element: Element,
-        access: Access,
-    ) -> PyResult<Self> {
+    pub(crate) fn contiguous(array: &Array<'_>, access: Access) -> PyResult<Self> {
         if !array.is_c_contiguous() {
             return Err(PyValueError::new_err(
                 "the array must be C-contiguous here; numpy.ascontiguousarray makes such a copy",
             ));
         }
-        Self::of(array, element, access)
+        Self::of(array, access)
     }
 
     pub(crate) fn base(&self) -> *mut u8 {
@@ -98,19 +83,41 @@ impl Elements {
     }
 }
 
-/// An array of two operands and a spare element. It refuses to change a value's kind, as 1.5 to 1.
-pub(crate) fn cells<'py>(
-    operands: [&Bound<'py, PyAny>; 2],
-    element: Element,
-) -> PyResult<Array<'py>> {
-    let py = operands[0].py();
-    let numpy = py.import("numpy")?;
-    let cells = numpy.call_method1("zeros", (3, element.dtype(py)?))?;
-    for (index, operand) in (0..).zip(operands) {
-        let cell = cells.get_item(PySlice::new(py, index, index + 1, 1))?;
-        numpy.call_method1("copyto", (cell, InPlace::or_itself(operand)?))?;
+/// Keeps an array's memory alive and in place.
+pub(crate) struct Held {
+    pub array: Py<PyUntypedArray>,
+    /// Even with `refcheck=False`, numpy resizes no array that has a weak reference.
+    _of_owner: Option<Py<PyWeakrefReference>>,
+}
+
+impl Held {
+    pub fn new(array: &Array<'_>) -> PyResult<Self> {
+        let (py, mut owner) = (array.py(), array.clone().into_any());
+        let of_owner = loop {
+            let base = if let Ok(view) = owner.cast::<PyUntypedArray>() {
+                // SAFETY: a live array, whose base is null or an object that it keeps alive.
+                unsafe { Bound::from_borrowed_ptr_or_opt(py, (*view.as_array_ptr()).fields.base) }
+            } else if owner.is_instance_of::<PyMemoryView>() {
+                Some(owner.getattr(intern!(py, "obj"))?)
+            } else {
+                break None;
+            };
+            match base {
+                Some(base) => owner = base,
+                None => break Some(PyWeakrefReference::new(&owner)?.unbind()),
+            }
+        };
+        Ok(Self { array: array.clone().unbind(), _of_owner: of_owner })
     }
-    Ok(cells.cast_into()?)
+}
+
+/// The array as the program gets it, which is one that `torch.from_dlpack` can take.
+pub(crate) fn for_program(array: Array<'_>, element: Element) -> PyResult<Array<'_>> {
+    if !element.is_small_float() {
+        return Ok(array);
+    }
+    let class = array.py().import("onesided._small_floats")?.getattr("SmallFloats")?;
+    Ok(array.call_method1("view", (class,))?.cast_into()?)
 }
 
 /// The base of every array over runtime-allocated memory, which so lasts as long as they do.
@@ -146,5 +153,5 @@ pub(crate) unsafe fn view<'py>(
     // SAFETY: the array keeps `owner` alive, and so the bytes.
     let array =
         unsafe { PyArray1::borrow_from_array(&ArrayView1::from_shape_ptr(bytes, base), owner) };
-    Ok(array.call_method1("view", (dtype,))?.cast_into()?)
+    for_program(array.call_method1("view", (dtype,))?.cast_into()?, element)
 }

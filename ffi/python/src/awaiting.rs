@@ -1,24 +1,40 @@
 //! The native half of `await`. `onesided/_awaiting.py` has the other.
 
+use std::mem;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
+use std::sync::{Arc, Weak};
+use std::task::{Wake, Waker};
 
+use parking_lot::Mutex;
 use pyo3::prelude::*;
 use rustix::event::{EventfdFlags, eventfd};
 
-use crate::wait::blocking;
-
-/// A descriptor that wakes an event loop. Ringing it needs no GIL, so any thread may, under any lock.
+/// A descriptor that wakes an event loop, and says for which requests. Ringing it needs no GIL.
 #[pyclass(frozen, name = "_Bell", module = "onesided")]
-pub(crate) struct Bell(Arc<Ringer>);
+pub(crate) struct Bell(Arc<Rings>);
 
-struct Ringer(OwnedFd);
+struct Rings {
+    descriptor: OwnedFd,
+    keys: Mutex<Vec<usize>>,
+}
+
+/// Rings for one request. Once the loop has let go of the bell, it does nothing.
+struct Ringer {
+    rings: Weak<Rings>,
+    key: usize,
+}
 
 impl Wake for Ringer {
     fn wake(self: Arc<Self>) {
-        // It fails only if the count is full, and the bell then rings already.
-        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+        let Some(rings) = self.rings.upgrade() else { return };
+        let mut keys = rings.keys.lock();
+        keys.push(self.key);
+        let is_first = keys.len() == 1;
+        drop(keys);
+        if is_first {
+            // It fails only if the count is full, and the bell then rings already.
+            let _ = rustix::io::write(&rings.descriptor, &1u64.to_ne_bytes());
+        }
     }
 }
 
@@ -26,35 +42,23 @@ impl Wake for Ringer {
 impl Bell {
     #[new]
     fn new() -> std::io::Result<Self> {
-        Ok(Self(Arc::new(Ringer(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))))
+        let descriptor = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        Ok(Self(Arc::new(Rings { descriptor, keys: Mutex::default() })))
     }
 
     fn fileno(&self) -> i32 {
-        self.0.0.as_raw_fd()
+        self.0.descriptor.as_raw_fd()
     }
 
-    fn silence(&self) {
-        let _ = rustix::io::read(&self.0.0, &mut [0; 8]);
+    /// Silences it, and returns the keys for which it has rung.
+    fn answer(&self) -> Vec<usize> {
+        let _ = rustix::io::read(&self.0.descriptor, &mut [0; 8]);
+        mem::take(&mut self.0.keys.lock())
     }
 }
 
 impl Bell {
-    /// Polls a future of the runtime, and says whether it is done. If not, this bell will ring.
-    pub fn poll(
-        &self,
-        py: Python<'_>,
-        poll: impl Send + FnOnce(&mut Context) -> Poll<onesided::Result<()>>,
-    ) -> PyResult<bool> {
-        let waker = Waker::from(self.0.clone());
-        blocking(py, || match poll(&mut Context::from_waker(&waker)) {
-            Poll::Ready(outcome) => outcome.map(|()| true),
-            Poll::Pending => Ok(false),
-        })
+    pub fn waker(&self, key: usize) -> Waker {
+        Arc::new(Ringer { rings: Arc::downgrade(&self.0), key }).into()
     }
-}
-
-/// The `__await__` of an object that has `test()` and `_poll(bell)`.
-pub(crate) fn awaitable<'py>(request: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    let module = request.py().import("onesided._awaiting")?;
-    module.call_method1("finished", (request,))?.call_method0("__await__")
 }

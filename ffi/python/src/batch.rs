@@ -6,10 +6,10 @@ use onesided::raw;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::array::{Access, Array, Elements};
+use crate::array::{Access, Array, Elements, Held};
 use crate::buffer::InPlace;
 use crate::element::Element;
-use crate::exposure::Exposure;
+use crate::list::List;
 
 /// Many transfers between one buffer and one target, checked once. `Window.prepare` or
 /// `Remote.prepare` makes it, and it may be issued any number of times.
@@ -17,21 +17,6 @@ use crate::exposure::Exposure;
 pub(crate) struct Batch(pub raw::Batch);
 
 impl Batch {
-    pub(crate) fn prepare(
-        window: &Exposure,
-        rank: usize,
-        columns: [&Bound<'_, PyAny>; 3],
-        local_len: usize,
-        post_size: Option<usize>,
-    ) -> PyResult<Self> {
-        let (py, unit) = (columns[0].py(), window.element.size());
-        Self::of_columns(columns, post_size, |[local, remote, lengths]| {
-            window.ask(py, |raw| {
-                raw.prepare(rank, local, remote, lengths, unit, local_len.saturating_mul(unit))
-            })
-        })
-    }
-
     /// The batch that `check` makes of the local offsets, the remote ones and the lengths.
     pub(crate) fn of_columns(
         [local, remote, lengths]: [&Bound<'_, PyAny>; 3],
@@ -57,7 +42,7 @@ impl Batch {
         array: &Array<'_>,
         access: Access,
     ) -> PyResult<Elements> {
-        let elements = Elements::contiguous(array, element, access)?;
+        let elements = Elements::contiguous(array, access)?;
         if elements.bytes() < self.0.local_len() {
             return Err(PyValueError::new_err(format!(
                 "the batch needs an array of {} elements, but this one has {}",
@@ -80,9 +65,11 @@ impl<'py> Column<'py> {
     pub fn of(values: &Bound<'py, PyAny>, name: &str) -> PyResult<Self> {
         let (py, values) = (values.py(), InPlace::or_itself(values)?);
         let Ok(array) = values.cast::<PyUntypedArray>() else {
-            return values.extract().map(Self::Converted).inspect_err(|error: &PyErr| {
-                _ = error.add_note(py, format!("`{name}` must be integers from 0 up"));
-            });
+            return values.extract().map(|List(all)| Self::Converted(all)).inspect_err(
+                |error: &PyErr| {
+                    _ = error.add_note(py, format!("`{name}` must be integers from 0 up"));
+                },
+            );
         };
         let dtype = array.dtype();
         if array.ndim() != 1 || !b"iu".contains(&dtype.kind()) {
@@ -101,10 +88,18 @@ impl<'py> Column<'py> {
         }))
     }
 
+    /// Keeps it in place while other threads run.
+    pub fn hold(&self) -> PyResult<Option<Held>> {
+        match self {
+            Self::InPlace(array) => Held::new(array).map(Some),
+            Self::Converted(_) => Ok(None),
+        }
+    }
+
     pub fn as_slice(&self) -> &[usize] {
         match self {
             Self::InPlace(array) if array.is_empty() => &[],
-            // SAFETY: the array has so many words, and is not resized while another refers to it.
+            // SAFETY: the array has so many words, and is held if other threads can run.
             Self::InPlace(array) => unsafe {
                 std::slice::from_raw_parts((*array.as_array_ptr()).fields.data.cast(), array.len())
             },

@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyMemoryView;
 
 use crate::array::Array;
-use crate::dlpack;
+use crate::{dlpack, torch};
 
 type Any<'py> = Bound<'py, PyAny>;
 
@@ -35,6 +35,11 @@ impl<'py> InPlace<'py> {
         let py = object.py();
         if let Ok(array) = object.cast() {
             return Ok(Some(Array::clone(array)));
+        }
+        if object.hasattr(intern!(py, "data_ptr"))?
+            && let Some(array) = torch::view(object)?
+        {
+            return Ok(Some(array));
         }
         if object.hasattr(intern!(py, "__dlpack__"))? {
             return dlpack::view(object).map(Some);

@@ -1,25 +1,26 @@
 //! Arrays with one index space over all ranks.
 
-use std::mem::ManuallyDrop;
 use std::ops::Range;
 
 use numpy::PyUntypedArray;
 use onesided::raw::{self, Backing, ElementType};
-use onesided::{Error, ErrorKind, Result};
-use parking_lot::RwLock;
+use onesided::{ErrorKind, Result};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PySlice, PyTuple};
 
-use crate::array::{self, Access, Elements};
+use crate::array::{self, Access, Elements, Held};
 use crate::batch::Column;
 use crate::codes::{Distribution, Op};
-use crate::collective::or_refuse;
+use crate::collective::create_over;
 use crate::element::Element;
 use crate::error::OrRaise;
-use crate::unfreed;
+use crate::exit::Exit;
+use crate::list::List;
+use crate::slot::Slot;
 use crate::values::Values;
-use crate::wait::{blocking, is_clean_exit};
+use crate::wait::blocking;
+use crate::{kept, whole};
 
 type Any<'py> = Bound<'py, PyAny>;
 
@@ -37,9 +38,8 @@ pub(crate) struct Array {
     /// Along each axis, the indices that this rank owns: a range, and the step in it.
     owned: Vec<(Range<usize>, usize)>,
     local: Py<PyUntypedArray>,
-    /// `None` once freed, and until then with a reference that keeps `local` alive for the peers.
-    /// Every call holds the lock, so that no thread frees the array under another.
-    open: RwLock<Option<(raw::Array, Py<PyUntypedArray>)>>,
+    /// With a reference that keeps `local` alive for the peers.
+    open: Slot<(raw::Array, Held)>,
 }
 
 impl Array {
@@ -50,21 +50,16 @@ impl Array {
         distribution: Distribution,
     ) -> PyResult<Self> {
         let py = shape.py();
-        let arguments = || {
-            let shape = shape.extract().map(|len| vec![len]).or_else(|_| shape.extract())?;
-            let partition = raw::Partition::new(&shape, distribution.into(), world.size());
-            let owned = partition.or_raise(py)?.owned_by(world.rank());
-            let counts =
-                Vec::from_iter(owned.iter().map(|(range, step)| range.len().div_ceil(*step)));
-            let element = Element::given_as(dtype)?;
-            let flat = array::allocate(py, world, counts.iter().product(), element)?;
-            let local = flat.call_method1("reshape", (counts,))?.cast_into::<PyUntypedArray>()?;
-            Ok((Elements::of(&local, element, Access::Write)?, shape, owned, local, element))
-        };
-        let (memory, shape, owned, local, element) = or_refuse(py, world, arguments())?;
-        // If this rank alone gives up waiting, the others have an array that includes its part.
-        let exposed = ManuallyDrop::new(local.clone().unbind());
-        let raw = blocking(py, || {
+        let shape = shape.extract().map(|len| List(vec![len])).or_else(|_| shape.extract())?.0;
+        let partition = raw::Partition::new(&shape, distribution.into(), world.size());
+        let owned = partition.or_raise(py)?.owned_by(world.rank());
+        let counts = Vec::from_iter(owned.iter().map(|(range, step)| range.len().div_ceil(*step)));
+        let element = Element::given_as(dtype)?;
+        let len = counts.iter().fold(1, |len: usize, &count| len.saturating_mul(count));
+        let flat = array::allocate(py, world, len, element)?;
+        let local = flat.call_method1("reshape", (counts,))?.cast_into::<PyUntypedArray>()?;
+        let memory = Elements::of(&local, Access::Write)?;
+        let open = create_over(py, Held::new(&local)?, || {
             let of = ElementType { name: element.name, size: element.size() };
             raw::Array::create_in(world, &shape, distribution.into(), of, |len, options| {
                 let borrowed = |len| Backing::Borrowed { base: memory.base(), len };
@@ -73,7 +68,7 @@ impl Array {
                 unsafe { raw::Window::create_with(world, backing, options) }
             })
         })?;
-        let open = RwLock::new(Some((raw, ManuallyDrop::into_inner(exposed))));
+        let open = Slot::new(open, (ErrorKind::Epoch, "the array has been freed"));
         Ok(Self { element, process: std::process::id(), shape, owned, local: local.unbind(), open })
     }
 
@@ -82,10 +77,8 @@ impl Array {
         py: Python<'_>,
         call: impl Send + FnOnce(&raw::Array) -> Result<T>,
     ) -> PyResult<T> {
-        match self.open.try_read().as_deref() {
-            Some(Some((raw, _))) => blocking(py, || call(raw)),
-            _ => Err(Error::new(ErrorKind::Epoch, "the array has been freed")).or_raise(py),
-        }
+        let (raw, _) = &*self.open.get(py)?;
+        blocking(py, || call(raw))
     }
 
     /// The ranges of a tile, and their lengths. Unlike numpy, it cuts no slice down to size.
@@ -119,7 +112,7 @@ impl Array {
         let mut bytes = values.write()?;
         let result = bytes.as_slice_mut()?;
         self.call(py, |raw| start(raw, result)?.finish(result))?;
-        Ok(values.array)
+        values.into_array()
     }
 
     fn write(
@@ -128,7 +121,8 @@ impl Array {
         shape: &[usize],
         call: impl Send + FnOnce(&raw::Array, &[u8]) -> Result<()>,
     ) -> PyResult<()> {
-        let bytes = Values::spread(values, shape, self.element)?.read()?;
+        let spread = Values::spread(values, shape, self.element)?;
+        let bytes = spread.read()?;
         let data = bytes.as_slice()?;
         self.call(values.py(), |raw| call(raw, data))
     }
@@ -186,7 +180,7 @@ impl Array {
     /// Reads the element at each of `indices`, and waits for them.
     fn gather<'py>(&self, indices: &Any<'py>) -> PyResult<array::Array<'py>> {
         let (py, column) = (indices.py(), Column::of(indices, "indices")?);
-        let indices = column.as_slice();
+        let (_held, indices) = (column.hold()?, column.as_slice());
         self.read(py, &[indices.len()], |raw, result| raw.gather(indices, result))
     }
 
@@ -194,7 +188,7 @@ impl Array {
     /// in order.
     fn scatter(&self, indices: &Any<'_>, values: &Any<'_>, op: Op) -> PyResult<()> {
         let column = Column::of(indices, "indices")?;
-        let indices = column.as_slice();
+        let (_held, indices) = (column.hold()?, column.as_slice());
         self.write(values, &[indices.len()], |raw, data| {
             raw.scatter(indices, data, self.element.raw, op.into())
         })
@@ -207,19 +201,20 @@ impl Array {
 
     /// Waits until every rank has called it, and all their writes are visible. Collective.
     fn sync(&self, py: Python<'_>) -> PyResult<()> {
+        whole::accept();
         self.call(py, raw::Array::sync)
     }
 
     /// Frees the array. Collective. Without it, this rank's part lives until exit.
     fn free(&self, py: Python<'_>) -> PyResult<()> {
-        let in_use = || Error::new(ErrorKind::Epoch, "free: another thread is using the array");
-        let mut open = self.open.try_write().ok_or_else(in_use).or_raise(py)?;
-        if let Some((raw, _)) = &*open {
-            // SAFETY: the write lock keeps other threads out, and the memory is Python's.
-            blocking(py, || unsafe { raw.free() })?;
-        }
-        *open = None;
-        Ok(())
+        whole::accept();
+        // SAFETY: no other thread has the array, and its memory is Python's.
+        self.open.end_alone(py, "array", |open| blocking(py, || unsafe { open.0.free() }))
+    }
+
+    fn _refuse(&self, py: Python<'_>, call: &str, cause: &str) -> PyResult<()> {
+        let Ok(open) = self.open.get(py) else { return Ok(()) };
+        whole::refuse(py, || open.0.window().world().refuse(whole::refusal(call, cause)))
     }
 
     fn __getitem__<'py>(&self, tile: &Any<'py>) -> PyResult<array::Array<'py>> {
@@ -234,15 +229,9 @@ impl Array {
         this
     }
 
-    #[pyo3(signature = (_type, raised, _traceback, /))]
-    fn __exit__(
-        &self,
-        py: Python<'_>,
-        _type: &Any<'_>,
-        raised: Option<&Any<'_>>,
-        _traceback: &Any<'_>,
-    ) -> PyResult<()> {
-        if is_clean_exit(raised)? { self.free(py) } else { Ok(()) }
+    #[pyo3(signature = (_type, exit, _traceback, /))]
+    fn __exit__(&self, _type: &Any<'_>, exit: Exit, _traceback: &Any<'_>) -> PyResult<()> {
+        exit.if_clean(|| self.free(_type.py()))
     }
 
     fn __repr__(&self) -> String {
@@ -253,12 +242,9 @@ impl Array {
 impl Drop for Array {
     /// Until the collective `free`, peers may use this rank's part.
     fn drop(&mut self) {
-        if let Some((raw, exposed)) = self.open.get_mut().take() {
-            unfreed::keep(self.process, move || {
-                let _kept = &exposed;
-                // SAFETY: this closure has the only handle.
-                unsafe { raw.free_if_deserted() }
-            });
+        if let Some(open) = self.open.take() {
+            // SAFETY: this closure has the only handle.
+            kept::keep(self.process, move || unsafe { open.0.free_if_deserted() });
         }
     }
 }

@@ -68,9 +68,21 @@ impl Element {
         })
     }
 
+    /// Fails unless an array for the window or region, which is the `holder`, has this dtype.
+    pub fn check(self, dtype: &Dtype<'_>, holder: &str) -> PyResult<()> {
+        if Self::of(dtype).ok() == Some(self) {
+            return Ok(());
+        }
+        let message = format!("the array has dtype {dtype}, but the {holder} holds {}", self.name);
+        Err(PyTypeError::new_err(message))
+    }
+
     /// What a `dtype` argument names, in the terms of numpy or of PyTorch.
     pub fn given_as(dtype: &Bound<'_, PyAny>) -> PyResult<Self> {
         let py = dtype.py();
+        if dtype.is_none() {
+            return Err(PyTypeError::new_err("None is no dtype"));
+        }
         if dtype.is_instance_of::<PyString>() || dtype.get_type().module()? == "torch" {
             let name = dtype.to_string();
             if let Some(element) = Self::named(name.trim_start_matches("torch.")) {
@@ -103,12 +115,15 @@ impl Element {
         self.raw.size()
     }
 
+    /// Whether it comes from `ml_dtypes`.
+    pub fn is_small_float(self) -> bool {
+        matches!(self.raw, raw::Element::Bf16 | raw::Element::F8)
+    }
+
     pub fn dtype(self, py: Python<'_>) -> PyResult<Dtype<'_>> {
-        match self.raw {
-            raw::Element::Bf16 | raw::Element::F8 => {
-                PyArrayDescr::new(py, py.import("ml_dtypes")?.getattr(self.name)?)
-            }
-            _ => PyArrayDescr::new(py, self.name),
+        match self.is_small_float() {
+            true => PyArrayDescr::new(py, py.import("ml_dtypes")?.getattr(self.name)?),
+            false => PyArrayDescr::new(py, self.name),
         }
     }
 }

@@ -1,26 +1,23 @@
-//! Epochs as context managers, and the operations that they offer.
-
-// Each block is one call of the runtime, on buffers that `Peer` keeps alive.
-#![allow(clippy::undocumented_unsafe_blocks)]
+//! Epochs as context managers.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use onesided::ErrorKind;
-use onesided::raw::{Assert, Targets};
+use onesided::raw::Assert;
 use pyo3::prelude::*;
 
-use crate::array::Access::{Read, Write};
 use crate::array::Array;
-use crate::batch::Batch;
-use crate::buffer::InPlace;
-use crate::codes::{Lock, Op};
+use crate::closing::Close;
+use crate::codes::Lock;
 use crate::error::failure;
+use crate::exit::Exit;
 use crate::exposure::Exposure;
-use crate::layout::At;
-use crate::operation::Peer;
-use crate::request::Request;
-use crate::wait::{self, is_clean_exit, is_leaving};
+use crate::operation::{Destination, Peer, operations};
+use crate::settings::{self, Timeout};
+use crate::whole;
+
+type Any<'py> = Bound<'py, PyAny>;
 
 pub(crate) enum Kind {
     Lock(Lock, usize),
@@ -41,11 +38,23 @@ pub(crate) struct Epoch {
     window: Arc<Exposure>,
     kind: Kind,
     is_open: AtomicBool,
+    /// Whether an exception has left it, so that it may still be closing.
+    is_abandoned: AtomicBool,
 }
 
 impl Epoch {
     pub(crate) fn new(window: Arc<Exposure>, kind: Kind) -> Self {
-        Self { window, kind, is_open: AtomicBool::new(false) }
+        Self { window, kind, is_open: AtomicBool::new(false), is_abandoned: AtomicBool::new(false) }
+    }
+
+    fn closer(&self) -> Close {
+        match self.kind {
+            Kind::Lock(_, rank) => Close::Unlock(rank),
+            Kind::LockAll => Close::UnlockAll,
+            Kind::Fence => Close::Fence,
+            Kind::Start(_) => Close::Complete,
+            Kind::Post(_) => Close::Wait,
+        }
     }
 
     fn window(&self, py: Python<'_>) -> PyResult<&Arc<Exposure>> {
@@ -55,8 +64,8 @@ impl Epoch {
         Ok(&self.window)
     }
 
-    fn peer(&self, py: Python<'_>, rank: usize) -> PyResult<Peer<'_>> {
-        Ok(Peer { window: self.window(py)?, rank })
+    fn peer(&self, py: Python<'_>, rank: usize) -> PyResult<Peer<'_, Exposure>> {
+        Ok(Peer { destination: self.window(py)?, rank })
     }
 
     fn flush_with(
@@ -65,17 +74,22 @@ impl Epoch {
         rank: Option<usize>,
         local: bool,
         mode: Option<&str>,
-        timeout: Option<f64>,
+        timeout: Option<Timeout>,
     ) -> PyResult<()> {
-        let wait = wait::options(py, mode, timeout)?;
+        let wait = settings::wait(py, mode, timeout)?;
         self.window(py)?.complete(py, rank, |raw| raw.flush_with(rank, local, wait))
     }
 }
+
+operations!(Epoch, rank);
 
 #[pymethods]
 impl Epoch {
     fn __enter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
         let (epoch, none) = (this.get(), Assert::empty());
+        epoch
+            .window
+            .settle(this.py(), |close| !(close.is_passive() && epoch.closer().is_passive()))?;
         epoch.window.call(this.py(), |raw| match &epoch.kind {
             Kind::Lock(kind, rank) => raw.lock((*kind).into(), *rank, none),
             Kind::LockAll => raw.lock_all(none),
@@ -87,78 +101,44 @@ impl Epoch {
         Ok(this)
     }
 
-    #[pyo3(signature = (_type, raised, _traceback, /))]
-    fn __exit__(
-        &self,
-        py: Python<'_>,
-        _type: &Bound<'_, PyAny>,
-        raised: Option<&Bound<'_, PyAny>>,
-        _traceback: &Bound<'_, PyAny>,
-    ) -> PyResult<()> {
-        if is_leaving(raised) && !is_clean_exit(raised)? { Ok(()) } else { self.close(py) }
+    #[pyo3(signature = (_type, exit, _traceback, /))]
+    fn __exit__(&self, _type: &Any<'_>, exit: Exit, _traceback: &Any<'_>) -> PyResult<()> {
+        let (py, close) = (_type.py(), self.closer());
+        match exit {
+            Exit::Clean => self.close(py),
+            // To close it would tell the other ranks that this one's work is done.
+            Exit::Leaving if !close.is_passive() => Ok(()),
+            _ if !self.is_open.swap(false, Relaxed) => Ok(()),
+            _ => {
+                self.is_abandoned.store(true, Relaxed);
+                let abandoned = self.window.abandon(py, close);
+                if exit == Exit::Failed { abandoned } else { Ok(()) }
+            }
+        }
     }
 
-    /// Ends the epoch, if it is still open. The `with` statement does that, unless Ctrl-C or a
-    /// timeout cuts it short: the epoch then stays open for this call.
+    /// Ends the epoch, or waits for its end. The `with` statement does that, unless Ctrl-C, a timeout
+    /// or a stalled peer cuts it short.
     fn close(&self, py: Python<'_>) -> PyResult<()> {
+        whole::accept();
+        let (window, close) = (&self.window, self.closer());
         if !self.is_open.load(Relaxed) {
-            return Ok(());
+            return window.settle(py, |other| self.is_abandoned.load(Relaxed) && other == close);
         }
-        let window = &self.window;
-        match self.kind {
-            Kind::Lock(_, rank) => window.complete(py, Some(rank), |raw| raw.unlock(rank)),
-            Kind::LockAll => window.complete(py, None, |raw| raw.unlock_all()),
-            Kind::Fence => window.complete(py, None, |raw| raw.fence(Assert::NO_SUCCEED)),
-            Kind::Start(_) => window.complete(py, None, |raw| raw.complete()),
-            Kind::Post(_) => window.call(py, |raw| raw.wait()),
+        match close {
+            Close::Wait => window.call(py, |raw| close.call(raw)),
+            Close::Unlock(rank) => window.complete(py, Some(rank), |raw| close.call(raw)),
+            _ => window.complete(py, None, |raw| close.call(raw)),
         }?;
         self.is_open.store(false, Relaxed);
         Ok(())
     }
 
-    /// Starts copying `data` to `offset` in the memory of `rank`.
-    fn put(&self, data: InPlace<'_>, rank: usize, offset: At) -> PyResult<()> {
-        let peer = self.peer(data.py(), rank)?;
-        peer.transfer(&data, Read, offset, |raw, from, to| unsafe { raw.put(from, to) })
-    }
-
-    /// As `put`, with a request.
-    fn rput(&self, data: InPlace<'_>, rank: usize, offset: At) -> PyResult<Request> {
-        let peer = self.peer(data.py(), rank)?;
-        peer.transfer(&data, Read, offset, |raw, from, to| unsafe { raw.rput(from, to) })
-    }
-
-    /// As `put`, and adds 1 to a notification counter of `rank` once the data is visible there.
-    fn put_notify(
-        &self,
-        data: InPlace<'_>,
-        rank: usize,
-        offset: At,
-        counter: usize,
-    ) -> PyResult<()> {
-        let peer = self.peer(data.py(), rank)?;
-        peer.transfer(&data, Read, offset, |raw, from, to| unsafe {
-            raw.put_notify(from, to, counter)
-        })
-    }
-
-    /// Starts filling `result` from `offset` in the memory of `rank`.
-    fn get(&self, result: InPlace<'_>, rank: usize, offset: At) -> PyResult<()> {
-        let peer = self.peer(result.py(), rank)?;
-        peer.transfer(&result, Write, offset, |raw, into, from| unsafe { raw.get(into, from) })
-    }
-
-    /// As `get`, and adds 1 to a notification counter of `rank` once it may overwrite the data.
-    fn get_notify(
-        &self,
-        result: InPlace<'_>,
-        rank: usize,
-        offset: At,
-        counter: usize,
-    ) -> PyResult<()> {
-        self.peer(result.py(), rank)?.transfer(&result, Write, offset, |raw, into, from| unsafe {
-            raw.get_notify(into, from, counter)
-        })
+    fn _refuse(&self, py: Python<'_>, call: &str, cause: &str) -> PyResult<()> {
+        if self.closer() == Close::Fence && self.is_open.load(Relaxed) {
+            self.window.refuse(py, call, whole::refusal(call, cause))?;
+        }
+        Ok(())
     }
 
     /// The memory of `rank` in a shared window, to read and write directly.
@@ -168,131 +148,6 @@ impl Epoch {
         window.segment(py, Some(rank))
     }
 
-    /// As `get`, with a request.
-    fn rget(&self, result: InPlace<'_>, rank: usize, offset: At) -> PyResult<Request> {
-        let peer = self.peer(result.py(), rank)?;
-        peer.transfer(&result, Write, offset, |raw, into, from| unsafe { raw.rget(into, from) })
-    }
-
-    /// Starts combining `data` into the memory of `rank`, each element atomically.
-    fn accumulate(&self, data: InPlace<'_>, rank: usize, offset: At, op: Op) -> PyResult<()> {
-        self.peer(data.py(), rank)?.transfer(&data, Read, offset, |raw, from, to| unsafe {
-            raw.accumulate(from, to, self.window.element.raw, op.into())
-        })
-    }
-
-    /// As `accumulate`, with a request.
-    fn raccumulate(&self, data: InPlace<'_>, rank: usize, offset: At, op: Op) -> PyResult<Request> {
-        self.peer(data.py(), rank)?.transfer(&data, Read, offset, |raw, from, to| unsafe {
-            raw.raccumulate(from, to, self.window.element.raw, op.into())
-        })
-    }
-
-    /// As `accumulate`, and fills `result` with the earlier values.
-    fn get_accumulate(
-        &self,
-        data: InPlace<'_>,
-        result: InPlace<'_>,
-        rank: usize,
-        offset: At,
-        op: Op,
-    ) -> PyResult<()> {
-        self.peer(data.py(), rank)?.exchange(&data, &result, offset, |raw, from, into, at| unsafe {
-            raw.get_accumulate(from, into, at, self.window.element.raw, op.into())
-        })
-    }
-
-    /// As `get_accumulate`, with a request.
-    fn rget_accumulate(
-        &self,
-        data: InPlace<'_>,
-        result: InPlace<'_>,
-        rank: usize,
-        offset: At,
-        op: Op,
-    ) -> PyResult<Request> {
-        self.peer(data.py(), rank)?.exchange(&data, &result, offset, |raw, from, into, at| unsafe {
-            raw.rget_accumulate(from, into, at, self.window.element.raw, op.into())
-        })
-    }
-
-    /// Atomically combines `value` into one element, and waits to return the earlier value.
-    fn fetch_and_op<'py>(
-        &self,
-        value: &Bound<'py, PyAny>,
-        rank: usize,
-        offset: usize,
-        op: Op,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        self.peer(value.py(), rank)?.atomic([value, value], |raw, [value, _, result]| unsafe {
-            raw.fetch_and_op(value, result, rank, offset, self.window.element.raw, op.into())
-        })
-    }
-
-    /// `fetch_and_op` with `Op.SUM`.
-    fn fetch_add<'py>(
-        &self,
-        value: &Bound<'py, PyAny>,
-        rank: usize,
-        offset: usize,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        self.fetch_and_op(value, rank, offset, Op::Sum)
-    }
-
-    /// Atomically stores `new` if one element equals `expected`, and waits to return the earlier
-    /// value.
-    fn compare_and_swap<'py>(
-        &self,
-        expected: &Bound<'py, PyAny>,
-        new: &Bound<'py, PyAny>,
-        rank: usize,
-        offset: usize,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        self.peer(new.py(), rank)?.atomic([new, expected], |raw, [new, expected, result]| unsafe {
-            raw.compare_and_swap(new, expected, result, rank, offset, self.window.element.raw)
-        })
-    }
-
-    /// `put` for each entry of the batch. `data` must be C-contiguous.
-    fn put_batch(&self, batch: &Batch, data: InPlace<'_>) -> PyResult<()> {
-        self.peer(data.py(), batch.0.rank())?.batch(batch, &data, Read, |raw, from| unsafe {
-            raw.put_batch(&batch.0, from).map(drop)
-        })
-    }
-
-    /// As `put_batch`, with one request for all entries.
-    fn rput_batch(&self, batch: &Batch, data: InPlace<'_>) -> PyResult<Request> {
-        self.peer(data.py(), batch.0.rank())?
-            .batch(batch, &data, Read, |raw, from| unsafe { raw.put_batch(&batch.0, from) })
-    }
-
-    /// `get` for each entry of the batch. `result` must be C-contiguous.
-    fn get_batch(&self, batch: &Batch, result: InPlace<'_>) -> PyResult<()> {
-        self.peer(result.py(), batch.0.rank())?.batch(batch, &result, Write, |raw, into| unsafe {
-            raw.get_batch(&batch.0, into).map(drop)
-        })
-    }
-
-    /// As `get_batch`, with one request for all entries.
-    fn rget_batch(&self, batch: &Batch, result: InPlace<'_>) -> PyResult<Request> {
-        self.peer(result.py(), batch.0.rank())?
-            .batch(batch, &result, Write, |raw, into| unsafe { raw.get_batch(&batch.0, into) })
-    }
-
-    /// `accumulate` for each entry of the batch. `data` must be C-contiguous.
-    fn accumulate_batch(&self, batch: &Batch, data: InPlace<'_>, op: Op) -> PyResult<()> {
-        self.peer(data.py(), batch.0.rank())?.batch(batch, &data, Read, |raw, from| unsafe {
-            raw.accumulate_batch(&batch.0, from, self.window.element.raw, op.into()).map(drop)
-        })
-    }
-
-    /// As `accumulate_batch`, with one request for all entries.
-    fn raccumulate_batch(&self, batch: &Batch, data: InPlace<'_>, op: Op) -> PyResult<Request> {
-        self.peer(data.py(), batch.0.rank())?.batch(batch, &data, Read, |raw, from| unsafe {
-            raw.accumulate_batch(&batch.0, from, self.window.element.raw, op.into())
-        })
-    }
-
     /// Waits until the operations to `rank` are complete here and visible there. Needs a lock.
     #[pyo3(signature = (rank, *, mode = None, timeout = None))]
     fn flush(
@@ -300,14 +155,19 @@ impl Epoch {
         py: Python<'_>,
         rank: usize,
         mode: Option<&str>,
-        timeout: Option<f64>,
+        timeout: Option<Timeout>,
     ) -> PyResult<()> {
         self.flush_with(py, Some(rank), false, mode, timeout)
     }
 
     /// `flush` for every rank.
     #[pyo3(signature = (*, mode = None, timeout = None))]
-    fn flush_all(&self, py: Python<'_>, mode: Option<&str>, timeout: Option<f64>) -> PyResult<()> {
+    fn flush_all(
+        &self,
+        py: Python<'_>,
+        mode: Option<&str>,
+        timeout: Option<Timeout>,
+    ) -> PyResult<()> {
         self.flush_with(py, None, false, mode, timeout)
     }
 
@@ -318,7 +178,7 @@ impl Epoch {
         py: Python<'_>,
         rank: usize,
         mode: Option<&str>,
-        timeout: Option<f64>,
+        timeout: Option<Timeout>,
     ) -> PyResult<()> {
         self.flush_with(py, Some(rank), true, mode, timeout)
     }
@@ -329,7 +189,7 @@ impl Epoch {
         &self,
         py: Python<'_>,
         mode: Option<&str>,
-        timeout: Option<f64>,
+        timeout: Option<Timeout>,
     ) -> PyResult<()> {
         self.flush_with(py, None, true, mode, timeout)
     }

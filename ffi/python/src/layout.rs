@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 
 use crate::element::Element;
 use crate::error::OrRaise;
+use crate::list::List;
 
 /// A pattern of elements of one dtype that are not side by side, as an MPI derived datatype is.
 ///
@@ -60,9 +61,9 @@ impl Layout {
     /// The box of `subsizes` at `starts`, in a row-major array of `sizes`.
     #[staticmethod]
     fn subarray(
-        sizes: Vec<usize>,
-        subsizes: Vec<usize>,
-        starts: Vec<usize>,
+        sizes: List<usize>,
+        subsizes: List<usize>,
+        starts: List<usize>,
         dtype: &Bound<'_, PyAny>,
     ) -> PyResult<Self> {
         Self::new(dtype, |one, _| raw::Layout::subarray(&sizes, &subsizes, &starts, one))
@@ -70,7 +71,7 @@ impl Layout {
 
     /// Blocks given as `(offset, len)`, in that order.
     #[staticmethod]
-    fn indexed(blocks: Vec<(isize, usize)>, dtype: &Bound<'_, PyAny>) -> PyResult<Self> {
+    fn indexed(blocks: List<(isize, usize)>, dtype: &Bound<'_, PyAny>) -> PyResult<Self> {
         Self::new(dtype, |one, element| {
             raw::Layout::indexed(blocks.iter().map(|&(at, len)| (bytes(at, element), len)), one)
         })
@@ -78,7 +79,7 @@ impl Layout {
 
     /// Other layouts of this dtype given as `(offset, layout)`, in that order.
     #[staticmethod]
-    fn composite(parts: Vec<(isize, Self)>, dtype: &Bound<'_, PyAny>) -> PyResult<Self> {
+    fn composite(parts: List<(isize, Self)>, dtype: &Bound<'_, PyAny>) -> PyResult<Self> {
         let whole = Self::new(dtype, |_, element| {
             let placed = |(at, part): &(isize, Self)| (bytes(*at, element), 1, part.raw.clone());
             raw::Layout::composite(parts.iter().map(placed))

@@ -5,6 +5,7 @@ mod array;
 mod awaiting;
 mod batch;
 mod buffer;
+mod closing;
 mod codes;
 mod collective;
 mod distributed;
@@ -12,14 +13,20 @@ mod dlpack;
 mod element;
 mod epoch;
 mod error;
+mod exit;
 mod exposure;
+mod kept;
 mod layout;
+mod list;
 mod operation;
 mod remote;
 mod request;
-mod unfreed;
+mod settings;
+mod slot;
+mod torch;
 mod values;
 mod wait;
+mod whole;
 mod window;
 mod world;
 
@@ -36,11 +43,13 @@ mod _native {
         batch::Batch,
         codes::{Access, Distribution, Lock, Op},
         distributed::Array,
+        dlpack::retype,
         epoch::Epoch,
         error::Error,
         layout::{Layout, Place},
         remote::Remote,
         request::Request,
+        whole::Call,
         window::Window,
         world::{World, init, init_with},
     };

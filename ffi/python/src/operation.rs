@@ -1,119 +1,351 @@
-//! Issuing operations on arrays, and keeping those arrays alive meanwhile.
+//! Every operation, written once for the ranks of a window and for an agent's region.
 
 use std::sync::Arc;
 
+use numpy::prelude::*;
 use onesided::Result;
-use onesided::raw::{self, Buffer, Target};
+use onesided::raw::{self, Call, Targets};
 use pyo3::prelude::*;
 
-use crate::array::{Access, Array, Elements, cells};
+use crate::array::{Access, Array, Elements, Held};
 use crate::batch::Batch;
-use crate::exposure::Exposure;
+use crate::codes::Op;
+use crate::element::Element;
 use crate::layout::At;
 use crate::request::{Aim, Request};
+use crate::values::Values;
 
-/// What an issuing call of the runtime returns: nothing, or a request.
-pub(crate) trait Issued: Send + Sized {
-    type Handle;
+type Any<'py> = Bound<'py, PyAny>;
 
-    /// Hands the arrays to whoever learns of the operation's completion.
-    fn own(self, window: &Arc<Exposure>, rank: usize, arrays: &[&Array<'_>]) -> Self::Handle;
+/// A window, or a region that an agent has opened.
+pub(crate) trait Destination: Aim + 'static {
+    type Raw: Targets;
+
+    const NOUN: &'static str;
+    /// Whether its [`Aim::adopt`] can tell without a request when arrays are free.
+    const HAS_EPOCHS: bool;
+
+    fn element(&self) -> Element;
+
+    /// Makes a call that may wait.
+    fn call<T: Send>(
+        &self,
+        py: Python<'_>,
+        call: impl Send + FnOnce(&Self::Raw) -> Result<T>,
+    ) -> PyResult<T>;
 }
 
-impl Issued for () {
-    type Handle = ();
+/// An operation with its arrays.
+#[derive(Clone, Copy)]
+pub(crate) enum Operation<A> {
+    Put(A),
+    Get(A),
+    Accumulate(A, Op),
+    GetAccumulate(A, A, Op),
+}
 
-    fn own(self, window: &Arc<Exposure>, rank: usize, arrays: &[&Array<'_>]) {
-        window.keep(rank, arrays.iter().map(|&array| array.clone().unbind()));
+impl<'py> Operation<&Array<'py>> {
+    fn py(self) -> Python<'py> {
+        let (Self::Put(array)
+        | Self::Get(array)
+        | Self::Accumulate(array, _)
+        | Self::GetAccumulate(array, ..)) = self;
+        array.py()
+    }
+
+    /// Holds each array, and has `check` find its elements.
+    fn lend<D: Destination>(
+        self,
+        to: &D,
+        check: impl Fn(&Array<'py>, Access) -> PyResult<Elements>,
+    ) -> PyResult<(Operation<Elements>, Vec<Held>)> {
+        let mut held = Vec::new();
+        let mut lend = |array: &Array<'py>, access| {
+            to.element().check(&array.dtype(), D::NOUN)?;
+            held.push(Held::new(array)?);
+            check(array, access)
+        };
+        let operation = match self {
+            Self::Put(data) => Operation::Put(lend(data, Access::Read)?),
+            Self::Get(result) => Operation::Get(lend(result, Access::Write)?),
+            Self::Accumulate(data, op) => Operation::Accumulate(lend(data, Access::Read)?, op),
+            Self::GetAccumulate(data, result, op) => Operation::GetAccumulate(
+                lend(data, Access::Read)?,
+                lend(result, Access::Write)?,
+                op,
+            ),
+        };
+        Ok((operation, held))
     }
 }
 
-impl Issued for raw::Request {
-    type Handle = Request;
-
-    fn own(self, window: &Arc<Exposure>, rank: usize, arrays: &[&Array<'_>]) -> Request {
-        Request::new(self, Aim::Rank(window.clone(), rank), arrays)
+impl Operation<Elements> {
+    fn call<'a>(&'a self, rank: usize, at: &'a At, element: raw::Element) -> Result<Call<'a>> {
+        let target = |elements: &Elements| at.target(rank, elements.bytes());
+        Ok(match self {
+            Self::Put(data) => Call::put(data.buffer()?, target(data)?),
+            Self::Get(result) => Call::get(result.buffer()?, target(result)?),
+            Self::Accumulate(data, op) => {
+                Call::accumulate(data.buffer()?, target(data)?, element, (*op).into())
+            }
+            Self::GetAccumulate(data, result, op) => {
+                let (from, into) = (data.buffer()?, result.buffer()?);
+                Call::get_accumulate(from, into, target(result)?, element, (*op).into())
+            }
+        })
     }
 }
 
-/// One rank of one window. All its methods keep the arrays that they are given alive until the
-/// operation is complete, which is what the runtime's `unsafe` calls ask for.
-pub(crate) struct Peer<'a> {
-    pub window: &'a Arc<Exposure>,
+/// One rank of a window, or a region, for which the rank means nothing. Its methods hold their
+/// arrays until the operation is complete, which is what the runtime's `unsafe` calls ask for.
+pub(crate) struct Peer<'a, D> {
+    pub destination: &'a Arc<D>,
     pub rank: usize,
 }
 
-impl Peer<'_> {
-    fn issue<I: Issued>(
+impl<D: Destination> Peer<'_, D> {
+    fn start(
         &self,
-        arrays: &[&Array<'_>],
-        call: impl Send + FnOnce(&raw::Window) -> Result<I>,
-    ) -> PyResult<I::Handle> {
-        match self.window.call(arrays[0].py(), call) {
-            Ok(issued) => Ok(issued.own(self.window, self.rank, arrays)),
-            Err(error) => {
-                // A wait for room may have failed with part of the operation under way.
-                ().own(self.window, self.rank, arrays);
-                Err(error)
+        operation: Operation<&Array<'_>>,
+        at: &At,
+        start: impl Send + FnOnce(&D::Raw, Call) -> Result<raw::Request>,
+    ) -> PyResult<(raw::Request, Vec<Held>)> {
+        let (py, element, rank) = (operation.py(), self.destination.element(), self.rank);
+        let (operation, held) = operation.lend(&**self.destination, Elements::of)?;
+        at.check(element)?;
+        let start = |raw: &D::Raw| start(raw, operation.call(rank, at, element.raw)?);
+        Ok((self.destination.call(py, start)?, held))
+    }
+
+    fn watch(&self, (request, held): (raw::Request, Vec<Held>)) -> Request {
+        Request::new(request, (self.destination.clone(), self.rank), held)
+    }
+
+    pub fn issue(&self, operation: Operation<&Array<'_>>, at: At) -> PyResult<()> {
+        // SAFETY: the destination adopts the arrays.
+        let (request, held) = self.start(operation, &at, |raw, call| unsafe {
+            if D::HAS_EPOCHS {
+                raw.issue(call).map(|()| raw::Request::DONE)
+            } else {
+                raw.request(call)
             }
-        }
+        })?;
+        self.destination.adopt(self.rank, request, held);
+        Ok(())
     }
 
-    /// An operation between one array and as many elements at `offset`.
-    pub fn transfer<I: Issued>(
-        &self,
-        array: &Array<'_>,
-        access: Access,
-        offset: At,
-        call: impl Send + FnOnce(&raw::Window, Buffer<'_>, Target<'_>) -> Result<I>,
-    ) -> PyResult<I::Handle> {
-        let elements = Elements::of(array, self.window.element, access)?;
-        offset.check(self.window.element)?;
-        self.issue(&[array], |raw| {
-            call(raw, elements.buffer()?, offset.target(self.rank, elements.bytes())?)
-        })
+    pub fn request(&self, operation: Operation<&Array<'_>>, at: At) -> PyResult<Request> {
+        // SAFETY: the request holds the arrays.
+        Ok(self.watch(self.start(operation, &at, |raw, call| unsafe { raw.request(call) })?))
     }
 
-    /// An operation with both an origin and a result.
-    pub fn exchange<I: Issued>(
-        &self,
-        origin: &Array<'_>,
-        result: &Array<'_>,
-        offset: At,
-        call: impl Send + FnOnce(&raw::Window, Buffer<'_>, Buffer<'_>, Target<'_>) -> Result<I>,
-    ) -> PyResult<I::Handle> {
-        let from = Elements::of(origin, self.window.element, Access::Read)?;
-        let into = Elements::of(result, self.window.element, Access::Write)?;
-        offset.check(self.window.element)?;
-        self.issue(&[origin, result], |raw| {
-            call(raw, from.buffer()?, into.buffer()?, offset.target(self.rank, into.bytes())?)
-        })
+    pub fn notify(&self, operation: Operation<&Array<'_>>, at: At, counter: usize) -> PyResult<()> {
+        // SAFETY: the request holds the arrays, and passes them on when it is dropped.
+        let start = |raw: &D::Raw, call: Call| unsafe { raw.request_and_notify(call, counter) };
+        self.start(operation, &at, start).map(|started| drop(self.watch(started)))
     }
 
-    pub fn batch<I: Issued>(
-        &self,
-        batch: &Batch,
-        array: &Array<'_>,
-        access: Access,
-        call: impl Send + FnOnce(&raw::Window, *mut u8) -> Result<I>,
-    ) -> PyResult<I::Handle> {
-        let elements = batch.elements(self.window.element, array, access)?;
-        self.issue(&[array], |raw| call(raw, elements.base()))
+    pub fn batch(&self, operation: Operation<&Array<'_>>, batch: &Batch) -> PyResult<Request> {
+        let (py, element) = (operation.py(), self.destination.element());
+        let (operation, held) =
+            operation.lend(&**self.destination, |array, to| batch.elements(element, array, to))?;
+        // SAFETY: the array covers the batch, and the request holds it.
+        let request = self.destination.call(py, |raw| unsafe {
+            match &operation {
+                Operation::Put(data) => raw.put_batch(&batch.0, data.base()),
+                Operation::Get(result) => raw.get_batch(&batch.0, result.base()),
+                Operation::Accumulate(data, op) => {
+                    raw.accumulate_batch(&batch.0, data.base(), element.raw, (*op).into())
+                }
+                Operation::GetAccumulate(..) => unreachable!("no method makes such a batch"),
+            }
+        })?;
+        Ok(self.watch((request, held)))
     }
 
-    /// An atomic on one element, given its two operands and a place for the earlier value, which
-    /// this waits for and returns.
-    pub fn atomic<'py>(
+    pub fn fetch_and_op<'py>(&self, value: &Any<'py>, at: usize, op: Op) -> PyResult<Any<'py>> {
+        let (py, element) = (value.py(), self.destination.element());
+        let (value, place) = (Values::cell_of(value, element)?, (self.rank, at));
+        let fetch = |raw: &D::Raw| raw.fetch_one(value, place, element.raw, op.into());
+        Values::fetched(py, element, || self.destination.call(py, fetch))
+    }
+
+    pub fn compare_and_swap<'py>(
         &self,
-        operands: [&Bound<'py, PyAny>; 2],
-        call: impl Send + FnOnce(&raw::Window, [*mut u8; 3]) -> Result<()>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, element) = (operands[0].py(), self.window.element);
-        let cells = cells(operands, element)?;
-        let elements = Elements::of(&cells, element, Access::Write)?;
-        let cell = |index| elements.base().wrapping_add(index * element.size());
-        self.issue(&[&cells], |raw| call(raw, [0, 1, 2].map(cell)))?;
-        self.window.complete(py, Some(self.rank), |raw| raw.drain(Some(self.rank)))?;
-        cells.get_item(2)
+        [expected, new]: [&Any<'py>; 2],
+        at: usize,
+    ) -> PyResult<Any<'py>> {
+        let (py, element, place) = (new.py(), self.destination.element(), (self.rank, at));
+        let operands = [Values::cell_of(expected, element)?, Values::cell_of(new, element)?];
+        let swap = |raw: &D::Raw| raw.compare_and_swap_one(operands, place, element.raw);
+        Values::fetched(py, element, || self.destination.call(py, swap))
     }
 }
+
+/// Gives a class every operation as a method. It has `fn peer(&self, py, rank) -> PyResult<Peer>`,
+/// and the methods take a `rank` if one is named here.
+macro_rules! operations {
+    (@rank) => { 0 };
+    (@rank $rank:ident) => { $rank };
+    ($class:ident $(, $rank:ident)?) => {
+        const _: () = {
+            use $crate::batch::Batch;
+            use $crate::buffer::InPlace;
+            use $crate::codes::Op;
+            use $crate::layout::At;
+            use $crate::operation::Operation::{Accumulate, Get, GetAccumulate, Put};
+            use $crate::request::Request;
+
+            type Any<'py> = Bound<'py, PyAny>;
+
+            #[pymethods]
+            impl $class {
+                /// Starts copying `data` to `offset`.
+                fn put(&self, data: InPlace<'_>, $($rank: usize,)? offset: At) -> PyResult<()> {
+                    self.peer(data.py(), operations!(@rank $($rank)?))?.issue(Put(&data), offset)
+                }
+
+                /// As `put`, with a request.
+                fn rput(
+                    &self, data: InPlace<'_>, $($rank: usize,)? offset: At,
+                ) -> PyResult<Request> {
+                    self.peer(data.py(), operations!(@rank $($rank)?))?.request(Put(&data), offset)
+                }
+
+                /// Starts filling `result` from `offset`.
+                fn get(&self, result: InPlace<'_>, $($rank: usize,)? offset: At) -> PyResult<()> {
+                    self.peer(result.py(), operations!(@rank $($rank)?))?
+                        .issue(Get(&result), offset)
+                }
+
+                /// As `get`, with a request.
+                fn rget(
+                    &self, result: InPlace<'_>, $($rank: usize,)? offset: At,
+                ) -> PyResult<Request> {
+                    self.peer(result.py(), operations!(@rank $($rank)?))?
+                        .request(Get(&result), offset)
+                }
+
+                /// Starts combining `data` into the elements at `offset`, each atomically.
+                fn accumulate(
+                    &self, data: InPlace<'_>, $($rank: usize,)? offset: At, op: Op,
+                ) -> PyResult<()> {
+                    self.peer(data.py(), operations!(@rank $($rank)?))?
+                        .issue(Accumulate(&data, op), offset)
+                }
+
+                /// As `accumulate`, with a request.
+                fn raccumulate(
+                    &self, data: InPlace<'_>, $($rank: usize,)? offset: At, op: Op,
+                ) -> PyResult<Request> {
+                    self.peer(data.py(), operations!(@rank $($rank)?))?
+                        .request(Accumulate(&data, op), offset)
+                }
+
+                /// As `accumulate`, and fills `result` with the earlier values.
+                fn get_accumulate(
+                    &self,
+                    data: InPlace<'_>,
+                    result: InPlace<'_>,
+                    $($rank: usize,)?
+                    offset: At,
+                    op: Op,
+                ) -> PyResult<()> {
+                    self.peer(data.py(), operations!(@rank $($rank)?))?
+                        .issue(GetAccumulate(&data, &result, op), offset)
+                }
+
+                /// As `get_accumulate`, with a request.
+                fn rget_accumulate(
+                    &self,
+                    data: InPlace<'_>,
+                    result: InPlace<'_>,
+                    $($rank: usize,)?
+                    offset: At,
+                    op: Op,
+                ) -> PyResult<Request> {
+                    self.peer(data.py(), operations!(@rank $($rank)?))?
+                        .request(GetAccumulate(&data, &result, op), offset)
+                }
+
+                /// As `put`, and adds 1 to the target's `counter` once the data is visible there.
+                fn put_notify(
+                    &self, data: InPlace<'_>, $($rank: usize,)? offset: At, counter: usize,
+                ) -> PyResult<()> {
+                    self.peer(data.py(), operations!(@rank $($rank)?))?
+                        .notify(Put(&data), offset, counter)
+                }
+
+                /// As `get`, and adds 1 to the target's `counter` once it may overwrite the data.
+                fn get_notify(
+                    &self, result: InPlace<'_>, $($rank: usize,)? offset: At, counter: usize,
+                ) -> PyResult<()> {
+                    self.peer(result.py(), operations!(@rank $($rank)?))?
+                        .notify(Get(&result), offset, counter)
+                }
+
+                /// Atomically combines `value` into one element, and waits for the earlier value.
+                fn fetch_and_op<'py>(
+                    &self, value: &Any<'py>, $($rank: usize,)? offset: usize, op: Op,
+                ) -> PyResult<Any<'py>> {
+                    self.peer(value.py(), operations!(@rank $($rank)?))?
+                        .fetch_and_op(value, offset, op)
+                }
+
+                /// `fetch_and_op` with `Op.SUM`.
+                fn fetch_add<'py>(
+                    &self, value: &Any<'py>, $($rank: usize,)? offset: usize,
+                ) -> PyResult<Any<'py>> {
+                    self.peer(value.py(), operations!(@rank $($rank)?))?
+                        .fetch_and_op(value, offset, Op::Sum)
+                }
+
+                /// Atomically stores `new` if one element equals `expected`, and waits for the
+                /// earlier value.
+                fn compare_and_swap<'py>(
+                    &self, expected: &Any<'py>, new: &Any<'py>, $($rank: usize,)? offset: usize,
+                ) -> PyResult<Any<'py>> {
+                    self.peer(new.py(), operations!(@rank $($rank)?))?
+                        .compare_and_swap([expected, new], offset)
+                }
+
+                /// `put` for each entry of the batch. `data` must be C-contiguous.
+                fn put_batch(&self, batch: &Batch, data: InPlace<'_>) -> PyResult<()> {
+                    self.peer(data.py(), batch.0.rank())?.batch(Put(&data), batch).map(drop)
+                }
+
+                /// As `put_batch`, with one request for all entries.
+                fn rput_batch(&self, batch: &Batch, data: InPlace<'_>) -> PyResult<Request> {
+                    self.peer(data.py(), batch.0.rank())?.batch(Put(&data), batch)
+                }
+
+                /// `get` for each entry of the batch. `result` must be C-contiguous.
+                fn get_batch(&self, batch: &Batch, result: InPlace<'_>) -> PyResult<()> {
+                    self.peer(result.py(), batch.0.rank())?.batch(Get(&result), batch).map(drop)
+                }
+
+                /// As `get_batch`, with one request for all entries.
+                fn rget_batch(&self, batch: &Batch, result: InPlace<'_>) -> PyResult<Request> {
+                    self.peer(result.py(), batch.0.rank())?.batch(Get(&result), batch)
+                }
+
+                /// `accumulate` for each entry of the batch. `data` must be C-contiguous.
+                fn accumulate_batch(
+                    &self, batch: &Batch, data: InPlace<'_>, op: Op,
+                ) -> PyResult<()> {
+                    self.peer(data.py(), batch.0.rank())?
+                        .batch(Accumulate(&data, op), batch).map(drop)
+                }
+
+                /// As `accumulate_batch`, with one request for all entries.
+                fn raccumulate_batch(
+                    &self, batch: &Batch, data: InPlace<'_>, op: Op,
+                ) -> PyResult<Request> {
+                    self.peer(data.py(), batch.0.rank())?.batch(Accumulate(&data, op), batch)
+                }
+            }
+        };
+    };
+}
+
+pub(crate) use operations;

@@ -2,40 +2,42 @@
 
 use std::mem;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 
-use numpy::PyUntypedArray;
 use onesided::raw::{self, Wait};
 use pyo3::prelude::*;
 
-use crate::array::Array;
-use crate::awaiting::{Bell, awaitable};
+use crate::array::Held;
+use crate::awaiting::Bell;
 use crate::error::OrRaise;
-use crate::exposure::Exposure;
-use crate::remote::Opened;
-use crate::wait::{self, blocking};
+use crate::list::List;
+use crate::settings::{self, Timeout};
+use crate::wait::blocking;
+
+/// What an operation was aimed at, which takes over the arrays of a request that is dropped.
+pub(crate) trait Aim: Send + Sync {
+    fn adopt(&self, rank: usize, request: raw::Request, arrays: Vec<Held>);
+}
 
 /// Tells when one operation is complete here: its origin may be changed, and its result has
 /// arrived. It can be awaited under asyncio. Dropping it cancels nothing.
 #[pyclass(module = "onesided")]
 pub(crate) struct Request {
     raw: raw::Request,
-    aim: Aim,
-    arrays: Vec<Py<PyUntypedArray>>,
+    aim: (Arc<dyn Aim>, usize),
+    arrays: Vec<Held>,
     /// Why the operation failed, kept so that no later call takes it for a success.
     failure: Option<PyErr>,
-}
-
-/// What an operation was aimed at, which takes over the arrays of a request that is dropped.
-pub(crate) enum Aim {
-    Rank(Arc<Exposure>, usize),
-    Remote(Arc<Opened>),
+    /// That of the tasks which await it, for when some other call sees it end.
+    waker: Option<Waker>,
 }
 
 impl Request {
-    pub fn new(raw: raw::Request, aim: Aim, arrays: &[&Array<'_>]) -> Self {
-        let in_use = if raw.is_done() { &[] } else { arrays };
-        let arrays = in_use.iter().map(|&array| array.clone().unbind()).collect();
-        Self { raw, aim, arrays, failure: None }
+    pub fn new(raw: raw::Request, aim: (Arc<dyn Aim>, usize), mut arrays: Vec<Held>) -> Self {
+        if raw.is_done() {
+            arrays.clear();
+        }
+        Self { raw, aim, arrays, failure: None, waker: None }
     }
 
     fn wait_with(&mut self, py: Python<'_>, wait: Wait) -> PyResult<()> {
@@ -47,6 +49,7 @@ impl Request {
     fn observe<T>(&mut self, py: Python<'_>, outcome: PyResult<T>) -> PyResult<T> {
         if self.raw.is_done() {
             self.arrays.clear();
+            self.waker.take().into_iter().for_each(Waker::wake);
         }
         if let Some(raised) = &self.failure {
             return Err(raised.clone_ref(py));
@@ -66,16 +69,27 @@ impl Request {
 
     /// Waits until the operation is complete. After a timeout or Ctrl-C it may be called again.
     #[pyo3(signature = (*, mode = None, timeout = None))]
-    fn wait(&mut self, py: Python<'_>, mode: Option<&str>, timeout: Option<f64>) -> PyResult<()> {
-        self.wait_with(py, wait::options(py, mode, timeout)?)
+    fn wait(
+        &mut self,
+        py: Python<'_>,
+        mode: Option<&str>,
+        timeout: Option<Timeout>,
+    ) -> PyResult<()> {
+        self.wait_with(py, settings::wait(py, mode, timeout)?)
     }
 
     fn __await__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-        awaitable(this)
+        let module = this.py().import("onesided._awaiting")?;
+        module.call_method1("finished", (this,))?.call_method0("__await__")
     }
 
-    fn _poll(&mut self, py: Python<'_>, bell: &Bell) -> PyResult<bool> {
-        let polled = bell.poll(py, |context| self.raw.poll(context));
+    /// As `test`. Unless it is complete, the bell will ring for `key`.
+    fn _poll(&mut self, py: Python<'_>, bell: &Bell, key: usize) -> PyResult<bool> {
+        let waker = self.waker.insert(bell.waker(key));
+        let polled = blocking(py, || match self.raw.poll(&mut Context::from_waker(waker)) {
+            Poll::Ready(outcome) => outcome.map(|()| true),
+            Poll::Pending => Ok(false),
+        });
         self.observe(py, polled)
     }
 
@@ -84,11 +98,11 @@ impl Request {
     #[pyo3(signature = (requests, *, mode = None, timeout = None))]
     fn wait_all(
         py: Python<'_>,
-        requests: Vec<Bound<'_, Self>>,
+        requests: List<Bound<'_, Self>>,
         mode: Option<&str>,
-        timeout: Option<f64>,
+        timeout: Option<Timeout>,
     ) -> PyResult<()> {
-        let wait = wait::options(py, mode, timeout)?;
+        let wait = settings::wait(py, mode, timeout)?;
         requests.iter().try_for_each(|request| request.try_borrow_mut()?.wait_with(py, wait))
     }
 
@@ -97,11 +111,12 @@ impl Request {
     #[pyo3(signature = (requests, *, mode = None, timeout = None))]
     fn wait_any(
         py: Python<'_>,
-        mut requests: Vec<PyRefMut<'_, Self>>,
+        requests: List<PyRefMut<'_, Self>>,
         mode: Option<&str>,
-        timeout: Option<f64>,
+        timeout: Option<Timeout>,
     ) -> PyResult<Option<usize>> {
-        let wait = wait::options(py, mode, timeout)?;
+        let wait = settings::wait(py, mode, timeout)?;
+        let List(mut requests) = requests;
         let mut pending: Vec<_> = requests.iter_mut().map(|request| &mut request.raw).collect();
         let waited = blocking(py, || raw::Request::wait_any(&mut pending, wait));
         match requests.iter_mut().find(|request| request.raw.is_done()) {
@@ -113,11 +128,9 @@ impl Request {
 
 impl Drop for Request {
     fn drop(&mut self) {
-        match &self.aim {
-            _ if self.raw.is_done() => {}
-            Aim::Rank(window, rank) => window.keep(*rank, self.arrays.drain(..)),
-            Aim::Remote(opened) => opened
-                .park(mem::replace(&mut self.raw, raw::Request::DONE), mem::take(&mut self.arrays)),
+        if !self.raw.is_done() {
+            let ((aim, rank), raw) = (&self.aim, mem::replace(&mut self.raw, raw::Request::DONE));
+            aim.adopt(*rank, raw, mem::take(&mut self.arrays));
         }
     }
 }

@@ -6,14 +6,18 @@ use onesided::raw::ElementType;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::array::Array;
+use crate::array::{self, Array, Held};
 use crate::buffer::InPlace;
 use crate::element::Element;
+
+/// Room for the largest element.
+type Cell = [u8; 16];
 
 /// A C-contiguous array of a dtype that the runtime knows.
 pub(crate) struct Values<'py> {
     pub array: Array<'py>,
     pub element: Element,
+    _held: Held,
 }
 
 impl<'py> Values<'py> {
@@ -31,7 +35,7 @@ impl<'py> Values<'py> {
     /// `array` is C-contiguous.
     pub fn new(array: Array<'py>) -> PyResult<Self> {
         let element = Element::of(&array.dtype())?;
-        Ok(Self { array, element })
+        Ok(Self { _held: Held::new(&array)?, array, element })
     }
 
     pub fn zeros(py: Python<'py>, shape: &[usize], element: Element) -> PyResult<Self> {
@@ -56,6 +60,24 @@ impl<'py> Values<'py> {
         Ok(spread)
     }
 
+    /// One value as the operand of an atomic.
+    pub fn cell_of(value: &Bound<'py, PyAny>, element: Element) -> PyResult<Cell> {
+        let (mut cell, bytes) = (Cell::default(), Self::spread(value, &[1], element)?.read()?);
+        cell[..element.size()].copy_from_slice(bytes.as_slice()?);
+        Ok(cell)
+    }
+
+    /// The number that `fetch` returns. All that could raise an exception comes before that.
+    pub fn fetched(
+        py: Python<'py>,
+        element: Element,
+        fetch: impl FnOnce() -> PyResult<Cell>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let value = Self::zeros(py, &[], element)?;
+        value.write()?.as_slice_mut()?.copy_from_slice(&fetch()?[..element.size()]);
+        value.into_result()
+    }
+
     pub fn element_type(&self) -> ElementType<'_> {
         ElementType { name: self.element.name, size: self.element.size() }
     }
@@ -70,7 +92,15 @@ impl<'py> Values<'py> {
 
     /// The array, or its one value if it has no axes.
     pub fn into_result(self) -> PyResult<Bound<'py, PyAny>> {
-        if self.array.ndim() == 0 { self.array.get_item(()) } else { Ok(self.array.into_any()) }
+        if self.array.ndim() == 0 {
+            self.array.get_item(())
+        } else {
+            Ok(self.into_array()?.into_any())
+        }
+    }
+
+    pub fn into_array(self) -> PyResult<Array<'py>> {
+        array::for_program(self.array, self.element)
     }
 
     fn bytes(&self) -> PyResult<Bound<'py, PyArray1<u8>>> {

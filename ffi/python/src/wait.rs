@@ -4,8 +4,6 @@ use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::time::{Duration, Instant};
 
-use onesided::raw::Wait;
-use pyo3::exceptions::{PyException, PySystemExit, PyValueError};
 use pyo3::prelude::*;
 
 use crate::error::OrRaise;
@@ -83,30 +81,4 @@ fn run_handlers() -> bool {
     let keep_waiting = !matches!(next, Waiting::Interrupted(_));
     WAITING.set(next);
     keep_waiting
-}
-
-/// The `mode` and `timeout` keywords of a wait.
-pub(crate) fn options(py: Python<'_>, mode: Option<&str>, timeout: Option<f64>) -> PyResult<Wait> {
-    let mut wait = Wait::new();
-    if let Some(mode) = mode {
-        wait = wait.mode(mode.parse().or_raise(py)?);
-    }
-    if let Some(seconds) = timeout {
-        wait = wait.timeout(Duration::try_from_secs_f64(seconds).map_err(|_| {
-            PyValueError::new_err(format!("a timeout of {seconds} seconds is not a duration"))
-        })?);
-    }
-    Ok(wait)
-}
-
-/// Whether a `with` block was left by an exception that is meant to end the program, such as
-/// Ctrl-C. Its exit must then wait for no other rank.
-pub(crate) fn is_leaving(raised: Option<&Bound<'_, PyAny>>) -> bool {
-    raised.is_some_and(|raised| !raised.is_instance_of::<PyException>())
-}
-
-/// Whether a `with` block ran to its end, or to a `sys.exit` that reports success.
-pub(crate) fn is_clean_exit(raised: Option<&Bound<'_, PyAny>>) -> PyResult<bool> {
-    let Some(raised) = raised else { return Ok(true) };
-    Ok(raised.is_instance_of::<PySystemExit>() && !raised.getattr("code")?.is_truthy()?)
 }

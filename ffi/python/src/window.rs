@@ -1,6 +1,5 @@
 //! Windows.
 
-use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use numpy::prelude::*;
@@ -8,16 +7,22 @@ use onesided::raw::{self, Backing, Options, Targets};
 use onesided::{Error, ErrorKind};
 use pyo3::prelude::*;
 
-use crate::array::{Access, Array, Elements};
+use crate::array::{Access, Array, Elements, Held};
 use crate::batch::Batch;
 use crate::buffer::InPlace;
 use crate::codes::Lock;
-use crate::collective::or_refuse;
+use crate::collective::create_over;
 use crate::element::Element;
 use crate::epoch::{Epoch, Kind};
+use crate::exit::Exit;
 use crate::exposure::Exposure;
+use crate::list::List;
+use crate::operation::Destination;
+use crate::settings::{self, Timeout};
 use crate::values::Values;
-use crate::wait::{self, blocking, is_clean_exit};
+use crate::whole::{self, join};
+
+type Any<'py> = Bound<'py, PyAny>;
 
 /// An array on each rank that the others can read and write. Offsets count its elements.
 ///
@@ -26,31 +31,11 @@ use crate::wait::{self, blocking, is_clean_exit};
 pub(crate) struct Window(Arc<Exposure>);
 
 impl Window {
-    /// Takes part even without a usable array, so that the creation fails on all and hangs nobody.
-    pub(crate) fn create(
-        py: Python<'_>,
-        world: &raw::World,
-        source: PyResult<Bound<'_, PyAny>>,
-    ) -> PyResult<Self> {
-        let checked = source.and_then(|source| {
-            let InPlace(array) = InPlace::of(&source)?;
-            let element = Element::of(&array.dtype())?;
-            Ok((Elements::contiguous(&array, element, Access::Read)?, element, array, source))
-        });
-        let (memory, element, array, source) = checked.inspect_err(|raised| {
-            let cause = Error::new(ErrorKind::Argument, format!("no usable array ({raised})"));
-            // SAFETY: a refusal brings no memory.
-            let refuse = || unsafe {
-                raw::Window::create_with(world, Backing::Refuse(cause), Options::default())
-            };
-            // It can only fail, and `raised` says why best.
-            let _ = blocking(py, refuse);
-        })?;
-
-        // If this rank alone gives up waiting, the others have a window that includes its array.
-        let array = ManuallyDrop::new(array);
-        let mut is_refused = false;
-        let raw = blocking(py, || {
+    pub(crate) fn create(world: &raw::World, source: &Any<'_>) -> PyResult<Self> {
+        let (py, array) = (source.py(), InPlace::of(source)?);
+        let (element, held) = (Element::of(&array.dtype())?, Held::new(&array)?);
+        let memory = Elements::contiguous(&array, Access::Read)?;
+        let (raw, held) = create_over(py, held, || {
             let backing = Backing::Borrowed { base: memory.base(), len: memory.bytes() };
             let options = Options {
                 unit: element.size(),
@@ -60,40 +45,24 @@ impl Window {
             };
             // SAFETY: the array lives until the window is freed or refused by all, or else for good.
             unsafe { raw::Window::create_with(world, backing, options) }.map_err(|error| {
-                is_refused = matches!(error.kind(), ErrorKind::Type | ErrorKind::Argument);
                 // In Python, dtypes that differ are a bad argument.
-                if is_refused { Error::new(ErrorKind::Argument, error) } else { error }
+                let is_type = error.kind() == ErrorKind::Type;
+                if is_type { Error::new(ErrorKind::Argument, error) } else { error }
             })
-        });
-        let raw = match raw {
-            Ok(raw) => raw,
-            Err(raised) => {
-                if is_refused {
-                    drop(ManuallyDrop::into_inner(array));
-                }
-                return Err(raised);
-            }
-        };
-        Ok(Self(Arc::new(Exposure::new(
-            raw,
-            element,
-            Some((&source, ManuallyDrop::into_inner(array))),
-        ))))
+        })?;
+        Ok(Self(Arc::new(Exposure::new(raw, element, Some((source, held))))))
     }
 
     /// A shared window of `len` elements, or else a dynamic one.
     pub(crate) fn create_without_array(
         world: &raw::World,
-        len: Option<&Bound<'_, PyAny>>,
-        dtype: &Bound<'_, PyAny>,
+        len: Option<usize>,
+        dtype: &Any<'_>,
     ) -> PyResult<Self> {
-        let py = dtype.py();
-        let arguments = || {
-            let len = len.map(|len| len.extract::<usize>()).transpose()?;
-            Ok((len, Element::given_as(dtype)?))
-        };
-        let (len, element) = or_refuse(py, world, arguments())?;
-        let raw = blocking(py, || {
+        let (py, element) = (dtype.py(), Element::given_as(dtype)?);
+        let nothing = Values::zeros(py, &[0], element)?.array;
+        let memory = len.is_none().then_some((nothing.as_any(), Held::new(&nothing)?));
+        let raw = join(py, || {
             let (backing, unit) = len.map_or((Backing::Dynamic, 1), |len| {
                 (Backing::Shared(len.saturating_mul(element.size())), element.size())
             });
@@ -101,8 +70,6 @@ impl Window {
             // SAFETY: neither kind borrows memory.
             unsafe { raw::Window::create_with(world, backing, options) }
         })?;
-        let nothing = Values::zeros(py, &[0], element)?.array;
-        let memory = len.is_none().then(|| (nothing.as_any(), nothing.clone()));
         Ok(Self(Arc::new(Exposure::new(raw, element, memory))))
     }
 }
@@ -163,13 +130,13 @@ impl Window {
     }
 
     /// An epoch of access to `ranks`, each of which enters `post`.
-    fn start(&self, ranks: Vec<usize>) -> Epoch {
-        Epoch::new(self.0.clone(), Kind::Start(ranks))
+    fn start(&self, ranks: List<usize>) -> Epoch {
+        Epoch::new(self.0.clone(), Kind::Start(ranks.0))
     }
 
     /// An epoch in which `ranks` may access this rank. It ends once they have all left `start`.
-    fn post(&self, ranks: Vec<usize>) -> Epoch {
-        Epoch::new(self.0.clone(), Kind::Post(ranks))
+    fn post(&self, ranks: List<usize>) -> Epoch {
+        Epoch::new(self.0.clone(), Kind::Post(ranks.0))
     }
 
     /// Checks a batch, whose entry `i` moves `lengths[i]` elements between offset `local[i]` of a
@@ -181,13 +148,18 @@ impl Window {
     fn prepare(
         &self,
         rank: usize,
-        local: &Bound<'_, PyAny>,
-        remote: &Bound<'_, PyAny>,
-        lengths: &Bound<'_, PyAny>,
+        local: &Any<'_>,
+        remote: &Any<'_>,
+        lengths: &Any<'_>,
         local_len: usize,
         post_size: Option<usize>,
     ) -> PyResult<Batch> {
-        Batch::prepare(&self.0, rank, [local, remote, lengths], local_len, post_size)
+        let (py, unit) = (local.py(), self.0.element.size());
+        Batch::of_columns([local, remote, lengths], post_size, |[local, remote, lengths]| {
+            self.0.ask(py, |raw| {
+                raw.prepare(rank, local, remote, lengths, unit, local_len.saturating_mul(unit))
+            })
+        })
     }
 
     /// The value of one of this rank's notification counters.
@@ -203,34 +175,33 @@ impl Window {
         counter: usize,
         at_least: u64,
         mode: Option<&str>,
-        timeout: Option<f64>,
+        timeout: Option<Timeout>,
     ) -> PyResult<u64> {
-        let wait = wait::options(py, mode, timeout)?;
+        let wait = settings::wait(py, mode, timeout)?;
         self.0.call(py, |raw| raw.wait_notifications(counter, at_least, wait))
     }
 
     /// Frees the window. Collective, outside any epoch. Without it, the array lives until exit.
     fn free(&self, py: Python<'_>) -> PyResult<()> {
+        whole::accept();
         self.0.free(py)
+    }
+
+    fn _refuse(&self, py: Python<'_>, call: &str, cause: &str) -> PyResult<()> {
+        self.0.refuse(py, call, whole::refusal(call, cause))
     }
 
     fn __enter__(this: Py<Self>) -> Py<Self> {
         this
     }
 
-    #[pyo3(signature = (_type, raised, _traceback, /))]
-    fn __exit__(
-        &self,
-        py: Python<'_>,
-        _type: &Bound<'_, PyAny>,
-        raised: Option<&Bound<'_, PyAny>>,
-        _traceback: &Bound<'_, PyAny>,
-    ) -> PyResult<()> {
-        if is_clean_exit(raised)? { self.free(py) } else { Ok(()) }
+    #[pyo3(signature = (_type, exit, _traceback, /))]
+    fn __exit__(&self, _type: &Any<'_>, exit: Exit, _traceback: &Any<'_>) -> PyResult<()> {
+        exit.if_clean(|| self.free(_type.py()))
     }
 
     fn __repr__(&self, py: Python<'_>) -> String {
-        let (len, dtype) = (self.local(py).map_or(0, |local| local.len()), self.0.element.name);
-        format!("<onesided.Window of {len} {dtype}>")
+        let (len, dtype) = (self.0.ask(py, |raw| Ok(raw.len())).unwrap_or(0), self.0.element);
+        format!("<onesided.Window of {} {}>", len / dtype.size(), dtype.name)
     }
 }

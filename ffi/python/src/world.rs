@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use onesided::{Config, raw};
+use onesided::{Config, Error, ErrorKind, raw};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -12,25 +12,15 @@ use crate::array::{self, Array};
 use crate::codes::{Distribution, Op};
 use crate::element::Element;
 use crate::error::OrRaise;
-use crate::wait::{blocking, is_clean_exit, signal_hook};
+use crate::exit::Exit;
+use crate::list::List;
+use crate::settings::config_from;
+use crate::wait::{blocking, signal_hook};
+use crate::whole::{self, join};
 use crate::window::Window;
-use crate::{collective, distributed, unfreed};
+use crate::{collective, distributed, kept};
 
 type Any<'py> = Bound<'py, PyAny>;
-
-pub(crate) fn config_from(settings: Option<&Bound<'_, PyDict>>) -> PyResult<Config> {
-    let mut config = Config::new();
-    for (name, value) in settings.into_iter().flatten() {
-        let text = match value.extract::<bool>() {
-            Ok(on) => if on { "on" } else { "off" }.to_owned(),
-            // Seconds, as in every `timeout` keyword.
-            _ if name.eq("timeout")? && value.extract::<f64>().is_ok() => format!("{value}s"),
-            _ => value.to_string(),
-        };
-        config.set(&name.to_string(), &text).or_raise(name.py())?;
-    }
-    Ok(config)
-}
 
 /// Joins the job that `mpirun`, `mpiexec`, `srun` or `torchrun` started, or the default group of
 /// `torch.distributed`, or else starts a job of one rank. Collective.
@@ -39,12 +29,30 @@ pub(crate) fn config_from(settings: Option<&Bound<'_, PyDict>>) -> PyResult<Conf
 #[pyfunction]
 #[pyo3(signature = (**settings))]
 pub(crate) fn init(py: Python<'_>, settings: Option<&Bound<'_, PyDict>>) -> PyResult<World> {
-    let config = config_from(settings)?;
     let job = py.import("onesided._torchrun")?.call_method0("job")?;
     if let Some((rank, size, allgather)) = job.extract::<Option<(_, _, Any<'_>)>>()? {
         return init_with(rank, size, &allgather, settings);
     }
-    World::new(py, blocking(py, || raw::World::init(&config))?)
+    start(py, settings, |config| blocking(py, || raw::World::init(config)))
+}
+
+/// Takes part even with bad settings, so that start-up fails on all ranks and hangs none.
+fn start(
+    py: Python<'_>,
+    settings: Option<&Bound<'_, PyDict>>,
+    init: impl FnOnce(&Config) -> PyResult<raw::World>,
+) -> PyResult<World> {
+    let world = match config_from(settings) {
+        Ok(config) => init(&config)?,
+        Err(raised) => {
+            let _ = init(&Config::refusing(Error::new(ErrorKind::Setting, &raised)));
+            return Err(raised);
+        }
+    };
+    kept::release();
+    let (period, hook) = signal_hook(py)?;
+    world.set_idle_hook(period, hook);
+    Ok(World(world))
 }
 
 /// Starts a runtime among processes that can already talk. Collective.
@@ -70,25 +78,18 @@ pub(crate) fn init_with(
         );
         Ok(())
     };
-    let mut raised = None;
-    let world = raw::World::init_with(&config_from(settings)?, rank, size, &mut |mine, all| {
-        gather(mine, all).map_err(|error| raised.insert(error).to_string())
-    });
-    World::new(py, world.or_raise(py).map_err(|error| raised.unwrap_or(error))?)
+    start(py, settings, |config| {
+        let mut raised = None;
+        let world = raw::World::init_with(config, rank, size, &mut |mine, all| {
+            gather(mine, all).map_err(|error| raised.insert(error).to_string())
+        });
+        world.or_raise(py).map_err(|error| raised.unwrap_or(error))
+    })
 }
 
 /// A group of ranks. As a context manager, the world of the whole job finalizes on a clean exit.
 #[pyclass(frozen, module = "onesided")]
 pub(crate) struct World(raw::World);
-
-impl World {
-    fn new(py: Python<'_>, world: raw::World) -> PyResult<Self> {
-        unfreed::drop_deserted();
-        let (period, hook) = signal_hook(py)?;
-        world.set_idle_hook(period, hook);
-        Ok(Self(world))
-    }
-}
 
 #[pymethods]
 impl World {
@@ -108,18 +109,18 @@ impl World {
     ///
     /// Groups of the same members whose collectives may run at once need different tags.
     #[pyo3(signature = (ranks, tag = 0))]
-    fn subgroup(&self, py: Python<'_>, ranks: Vec<usize>, tag: u64) -> PyResult<Self> {
+    fn subgroup(&self, py: Python<'_>, ranks: List<usize>, tag: u64) -> PyResult<Self> {
         self.0.subgroup(&ranks, tag).map(Self).or_raise(py)
     }
 
     /// Returns once every rank has called it.
     fn barrier(&self, py: Python<'_>) -> PyResult<()> {
-        blocking(py, || self.0.barrier())
+        join(py, || self.0.barrier())
     }
 
     /// Returns the bytes that each rank gives, in rank order. Collective.
     fn allgather(&self, py: Python<'_>, mine: &[u8]) -> PyResult<Vec<Vec<u8>>> {
-        blocking(py, || self.0.allgather(mine, raw::ElementType::UNTYPED))
+        join(py, || self.0.allgather(mine, raw::ElementType::UNTYPED))
     }
 
     /// Copies the C-contiguous `array` of `root` over every other rank's. Collective: like the
@@ -130,46 +131,51 @@ impl World {
 
     /// Combines the number or array of every rank, element by element, and returns the result.
     fn allreduce<'py>(&self, values: &Any<'py>, op: Op) -> PyResult<Any<'py>> {
-        collective::reduce(&self.0, values, op.into(), raw::World::allreduce)
+        collective::reduce(values, |data, element| self.0.allreduce(data, element, op.into()))
     }
 
     /// As `allreduce`, but only `root` gets the result, and the others None.
     fn reduce<'py>(&self, values: &Any<'py>, op: Op, root: usize) -> PyResult<Option<Any<'py>>> {
-        let result = collective::reduce(&self.0, values, op.into(), |world, data, element, op| {
-            world.reduce(data, element, op, root)
+        let result = collective::reduce(values, |data, element| {
+            self.0.reduce(data, element, op.into(), root)
         })?;
         Ok((self.0.rank() == root).then_some(result))
     }
 
     /// As `allreduce`, over the ranks up to and including this one.
     fn scan<'py>(&self, values: &Any<'py>, op: Op) -> PyResult<Any<'py>> {
-        collective::reduce(&self.0, values, op.into(), raw::World::scan)
+        collective::reduce(values, |data, element| self.0.scan(data, element, op.into()))
     }
 
     /// Gives `root` the values of all ranks, stacked along a new first axis, and the others None.
     fn gather<'py>(&self, values: &Any<'py>, root: usize) -> PyResult<Option<Array<'py>>> {
-        collective::gather(&self.0, values, root)
+        let is_root = self.0.rank() == root;
+        let shape = |mine: &[usize]| [&[if is_root { self.0.size() } else { 0 }], mine].concat();
+        let all = collective::exchange(values, shape, |mine, all, of| {
+            self.0.gather(mine, all, root, of)
+        })?;
+        Ok(is_root.then_some(all))
     }
 
     /// Gives `root` a flat array from each rank, of any length, and the others None.
-    fn gatherv<'py>(&self, values: &Any<'py>, root: usize) -> PyResult<Option<Vec<Any<'py>>>> {
+    fn gatherv<'py>(&self, values: &Any<'py>, root: usize) -> PyResult<Option<Vec<Array<'py>>>> {
         let parts = collective::gatherv(&self.0, values, Some(root))?;
         Ok((self.0.rank() == root).then_some(parts))
     }
 
     /// As `gatherv`, to every rank.
-    fn allgatherv<'py>(&self, values: &Any<'py>) -> PyResult<Vec<Any<'py>>> {
+    fn allgatherv<'py>(&self, values: &Any<'py>) -> PyResult<Vec<Array<'py>>> {
         collective::gatherv(&self.0, values, None)
     }
 
     /// Cuts `values` into an equal part for each rank, and returns the parts that the ranks have
     /// for this one, in an array of the same shape.
     fn alltoall<'py>(&self, values: &Any<'py>) -> PyResult<Array<'py>> {
-        collective::alltoall(&self.0, values)
+        collective::exchange(values, <[_]>::to_vec, |mine, all, of| self.0.alltoall(mine, all, of))
     }
 
     /// Sends `parts[rank]`, of any length, to each rank, and returns a flat array from each.
-    fn alltoallv<'py>(&self, parts: &Any<'py>) -> PyResult<Vec<Any<'py>>> {
+    fn alltoallv<'py>(&self, parts: &Any<'py>) -> PyResult<Vec<Array<'py>>> {
         collective::alltoallv(&self.0, parts)
     }
 
@@ -187,16 +193,15 @@ impl World {
     /// Creates a window of `len` zeroed elements, the fastest kind. Collective.
     ///
     /// `len` may differ between ranks, and be 0.
-    fn allocate(&self, len: &Bound<'_, PyAny>, dtype: &Bound<'_, PyAny>) -> PyResult<Window> {
-        let py = len.py();
-        let array = || array::allocate(py, &self.0, len.extract()?, Element::given_as(dtype)?);
-        Window::create(py, &self.0, array().map(Bound::into_any))
+    fn allocate(&self, len: usize, dtype: &Any<'_>) -> PyResult<Window> {
+        let array = array::allocate(dtype.py(), &self.0, len, Element::given_as(dtype)?)?;
+        Window::create(&self.0, &array)
     }
 
     /// As `allocate`, among ranks of one host, which reach each other's memory by `Epoch.segment`.
     ///
     /// If any rank still has an array over that memory at `free`, it stays reserved until exit.
-    fn allocate_shared(&self, len: &Any<'_>, dtype: &Any<'_>) -> PyResult<Window> {
+    fn allocate_shared(&self, len: usize, dtype: &Any<'_>) -> PyResult<Window> {
         Window::create_without_array(&self.0, Some(len), dtype)
     }
 
@@ -209,7 +214,7 @@ impl World {
     ///
     /// If it is read-only, the only operation that any rank can do on it is get.
     fn expose(&self, array: &Bound<'_, PyAny>) -> PyResult<Window> {
-        Window::create(array.py(), &self.0, Ok(array.clone()))
+        Window::create(&self.0, array)
     }
 
     /// Moves the work of all windows forward, without blocking. True if there was any.
@@ -224,7 +229,7 @@ impl World {
 
     /// Shuts the runtime down. Collective over the whole job.
     fn finalize(&self, py: Python<'_>) -> PyResult<()> {
-        blocking(py, || self.0.finalize())
+        join(py, || self.0.finalize())
     }
 
     /// Ends the whole job with an exit status.
@@ -232,20 +237,18 @@ impl World {
         self.0.abort(status, message)
     }
 
+    fn _refuse(&self, py: Python<'_>, call: &str, cause: &str) -> PyResult<()> {
+        whole::refuse(py, || self.0.refuse(whole::refusal(call, cause)))
+    }
+
     fn __enter__(this: Py<Self>) -> Py<Self> {
         this
     }
 
     // After an exception the other ranks may never come. The launcher ends them when we exit.
-    #[pyo3(signature = (_type, raised, _traceback, /))]
-    fn __exit__(
-        &self,
-        py: Python<'_>,
-        _type: &Bound<'_, PyAny>,
-        raised: Option<&Bound<'_, PyAny>>,
-        _traceback: &Bound<'_, PyAny>,
-    ) -> PyResult<()> {
-        if is_clean_exit(raised)? { self.finalize(py) } else { Ok(()) }
+    #[pyo3(signature = (_type, exit, _traceback, /))]
+    fn __exit__(&self, _type: &Any<'_>, exit: Exit, _traceback: &Any<'_>) -> PyResult<()> {
+        exit.if_clean(|| self.finalize(_type.py()))
     }
 
     fn __repr__(&self) -> String {

@@ -86,6 +86,28 @@ def test_operations(owner: Agent, origin: Agent, route: str) -> None:
     assert region.local.tolist() == [0, 1, 10, 3, 4, 9, 6, 7, 8, 34, 10, 8]
 
 
+def test_a_region_has_every_operation_of_an_epoch(owner: Agent, origin: Agent) -> None:
+    of_epochs = {"flush_all", "flush_local", "flush_local_all", "segment", "sync"}
+    assert set(dir(onesided.Epoch)) - set(dir(onesided.Remote)) == {*of_epochs, "_refuse"}
+    region = owner.allocate(4, np.int32, Access.READ_WRITE)
+    remote, old = origin.open(region.handle), np.zeros((3, 2), np.int32)
+    ends, batch = onesided.Layout.strided(2, 1, 3, np.int32).at(0), remote.prepare([0], [1], [2], 2)
+    remote.put(np.arange(4, dtype=np.int32), 0)
+    assert [remote.fetch_add(5, 1), remote.fetch_and_op(3, 1, Op.PRODUCT)] == [1, 6]
+    assert [remote.compare_and_swap(expected, 9, 2) for expected in (0, 2, 2)] == [2, 2, 9]
+    remote.accumulate(np.ones(2, np.int32), ends, Op.SUM)
+    remote.get_accumulate(np.ones(2, np.int32), old[0], ends, Op.SUM)
+    remote.accumulate_batch(batch, np.ones(2, np.int32), Op.SUM)
+    remote.get_batch(batch, old[1])
+    remote.get_notify(old[2], ends, 3)
+    with fails("argument", "counter"):
+        remote.put_notify(np.zeros(4, np.int32), 0, 16)
+    remote.put_notify(np.array([7], np.int32), 0, 3)
+    remote.flush()
+    assert old.tolist() == [[1, 4], [19, 10], [2, 5]]
+    assert (region.notifications(3), region.local.tolist()) == (2, [7, 19, 10, 5])
+
+
 def test_requests_are_awaited(owner: Agent, origin: Agent) -> None:
     remote = origin.open(owner.expose(np.arange(1 << 20), Access.READ).handle)
 

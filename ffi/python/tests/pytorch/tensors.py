@@ -45,14 +45,28 @@ def half_floats_round_as_pytorch_does(world: World, peer: int) -> None:
 
 def bad_tensors_are_refused(world: World, peer: int) -> None:
     with world.allocate(2, torch.float32) as window, window.fence() as epoch:
-        with pytest.raises(BufferError, match="detach"):
-            epoch.put(torch.ones(2, requires_grad=True), peer, 0)
         with pytest.raises(BufferError, match="resolve_neg"):
             epoch.put(torch.ones(2, dtype=torch.complex64).conj().imag, peer, 0)
-        with pytest.raises((ValueError, BufferError), match="meta"):
+        with pytest.raises(BufferError, match="meta"):
             epoch.put(torch.ones(2, device="meta"), peer, 0)
         with pytest.raises(TypeError, match="bfloat16, but the window holds float32"):
             epoch.put(torch.ones(2, dtype=torch.bfloat16), peer, 0)
+
+
+def tensors_stay_in_place(world: World, peer: int) -> None:
+    tensor = torch.full((1 << 18,), 5.0)
+    with world.expose(tensor) as window, window.lock_all() as epoch:
+        result = torch.zeros_like(tensor)
+        request, seen = epoch.rget(result, peer, 0), result[:]
+        result.set_()
+        request.wait()
+        for move in tensor.share_memory_, lambda: tensor.untyped_storage().resize_(0):
+            with pytest.raises((BufferError, RuntimeError)):
+                move()
+        tensor.data = torch.zeros(1)
+        _others = [torch.full((1 << 18,), 42.0) for _ in range(8)]
+        world.barrier()
+        assert epoch.fetch_add(0, peer, 1000) == seen[-1] == 5
 
 
 def agents_move_tensors(world: World, peer: int) -> None:
@@ -78,6 +92,7 @@ def run(rank: int, size: int) -> None:
         every_dtype_moves_in_place(world, (rank + 1) % size)
         half_floats_round_as_pytorch_does(world, (rank + 1) % size)
         bad_tensors_are_refused(world, (rank + 1) % size)
+        tensors_stay_in_place(world, (rank + 1) % size)
         agents_move_tensors(world, (rank + 1) % size)
         total = world.allreduce(torch.ones(1, dtype=torch.bfloat16), Op.SUM)
     if rank == 0:

@@ -102,6 +102,17 @@ def test_half_floats_are_summed(world: World, dtype: str) -> None:
     assert (world.allreduce(-values * world.rank, Op.MIN) == -values * (world.size - 1)).all()
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e5m2"])
+def test_small_floats_offer_dlpack(world: World, peer: int, dtype: str) -> None:
+    with world.allocate(6, dtype) as window:
+        window.local[:] = range(6)
+        with window.fence() as epoch:
+            epoch.put(Tensor(window.local[4:0:-3]), peer, 2)
+            epoch.put(OldTensor(window.local[:1]), peer, 5)
+        assert window.local.tolist() == [0, 1, 4, 1, 4, 0]
+        assert type(window.local.max()) is np.dtype(dtype).type
+
+
 def test_floats_of_8_bits_move_but_are_not_summed(world: World, peer: int) -> None:
     values = np.array([1.5, -2, 448]).astype(ml_dtypes.float8_e4m3fn)
     with world.allocate(3, "float8_e4m3fn") as window:

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from typing import Any
 
 import numpy as np
 import pytest
@@ -79,6 +80,14 @@ def test_an_exposed_array_lives_until_free(world: World) -> None:
     window.free()
     del window
     assert watch() is None
+
+
+@pytest.mark.parametrize("view", [lambda all: all, lambda all: all[1:], memoryview])
+def test_an_exposed_array_is_not_resized_by_force(world: World, view: Any) -> None:
+    memory = np.zeros(4, np.int64)
+    with world.expose(view(memory)), pytest.raises(ValueError, match="resize"):
+        memory.resize(1 << 20, refcheck=False)
+    memory.resize(1 << 20, refcheck=False)
 
 
 def test_a_dropped_window_stays_reachable(world: World) -> None:

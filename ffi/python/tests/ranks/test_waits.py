@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 import pytest
 
-from onesided import Error, Lock, Window, World
+from onesided import Error, Window, World
 
 Words = Window[np.int64]
 Mode = Literal["adaptive", "spin", "block"]
@@ -58,8 +58,8 @@ def test_an_interrupted_epoch_can_be_closed_later(world: World, window: Words) -
     assert window.local[0] == (-1 if world.rank == 1 else 0)
 
 
-def test_ctrl_c_in_an_epoch_waits_for_nobody(window: Words, peer: int) -> None:
-    with pytest.raises(KeyboardInterrupt), window.lock(Lock.SHARED, peer) as epoch:
+def test_ctrl_c_in_a_fence_waits_for_nobody(window: Words, peer: int) -> None:
+    with pytest.raises(KeyboardInterrupt), window.fence() as epoch:
         raise KeyboardInterrupt
     assert epoch.fetch_add(0, peer, 3) == 3
     epoch.close()
