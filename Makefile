@@ -1,5 +1,5 @@
-# `make run` builds and runs an example on 4 ranks. `make test` runs every check.
-# Each file in make/ adds the targets of one area, with its CHECKS and Debian PACKAGES.
+# `make help` lists the targets. Each file in make/ adds those of one area, with its Debian PACKAGES,
+# its CHECKS, which start no ranks, and its TESTS.
 
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
@@ -20,35 +20,54 @@ export OMPI_MCA_btl_tcp_if_include ?= lo
 
 BUILD_PACKAGES := gcc libc6-dev pkg-config libclang-dev libucx-dev openmpi-bin libpmix2
 PACKAGES := $(BUILD_PACKAGES) mpich
-CHECKS := check-format check-clippy check-docs test-rust
+CHECKS := check-rust test-docs
+TESTS :=
+EVERYTHING := --workspace --all-features
 
 include $(wildcard make/*.mk)
 
-.PHONY: build run test build-packages packages $(CHECKS)
+.PHONY: help build run test check build-packages packages test-rust $(CHECKS) $(TESTS)
 
-build: build-packages
+help: ## This list
+	@awk -F ':.* ## ' 'FNR == 1 && NR > 1 { print "" } /^[a-z]/ && NF == 2 { printf "%-18s %s\n", $$1, $$2 }' \
+	    Makefile $(sort $(wildcard make/*.mk))
+
+build: build-packages ## The Rust library, optimised
 	$(CARGO) build --release
 
-run: build-packages
-	$(CARGO) build --release --example histogram
-	$(MPIRUN) -n $(RANKS) $(TARGET_DIR)/release/examples/histogram $(FILE)
+run: PROFILE = dev
+run: build-packages ## Counts the byte pairs of FILE on RANKS ranks; PROFILE=release optimises it
+	$(CARGO) build --package onesided-quickstart --profile $(PROFILE)
+	$(MPIRUN) -n $(RANKS) $(TARGET_DIR)/$(PROFILE:dev=debug)/histogram $(FILE)
 
-test: packages $(CHECKS)
+# Nothing is built twice here, and no debugger runs, so these would only cost time.
+test: export CARGO_INCREMENTAL ?= 0
+test: export CARGO_PROFILE_DEV_DEBUG ?= false
+
+# Ranks spend much of a test waiting. The checks, which have no time limits, take the cores meanwhile.
+test: packages ## Every check, and every test that is not listed here as long
+	$(CARGO) build $(EVERYTHING) --tests --examples
+	make/side-by-side '$(MAKE) test-rust' 'nice -n 19 $(MAKE) check'
+	make/side-by-side '$(MAKE) -o develop-python test-python' \
+	    '$(MAKE) -o develop-python $(filter-out test-python,$(TESTS))'
+
+check: $(CHECKS) ## The linters, and the examples in the documentation
+
+test-rust: ## The Rust, C and MPI tests, and a short run of the simulator
+	$(CARGO) test $(EVERYTHING) --tests
+
+test-docs:
+	$(CARGO) test $(EVERYTHING) --doc
+
+# Part of the shim depends on its MPI. The second pass checks nothing else again.
+check-rust:
+	$(CARGO) fmt --all --check
+	for wrapper in mpicc.mpich mpicc.openmpi; do \
+	    MPICC=$$wrapper $(CARGO) clippy $(EVERYTHING) --all-targets -- -D warnings || exit; done
+	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --workspace --exclude onesided-sim --no-deps --lib
 
 build-packages:
 	@make/install-packages $(BUILD_PACKAGES)
 
 packages:
 	@make/install-packages $(sort $(PACKAGES))
-
-check-format:
-	$(CARGO) fmt --all --check
-
-check-clippy:
-	$(CARGO) clippy --workspace --all-targets --all-features -- -D warnings
-
-check-docs:
-	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --workspace --exclude onesided-sim --no-deps --lib
-
-test-rust:
-	$(CARGO) test --workspace --all-features

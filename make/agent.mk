@@ -6,14 +6,14 @@ NIXL_VERSION := 1.5.2
 
 .PHONY: test-churn test-fuzz bench-transfer
 
-test-churn: packages
+test-churn: packages ## Long: an agent outlives CLIENTS killed clients
 	CLIENTS=$(CLIENTS) $(CARGO) test --test agent -- --nocapture churn::
 
-test-fuzz: packages
+test-fuzz: packages ## Long: FUZZ_CASES generated connections to an agent
 	FUZZ_CASES=$(FUZZ_CASES) $(CARGO) test --lib --test agent -- agent::tests generated_frames
 
 # TRANSFER takes the flags of benches/transfer.py. Without its dependencies, NIXL needs no GPU.
 bench-transfer: DEVELOP_PROFILE = release
-bench-transfer: develop-python
+bench-transfer: develop-python ## Agents against NIXL
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps nixl-cu12==$(NIXL_VERSION)
 	$(VENV)/bin/python benches/transfer.py $(TRANSFER)

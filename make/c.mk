@@ -1,4 +1,4 @@
-# The C library: `make lib`, `make install-library PREFIX=...`, `make header`, `make test-valgrind`.
+# The C library.
 
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
@@ -11,14 +11,12 @@ C_LIBRARY := $(TARGET_DIR)/$(PROFILE:dev=debug)/libonesided_c
 
 PACKAGES += g++
 
-.PHONY: lib install-library header test-valgrind
+.PHONY: install-library header test-valgrind
 
 # `nodelete`, because the progress thread may outlive a `dlclose`.
-lib:
+install-library: ## Installs the C library under PREFIX
 	$(CARGO) rustc --package onesided-c --profile $(PROFILE) --crate-type cdylib,staticlib \
 	    -- -C link-arg=-Wl,-soname,$(SONAME),-z,nodelete
-
-install-library: lib
 	install -D -m 644 ffi/c/include/onesided.h '$(DESTDIR)$(PREFIX)/include/onesided.h'
 	install -D -m 644 $(C_LIBRARY).a '$(DESTDIR)$(LIBDIR)/libonesided.a'
 	install -m 755 $(C_LIBRARY).so '$(DESTDIR)$(LIBDIR)/libonesided.so.$(VERSION)'
@@ -28,9 +26,9 @@ install-library: lib
 	    -e 's|@VERSION@|$(VERSION)|' ffi/c/onesided.pc.in > $(TARGET_DIR)/onesided.pc
 	install -D -m 644 $(TARGET_DIR)/onesided.pc '$(DESTDIR)$(LIBDIR)/pkgconfig/onesided.pc'
 
-header:
+header: ## Generates onesided.h again
 	UPDATE_HEADER=1 $(CARGO) test --package onesided-c --test abi the_header_is_current
 
-test-valgrind:
+test-valgrind: ## Long: the C tests under Valgrind
 	@make/install-packages valgrind
 	$(CARGO) test --package onesided-c --test abi valgrind -- --ignored

@@ -2,5 +2,5 @@
 
 .PHONY: test-packages
 
-test-packages: packages wheel
+test-packages: packages wheel ## Long: each package, used from outside the checkout
 	CARGO='$(CARGO)' MPIRUN='$(MPIRUN)' PYTHON='$(PYTHON)' TARGET_DIR=$(TARGET_DIR) make/test-packages

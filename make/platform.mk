@@ -10,13 +10,10 @@ KILLS ?= 200
 SOAK_SECONDS ?= 600
 PLATFORM_TESTS = $(CARGO) test --test platform
 
-.PHONY: test-cluster test-verbs test-ucx test-kills test-scale test-soak
-
-test-cluster: packages
-	$(PLATFORM_TESTS) -- cluster:: across_hosts cut_link dev_shm
+.PHONY: test-verbs test-ucx test-kills test-scale test-soak
 
 # The guest cannot write here, so cargo builds outside and has the guest run each test binary.
-test-verbs: packages
+test-verbs: packages ## Long: the core tests on Soft-RoCE, in an emulated guest
 	@make/install-packages $(GUEST_PACKAGES)
 	$(IN_GUEST) --test platform -- --ignored verbs::
 	$(IN_GUEST) --test api -- $(VERBS_TESTS)
@@ -24,16 +21,16 @@ test-verbs: packages
 IN_GUEST = $(CARGO) test --profile optimized --config "target.'cfg(unix)'.runner = '$(CURDIR)/make/with-soft-roce \
     env HARNESS_SETUPS=verbs,verbs-atomic HARNESS_SLOWDOWN=10 RUST_TEST_THREADS=1'"
 
-test-ucx: packages
+test-ucx: packages ## Long: the Rust tests on the UCX in UCX_DIR
 	@test -n '$(UCX_DIR)' || { echo 'usage: make test-ucx UCX_DIR=<prefix of a UCX>' >&2; exit 2; }
 	UCX_DIR='$(abspath $(UCX_DIR))' $(CARGO) test --package onesided --all-features
 
-test-kills: packages
+test-kills: packages ## Long: KILLS ranks killed at seeded points
 	KILLS=$(KILLS) $(PLATFORM_TESTS) -- --ignored --nocapture many_kills
 
-test-scale: packages
+test-scale: packages ## Long: costs and examples on up to 64 ranks
 	$(PLATFORM_TESTS) --profile optimized -- --ignored --nocapture --test-threads 1 scale::
 
-test-soak: packages
+test-soak: packages ## Long: mixed operations for SOAK_SECONDS
 	SOAK_SECONDS=$(SOAK_SECONDS) $(PLATFORM_TESTS) --profile optimized -- \
 	    --ignored --nocapture --test-threads 3 soak::

@@ -1,5 +1,4 @@
 # The Python package, and the linters for all Python in the repository.
-# `make wheel` builds the package; `make bench-python` times its batches.
 
 PYTHON ?= python3
 VENV := $(TARGET_DIR)/venv
@@ -9,7 +8,8 @@ PYTHON_ENV := CARGO_TARGET_DIR=$(TARGET_DIR) PYO3_PYTHON=$(VENV)/bin/python \
     PYO3_BUILD_EXTENSION_MODULE=1
 
 PACKAGES += python3-venv
-CHECKS += check-ruff check-python-crate check-mypy test-python
+CHECKS += check-python
+TESTS += test-python
 
 .PHONY: wheel develop-python bench-python
 
@@ -18,7 +18,7 @@ $(VENV)/ready: ffi/python/requirements-dev.txt
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check --requirement $<
 	touch $@
 
-wheel: $(VENV)/ready
+wheel: $(VENV)/ready ## The Python package
 	rm -rf $(WHEELS)
 	$(PYTHON_ENV) $(VENV)/bin/maturin build $(PYTHON_CRATE) --profile $(PROFILE) --out $(WHEELS)
 
@@ -27,24 +27,20 @@ develop-python: $(VENV)/ready
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check --force-reinstall --no-deps \
 	    $(WHEELS)/*.whl
 
-check-ruff: $(VENV)/ready
+# stubtest compares the stub file with the compiled module.
+check-python: develop-python
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
-
-check-python-crate: $(VENV)/ready
 	$(CARGO) fmt $(PYTHON_CRATE) --check
 	$(PYTHON_ENV) $(CARGO) clippy $(PYTHON_CRATE) --all-targets -- -D warnings
-
-# stubtest compares the stub file with the compiled module.
-check-mypy: develop-python
 	$(VENV)/bin/mypy
 	cd $(VENV) && bin/python -m mypy.stubtest onesided
 
-test-python: develop-python
+test-python: develop-python ## The Python tests
 	MPIRUN='$(MPIRUN)' $(VENV)/bin/pytest -q -p no:cacheprovider ffi/python/tests/test_*.py
 
 bench-python: DEVELOP_PROFILE = release
-bench-python: develop-python
+bench-python: develop-python ## Python's batches against Rust's
 	$(PYTHON_ENV) $(CARGO) build $(PYTHON_CRATE) --release --example batch
 	MPIRUN='$(MPIRUN)' $(VENV)/bin/python benches/python/batch.py $(TARGET_DIR)/release/examples/batch
 
@@ -53,7 +49,7 @@ TORCH_PYTHON ?= $(PYTHON)
 TORCH_VENV := $(TARGET_DIR)/venv-torch
 
 .PHONY: test-torch
-test-torch: develop-python
+test-torch: develop-python ## Long: PyTorch's tensors and torchrun
 	$(TORCH_PYTHON) -m venv --system-site-packages $(TORCH_VENV)
 	$(TORCH_VENV)/bin/pip install --quiet --disable-pip-version-check torch pytest ml_dtypes
 	$(TORCH_VENV)/bin/pip install --quiet --disable-pip-version-check --force-reinstall --no-deps \

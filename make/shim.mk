@@ -6,24 +6,17 @@ PROFILE ?= release
 # SELECT replaces the packages that cargo is asked for, so that the tests can share their build.
 
 PACKAGES += gfortran libmpich-dev libopenmpi-dev
-CHECKS += check-shim
 
 .PHONY: shim
 
-shim:
+shim: ## The shim for the MPI of MPICC, in the folder OUT
 	@command -v '$(MPICC)' > /dev/null || { echo 'no $(MPICC): set MPICC to the C wrapper of an MPI' >&2; exit 1; }
 	MPICC='$(MPICC)' $(CARGO) build $(or $(SELECT),--package onesided-mpi) --profile $(PROFILE)
 	install -D -m 755 $(TARGET_DIR)/$(PROFILE:dev=debug)/libonesided_mpi.so '$(OUT)/libonesided_mpi.so'
 
-# Part of the shim depends on the host, and check-clippy sees only the default one. With the same
-# selection, nothing else is checked again.
-check-shim:
-	for wrapper in mpicc.mpich mpicc.openmpi; do \
-	    MPICC=$$wrapper $(CARGO) clippy --workspace --all-targets --all-features -- -D warnings || exit; done
-
 # The standard ABI needs MPICH 5, which this takes from conda-forge unless MPICH_DIR names one.
 .PHONY: test-abi
-test-abi: packages $(if $(MPICH_DIR),,bench-peers)
+test-abi: packages $(if $(MPICH_DIR),,bench-peers) ## Long: the shim for the standard ABI
 	MPICC=$(MPICH_5)/bin/mpicc_abi $(CARGO) clippy --package onesided-mpi -- -D warnings
 	MPICH_DIR=$(MPICH_5) $(CARGO) test --package onesided-mpi --test shim -- --ignored standard_abi
 
@@ -31,6 +24,6 @@ MPICH_5 = $(abspath $(or $(MPICH_DIR),$(PEERS)/mpich))
 
 # NWCHEM takes the flags of benches/nwchem, such as --transports tcp --rounds 1.
 .PHONY: bench-nwchem
-bench-nwchem: bench-shim
+bench-nwchem: bench-shim ## NWChem with and without the shim
 	@make/install-packages nwchem-openmpi
 	PYTHONPATH=benches python3 -m nwchem --shim $(BENCH_DIR)/libonesided_mpi.so $(NWCHEM)

@@ -5,7 +5,7 @@ SLURM_PREFIX := $(TARGET_DIR)/slurm
 
 .PHONY: test-slurm
 
-test-slurm: packages develop-python
+test-slurm: packages develop-python ## Long: programs under a Slurm of its own, as root
 	@make/install-packages $(SLURM_PACKAGES)
 	$(CARGO) build --example histogram
 	$(MAKE) install-command install-shims PROFILE=dev PREFIX=$(SLURM_PREFIX) \

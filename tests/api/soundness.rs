@@ -11,7 +11,7 @@ use crate::support::{Access, OVER_TCP, Stopped, impatient, meet, on, refused, wi
 
 #[test]
 fn unsound_programs_do_not_compile() {
-    trybuild::TestCases::new().compile_fail("tests/api/unsound/*.rs");
+    harness::assert_none_compiles("tests/api/unsound");
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! What only a real RDMA device shows. `make test-verbs` provides one.
 
-use std::ptr;
+use std::{env, ptr};
 
-use harness::{Network, Setup, job, process};
-use onesided::{ErrorKind, Route};
+use harness::{Job, Network, Setup, job, process};
+use onesided::{Access, Agent, Config, ErrorKind, Result, Route};
 
 use crate::{cluster, dead_peers, workload};
 
@@ -22,7 +22,7 @@ fn auto_picks_rdma_and_each_completion_mode_takes_its_path() {
             let stats = world.stats();
             assert_eq!(stats.atomic_completions > 0, harness::setup().is_atomic(), "{stats:?}");
             assert_eq!(stats.worker_flushes == 0, harness::setup().is_atomic(), "{stats:?}");
-            onesided::Result::<()>::Ok(())
+            Result::<()>::Ok(())
         })
     });
 }
@@ -91,4 +91,59 @@ fn a_failed_registration_is_an_error_on_every_rank() {
 fn a_death_ends_the_job_with_a_message() {
     // At the second, no survivor has anything to send to the dead rank.
     (0..2).for_each(|seed| dead_peers::kill(&job(4).only(&[Setup::VERBS]), seed));
+}
+
+/// UCX finds TCP beside the adapter, and takes `transports` as its `UCX_TLS`.
+fn beside_tcp(ranks: usize, transports: Option<&str>) -> Job {
+    let devices = env::var("UCX_NET_DEVICES").expect("the adapter is named") + ",lo";
+    let job = job(ranks).only(&[Setup::VERBS]).env("UCX_NET_DEVICES", devices);
+    match transports {
+        Some(transports) => job.env("UCX_TLS", transports),
+        None => job.inside(&["env", "--unset=UCX_TLS"]),
+    }
+}
+
+/// Checks that data reaches every rank, by `route` between the first two. Returns how many TCP ports
+/// the rank has open.
+fn ports_of_a_rank_on(route: Route) -> Result<usize> {
+    onesided::run(|world| {
+        let window = world.allocate::<u64>(1)?;
+        if world.rank() == 0 {
+            assert_eq!(world.route_to(1)?.0, route);
+        }
+        window.lock_all(|epoch| epoch.put(&[7], (world.rank() + 1) % world.size(), 0))?;
+        world.barrier()?;
+        assert_eq!(window.local().to_vec(), [7]);
+        window.free().map(|()| process::listening_ports())
+    })
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn tcp_stays_shut_beside_an_adapter_unless_the_user_names_it() {
+    for (transports, is_open) in
+        [(None, false), (Some("all"), false), (Some("^sysv"), false), (Some("rc,tcp,self"), true)]
+    {
+        beside_tcp(2, transports).run(|| {
+            assert_eq!(ports_of_a_rank_on(Route::Rdma)? > 0, is_open, "{transports:?}");
+            let agent = Agent::start(&Config::new())?;
+            let before = process::listening_ports();
+            let _region = agent.allocate::<u8>(1, Access::Read)?;
+            assert_eq!((before > 0, process::listening_ports()), (is_open, before + 1));
+            Result::<()>::Ok(())
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn tcp_carries_only_messages_for_a_job_that_cannot_do_without_it() {
+    let third_without_adapter = "[ $PMIX_RANK != 2 ] || export UCX_NET_DEVICES=lo; exec \"$@\"";
+    for (transports, route) in [("^sm", Route::Framed), ("rc,tcp,self", Route::Rdma)] {
+        let job =
+            beside_tcp(3, Some(transports)).inside(&["sh", "-c", third_without_adapter, "sh"]);
+        job.run(|| ports_of_a_rank_on(route).map(drop));
+    }
+    // Without datagrams, only TCP can set up the adapter's connections.
+    beside_tcp(2, Some("^sm,ud")).run(|| ports_of_a_rank_on(Route::Framed).map(drop));
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -189,31 +189,6 @@ impl Job {
 /// Stretches a time limit by `HARNESS_SLOWDOWN`.
 pub fn scaled(limit: Duration) -> Duration {
     limit * env::var("HARNESS_SLOWDOWN").map_or(1, |factor| factor.parse().expect("a whole number"))
-}
-
-/// The path of one of the `onesided` crate's examples, built first if it is stale.
-pub fn example(name: &str) -> PathBuf {
-    let binary = env::current_exe().expect("the test binary's path");
-    let profile = binary.ancestors().nth(2).expect("the binary is in <profile>/deps");
-    let example = profile.join("examples").join(name);
-    if !rank::is_rank() && is_fresh(&example) != Some(true) {
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo.args(["build", "--quiet", "--package", "onesided", "--example", name]);
-        if !profile.ends_with("debug") {
-            cargo.arg("--profile").args(profile.file_name());
-        }
-        assert!(cargo.status().is_ok_and(|status| status.success()), "cannot build {name}");
-    }
-    example
-}
-
-/// Compares a binary with the sources that cargo lists beside it.
-fn is_fresh(binary: &Path) -> Option<bool> {
-    let modified = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
-    let built = modified(binary)?;
-    let rule = fs::read_to_string(binary.with_extension("d")).ok()?;
-    let mut sources = rule.split_once(": ")?.1.split_whitespace();
-    Some(sources.all(|source| modified(source.as_ref()).is_some_and(|edited| edited <= built)))
 }
 
 pub(crate) fn test_name() -> String {

@@ -15,6 +15,7 @@
 //! | `HARNESS_SETUPS` | Names of the setups to run, with commas, in place of [`MATRIX`]. |
 //! | `HARNESS_SLOWDOWN` | Multiplies every time limit, for emulators. |
 
+mod cargo;
 mod hosts;
 mod job;
 mod launcher;
@@ -23,8 +24,9 @@ pub mod process;
 mod rank;
 mod setup;
 
+pub use cargo::{assert_none_compiles, example};
 pub use hosts::{Hosts, Network};
-pub use job::{Job, example, job, scaled};
+pub use job::{Job, job, scaled};
 pub use launcher::Launcher;
 pub use output::Output;
 pub use rank::{Verdict, rank, scratch, setup};

@@ -59,3 +59,15 @@ pub fn memory_bytes(field: &str) -> usize {
     let kib = line.and_then(|line| line.trim().strip_suffix(" kB")?.parse::<usize>().ok());
     kib.unwrap_or_else(|| panic!("no {field} in smaps_rollup")) * 1024
 }
+
+/// How many TCP ports this process listens on.
+pub fn listening_ports() -> usize {
+    let links = fs::read_dir("/proc/self/fd").expect("/proc is mounted").flatten();
+    let ours = Vec::from_iter(links.filter_map(|link| fs::read_link(link.path()).ok()));
+    let tables = ["tcp", "tcp6"].map(|table| fs::read_to_string(format!("/proc/net/{table}")));
+    let sockets = tables.iter().flatten().flat_map(|table| table.lines());
+    let is_our_listener = |columns: &Vec<&str>| {
+        columns[3] == "0A" && ours.contains(&format!("socket:[{}]", columns[9]).into())
+    };
+    sockets.map(|line| Vec::from_iter(line.split_whitespace())).filter(is_our_listener).count()
+}
