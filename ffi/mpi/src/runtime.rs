@@ -17,6 +17,9 @@ use crate::host::{HANDLES, host, progress, rank_in};
 /// How long the host's messages may stand still while the shim sleeps in a wait.
 const HOST_POLL_PERIOD: Duration = Duration::from_micros(100);
 
+/// So many runtimes may last until MPI ends. A program of ever new groups gets private ones then.
+const MOST_COMMON: usize = 8;
+
 /// In the order of their starts.
 static RUNNING: RwLock<Vec<Running>> = RwLock::new(Vec::new());
 
@@ -52,6 +55,10 @@ pub fn serving(group: &Group) -> Result<Option<(Arc<Common>, Vec<usize>)>> {
         }
     }
     Ok(None)
+}
+
+pub fn has_room_for_a_common_one() -> bool {
+    RUNNING.read().iter().filter(|each| each.common.is_some()).count() < MOST_COMMON
 }
 
 /// Collectively starts a runtime among the members of a communicator: a common one if it is given

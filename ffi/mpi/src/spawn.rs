@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, CString, OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
 use std::{env, iter};
@@ -90,7 +91,10 @@ fn find(command: &CStr, info: MPI_Info) -> Result<Option<PathBuf>> {
     let folders = lists.flat_map(|list| Vec::from_iter(env::split_paths(&list)));
     let files = folders.chain(iter::once(PathBuf::new())).map(|it| start.join(it).join(&name));
     // `env` would take a name with an equals sign for a variable.
-    let is_usable = |file: &PathBuf| file.is_file() && !file.as_os_str().as_bytes().contains(&b'=');
+    let is_usable = |file: &PathBuf| {
+        file.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0)
+            && !file.as_os_str().as_bytes().contains(&b'=')
+    };
     Ok(files.flat_map(std::path::absolute).find(is_usable))
 }
 

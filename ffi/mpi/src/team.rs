@@ -23,6 +23,9 @@ static KEPT: Mutex<BTreeMap<usize, Arc<Team>>> = Mutex::new(BTreeMap::new());
 /// still show a deleted attribute to the callbacks of later ones.
 static KEYVAL: AtomicI32 = AtomicI32::new(MPI_KEYVAL_INVALID as c_int);
 
+/// The tag of a team that some member does not find within its `MPI_COMM_WORLD`.
+const OUTSIDE: i64 = i64::MAX;
+
 pub struct Team {
     pub world: World,
     pub group: Group,
@@ -99,43 +102,44 @@ impl Team {
         let group = Group::of(comm)?;
         roll_call::take(comm, &group)?;
         let serving = runtime::serving(&group)?;
-        let (tag, is_served) = agree(comm, &group, serving.as_ref().map(|(common, _)| common.id))?;
-        let (world, ranks, _runtime) = match serving.filter(|_| is_served) {
-            Some((common, ranks)) => (common.world.clone(), ranks, None),
-            None => {
-                let (world, private) = runtime::start(comm, tag)?;
-                (world, (0..group.size()?).collect(), private)
-            }
-        };
-        Ok(Self { world: world.subgroup(&ranks, tag.unwrap_or(0) as u64)?, group, _runtime })
+        let (id, is_full) = (
+            serving.as_ref().map_or(0, |(common, _)| common.id),
+            !runtime::has_room_for_a_common_one(),
+        );
+        let mine = [propose_tag(&group)?, id, -id, is_full.into()];
+        // SAFETY: both buffers hold four such integers.
+        let [tag, highest_id, negated_lowest_id, any_is_full] = ask::<[i64; 4]>(|out| unsafe {
+            host!(PMPI_Allreduce(
+                mine.as_ptr().cast(),
+                out.cast(),
+                4,
+                HANDLES.int64_t,
+                HANDLES.max,
+                comm
+            ))
+        })?;
+        // Members may find different runtimes while another thread is starting one.
+        let (world, ranks, _runtime) =
+            match serving.filter(|_| tag != OUTSIDE && highest_id == -negated_lowest_id) {
+                Some((common, ranks)) => (common.world.clone(), ranks, None),
+                None => {
+                    // One over the whole job is the last that is ever needed.
+                    let is_common = tag != OUTSIDE
+                        && (any_is_full == 0
+                            || group.size()? == Group::of(HANDLES.comm_world)?.size()?);
+                    let (world, private) = runtime::start(comm, is_common.then_some(tag))?;
+                    (world, (0..group.size()?).collect(), private)
+                }
+            };
+        Ok(Self { world: world.subgroup(&ranks, tag as u64)?, group, _runtime })
     }
 }
 
-/// A tag that no other team of the job has, or None unless every member finds the whole
-/// communicator within its job; and whether all have found the same runtime to serve it.
-fn agree(comm: MPI_Comm, group: &Group, runtime: Option<i64>) -> Result<(Option<i64>, bool)> {
-    const OUTSIDE: i64 = i64::MAX;
+/// A tag that only this process can make, and only once, so the highest of a team's is unique.
+fn propose_tag(group: &Group) -> Result<i64> {
     static PROPOSED: AtomicU32 = AtomicU32::new(1);
-    // Each member proposes a tag that only it can make.
-    let tag = match has_world()
-        && Group::of(HANDLES.comm_world)?.ranks_of(group.handle())?.is_some()
-    {
-        true => {
-            (rank_in(HANDLES.comm_world)? as i64) << 32 | i64::from(PROPOSED.fetch_add(1, Relaxed))
-        }
-        false => OUTSIDE,
-    };
-    let mine = [tag, runtime.unwrap_or(0), -runtime.unwrap_or(0)];
-    // SAFETY: both buffers hold three such integers.
-    let [tag, highest, negated_lowest] = ask::<[i64; 3]>(|out| unsafe {
-        host!(PMPI_Allreduce(
-            mine.as_ptr().cast(),
-            out.cast(),
-            3,
-            HANDLES.int64_t,
-            HANDLES.max,
-            comm
-        ))
-    })?;
-    Ok(((tag != OUTSIDE).then_some(tag), tag != OUTSIDE && highest == -negated_lowest))
+    if !has_world() || Group::of(HANDLES.comm_world)?.ranks_of(group.handle())?.is_none() {
+        return Ok(OUTSIDE);
+    }
+    Ok((rank_in(HANDLES.comm_world)? as i64) << 32 | i64::from(PROPOSED.fetch_add(1, Relaxed)))
 }

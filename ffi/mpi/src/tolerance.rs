@@ -8,83 +8,43 @@ use parking_lot::Mutex;
 use crate::blame::{Blame, report};
 use crate::failure::{Failure, Result};
 
-/// A rule of MPI that a program has bent.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Bend {
-    FreeInEpoch,
-    FinalizeInEpoch,
-    FenceInEpoch,
-    FalseNoPrecede,
-    UnfinishedFence,
-    OverlappingEpochs,
-    FlushOutsideLock,
-    OperationOutsideEpoch,
-    CompleteWithoutStart,
-    NullGroup,
-    NullBase,
-    OddAlignment,
-    OverlappingAttachment,
-    DetachOfNothing,
-    MixedTypes,
-    AtomicOnOtherType,
-    NumericOnBoolean,
-    Cancel,
+macro_rules! bends {
+    ($($name:ident: $deed:literal => $meaning:literal,)*) => {
+        /// A rule of MPI that a program has bent.
+        #[derive(Clone, Copy, PartialEq)]
+        pub enum Bend { $($name),* }
+
+        /// What the program did, and what the shim makes of it.
+        const WORDS: &[(&str, &str)] = &[$(($deed, $meaning)),*];
+    };
+}
+
+bends! {
+    FreeInEpoch: "a window is freed with an epoch open" => "the epoch ends first",
+    FinalizeInEpoch: "MPI is finalised with an epoch open" => "the epoch ends first",
+    FenceInEpoch: "a fence is inside another epoch"
+        => "it completes all operations, and that epoch stays open",
+    FalseNoPrecede: "a fence with MPI_MODE_NOPRECEDE follows operations" => "it completes them",
+    UnfinishedFence: "an epoch begins before a fence has ended the last one's operations"
+        => "they complete first",
+    OverlappingEpochs: "a lock and a start epoch overlap" => "both stay open",
+    FlushOutsideLock: "a flush has no lock on its target" => "it completes the operations",
+    OperationOutsideEpoch: "an operation has no epoch on its target" => "it completes at once",
+    CompleteWithoutStart: "MPI_Win_complete follows no MPI_Win_start" => "it does nothing",
+    NullGroup: "an epoch has MPI_GROUP_NULL for its group" => "it counts as empty",
+    NullBase: "a window has a size and a null base" => "its displacements are addresses",
+    OddAlignment: "mpi_minimum_memory_alignment is not a power of two" => "it is ignored",
+    OverlappingAttachment: "attached regions overlap"
+        => "memory stays exposed while any of them holds it",
+    DetachOfNothing: "a detached address is not attached" => "nothing happens",
+    MixedTypes: "an accumulate mixes predefined types"
+        => "the origin's bytes count as the target's type",
+    AtomicOnOtherType: "an atomic has a derived or a real type" => "it works on that type's bytes",
+    NumericOnBoolean: "an operator on integers is applied to booleans" => "it works on their bytes",
+    Cancel: "a one-sided request is cancelled" => "its operation goes on",
 }
 
 impl Bend {
-    /// What the program did, and what the shim makes of it.
-    fn words(self) -> (&'static str, &'static str) {
-        match self {
-            Self::FreeInEpoch => ("a window is freed with an epoch open", "the epoch ends first"),
-            Self::FinalizeInEpoch => {
-                ("MPI is finalised with an epoch open", "the epoch ends first")
-            }
-            Self::FenceInEpoch => (
-                "a fence is inside another epoch",
-                "it completes all operations, and that epoch stays open",
-            ),
-            Self::FalseNoPrecede => {
-                ("a fence with MPI_MODE_NOPRECEDE follows operations", "it completes them")
-            }
-            Self::UnfinishedFence => (
-                "an epoch begins before a fence has ended the last one's operations",
-                "they complete first",
-            ),
-            Self::OverlappingEpochs => ("a lock and a start epoch overlap", "both stay open"),
-            Self::FlushOutsideLock => {
-                ("a flush has no lock on its target", "it completes the operations")
-            }
-            Self::OperationOutsideEpoch => {
-                ("an operation has no epoch on its target", "it completes at once")
-            }
-            Self::CompleteWithoutStart => {
-                ("MPI_Win_complete follows no MPI_Win_start", "it does nothing")
-            }
-            Self::NullGroup => ("an epoch has MPI_GROUP_NULL for its group", "it counts as empty"),
-            Self::NullBase => {
-                ("a window has a size and a null base", "its displacements are addresses")
-            }
-            Self::OddAlignment => {
-                ("mpi_minimum_memory_alignment is not a power of two", "it is ignored")
-            }
-            Self::OverlappingAttachment => {
-                ("attached regions overlap", "memory stays exposed while any of them holds it")
-            }
-            Self::DetachOfNothing => ("a detached address is not attached", "nothing happens"),
-            Self::MixedTypes => (
-                "an accumulate mixes predefined types",
-                "the origin's bytes count as the target's type",
-            ),
-            Self::AtomicOnOtherType => {
-                ("an atomic has a derived or a real type", "it works on that type's bytes")
-            }
-            Self::NumericOnBoolean => {
-                ("an operator on integers is applied to booleans", "it works on their bytes")
-            }
-            Self::Cancel => ("a one-sided request is cancelled", "its operation goes on"),
-        }
-    }
-
     /// Says so, unless this process has before.
     #[cold]
     pub fn warn(self) {
@@ -92,7 +52,7 @@ impl Bend {
         let mut warned = WARNED.lock();
         if !warned.contains(&self) {
             warned.push(self);
-            let (deed, meaning) = self.words();
+            let (deed, meaning) = WORDS[self as usize];
             report(format_args!("warning: {deed}, which MPI forbids; {meaning}"));
         }
     }

@@ -189,7 +189,8 @@ entry! {
     fn MPI_Win_free(win: *mut MPI_Win) {
         let win = at!(win);
         let window = window(*win)?;
-        window.attributes.delete_all(*win)?;
+        let refuse = |failure: &Failure| drop(window.core.refuse(failure.for_peers()));
+        window.attributes.delete_all(*win).inspect_err(refuse)?;
         if window.has_default_handler() && window.has_open_epoch() {
             Bend::FreeInEpoch.warn();
             window.end_epochs()?;

@@ -51,7 +51,7 @@ static void outside_an_epoch(void) {
 static void in_a_fence_epoch(void) {
     /* One rank's bad assertion fails the fence on all, and the next is in step. */
     int code = MPI_Win_fence(rank == 1 ? MPI_MODE_NOCHECK : 0, win);
-    CHECK(rank != 1 || code == MPI_ERR_ASSERT);
+    CHECK(code != MPI_SUCCESS && (rank != 1 || code == MPI_ERR_ASSERT));
     MPI_Win_fence(0, win);
     MPI_Get(NULL, 0, MPI_INT, next, 0, 0, MPI_INT, win);
     FAILS(MPI_ERR_RMA_SYNC, MPI_Win_flush_all(win));
@@ -139,6 +139,20 @@ static void bad_creations(void) {
     FAILS(MPI_ERR_ARG, MPI_Win_free(NULL));
 }
 
+static int fail_once(MPI_Win freed, int key, void *value, void *state) {
+    static int calls;
+    (void)freed, (void)key, (void)value, (void)state;
+    return calls++ == 0 ? MPI_ERR_OTHER : MPI_SUCCESS;
+}
+
+/* One rank's attribute keeps the window on all. */
+static void bad_free(void) {
+    int key;
+    MPI_Win_create_keyval(MPI_WIN_NULL_COPY_FN, fail_once, &key, NULL);
+    if (rank == 1) MPI_Win_set_attr(win, key, NULL);
+    CHECK(MPI_Win_free(&win) != MPI_SUCCESS && MPI_Win_free(&win) == MPI_SUCCESS);
+}
+
 /* Only the target knows what is attached, so the error may come as late as the request's end. */
 static void unattached_address(MPI_Errhandler handler) {
     MPI_Request request;
@@ -195,7 +209,7 @@ int main(int argc, char **argv) {
 
     CHECK(MPI_Win_call_errhandler(win, MPI_ERR_OTHER) == MPI_SUCCESS && raised == MPI_ERR_OTHER);
     MPI_Win_get_errhandler(win, &handler);
-    MPI_Win_free(&win);
+    bad_free();
     unattached_address(handler);
     MPI_Errhandler_free(&handler);
     return MPI_Finalize();

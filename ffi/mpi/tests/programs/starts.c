@@ -1,6 +1,8 @@
 /* The ways in which a program comes to its windows. Its argument names one. */
 #include "exchange.h"
 
+#include <fcntl.h>
+
 /* Only a build with AddressSanitizer calls this. */
 #ifdef OWN_OPTIONS
 const char *__asan_default_options(void) { return "detect_leaks=0"; }
@@ -48,6 +50,27 @@ static int all_but_the_last(void) {
     return MPI_Finalize();
 }
 
+static int open_descriptors(void) {
+    int count = 0;
+    for (int descriptor = 0; descriptor < 1024; descriptor++) count += fcntl(descriptor, F_GETFD) != -1;
+    return count;
+}
+
+/* Rank 0 has a window with each other rank in turn. The last leaves nothing behind. */
+static int ever_new_groups(void) {
+    int before = 0;
+    start();
+    for (int other = 1; other < ranks; other++) {
+        MPI_Comm pair;
+        before = open_descriptors();
+        MPI_Comm_split(MPI_COMM_WORLD, rank == 0 || rank == other ? 0 : MPI_UNDEFINED, 0, &pair);
+        if (pair != MPI_COMM_NULL) exchange(pair), MPI_Comm_free(&pair);
+    }
+    CHECK(rank != 0 || open_descriptors() == before);
+    exchange(MPI_COMM_WORLD);
+    return MPI_Finalize();
+}
+
 static int all(void) {
     MPI_Init(NULL, NULL);
     exchange(MPI_COMM_WORLD);
@@ -60,6 +83,7 @@ int main(int argc, char **argv) {
     CASE(profiled);
     CASE(past_the_shim);
     CASE(all_but_the_last);
+    CASE(ever_new_groups);
     CASE(all);
     return 2;
 }

@@ -50,7 +50,9 @@ fn spawned_workers_get_the_shim_and_its_settings() {
 /// Runs a case of `starts.c`, whose last rank is left without the shim.
 fn without_the_last(host: &Host, ranks: usize, case: &str) -> Vec<Output> {
     let last = ranks - 1;
-    let script = format!("[ $PMI_RANK$PMIX_RANK != {last} ] || unset LD_PRELOAD; exec \"$@\"");
+    let script = format!(
+        "[ $PMI_RANK$PMIX_RANK != {last} ] || exec nice -19 env -u LD_PRELOAD \"$@\"; exec \"$@\""
+    );
     let program = host.build("starts.c", &[]);
     let job = host.preloaded(ranks).only(&[Setup::AUTO]).env("OMPI_MCA_osc", "pt2pt");
     job.env("ONESIDED_STATS", "on")
@@ -67,6 +69,12 @@ fn counted(outputs: Vec<Output>, runtimes: usize) {
 #[test]
 fn only_the_members_of_a_window_need_the_shim() {
     HOSTS.iter().for_each(|host| counted(without_the_last(host, 3, "all_but_the_last"), 3));
+}
+
+#[test]
+fn ever_new_groups_leave_few_runtimes_behind() {
+    let job = open_mpi().preloaded(10).only(&[Setup::AUTO]);
+    passed(job.program(open_mpi().build("starts.c", &[]), ["ever_new_groups"]));
 }
 
 #[test]
