@@ -1,7 +1,7 @@
 //! Epochs whose closures fail with the program's own errors.
 //!
-//! These are calls of their own, since a closure that ends in `Ok(())` gives the compiler no error
-//! type to infer.
+//! These are calls of their own. With one generic form, a closure that ends in `Ok(())` would give
+//! the compiler no error type to infer where the call is unwrapped, or its error is boxed.
 
 use bytemuck::Pod;
 

@@ -61,7 +61,7 @@ impl World {
 
     /// Fails on all ranks if `outcome` is a failure on any.
     pub fn agree(&self, outcome: Result<()>) -> Result<()> {
-        let mut call = self.group.begin("the check of a call's lengths")?;
+        let mut call = self.group.begin("the check of the last call")?;
         if call.and_all([outcome.is_ok().into(); 4], Wait::new())?[0] == 1 {
             return Ok(());
         }
