@@ -27,10 +27,6 @@ const NATIVE_RMA: &[&str] = &["rc_verbs", "rc_mlx5", "dc_mlx5", "gga_mlx5", "ugn
 /// Those of them with all six atomics. UCP uses none of an adapter's unless it has them all.
 const ADAPTER_ATOMICS: &[&str] = &["rc_mlx5", "dc_mlx5"];
 
-/// Those that reach a peer by its address alone. Reliable connections are set up over one of them,
-/// or else over TCP.
-const CONNECTIONLESS: &[&str] = &["ud_verbs", "ud_mlx5", "dc_mlx5", "ugni_rdma", "srd"];
-
 /// Transports that UCP picks even for a worker that sleeps, though they never wake it.
 pub(super) const WITHOUT_EVENTS: &[&str] = &["srd"];
 
@@ -46,7 +42,7 @@ pub(crate) enum Transports {
     /// The user's choice, or else all but SysV, whose segments UCX opens to the user's whole group.
     NetworkAndHost,
     /// Adapters, which check a key before every access. TCP checks none and serves any caller, so it
-    /// stays shut unless the user names it.
+    /// stays shut unless the user names it. UCX never needs it to set up their connections.
     Adapters,
     /// This one, which needs no network device, whatever the user chose.
     Only(&'static str),
@@ -84,10 +80,9 @@ impl Survey {
         Ok(Context::new(&Self::default(), Needs::messages(transports))?.opened.clone())
     }
 
-    /// Whether some network serves puts and gets without the target's CPU, and without a TCP port
-    /// that the user has not asked for.
+    /// Whether some network serves puts and gets without the target's CPU.
     pub fn has_native_rma(&self) -> bool {
-        self.has(NATIVE_RMA) && (self.has(CONNECTIONLESS) || self.is_users_list)
+        self.has(NATIVE_RMA)
     }
 
     /// Whether the user's `UCX_TLS` names each transport to use.

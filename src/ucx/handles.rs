@@ -182,7 +182,12 @@ impl Endpoint {
         let mut raw = ptr::null_mut();
         // SAFETY: the worker is live, and the address is one that a peer's UCX packed.
         let status = unsafe { worker.ucp.ucp_ep_create(worker.raw, &params, &mut raw) };
-        check(worker.ucp, status, "connect")?;
+        let opened = &worker.context.opened;
+        let action = match opened.has_native_rma() && !opened.has(&["tcp"]) {
+            true => "connect (if the adapters cannot reach each other, name tcp in UCX_TLS)",
+            false => "connect",
+        };
+        check(worker.ucp, status, action)?;
         worker.callbacks.introduce(raw, peer);
         Ok(Self { worker: worker.clone(), raw })
     }
