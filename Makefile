@@ -35,14 +35,14 @@ help: ## This list
 build: build-packages ## The Rust library, optimised
 	$(CARGO) build --release
 
+# These mostly build each crate once, and start no debugger.
+run test: export CARGO_INCREMENTAL ?= 0
+run test: export CARGO_PROFILE_DEV_DEBUG ?= false
+
 run: PROFILE = dev
 run: build-packages ## Counts the byte pairs of FILE on RANKS ranks; PROFILE=release optimises it
 	$(CARGO) build --package onesided-quickstart --profile $(PROFILE)
 	$(MPIRUN) -n $(RANKS) $(TARGET_DIR)/$(PROFILE:dev=debug)/histogram $(FILE)
-
-# Nothing is built twice here, and no debugger runs, so these would only cost time.
-test: export CARGO_INCREMENTAL ?= 0
-test: export CARGO_PROFILE_DEV_DEBUG ?= false
 
 # Ranks spend much of a test waiting. The checks, which have no time limits, take the cores meanwhile.
 test: packages ## Every check, and every test that is not listed here as long
