@@ -21,7 +21,7 @@ impl Masked {
 impl Drop for Masked {
     #[inline(always)]
     fn drop(&mut self) {
-        self.0.map(control::write);
+        self.0.into_iter().for_each(control::write);
     }
 }
 
