@@ -47,11 +47,12 @@ fn succeed(command: &mut Command) {
     assert!(output.status.success(), "{command:?}:\n{}", String::from_utf8_lossy(&output.stderr));
 }
 
-/// Cargo picks features by what is selected. With a test among that they are those of `make test`,
-/// and no dependency is built again.
+/// Cargo picks features and profiles by what is selected. With these two tests among that they are
+/// those of `make test`, and nothing but the shim is built again.
 fn make(target: &str) -> Command {
     let mut make = Command::new("make");
-    let selection = "SELECT=--workspace --all-features --lib --bin onesided --test layering";
+    let selection =
+        "SELECT=--workspace --all-features --lib --bin onesided --test abi --test layering";
     make.current_dir(ROOT).args([target, "PROFILE=dev", selection]);
     make
 }
