@@ -45,7 +45,7 @@
 
 // The simulator compiles this crate with a machine of its own, on which unit tests do not run.
 #![cfg(not(all(simulated, test)))]
-// It has no sockets either, and so leaves out agents, but not all that only they use.
+// It has no use for all of the real one.
 #![cfg_attr(simulated, allow(dead_code, unused_imports))]
 
 #[cfg(simulated)]
@@ -55,7 +55,6 @@ pub mod machine;
 #[cfg(simulated)]
 use machine::platform;
 
-#[cfg(not(simulated))]
 mod agent;
 mod api;
 mod bootstrap;
@@ -80,7 +79,6 @@ mod ucx;
 mod wait;
 mod window;
 
-#[cfg(not(simulated))]
 pub use api::agent::{Agent, Exposed, Remote};
 pub use api::{
     Array, Batch, Bool, Element, Epoch, Exposure, Integer, Layout, LockedWindow, LongDouble,
@@ -93,11 +91,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 #[doc(no_inline)]
 pub use num_complex::Complex;
-#[cfg(not(simulated))]
 #[doc(inline)]
-pub use raw::Access;
-#[doc(inline)]
-pub use raw::{Assert, Coordinates, Distribution, Hints, Info, Lock, Op, Stats, Wait};
+pub use raw::{Access, Assert, Coordinates, Distribution, Hints, Info, Lock, Op, Stats, Wait};
 
 /// Has `cargo test` compile the examples of the guide.
 #[cfg(doctest)]

@@ -2,6 +2,7 @@
 //! simulator in `tests/sim` is the other.
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::time::Instant;
 
 use crate::error::{Error, Result};
@@ -14,6 +15,22 @@ impl fmt::Display for PeerId {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         self.0.fmt(formatter)
     }
+}
+
+/// Where a socket listens.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum SocketPlace {
+    Network(SocketAddr),
+    /// Under this name, for the processes of one host.
+    Host(u128),
+}
+
+/// A change in a socket's state. With any, it may have room to send.
+#[derive(Clone, Copy)]
+pub(crate) struct Edge {
+    pub readable: bool,
+    /// The far end has gone, though what it sent may yet be read.
+    pub ending: bool,
 }
 
 /// An operation on one remote word. Each also fetches the old value.
@@ -32,7 +49,7 @@ pub(crate) enum Atomic {
 ///
 /// `registered` holds the local buffer, if that is known, which spares the network a look-up.
 pub(crate) enum Post<'a, Key, Registration> {
-    /// One message, whose header has from 1 to 64 bytes. Finishing does not mean that it arrived.
+    /// One message, whose header has from 1 to 72 bytes. Finishing does not mean that it arrived.
     Send { header: &'a [u8], payload: *const u8, len: usize },
     /// Finishing means that the source may be reused; only a flush makes the data visible.
     Put { from: *const u8, len: usize, to: u64, key: &'a Key, registered: Option<&'a Registration> },

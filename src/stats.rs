@@ -10,6 +10,10 @@ macro_rules! counters {
         }
 
         impl Stats {
+            pub(crate) fn add(&mut self, other: &Self) {
+                $(self.$name += other.$name;)*
+            }
+
             /// Every counter, with its name.
             pub fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
                 [$((stringify!($name), self.$name)),*].into_iter()

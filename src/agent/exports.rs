@@ -1,70 +1,73 @@
-//! The regions that this agent exposes, and how each comes to its end.
+//! The regions that an agent exposes, who holds each of them, and how each comes to its end.
+//!
+//! A revocation shuts frames out at once. It is over when no holder can still reach the memory by
+//! itself: one with keys has given them back, and one with a mapping is outside any write.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
 use super::greeting::Refusal;
 use super::handle::Key;
-use crate::memory::{LoanTerms, SealedFile};
-use crate::platform::{self, AtomicWord, View};
-use crate::transport::Descriptor;
+use super::line::{Line, MALFORMED};
+use super::message::{Message, Way};
+use crate::config::Route;
+use crate::network::PeerId;
+use crate::platform::{self, SealedFile, Token};
+use crate::transport::{Descriptor, Distance, Engine, Region, Terms, lease};
 
-/// In the file of an allocated region, the memory follows this many bytes: whole pages of any size.
-pub(crate) const FLAG_PAGE: usize = 64 << 10;
-/// By this time, what a lost peer had posted has arrived, or never will.
+const MOST_GRANTS: usize = 1 << 16;
+/// By this time, what a lost holder had begun has arrived, or never will.
 const DRAINING: Duration = Duration::from_millis(100);
+/// Every line carries a message of this size whole.
+const LONGEST_MESSAGE: usize = 8 << 10;
 
-/// The word of a region's file that tells those who map it that it has been revoked.
-pub(crate) fn revoked_flag(file: &View) -> &AtomicWord {
-    assert!(file.len() >= FLAG_PAGE);
-    // SAFETY: a file is mapped at the start of a page, and the view keeps it there.
-    unsafe { AtomicWord::from_ptr(file.base().cast()) }
-}
-
-pub(crate) struct Export {
+pub(super) struct Export {
     pub secret: u128,
+    pub region: Arc<Region>,
     pub descriptor: Descriptor,
-    pub len: usize,
-    pub writable: bool,
-    /// Present if neighbours can map it.
+    /// Present if neighbours may map it.
     pub file: Option<Arc<SealedFile>>,
-    /// Present if the kernel may read it for neighbours: its address, and a token, which is not zero.
-    pub loan: Option<(usize, Box<AtomicU64>)>,
-    /// Whether adapters can reach it.
-    pub is_registered: bool,
+    /// Present if the kernel may read it for neighbours.
+    pub token: Option<Token>,
 }
 
-impl Export {
-    pub(super) fn loan_terms(&self) -> Option<LoanTerms> {
-        let (base, token) = self.loan.as_ref()?;
-        let token_at = token.as_ptr().expose_provenance() as u64;
-        Some(LoanTerms { base: *base as u64, token_at, token: token.load(SeqCst) })
-    }
+/// What an origin has been given.
+#[derive(Clone, Copy, PartialEq)]
+enum Hold {
+    /// Nothing that could change the memory without this process.
+    Frames,
+    Keys,
+    /// A mapping for writing, with the number of its count.
+    Mapping(usize),
 }
 
-pub(super) struct Listed {
-    pub export: Export,
-    pub was_mapped: bool,
-    /// The grants that came with keys. Their origins need no help from this process.
-    key_holders: usize,
+struct Entry {
+    export: Export,
+    /// By guest and grant.
+    holds: FxHashMap<(PeerId, u32), Hold>,
+    /// How many counts have been handed out, and those that are free again, the oldest first.
+    writers: usize,
+    free_writers: VecDeque<usize>,
     quiet_from: Option<Instant>,
     is_revoked: bool,
 }
 
-impl Listed {
-    pub fn lend_keys(&mut self) {
-        self.key_holders += 1;
-    }
+/// A peer that has shown a secret.
+struct Guest {
+    line: Line,
+    /// The number of the region that each is for.
+    grants: FxHashMap<u32, u64>,
 }
 
 #[derive(Default)]
 pub(super) struct Exports {
-    listed: FxHashMap<u64, Listed>,
-    /// Those that are revoked, but may still be reached.
-    ending: Vec<u64>,
+    entries: FxHashMap<u64, Entry>,
+    guests: FxHashMap<PeerId, Guest>,
+    /// Those for whose end nobody waits, with what keeps their memory valid until then.
+    abandoned: Vec<(u64, Box<dyn Send>)>,
     last_number: u64,
 }
 
@@ -72,57 +75,175 @@ impl Exports {
     pub fn insert(&mut self, export: Export) -> Key {
         self.last_number += 1;
         let key = Key { number: self.last_number, secret: export.secret };
-        let listed = Listed {
-            export,
-            was_mapped: false,
-            key_holders: 0,
-            quiet_from: None,
-            is_revoked: false,
-        };
-        self.listed.insert(key.number, listed);
+        let (holds, writers, free_writers, quiet_from, is_revoked) = Default::default();
+        let entry = Entry { export, holds, writers, free_writers, quiet_from, is_revoked };
+        self.entries.insert(key.number, entry);
         key
     }
 
-    pub fn get(&self, number: u64) -> Option<&Listed> {
-        self.listed.get(&number)
+    pub fn numbers(&self) -> Vec<u64> {
+        self.entries.keys().copied().collect()
     }
 
-    /// The region that `key` opens.
-    pub fn unlock(&mut self, key: Key) -> Result<&mut Listed, Refusal> {
-        match self.listed.get_mut(&key.number).filter(|listed| !listed.is_revoked) {
+    /// Whether `key` opens a region.
+    pub fn check(&self, key: Key) -> Result<(), Refusal> {
+        match self.entries.get(&key.number).filter(|entry| !entry.is_revoked) {
             // Whole words are compared, so the time taken says nothing about single bytes.
-            Some(listed) if listed.export.secret == key.secret => Ok(listed),
+            Some(entry) if entry.export.secret == key.secret => Ok(()),
             None if (1..=self.last_number).contains(&key.number) => Err(Refusal::Revoked),
             _ => Err(Refusal::Secret),
         }
     }
 
-    /// Takes note that an origin has given its keys up, or has been `lost` with them.
-    pub fn return_keys(&mut self, number: u64, lost: bool) {
-        if let Some(listed) = self.listed.get_mut(&number) {
-            listed.key_holders -= 1;
-            listed.quiet_from = lost.then(|| platform::now() + DRAINING).or(listed.quiet_from);
+    pub fn add_guest(&mut self, line: Line) {
+        self.guests.insert(line.peer.id, Guest { line, grants: FxHashMap::default() });
+    }
+
+    pub fn guests(&self) -> impl Iterator<Item = &Line> {
+        self.guests.values().map(|guest| &guest.line)
+    }
+
+    /// Acts on a message, if it is a guest's. Returns that guest's line.
+    pub fn hear(
+        &mut self,
+        from: PeerId,
+        grant: u32,
+        bytes: &[u8],
+        transport: &Engine,
+    ) -> Option<&Line> {
+        let guest = self.guests.get(&from)?;
+        let (peer, is_new) = (guest.line.peer.clone(), !guest.grants.contains_key(&grant));
+        match Message::from_bytes(bytes) {
+            Some(Message::Open { mapped, rdma, key }) if is_new => {
+                if let Err(refusal) = self.open((from, grant), key, (mapped, rdma), transport) {
+                    Message::Refused(refusal).send(grant, &peer, transport);
+                }
+            }
+            Some(Message::Close) => self.release((from, grant), false, transport),
+            _ => transport.lose(&peer, MALFORMED),
+        }
+        Some(&self.guests[&from].line)
+    }
+
+    fn open(
+        &mut self,
+        (from, grant): (PeerId, u32),
+        key: Key,
+        (mapped, rdma): (bool, bool),
+        transport: &Engine,
+    ) -> Result<(), Refusal> {
+        self.check(key)?;
+        let guest = self.guests.get_mut(&from).filter(|guest| guest.grants.len() < MOST_GRANTS);
+        let Guest { line, grants } = guest.ok_or(Refusal::Full)?;
+        let entry = self.entries.get_mut(&key.number).ok_or(Refusal::Secret)?;
+        let address = rdma.then(|| transport.with_network(|network| network.address().to_vec()));
+        let Export { region, descriptor, file, token, .. } = &entry.export;
+        let fits =
+            |address: &Vec<u8>| address.len() + descriptor.to_bytes().len() < LONGEST_MESSAGE;
+        let mut terms = Terms::among_strangers(None);
+        terms.rdma = region.is_registered && address.as_ref().is_some_and(fits);
+        let distance =
+            if line.rings.is_some() { Distance::SharedMemory } else { Distance::OtherHost };
+        let proof =
+            token.as_ref().filter(|_| mapped && line.own_process().is_some()).map(Token::proof);
+        let (hold, way) = match terms.route(distance, mapped && file.is_some()).0 {
+            Route::Mapped if let Some(lent) = entry.lend_file(line) => lent,
+            Route::Rdma => (Hold::Keys, Way::Adapter(address.as_deref().unwrap_or_default())),
+            _ => (Hold::Frames, proof.map_or(Way::Frames, Way::Kernel)),
+        };
+        let Export { region, descriptor, .. } = &entry.export;
+        let bare = || descriptor.bare(matches!(way, Way::Kernel(_)));
+        let descriptor = if hold == Hold::Keys { descriptor.clone() } else { bare() };
+        transport.grant(region, &line.peer, grant);
+        grants.insert(grant, key.number);
+        entry.holds.insert((from, grant), hold);
+        let descriptor = &descriptor.renumbered(grant).to_bytes();
+        Message::Granted { descriptor, way }.send(grant, &line.peer, transport);
+        Ok(())
+    }
+
+    /// Ends a grant that its guest has closed, or has been `lost` with.
+    fn release(&mut self, (from, grant): (PeerId, u32), lost: bool, transport: &Engine) {
+        let Some(guest) = self.guests.get_mut(&from) else { return };
+        let Some(number) = guest.grants.remove(&grant) else { return };
+        transport.dismiss(&guest.line.peer, grant);
+        let Some(entry) = self.entries.get_mut(&number) else { return };
+        let Some(hold) = entry.holds.remove(&(from, grant)) else { return };
+        if entry.can_write(hold) && (lost || hold != Hold::Keys) {
+            entry.quiet_from = Some(platform::now() + DRAINING);
+        }
+        if let Hold::Mapping(writer) = hold {
+            entry.free_writers.push_back(writer);
         }
     }
 
-    /// Lets nobody else open it. False if that was so already.
-    pub fn revoke(&mut self, number: u64) -> bool {
-        let Some(listed) = self.listed.get_mut(&number).filter(|listed| !listed.is_revoked) else {
+    pub fn lose_guest(&mut self, id: PeerId, transport: &Engine) {
+        let grants = self.guests.get(&id).map(|guest| Vec::from_iter(guest.grants.keys().copied()));
+        grants.into_iter().flatten().for_each(|grant| self.release((id, grant), true, transport));
+        self.guests.remove(&id);
+    }
+
+    /// Starts a revocation, unless that has been done. True once it is over, and the region withdrawn.
+    pub fn revoke(&mut self, number: u64, transport: &Engine) -> bool {
+        let Some(entry) = self.entries.get_mut(&number) else { return true };
+        if !std::mem::replace(&mut entry.is_revoked, true) {
+            entry.export.file.iter().for_each(|file| lease::revoke(file.view()));
+            entry.export.token.iter().for_each(Token::clear);
+            for (&(id, grant), &hold) in &entry.holds {
+                let peer = &self.guests[&id].line.peer;
+                // What an adapter has been given cannot be withdrawn, so its holder is served to the end.
+                if hold != Hold::Keys {
+                    transport.dismiss(peer, grant);
+                }
+                Message::Revoked.send(grant, peer, transport);
+            }
+        }
+        let is_draining = entry.quiet_from.is_some_and(|time| time > platform::now());
+        if is_draining || entry.holds.values().any(|&hold| entry.can_write(hold)) {
             return false;
-        };
-        listed.is_revoked = true;
-        listed.export.loan.iter().for_each(|(_, token)| token.store(0, SeqCst));
-        self.ending.push(number);
+        }
+        // SAFETY: every holder has been dismissed, and none can reach the memory by itself.
+        unsafe { transport.withdraw(entry.export.region.id) };
+        self.entries.remove(&number);
         true
     }
 
-    /// Takes out a revoked region that no adapter reaches any more.
-    #[inline]
-    pub fn take_ended(&mut self) -> Option<Export> {
-        let index = self.ending.iter().position(|number| {
-            let Listed { key_holders, quiet_from, .. } = self.listed[number];
-            key_holders == 0 && quiet_from.is_none_or(|time| time <= platform::now())
-        })?;
-        self.listed.remove(&self.ending.swap_remove(index)).map(|listed| listed.export)
+    /// Has `keeper` dropped once a revocation that has begun is over.
+    pub fn abandon(&mut self, number: u64, keeper: Box<dyn Send>) {
+        self.abandoned.push((number, keeper));
+    }
+
+    pub fn sweep(&mut self, transport: &Engine) {
+        for (number, keeper) in std::mem::take(&mut self.abandoned) {
+            match self.revoke(number, transport) {
+                true => transport.bulletin.keepers.push(keeper),
+                false => self.abandon(number, keeper),
+            }
+        }
+    }
+}
+
+impl Entry {
+    /// Sends the region's file ahead of the answer, if it can go.
+    fn lend_file(&mut self, line: &Line) -> Option<(Hold, Way<'static>)> {
+        let (file, rings) = self.export.file.as_ref().zip(line.rings.as_ref())?;
+        if self.export.descriptor.is_read_only() {
+            return rings.send_file(file).then_some((Hold::Frames, Way::File(0)));
+        }
+        if self.writers < lease::WRITERS {
+            self.free_writers.push_front(self.writers);
+            self.writers += 1;
+        }
+        let writer = self.free_writers.pop_front_if(|_| rings.send_file(file))?;
+        lease::admit(file.view(), writer);
+        Some((Hold::Mapping(writer), Way::File(writer)))
+    }
+
+    /// Whether a holder may be writing now, though the region is revoked.
+    fn can_write(&self, hold: Hold) -> bool {
+        match (hold, &self.export.file) {
+            (Hold::Mapping(writer), Some(file)) => lease::is_writing(file.view(), writer),
+            _ => hold == Hold::Keys,
+        }
     }
 }

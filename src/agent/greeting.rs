@@ -1,5 +1,7 @@
 //! The first bytes each way on a connection. Their form is the same in every release.
 
+use serde::{Deserialize, Serialize};
+
 use super::handle::{Key, take};
 use crate::error::{Error, error};
 use crate::protocol::WIRE_VERSION;
@@ -7,7 +9,7 @@ use crate::protocol::WIRE_VERSION;
 const MAGIC: [u8; 8] = *b"onesided";
 
 /// Why an owner does not open a region.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Refusal {
     Version = 1,
     OtherAgent,
@@ -17,7 +19,7 @@ pub(super) enum Refusal {
 }
 
 impl Refusal {
-    pub fn from_code(code: u8) -> Option<Self> {
+    fn from_code(code: u8) -> Option<Self> {
         let all = [Self::Version, Self::OtherAgent, Self::Revoked, Self::Secret, Self::Full];
         all.into_iter().find(|&refusal| refusal as u8 == code)
     }

@@ -17,6 +17,8 @@
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
+use serde::{Deserialize, Serialize};
+
 use crate::data::ElementType;
 use crate::error::{Result, ensure, error};
 
@@ -39,9 +41,11 @@ pub enum Access {
 }
 
 /// Names a region among its agent's, none of which ever has the same number, and opens it.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Key {
+    #[serde(with = "postcard::fixint::le")]
     pub number: u64,
+    #[serde(with = "postcard::fixint::le")]
     pub secret: u128,
 }
 

@@ -1,190 +1,161 @@
-//! Takes calls, and keeps the callers that have yet to show a secret. Each of those strangers costs a
+//! Takes connections, and keeps the callers that have yet to show a secret. Each of them costs a
 //! socket and a few bytes, for a limited time.
 
-use std::collections::VecDeque;
-use std::io;
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, sockopt};
 
 use super::greeting::{Greeting, Refusal, write_answer};
-use super::sockets::{self, Open, Sockets};
-use crate::config::Settings;
 use crate::error::{Result, error};
-use crate::memory::{SealedFile, Uninherited, send_file};
-use crate::platform;
-use crate::transport::{Line, Socket};
+use crate::network::SocketPlace;
+use crate::platform::{self, Poller, SealedFile, Socket, View};
+use crate::transport::{FIRST_CLIENT_TOKEN, RingLine};
 
 /// One more pushes out the oldest.
-pub(super) const MOST_STRANGERS: usize = 256;
+const MOST_CALLERS: usize = 256;
 const TIME_TO_GREET: Duration = Duration::from_secs(10);
-/// So that a flood of calls cannot keep the agent from its peers.
-const CALLS_PER_ROUND: usize = 8;
-/// The kernel lowers this to what it allows.
-const BACKLOG: i32 = 4096;
-/// The listening sockets have this token, and strangers those above it. Peers have theirs below.
-pub(super) const FIRST_TOKEN: u64 = 1 << 32;
-
-/// Where an agent is to listen.
-#[derive(Clone, Copy)]
-pub(crate) struct Place {
-    address: SocketAddr,
-    /// Whether the processes of this host are offered shared memory.
-    shm: bool,
-}
-
-impl Place {
-    pub fn new(settings: &Settings) -> Result<Self> {
-        Ok(Self { address: settings.listen_address()?, shm: settings.shm })
-    }
-}
+/// The poller's tokens of the listening sockets. Callers have those above.
+const NETWORK: u64 = FIRST_CLIENT_TOKEN;
+const HOST: u64 = NETWORK + 1;
 
 pub(super) struct Listener {
     pub address: SocketAddr,
-    /// Each with whether it is the one for this host.
-    ears: Vec<(Open, bool)>,
-    has_calls: bool,
-    /// Oldest first, and so in the order of their tokens.
-    strangers: VecDeque<Stranger>,
-    /// The tokens of those that may have said something.
-    speaking: Vec<u64>,
+    /// The one for the network, and the one for this host if there is any.
+    sockets: Vec<Socket>,
+    poller: Arc<Poller>,
+    /// Given up when descriptors run out, so that a caller can still be told.
+    spare: Option<Socket>,
+    /// By token, and so the oldest first.
+    callers: BTreeMap<u64, Caller>,
     last_token: u64,
+    /// Those that have finished their greeting.
+    pub greeted: Vec<(Caller, Greeting)>,
 }
 
-pub(super) struct Stranger {
-    socket: Open,
+pub(super) struct Caller {
+    socket: Socket,
     is_local: bool,
-    token: u64,
     since: Instant,
     said: Vec<u8>,
 }
 
 impl Listener {
-    pub fn new(place: Place, agent: u128, sockets: &Sockets) -> Result<Self> {
-        let listen = || -> io::Result<_> {
-            let socket = sockets::open(sockets::family_of(place.address))?;
-            sockopt::set_socket_reuseaddr(&socket, true)?;
-            net::bind(&socket, &place.address)?;
-            let address = net::getsockname(&socket)?.try_into()?;
-            let mut ears = vec![(socket, false)];
-            if place.shm {
-                ears.push((sockets::open(AddressFamily::UNIX)?, true));
-                net::bind(&ears[1].0, &sockets::local_address(agent))?;
+    /// With `agent`, the processes of this host can reach it by that name too.
+    pub fn new(wanted: SocketAddr, agent: Option<u128>, poller: Arc<Poller>) -> Result<Self> {
+        let (mut sockets, mut address) = (Vec::new(), wanted);
+        let places = [SocketPlace::Network(wanted)].into_iter().chain(agent.map(SocketPlace::Host));
+        for (place, token) in places.zip(NETWORK..) {
+            let watch = |(socket, place)| poller.watch(&socket, token).map(|()| (socket, place));
+            let (socket, place) = Socket::listen(place).and_then(watch).map_err(|cause| {
+                error!(Resource, "cannot listen on {wanted} (see ONESIDED_LISTEN): {cause}")
+            })?;
+            if let SocketPlace::Network(bound) = place {
+                address = bound;
             }
-            for (socket, _) in &ears {
-                net::listen(socket, BACKLOG)?;
-                sockets.watch(socket, FIRST_TOKEN)?;
-            }
-            Ok((address, ears))
+            sockets.push(socket);
+        }
+        let (spare, callers, greeted) = (Socket::placeholder().ok(), BTreeMap::new(), Vec::new());
+        Ok(Self { address, sockets, poller, spare, callers, last_token: HOST, greeted })
+    }
+
+    /// Drops the callers whose time is up. Returns the tokens under which a connection may have been
+    /// left waiting.
+    pub fn tidy(&mut self, now: Instant) -> impl Iterator<Item = u64> + use<> {
+        self.callers.retain(|_, caller| now - caller.since < TIME_TO_GREET);
+        let was_starved = self.spare.is_none();
+        self.spare = self.spare.take().or_else(|| Socket::placeholder().ok());
+        (NETWORK..).take(if was_starved { self.sockets.len() } else { 0 })
+    }
+
+    /// Takes one step for the socket of `token`. True if it may have another.
+    pub fn step(&mut self, token: u64) -> bool {
+        let Some(listening) = self.sockets.get((token - NETWORK) as usize) else {
+            self.hear(token);
+            return false;
         };
-        let (address, ears) = listen().map_err(|cause| {
-            error!(Resource, "cannot listen on {} (see ONESIDED_LISTEN): {cause}", place.address)
-        })?;
-        let (strangers, speaking) = Default::default();
-        Ok(Self { address, ears, has_calls: false, strangers, speaking, last_token: FIRST_TOKEN })
+        let caller = |socket| Caller {
+            socket,
+            is_local: token == HOST,
+            since: platform::now(),
+            said: vec![],
+        };
+        match listening.accept() {
+            Ok(socket) => self.admit(caller(socket)),
+            Err(Errno::AGAIN) => return false,
+            Err(Errno::CONNABORTED | Errno::INTR) => {}
+            // Descriptors have run out, and those of silent callers are the first to go.
+            Err(_) if !self.callers.is_empty() => self.push_out_oldest(),
+            Err(_) => {
+                self.spare = None;
+                let refused = listening.accept().map(|socket| caller(socket).refuse(Refusal::Full));
+                self.spare = Socket::placeholder()
+                    .ok()
+                    .filter(|_| matches!(refused, Ok(()) | Err(Errno::AGAIN)));
+                return refused.is_ok();
+            }
+        }
+        true
     }
 
-    pub fn note_edge(&mut self, token: u64) {
-        match token {
-            FIRST_TOKEN => self.has_calls = true,
-            _ => self.speaking.push(token),
+    fn admit(&mut self, caller: Caller) {
+        self.last_token += 1;
+        if self.poller.watch(&caller.socket, self.last_token).is_err() {
+            return caller.refuse(Refusal::Full);
+        }
+        self.callers.insert(self.last_token, caller);
+        self.hear(self.last_token);
+        if self.callers.len() > MOST_CALLERS {
+            self.push_out_oldest();
         }
     }
 
-    #[inline]
-    pub fn has_work(&self) -> bool {
-        self.has_calls || !self.speaking.is_empty()
+    fn push_out_oldest(&mut self) {
+        let Some(&oldest) = self.callers.keys().next() else { return };
+        self.hear(oldest);
+        self.callers.remove(&oldest).into_iter().for_each(|caller| caller.refuse(Refusal::Full));
     }
 
-    /// Drops the strangers whose time is up, and tries again the calls that found no descriptor.
-    pub fn tidy(&mut self, sockets: &Sockets) {
-        let now = platform::now();
-        while self.strangers.pop_front_if(|oldest| now - oldest.since > TIME_TO_GREET).is_some() {}
-        self.accept(sockets);
-    }
-
-    /// Takes some calls, and returns the callers that have finished their greeting.
-    pub fn poll(&mut self, sockets: &Sockets) -> Vec<(Stranger, Greeting)> {
-        if self.has_calls {
-            self.accept(sockets);
-        }
-        let speaking = std::mem::take(&mut self.speaking);
-        speaking.into_iter().filter_map(|token| self.hear(token)).collect()
-    }
-
-    fn accept(&mut self, sockets: &Sockets) {
-        self.has_calls = false;
-        for (ear, is_local) in &self.ears {
-            self.has_calls |= (0..CALLS_PER_ROUND).all(|_| {
-                let socket = match net::accept_with(ear, sockets::FLAGS) {
-                    Ok(socket) => Uninherited::new(socket),
-                    Err(Errno::AGAIN) => return false,
-                    Err(Errno::CONNABORTED | Errno::INTR) => return true,
-                    // Descriptors have run out, and those of silent strangers are the first to go.
-                    Err(_) => {
-                        let is_silent =
-                            |oldest: &mut Stranger| !self.speaking.contains(&oldest.token);
-                        return self.strangers.pop_front_if(is_silent).is_some();
-                    }
-                };
-                self.last_token += 1;
-                let (token, since, is_local) = (self.last_token, platform::now(), *is_local);
-                if sockets.watch(&socket, token).is_ok() {
-                    self.strangers.drain(..self.strangers.len().saturating_sub(MOST_STRANGERS - 1));
-                    self.strangers.push_back(Stranger {
-                        socket,
-                        is_local,
-                        token,
-                        since,
-                        said: vec![],
-                    });
-                    self.speaking.push(token);
-                }
-                true
-            });
-        }
-    }
-
-    fn hear(&mut self, token: u64) -> Option<(Stranger, Greeting)> {
-        let index = self.strangers.binary_search_by_key(&token, |stranger| stranger.token).ok()?;
-        let stranger = &mut self.strangers[index];
-        while stranger.said.len() < Greeting::LEN {
-            let room = &mut [0; Greeting::LEN][stranger.said.len()..];
-            match net::recv(&stranger.socket, &mut *room, RecvFlags::empty()) {
-                Ok((len @ 1.., _)) => stranger.said.extend(&room[..len]),
+    fn hear(&mut self, token: u64) -> Option<()> {
+        let caller = self.callers.get_mut(&token)?;
+        while caller.said.len() < Greeting::LEN {
+            let room = &mut [0; Greeting::LEN][caller.said.len()..];
+            match caller.socket.receive(room) {
+                Ok((len @ 1.., _)) => caller.said.extend(&room[..len]),
                 Err(Errno::AGAIN) => return None,
                 _ => break,
             }
         }
-        let stranger = self.strangers.remove(index)?;
-        match Greeting::from_bytes(&stranger.said)? {
-            Ok(greeting) => return Some((stranger, greeting)),
-            Err(refusal) => stranger.refuse(refusal),
+        let caller = self.callers.remove(&token)?;
+        match Greeting::from_bytes(&caller.said)? {
+            Ok(greeting) => self.greeted.push((caller, greeting)),
+            Err(refusal) => caller.refuse(refusal),
         }
-        None
+        Some(())
     }
 }
 
-impl Stranger {
+impl Caller {
     /// A new socket has room for an answer, and a caller that gets none learns as much.
     pub fn refuse(self, refusal: Refusal) {
-        let _ = net::send(&self.socket, &write_answer(Some(refusal)), SendFlags::NOSIGNAL);
+        // Closing a socket with unread bytes could destroy the answer.
+        let _ = self.socket.receive(&mut [0; Greeting::LEN]);
+        let _ = self.socket.send(&write_answer(Some(refusal)));
     }
 
-    pub fn welcome(self) -> Option<Line> {
+    /// Returns its socket, and the memory of its rings if it is on this host.
+    pub fn welcome(self) -> Option<(Socket, Option<View>)> {
         let answer = write_answer(None);
         if !self.is_local {
-            net::send(&self.socket, &answer, SendFlags::NOSIGNAL).ok()?;
-            return Some(Line::over_stream(Socket::new(self.socket)));
+            return self.socket.send(&answer).is_ok().then_some((self.socket, None));
         }
-        let Ok(rings) = SealedFile::new(Line::SHARED_SIZE, true) else {
+        let rings = SealedFile::new(RingLine::SHARED_SIZE, true).ok();
+        let Some(rings) = rings.filter(|rings| self.socket.send_file(&answer, rings)) else {
             self.refuse(Refusal::Full);
             return None;
         };
-        send_file(self.socket.as_fd(), &answer, rings.as_fd(), SendFlags::DONTWAIT).ok()?;
-        Some(Line::over_rings(Socket::new(self.socket), rings.view().clone(), false))
+        Some((self.socket, Some(rings.view().clone())))
     }
 }

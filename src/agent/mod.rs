@@ -1,28 +1,25 @@
-//! The transport's second client: regions that are opened by a handle, between processes that come
-//! and go. It knows no rank and no group.
+//! The runtime's second client: regions that are opened by a handle, between processes that come and
+//! go. It knows no rank and no group.
 //!
-//! An origin calls an owner, greets it with a handle's secret, and gets a line of its own. Requests
-//! go one way along a line and replies the other, so neither end can hold the other up for good.
+//! An origin dials an owner, greets it with a handle's secret, and gets a line of its own. From then
+//! on the transport carries all operations, and this only says who may reach what, and until when.
 
-mod call;
+mod client;
+mod dial;
+mod ending;
 mod exports;
 mod greeting;
 mod handle;
-mod hub;
+mod import;
 mod imports;
+mod line;
 mod listener;
 mod message;
-mod screen;
-mod sockets;
+mod running;
 #[cfg(test)]
 mod tests;
-mod visitor;
 
-pub(crate) use call::Call;
-pub(crate) use exports::{Export, FLAG_PAGE, revoked_flag};
 pub use handle::Access;
 pub(crate) use handle::Handle;
-pub(crate) use hub::Hub;
-pub(crate) use imports::Import;
-pub(crate) use listener::Place;
-pub(crate) use sockets::Sockets;
+pub(crate) use import::Import;
+pub(crate) use running::Running;

@@ -4,10 +4,9 @@ use fastrand::Rng;
 
 use super::greeting::{Greeting, Refusal, read_answer, write_answer};
 use super::handle::{Handle, Key, seal};
-use super::message::{Means, Message, Wishes};
+use super::message::{Message, Way};
 use crate::error::ErrorKind;
-use crate::memory::LoanTerms;
-use crate::protocol::frame::Header;
+use crate::memory::Proof;
 
 /// Every later release has to read this.
 const VERSION_1: &[u8] = include_bytes!("fixtures/handle-1.bin");
@@ -87,22 +86,20 @@ fn greetings_and_answers_are_refused_or_read_exactly() {
 
 #[test]
 fn messages_are_refused_or_mean_the_same_when_written_again() {
-    let read =
-        |bytes: &[u8]| Message::read(Header::default(), bytes).map(|(_, read)| read.to_bytes());
-    let granted = |means| Message::Granted { len: 99, writable: true, means };
+    let granted = |way| Message::Granted { descriptor: b"descriptor", way };
     for message in [
-        Message::Open(KEY, Wishes { mapped: true, rdma: false }),
-        granted(Means::File),
-        granted(Means::Loan(LoanTerms { base: 1, token_at: 2, token: 3 })),
-        granted(Means::Keys(b"descriptor", b"address")),
+        Message::Open { mapped: true, rdma: false, key: KEY },
+        granted(Way::File(3)),
+        granted(Way::Kernel(Proof { pid: 1, address: 2, token: 3 })),
+        granted(Way::Adapter(b"address")),
         Message::Refused(Refusal::Full),
         Message::Revoked,
         Message::Close,
     ] {
-        assert_eq!(Message::read(Header::default(), &message.to_bytes()), Ok((0, message)));
+        assert_eq!(Message::from_bytes(&message.to_bytes()), Some(message));
         fuzz(&message.to_bytes(), |bytes| {
-            if let Ok(again) = read(bytes) {
-                assert!(again.len() == bytes.len() && read(&again) == Ok(again));
+            if let Some(read) = Message::from_bytes(bytes) {
+                assert_eq!(Message::from_bytes(&read.to_bytes()), Some(read));
             }
         });
     }

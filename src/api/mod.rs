@@ -7,11 +7,10 @@
 //!    window borrowed mutably and not exposed, or while all ranks keep an array closed. Every
 //!    other access goes through a raw pointer.
 //! 3. **A buffer outlives its operation without help from a destructor that can be forgotten.**
-//!    A borrowed one outlives a closure whose caller drains it; an owned one is leaked or parked.
+//!    A borrowed one outlives a closure whose caller drains it; an owned one is leaked or kept until it is free.
 //! 4. **Only success gives memory back.** After a timeout, a death or a call that the other ranks
 //!    did not match, memory that a peer may still write is leaked, or no longer lent.
 
-#[cfg(not(simulated))]
 pub(crate) mod agent;
 mod aim;
 mod array;

@@ -4,7 +4,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use crate::platform::{self, StaticMutex};
+use crate::platform;
 use crate::raw::{self, Wait};
 use crate::{Error, ErrorKind, Result};
 
@@ -49,7 +49,7 @@ pub(super) fn await_release(
     wait: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     let wait = || wait().inspect_err(|cause| require_release(window, loans, cause));
-    // A wait runs the program's wakers and logger, which may panic.
+    // A wait runs the program's logger, which may panic.
     panic::catch_unwind(AssertUnwindSafe(wait)).unwrap_or_else(|_| {
         window.world().abort(1, "a panic cut short the wait for a scope's buffers")
     })
@@ -66,40 +66,5 @@ fn require_release(window: &raw::Window, loans: &Loans, cause: &Error) {
         if !window.world().progress() {
             platform::sleep(Duration::from_millis(1));
         }
-    }
-}
-
-/// The buffers of dropped requests.
-#[derive(Default)]
-struct Lot {
-    parked: Vec<(raw::Request, Box<dyn Send>)>,
-    /// Reaping only when the lot has doubled keeps the cost of parking constant.
-    reap_at: usize,
-}
-
-static LOT: StaticMutex<Lot> = StaticMutex::new(Lot { parked: Vec::new(), reap_at: 0 });
-
-/// Keeps `buffer` alive until `request` is done.
-pub(super) fn park(request: raw::Request, buffer: Box<dyn Send>) {
-    let mut lot = LOT.lock();
-    lot.parked.push((request, buffer));
-    if lot.parked.len() >= lot.reap_at {
-        lot.reap();
-    }
-}
-
-/// Frees the parked buffers whose requests are done.
-pub(super) fn reap() {
-    LOT.lock().reap();
-}
-
-impl Lot {
-    fn reap(&mut self) {
-        self.parked.retain_mut(|(request, _)| {
-            // Whoever dropped the request gave up its status.
-            let _ = request.test();
-            !request.is_done()
-        });
-        self.reap_at = 2 * self.parked.len();
     }
 }

@@ -7,7 +7,6 @@ use std::{fmt, mem};
 use bytemuck::Pod;
 
 use super::Owned;
-use super::release::park;
 use crate::error::error;
 use crate::raw::{self, Wait};
 use crate::{Error, Result};
@@ -16,7 +15,7 @@ use crate::{Error, Result};
 ///
 /// Done means what it does in MPI: the buffer may be reused, or the fetched data has arrived.
 /// A request may outlive its epoch, or move to another thread. Dropping it cancels nothing: the
-/// buffer is parked, and freed some time after the operation ends.
+/// buffer is freed once the operation ends.
 ///
 /// It is also a [`Future`], for any executor, which waits and times out as the settings say. To go on
 /// after a timeout, await `&mut request`.
@@ -238,7 +237,7 @@ impl<B: Send + 'static> Drop for Request<B> {
         if !self.raw.is_done()
             && let Some(buffer) = self.buffer.take()
         {
-            park(mem::replace(&mut self.raw, raw::Request::DONE), Box::new(buffer));
+            mem::replace(&mut self.raw, raw::Request::DONE).detach(Box::new(buffer));
         }
     }
 }

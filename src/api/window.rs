@@ -7,8 +7,8 @@ use std::panic::{self, AssertUnwindSafe};
 
 use bytemuck::Pod;
 
+use super::Segment;
 use super::closing::Scopes;
-use super::{Segment, release};
 use crate::platform::Mutex;
 use crate::raw::{self, Wait};
 use crate::{Result, Route};
@@ -64,7 +64,6 @@ impl<T: Pod, B> Window<T, B> {
         // SAFETY: every epoch, segment and thread that uses the window borrows this value, and a
         // request only asks how it ended.
         unsafe { self.raw.free() }?;
-        release::reap();
         drop(ManuallyDrop::into_inner(self.regions));
         Ok(ManuallyDrop::into_inner(self.buffer))
     }

@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use super::release;
 use crate::error::ensure;
 use crate::raw::{self, Hints, Info, Stats};
 use crate::{Config, Error, Result, Route, Settings};
@@ -99,7 +98,6 @@ impl World {
     pub fn finalize(self) -> Result<()> {
         ensure!(self.joined, Argument, "finalize: call it on the world that `init` returned");
         self.raw.finalize()?;
-        release::reap();
         Ok(())
     }
 

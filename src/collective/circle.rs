@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::error::{Error, Result, error};
 use crate::ranks::{Members, peer};
-use crate::transport::{Correspondent, Position};
+use crate::transport::{Mail, Peer, Position};
 use crate::wait::{Awaited, Runtime, Scope, Wait};
 
 /// How the error begins that another rank's farewell becomes.
@@ -59,8 +59,14 @@ impl Circle {
     }
 
     #[inline]
-    pub(super) fn mail(&self, rank: usize) -> Correspondent {
-        Correspondent { peer: peer(self.members.get(rank)), tag: self.context }
+    pub(super) fn peer(&self, rank: usize) -> &Arc<Peer> {
+        self.runtime.transport.rank(peer(self.members.get(rank)))
+    }
+
+    /// Lends this group's mail to and from `rank`.
+    #[inline]
+    pub(super) fn with_mail<R>(&self, rank: usize, work: impl FnOnce(&mut Mail) -> R) -> R {
+        self.runtime.with_mail(self.peer(rank), self.context, work)
     }
 
     /// A wait for `rank` in the call `name`.
@@ -83,8 +89,8 @@ impl Circle {
         wait: Wait,
     ) -> Result<()> {
         while let Some(&(to, position)) = departures.last() {
-            self.runtime.wait_on_core(self.awaited(name, to), wait, |core| {
-                core.transport.has_sent(self.mail(to).peer, Some(position)).then_some(())
+            self.runtime.wait(self.awaited(name, to), wait, || {
+                self.runtime.transport.has_sent(self.peer(to), Some(position)).then_some(())
             })?;
             departures.pop();
         }

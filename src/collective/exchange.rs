@@ -118,10 +118,9 @@ impl Exchange {
                 self.sent += 1;
             }
             let (from, known) = (circle.ahead(distance), self.parts.len());
-            let (mail, awaited) = (circle.mail(from), circle.awaited(name, from));
-            let awaited = Awaited { collective: true, ..awaited };
-            let stamp = circle.runtime.wait_on_core(awaited, wait, |core| {
-                core.transport.mailbox().take_letter(mail, &mut self.parts)
+            let awaited = Awaited { collective: true, ..circle.awaited(name, from) };
+            let stamp = circle.runtime.wait(awaited, wait, || {
+                circle.with_mail(from, |mail| mail.take_letter(&mut self.parts))
             })?;
             if stamp == Digest::FAREWELL {
                 return Err(out_of_step(&self.parts[known..]).during(name));
@@ -152,9 +151,7 @@ impl Exchange {
             letter = &self.letter;
         }
         let (to, stamp) = (circle.behind(distance), bytemuck::cast(self.digest));
-        let queued = circle
-            .runtime
-            .with_transport(|engine| engine.send_letter(circle.mail(to), stamp, letter));
+        let queued = circle.with_mail(to, |mail| mail.send_letter(stamp, letter));
         self.departures.extend(queued.map(|position| (to, position)));
     }
 

@@ -311,12 +311,9 @@ impl Collective<'_> {
             let reason = words.split_once(OUT_OF_STEP).map_or_else(own, |(_, first)| first.into());
             // Any rank may be waiting for a stream.
             let waits = |distance: &usize| self.is_streaming || distance.is_power_of_two();
-            group.runtime.with_transport(|engine| {
-                for distance in (1..group.size()).filter(waits) {
-                    let to = group.mail(group.behind(distance));
-                    engine.send_letter(to, Digest::FAREWELL, reason.as_bytes());
-                }
-            });
+            for to in (1..group.size()).filter(waits).map(|distance| group.behind(distance)) {
+                group.with_mail(to, |mail| mail.send_letter(Digest::FAREWELL, reason.as_bytes()));
+            }
         }
         self.turn().unfinished = Some(Unfinished::Abandoned(name.into(), cause.clone()));
         cause

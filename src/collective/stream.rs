@@ -4,7 +4,7 @@
 use super::circle::{Circle, out_of_step};
 use crate::data::{Element, LentMut, Op};
 use crate::error::Result;
-use crate::wait::{Awaited, Core, Wait};
+use crate::wait::{Awaited, Wait};
 
 /// Gives up the rooms that the mailbox still has, however the transfer ends.
 struct Rooms<'a> {
@@ -15,13 +15,7 @@ struct Rooms<'a> {
 
 impl Drop for Rooms<'_> {
     fn drop(&mut self) {
-        if !self.senders.is_empty() {
-            self.circle.runtime.with_transport(|engine| {
-                for &from in &self.senders {
-                    engine.mailbox().withdraw_room(self.circle.mail(from));
-                }
-            });
-        }
+        self.senders.iter().for_each(|&from| self.circle.with_mail(from, |it| it.withdraw_room()));
     }
 }
 
@@ -36,26 +30,24 @@ pub(super) fn transfer<'a>(
 ) -> Result<()> {
     let (runtime, grain) = (&circle.runtime, reduction.map_or(1, |(element, _)| element.size()));
     let mut rooms = Rooms { circle, senders: Vec::new() };
-    runtime.with_transport(|engine| {
-        for (from, room) in receives.into_iter().filter(|(_, room)| !room.is_empty()) {
-            rooms.senders.push(from);
-            // SAFETY: the room is borrowed for this call, before whose end it is full or withdrawn.
-            let room = unsafe { LentMut::new(room.as_mut_ptr(), room.len()) };
-            engine.mailbox().offer_room(circle.mail(from), room, reduction);
-        }
-    });
+    for (from, room) in receives.into_iter().filter(|(_, room)| !room.is_empty()) {
+        rooms.senders.push(from);
+        // SAFETY: the room is borrowed for this call, before whose end it is full or withdrawn.
+        let room = unsafe { LentMut::new(room.as_mut_ptr(), room.len()) };
+        circle.with_mail(from, |mail| mail.offer_room(room, reduction));
+    }
 
     // Each step ends a wait, so that a long stream is not taken for silence.
     let mut departures = Vec::new();
     for (to, mut data) in sends {
         // A ring that its reader empties rings no bell.
-        let (mail, awaited) =
-            (circle.mail(to), Awaited { silent: true, ..circle.awaited(name, to) });
+        let (peer, awaited) =
+            (circle.peer(to), Awaited { silent: true, ..circle.awaited(name, to) });
         while let left @ 1.. = data.len() {
-            runtime.wait_on_core(awaited, Wait::new(), |Core { transport, .. }| {
-                transport.send_stream(mail, &mut data, grain);
-                if data.is_empty() && !transport.has_sent(mail.peer, None) {
-                    departures.push((to, transport.last_position(mail.peer)));
+            runtime.wait(awaited, Wait::new(), || {
+                circle.with_mail(to, |mail| mail.send_stream(&mut data, grain));
+                if data.is_empty() && !runtime.transport.has_sent(peer, None) {
+                    departures.push((to, runtime.transport.last_position(peer)));
                 }
                 (data.len() < left).then_some(())
             })?;
@@ -65,16 +57,16 @@ pub(super) fn transfer<'a>(
         }
     }
     while let Some(&from) = rooms.senders.last() {
-        let (mail, mut missing) = (circle.mail(from), usize::MAX);
+        let mut missing = usize::MAX;
         while missing > 0 {
-            let step = |core: &mut Core| {
-                let (mailbox, mut farewell) = (core.transport.mailbox(), Vec::new());
-                match mailbox.missing(mail) {
+            let step = || {
+                let mut farewell = Vec::new();
+                circle.with_mail(from, |mail| match mail.missing() {
                     less if less < missing => Some(Ok(less)),
-                    _ => mailbox.take_letter(mail, &mut farewell).map(|_| Err(farewell)),
-                }
+                    _ => mail.take_letter(&mut farewell).map(|_| Err(farewell)),
+                })
             };
-            let stepped = runtime.wait_on_core(circle.awaited(name, from), Wait::new(), step)?;
+            let stepped = runtime.wait(circle.awaited(name, from), Wait::new(), step)?;
             missing = stepped.map_err(|farewell| out_of_step(&farewell).during(name))?;
         }
         rooms.senders.pop();

@@ -129,6 +129,20 @@ impl Cursor {
         Some(runs)
     }
 
+    /// Ends the walk after at most `len` more bytes.
+    pub fn truncate(&mut self, len: usize) {
+        self.end = self.position + self.remaining().min(len);
+    }
+
+    /// The bytes that are left of the next block.
+    #[inline]
+    pub fn block_len(&mut self) -> usize {
+        if self.remaining() > 0 {
+            self.settle();
+        }
+        self.left.min(self.remaining())
+    }
+
     /// Passes over `len` bytes, which remain.
     #[inline]
     pub fn skip(&mut self, len: usize) {

@@ -71,6 +71,18 @@ impl<const WRITABLE: bool> Stream<WRITABLE> {
         self.cursor.skip(len);
     }
 
+    /// A second walk through the caller's buffer, from the same place. The stream is no copy.
+    pub fn duplicate(&self) -> Self {
+        assert!(!self.is_copy());
+        Self { base: self.base, cursor: self.cursor.clone(), copy: None }
+    }
+
+    /// The bytes that are left of the next block.
+    #[inline]
+    pub fn block(&mut self) -> usize {
+        self.cursor.block_len()
+    }
+
     /// Consumes `len` bytes if they are one block of the caller's.
     #[inline]
     pub fn lend(&mut self, len: usize) -> Option<Lent<WRITABLE>> {

@@ -32,7 +32,7 @@ pub(crate) trait Job {
     fn wait_until(&self, patience: Duration, done: impl Fn(&Engine) -> bool);
     /// Stops the progress thread, and reports on the work that was done.
     fn stop_working(&self);
-    fn with_health<R>(&self, work: impl FnOnce(&mut Health, &mut Engine) -> R) -> R;
+    fn with_health<R>(&self, work: impl FnOnce(&mut Health, &Engine) -> R) -> R;
 }
 
 /// Ends the runtime, together with the ranks that are alive. It has ended even if this fails.
@@ -53,7 +53,7 @@ pub(crate) fn finalize(job: &impl Job) -> Result<()> {
         if job.meet(LEAVING, Some(&alive), BRIEFLY).is_ok() {
             // This rank's own last messages may still be queued, and others wait for them.
             job.wait_until(BRIEFLY, |transport| {
-                alive.iter().all(|&rank| transport.has_sent(peer(rank), None))
+                alive.iter().all(|&rank| transport.has_sent(transport.rank(peer(rank)), None))
             });
         }
     }

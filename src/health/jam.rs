@@ -41,12 +41,13 @@ impl JamCheck {
     }
 
     /// One look for the echoes, if any is missing. True if so.
-    pub fn look(&mut self, transport: &mut Engine) -> bool {
-        if !transport.network().awaits_echo() {
+    pub fn look(&mut self, transport: &Engine) -> bool {
+        if !transport.with_network(Network::awaits_echo) {
             return false;
         }
         self.standstills += u32::from(transport.receive_all());
-        if transport.network().awaits_echo() && self.standstills >= LOOKS_AT_A_STANDSTILL {
+        if transport.with_network(Network::awaits_echo) && self.standstills >= LOOKS_AT_A_STANDSTILL
+        {
             let suspect = self.suspect;
             self.leave(format_args!("rank {suspect} died while writing to {QUEUE}"));
         }

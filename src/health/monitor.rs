@@ -59,7 +59,7 @@ impl Health {
     }
 
     /// Records that the transport has lost a rank. Every death comes through here.
-    pub fn note_loss(&mut self, dead: usize, error: Error, transport: &mut Engine) {
+    pub fn note_loss(&mut self, dead: usize, error: Error, transport: &Engine) {
         log::warn!("{error}");
         self.deaths.push((dead, error));
         if self.leaving {
@@ -72,28 +72,30 @@ impl Health {
                 Topic::DeathNotice.send(transport, listener, dead as u64, &[]);
             }
         }
-        self.jam.start(dead, transport.network());
+        transport.with_network(|network| self.jam.start(dead, network));
     }
 
     /// Acts on the end of a neighbour's process, after reading what it sent before.
-    pub fn note_exit(&self, rank: usize, transport: &mut Engine) {
+    pub fn note_exit(&self, rank: usize, transport: &Engine) {
         if self.death_of(rank).is_none() {
             transport.receive_all();
-            transport.remove_peer(peer(rank), "its process has ended");
+            transport.lose(transport.rank(peer(rank)), "its process has ended");
         }
     }
 
-    pub fn receive(&mut self, message: Message, transport: &mut Engine) {
+    pub fn receive(&mut self, message: Message, transport: &Engine) {
         match Topic::of(message.subject) {
-            Some(Topic::DeathNotice) => {
-                let dead = peer(message.subject.tag as usize);
-                transport.remove_peer(dead, "another rank lost contact with it");
+            Some(Topic::DeathNotice) if message.subject.tag < self.size as u64 => {
+                let dead = transport.rank(peer(message.subject.tag as usize));
+                transport.lose(dead, "another rank lost contact with it");
             }
             Some(topic @ (Topic::Survey | Topic::Alarm | Topic::Status | Topic::Reported)) => {
                 self.stalls.receive(topic, &message, transport)
             }
             Some(_) => {}
-            None => transport.remove_peer(message.from, "it sent a message on no known topic"),
+            None => {
+                transport.lose(transport.rank(message.from), "it sent a message on no known topic")
+            }
         }
     }
 
@@ -104,7 +106,7 @@ impl Health {
     }
 
     /// Ends the process if a death has jammed its queue for good. True if there was cause to look.
-    pub fn look_for_jam(&mut self, transport: &mut Engine) -> bool {
+    pub fn look_for_jam(&mut self, transport: &Engine) -> bool {
         self.jam.look(transport)
     }
 
@@ -115,7 +117,7 @@ impl Health {
     }
 
     /// Every later call fails.
-    pub(super) fn end(&mut self, transport: &mut Engine) {
+    pub(super) fn end(&mut self, transport: &Engine) {
         transport.shut_down(self.ended.insert(error!(Epoch, "the runtime has been finalized")));
     }
 }

@@ -44,7 +44,7 @@ impl Stalls {
         &mut self,
         wait: &Listed,
         timeout: Option<Duration>,
-        transport: &mut Engine,
+        transport: &Engine,
     ) -> Option<String> {
         let now = platform::now();
         // The last quarter is left for the answers.
@@ -55,12 +55,7 @@ impl Stalls {
         self.watchdog.as_mut()?.look(wait.start, &mut self.survey, transport)
     }
 
-    /// Whether a process that has nobody to ask is to report the wait that began at `start`.
-    pub fn is_overdue_alone(&mut self, start: Instant) -> bool {
-        self.watchdog.as_mut().is_some_and(|watchdog| watchdog.is_overdue_alone(start))
-    }
-
-    fn ask_about(&mut self, wait: &Listed, since: Instant, transport: &mut Engine) {
+    fn ask_about(&mut self, wait: &Listed, since: Instant, transport: &Engine) {
         self.survey.ask(self.survey.rank, since, transport);
         let answers = self.survey.answers(since);
         let diagnosis = Diagnosis::new(&answers);
@@ -86,7 +81,7 @@ impl Stalls {
         Some(Verdict { culprit, sentences: words.into_iter().chain(notes).collect() })
     }
 
-    pub(super) fn receive(&mut self, topic: Topic, message: &Message, engine: &mut Engine) {
+    pub(super) fn receive(&mut self, topic: Topic, message: &Message, engine: &Engine) {
         match (topic, &mut self.watchdog) {
             (Topic::Status, _) => self.survey.receive(message),
             (Topic::Reported, watchdog) => watchdog.iter_mut().for_each(Watchdog::note_report),

@@ -64,13 +64,13 @@ impl Survey {
     }
 
     /// Asks `rank` for its status, unless that has been done `since`.
-    pub fn ask(&mut self, rank: usize, since: Instant, transport: &mut Engine) {
+    pub fn ask(&mut self, rank: usize, since: Instant, transport: &Engine) {
         if self.asked.get(&rank).is_none_or(|&asked| asked < since) {
             self.ask_again(rank, Topic::Survey, transport);
         }
     }
 
-    pub fn ask_again(&mut self, rank: usize, topic: Topic, transport: &mut Engine) {
+    pub fn ask_again(&mut self, rank: usize, topic: Topic, transport: &Engine) {
         let now = platform::now();
         self.asked.insert(rank, now);
         if rank == self.rank {
@@ -85,15 +85,15 @@ impl Survey {
     ///
     /// Calls on different windows and groups send each other nothing, and other threads may yet make
     /// the matching ones. So the answer only explains a timeout, unless the rank is ending the job.
-    pub fn ask_for_call(&self, rank: usize, since: Instant, transport: &mut Engine) -> String {
-        if transport.has_sent(peer(rank), None) {
+    pub fn ask_for_call(&self, rank: usize, since: Instant, transport: &Engine) -> String {
+        if transport.has_sent(transport.rank(peer(rank)), None) {
             Topic::Survey.send(transport, rank, ONLY_WAITS, &[]);
         }
         let answer = self.calls.get(&rank).filter(|(came, _)| *came >= since);
         answer.map(|(_, call)| call.clone()).unwrap_or_default()
     }
 
-    pub fn answer(&mut self, question: &Message, transport: &mut Engine) {
+    pub fn answer(&mut self, question: &Message, transport: &Engine) {
         let (to, tag) = (question.from.0 as usize, question.subject.tag);
         let is_far = self.neighbours.binary_search_by_key(&to, |(rank, _)| *rank).is_err();
         let status = match tag {
@@ -120,13 +120,13 @@ impl Survey {
         asked.map(|(rank, _)| (*rank, answer(rank).map(|(_, status)| status.clone()))).collect()
     }
 
-    fn status(&mut self, with_neighbours: bool, transport: &mut Engine) -> Status {
+    fn status(&mut self, with_neighbours: bool, transport: &Engine) -> Status {
         let now = platform::now();
         self.lapsed.take_if(|(_, until)| *until < now);
         Status {
             stalls: self.stalls(),
             lapsed: self.lapsed.as_ref().map(|(stall, _)| stall.clone()),
-            facts: transport.census(peer(self.rank)),
+            facts: transport.census(),
             stopped: if with_neighbours { self.stopped(now) } else { RankSet::default() },
         }
     }

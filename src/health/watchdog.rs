@@ -63,21 +63,12 @@ impl Watchdog {
             && now - start >= self.limit.saturating_add(self.delay)
     }
 
-    /// True once for the waits that began about as long ago as `start`.
-    pub fn is_overdue_alone(&mut self, start: Instant) -> bool {
-        let now = platform::now();
-        self.is_overdue(start, now) && {
-            self.cover(Some(now));
-            true
-        }
-    }
-
     /// One look for a wait that began at `start`. Returns the report, if this rank is to print one.
     pub fn look(
         &mut self,
         start: Instant,
         survey: &mut Survey,
-        transport: &mut Engine,
+        transport: &Engine,
     ) -> Option<String> {
         let now = platform::now();
         if !self.is_overdue(start, now) {

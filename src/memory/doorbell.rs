@@ -18,7 +18,7 @@ use rustix::net::{
 };
 
 use super::arena::Arena;
-use super::foreign::Proof;
+use super::foreign::Token;
 use super::fork::Uninherited;
 use super::header::ArenaHeader;
 use super::identity::Identity;
@@ -35,22 +35,22 @@ pub(crate) struct Doorbell {
     socket: Uninherited<UnixDatagram>,
     ringer: Arc<Ringer>,
     /// What the proof in the arena's header points to.
-    _token: Box<u64>,
+    token: Token,
 }
 
 impl Doorbell {
     pub fn new(arena: Arc<Arena>) -> Result<Self> {
         let (header, _) = arena.allocate_for_good(size_of::<ArenaHeader>())?;
-        let open = || -> io::Result<(Self, Proof)> {
+        let token = Token::new()?;
+        let open = || -> io::Result<Self> {
             let identity = Identity::new(header.offset)?;
             let socket = Uninherited::new(UnixDatagram::bind_addr(&identity.address())?);
             socket.set_nonblocking(true)?;
-            let (proof, _token) = Proof::new()?;
-            Ok((Self { identity, arena, socket, ringer: Arc::new(Ringer::new()?), _token }, proof))
+            Ok(Self { identity, arena, socket, ringer: Arc::new(Ringer::new()?), token })
         };
-        let (doorbell, proof) =
+        let doorbell =
             open().map_err(|cause| error!(Resource, "cannot open a Unix socket: {cause}"))?;
-        doorbell.owner()?.header().publish(proof);
+        doorbell.owner()?.header().publish(doorbell.token.proof());
         Ok(doorbell)
     }
 

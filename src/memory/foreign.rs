@@ -11,30 +11,49 @@ use std::time::{Duration, Instant};
 use bytemuck::{Pod, Zeroable};
 use rustix::io::Errno;
 use rustix::rand::{GetRandomFlags, getrandom};
+use serde::{Deserialize, Serialize};
 
 use super::demand::Demand;
+use crate::error::{Result, error};
 
 /// A proof is good for this long, in which no id is given up, reaped and handed out again.
 const PROOF_LASTS: Duration = Duration::from_millis(1);
 /// A call that takes longer than this to copy one word loses to a round trip through the rings.
 const QUICK_CALL: Duration = Duration::from_nanos(1200);
 
-/// Where a process keeps its token.
+/// Where a process keeps a token.
 #[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub(super) struct Proof {
-    pid: u64,
-    address: u64,
-    token: u64,
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable, Serialize, Deserialize)]
+pub(crate) struct Proof {
+    pub pid: u64,
+    pub address: u64,
+    pub token: u64,
 }
 
-impl Proof {
-    /// The proof holds for as long as the box lives.
-    pub fn new() -> std::io::Result<(Self, Box<u64>)> {
-        let mut token = Box::new(0_u64);
-        getrandom(bytemuck::bytes_of_mut(&mut *token), GetRandomFlags::empty())?;
-        let address = std::ptr::from_ref(&*token).expose_provenance() as u64;
-        Ok((Self { pid: std::process::id().into(), address, token: *token }, token))
+/// Random bits in this process's own memory. Their proof holds until they are cleared or dropped.
+pub(crate) struct Token(Box<AtomicU64>);
+
+impl Token {
+    pub fn new() -> Result<Self> {
+        let mut bits = [0; 8];
+        getrandom(&mut bits, GetRandomFlags::empty())
+            .map_err(|cause| error!(Resource, "cannot get random bytes: {cause}"))?;
+        Ok(Self(Box::new(AtomicU64::new(u64::from_ne_bytes(bits) | 1))))
+    }
+
+    pub fn proof(&self) -> Proof {
+        let address = self.0.as_ptr().expose_provenance() as u64;
+        Proof { pid: std::process::id().into(), address, token: self.0.load(SeqCst) }
+    }
+
+    pub fn clear(&self) {
+        self.0.store(0, SeqCst);
+    }
+}
+
+impl Drop for Token {
+    fn drop(&mut self) {
+        self.clear();
     }
 }
 
@@ -77,7 +96,7 @@ impl ForeignMemory {
     /// The most pairings in one copy.
     pub const MOST: usize = 64;
 
-    pub(super) fn new(proof: Proof) -> Self {
+    pub fn new(proof: Proof) -> Self {
         let (proven_until, is_closed, has_slow_calls, demand) = Default::default();
         Self {
             proof,
@@ -123,7 +142,20 @@ impl ForeignMemory {
     /// Each block here is valid for the direction, and the other process has lent each block there.
     pub unsafe fn copy(&self, direction: Direction, pairings: &[Pairing]) -> bool {
         // SAFETY: the caller vouches for the blocks, and the process is the one that lent them.
-        self.is_proven() && unsafe { self.ask_kernel(direction, pairings) }
+        self.is_proven() && unsafe { self.ask_kernel(direction, pairings.iter().copied()) }
+    }
+
+    /// Reads memory that its owner may take back at any time, by clearing the token. So the read ends
+    /// with that. False if it is gone, and the blocks may then hold anything.
+    ///
+    /// # Safety
+    /// Each block here is writable.
+    pub unsafe fn read_while_proven(&self, pairings: &[Pairing]) -> bool {
+        let mut token = !self.proof.token;
+        let (here, there) = ((&raw mut token).cast(), self.proof.address as usize);
+        let all = pairings.iter().copied().chain([Pairing { here, there, len: 8 }]);
+        // SAFETY: the last block here is `token`, and reading harms no process.
+        unsafe { self.ask_kernel(Direction::Read, all) && token == self.proof.token }
     }
 
     fn is_proven(&self) -> bool {
@@ -140,34 +172,48 @@ impl ForeignMemory {
     }
 
     fn holds_token(&self) -> bool {
-        let mut token = !self.proof.token;
-        let (here, there) = ((&raw mut token).cast(), self.proof.address as usize);
-        // SAFETY: the block here is `token`, and reading harms no process.
-        unsafe { self.ask_kernel(Direction::Read, &[Pairing { here, there, len: 8 }]) };
-        token == self.proof.token
+        // SAFETY: there are no blocks.
+        unsafe { self.read_while_proven(&[]) }
     }
 
-    unsafe fn ask_kernel(&self, direction: Direction, pairings: &[Pairing]) -> bool {
-        let mut vectors = [[const { std::mem::MaybeUninit::uninit() }; Self::MOST]; 2];
-        for (nth, &Pairing { here, there, len: iov_len }) in pairings.iter().enumerate() {
-            vectors[0][nth].write(libc::iovec { iov_base: here.cast(), iov_len });
-            vectors[1][nth].write(libc::iovec { iov_base: there as *mut c_void, iov_len });
-        }
-        let [here, there] = vectors.each_ref().map(|side| side.as_ptr().cast());
-        let (pid, count) = (self.proof.pid as libc::pid_t, pairings.len() as libc::c_ulong);
-        // SAFETY: the first `count` vectors of each side are filled, and the caller vouches for them.
-        let copied = unsafe {
-            match direction {
-                Direction::Read => libc::process_vm_readv(pid, here, count, there, count, 0),
-                Direction::Write => libc::process_vm_writev(pid, here, count, there, count, 0),
-            }
-        };
+    unsafe fn ask_kernel(&self, direction: Direction, all: impl Iterator<Item = Pairing>) -> bool {
+        // SAFETY: the caller vouches for the blocks.
+        let copied = unsafe { copy_by_kernel(self.proof.pid as u32, direction, all) };
         // A fault is about these pages alone, which may be a device's.
-        if copied < 0
-            && Errno::from_io_error(&std::io::Error::last_os_error()) != Some(Errno::FAULT)
-        {
+        if copied.is_err_and(|cause| cause != Errno::FAULT) {
             self.is_closed.store(true, Relaxed);
         }
-        copied as usize == pairings.iter().map(|pairing| pairing.len).sum::<usize>()
+        copied.is_ok()
+    }
+}
+
+/// Copies [`ForeignMemory::MOST`] blocks and one more, at most. After a failure it may have copied a part.
+///
+/// # Safety
+/// Each block here is valid for the direction, and the process has lent each block that is written there.
+pub(super) unsafe fn copy_by_kernel(
+    pid: u32,
+    direction: Direction,
+    pairings: impl Iterator<Item = Pairing>,
+) -> Result<(), Errno> {
+    let mut vectors = [[const { std::mem::MaybeUninit::uninit() }; ForeignMemory::MOST + 1]; 2];
+    let (mut count, mut bytes) = (0, 0);
+    for Pairing { here, there, len: iov_len } in pairings {
+        vectors[0][count].write(libc::iovec { iov_base: here.cast(), iov_len });
+        vectors[1][count].write(libc::iovec { iov_base: there as *mut c_void, iov_len });
+        (count, bytes) = (count + 1, bytes + iov_len);
+    }
+    let [here, there] = vectors.each_ref().map(|side| side.as_ptr().cast());
+    let (pid, count) = (pid as libc::pid_t, count as libc::c_ulong);
+    // SAFETY: the first `count` vectors of each side are filled, and the caller vouches for them.
+    let copied = unsafe {
+        match direction {
+            Direction::Read => libc::process_vm_readv(pid, here, count, there, count, 0),
+            Direction::Write => libc::process_vm_writev(pid, here, count, there, count, 0),
+        }
+    };
+    match usize::try_from(copied) {
+        Ok(copied) => (copied == bytes).then_some(()).ok_or(Errno::FAULT),
+        Err(_) => Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)),
     }
 }

@@ -6,30 +6,31 @@ use std::time::Duration;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 
+use super::socket::Poller;
 use crate::error::{Result, error};
 use crate::memory::{Doorbell, Uninherited};
-use crate::ucx::{Worker, WorkerHandle};
+use crate::ucx::Worker;
 
 pub(crate) struct Bell {
     /// What the threads of this process ring, which is cheaper than its doorbell.
     counter: Uninherited<OwnedFd>,
     doorbell: Arc<Doorbell>,
-    worker: Arc<WorkerHandle>,
-    /// An agent's sockets.
-    sockets: Option<Arc<Uninherited<OwnedFd>>>,
+    /// The network's workers, and an agent's sockets.
+    others: Vec<Arc<dyn AsFd + Send + Sync>>,
 }
 
 impl Bell {
     pub fn new(doorbell: Arc<Doorbell>, network: &Worker) -> Result<Self> {
         let counter = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map_err(|cause| error!(Resource, "cannot create an event descriptor: {cause}"))?;
-        let (counter, worker) = (Uninherited::new(counter), network.handle().clone());
-        Ok(Self { counter, doorbell, worker, sockets: None })
+        let others = network.handles().map(|handle| handle.clone() as _).collect();
+        Ok(Self { counter: Uninherited::new(counter), doorbell, others })
     }
 
-    /// Also ends a sleep when `sockets` is readable.
-    pub fn watching(self, sockets: Arc<Uninherited<OwnedFd>>) -> Self {
-        Self { sockets: Some(sockets), ..self }
+    /// Also ends a sleep while `poller` has edges.
+    pub fn watching(mut self, poller: Arc<Poller>) -> Self {
+        self.others.push(poller);
+        self
     }
 
     #[cold]
@@ -41,14 +42,11 @@ impl Bell {
     /// Returns on a ring of this bell or the doorbell, on work for an armed network, on a signal,
     /// or after `limit`.
     pub fn listen(&self, limit: Duration) {
-        let sockets = self.sockets.as_ref().map_or(self.counter.as_fd(), |sockets| sockets.as_fd());
+        let others = self.others.iter().map(|other| other.as_fd());
+        let sources = [self.counter.as_fd(), self.doorbell.as_fd()].into_iter().chain(others);
         let mut watched =
-            [self.counter.as_fd(), self.doorbell.as_fd(), self.worker.as_fd(), sockets]
-                .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
-        let _ = poll(
-            &mut watched[..3 + usize::from(self.sockets.is_some())],
-            limit.try_into().ok().as_ref(),
-        );
+            Vec::from_iter(sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)));
+        let _ = poll(&mut watched, limit.try_into().ok().as_ref());
         if !watched[0].revents().is_empty() {
             let _ = rustix::io::read(&*self.counter, &mut [0; 8]);
         }

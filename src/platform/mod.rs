@@ -5,6 +5,7 @@
 
 mod bell;
 mod nap;
+mod socket;
 mod system;
 mod timer;
 
@@ -17,9 +18,11 @@ pub(crate) use parking_lot::Mutex;
 
 pub(crate) use self::bell::Bell;
 pub(crate) use self::nap::Nap;
-pub(crate) use self::system::{exit, processors, spawn_progress_thread, with_helper};
+pub(crate) use self::socket::{PassedFile, Poller, Socket, link_scopes};
+pub(crate) use self::system::{exit, processors, random, spawn_progress_thread};
 pub(crate) use crate::memory::{
-    Allocation, Arena, Doorbell, FileRange, ForeignMemory, Identity, LINE, Mapping, Neighbour, View,
+    Allocation, Arena, Doorbell, FileRange, ForeignMemory, Identity, LINE, Mapping, Neighbour,
+    SealedFile, Token, View, copy_fragile, is_fragile,
 };
 use crate::network::Network;
 pub(crate) use crate::ucx::{Needs, Survey, Transports, Worker as Net};
@@ -35,9 +38,6 @@ pub(crate) type Registration = <Net as Network>::Registration;
 
 /// A word that other processes, or an adapter, may touch too.
 pub(crate) type AtomicWord = std::sync::atomic::AtomicU64;
-
-/// For a `static`, of which each simulated process has its own.
-pub(crate) type StaticMutex<T> = Mutex<T>;
 
 /// A lock for the hot paths, which nobody holds across a wait. Releasing it is a plain store, where
 /// a lock that can park threads needs an atomic operation.

@@ -1,9 +1,12 @@
 //! Threads and the process, where the standard library falls short.
 
 use std::io;
-use std::sync::LazyLock;
-use std::thread::{self, Builder, JoinHandle};
+use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
+
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use crate::error::{Result, error};
 
 const SLICE: Duration = Duration::from_micros(100);
 
@@ -31,16 +34,12 @@ pub(crate) fn spawn_progress_thread(
     })
 }
 
-/// Runs `work` here, and on a second thread too if the process may use another processor.
-pub(crate) fn with_helper(work: impl Fn() + Sync) {
-    static HAS_SPARE: LazyLock<bool> =
-        LazyLock::new(|| thread::available_parallelism().is_ok_and(|count| count.get() > 1));
-    thread::scope(|threads| {
-        if *HAS_SPARE {
-            let _ = without_signals(|| Builder::new().spawn_scoped(threads, &work));
-        }
-        work();
-    });
+pub(crate) fn random() -> Result<u128> {
+    let mut bytes = [0; 16];
+    // The kernel fills so short a buffer whole.
+    rustix::io::retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()))
+        .map_err(|cause| error!(Resource, "cannot get random bytes: {cause}"))?;
+    Ok(u128::from_ne_bytes(bytes))
 }
 
 /// Threads inherit the mask, so the program's signals never land on ours.

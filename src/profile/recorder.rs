@@ -71,11 +71,11 @@ impl Profile {
     }
 
     /// To be called before the transport lets go of the window.
-    pub fn close_window(&self, window: &WindowProfile, transport: &mut Engine) {
+    pub fn close_window(&self, window: &WindowProfile, transport: &Engine) {
         self.close(window.id, Some(transport));
     }
 
-    fn close(&self, id: u64, transport: Option<&mut Engine>) {
+    fn close(&self, id: u64, transport: Option<&Engine>) {
         let (live, gone) = &mut *self.windows.lock();
         if let Some(window) = live.remove(&id) {
             window.add_to(gone);
@@ -135,9 +135,9 @@ impl Profile {
     }
 
     /// Sums up the windows that were never freed. Without the transport, some lock waits are left out.
-    pub fn close_all(&self, mut transport: Option<&mut Engine>) {
+    pub fn close_all(&self, transport: Option<&Engine>) {
         let live = Vec::from_iter(self.windows.lock().0.keys().copied());
-        live.into_iter().for_each(|id| self.close(id, transport.as_deref_mut()));
+        live.into_iter().for_each(|id| self.close(id, transport));
     }
 
     /// Writes the file, unless that has been done.

@@ -10,14 +10,14 @@ use super::call::CallKind;
 use super::format::{Tally, Traffic, Window};
 use crate::config::Route;
 use crate::platform::QuickMutex;
-use crate::transport::{Engine, LockWaits, RemoteRegion};
+use crate::transport::{Engine, LockWaits, OpenRegion, RemoteRegion};
 
 /// The last class of sizes takes all that are larger.
 const SIZES: usize = 41;
 
 /// The way to one rank of the window.
 pub(crate) struct Link {
-    pub region: Arc<RemoteRegion>,
+    pub region: OpenRegion,
     pub reason: &'static str,
     /// Whether memory from the runtime would have been mapped instead.
     pub mappable: bool,
@@ -118,10 +118,7 @@ impl WindowProfile {
     }
 
     /// The window's record, and its traffic by target. The transport has seen the other lock waits.
-    pub(super) fn sum_up(
-        &self,
-        mut transport: Option<&mut Engine>,
-    ) -> (Window, Vec<(usize, Traffic)>) {
+    pub(super) fn sum_up(&self, transport: Option<&Engine>) -> (Window, Vec<(usize, Traffic)>) {
         let (counts, own) = (self.counts.lock(), self.own.name());
         let mut window = Window {
             id: Some(self.id),
@@ -141,14 +138,14 @@ impl WindowProfile {
             }
         }
         let (mut by_target, mut locks) = (Vec::new(), BTreeMap::<_, LockWaits>::new());
-        if let Some(region) = transport.as_mut().and_then(|transport| transport.region(own.id)) {
+        if let Some(region) = transport.and_then(|transport| transport.region(own.id)) {
             locks.insert(own.owner, region.lock_waits());
         }
         for (&rank, &Target { ref link, operations, bytes, lock_waits }) in &counts.targets {
-            let channel = transport.as_mut().and_then(|engine| engine.used_channel(&link.region));
+            let of_route = |it: &Engine| it.with_used_channel(&link.region, |it| it.lock_waits());
             let waits = locks.entry(rank).or_default();
             waits.add(lock_waits);
-            waits.add(channel.map(|channel| channel.lock_waits()).unwrap_or_default());
+            waits.add(transport.and_then(of_route).unwrap_or_default());
             if operations > 0 {
                 let (route, reason) = (link.region.route().to_string(), link.reason.into());
                 let traffic = Traffic { route, reason, mappable: link.mappable, operations, bytes };

@@ -37,7 +37,7 @@ impl Directory {
     }
 
     /// Acts on a message about a window.
-    pub fn receive(&mut self, topic: Topic, message: Message, transport: &mut Engine) {
+    pub fn receive(&mut self, topic: Topic, message: Message, transport: &Engine) {
         let (from, window) = (message.from.0 as usize, message.subject.tag);
         match (topic, self.get(window)) {
             (Topic::CardWanted, listing) => {

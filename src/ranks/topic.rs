@@ -1,7 +1,7 @@
 //! What ranks send each other, besides operations and the mail of collective calls.
 
 use super::table::peer;
-use crate::transport::{Engine, Position, Subject};
+use crate::transport::{Engine, Subject};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Topic {
@@ -41,13 +41,13 @@ impl Topic {
         all.get(subject.topic as usize).copied()
     }
 
-    pub fn send(self, transport: &mut Engine, to: usize, tag: u64, bytes: &[u8]) -> Position {
-        transport.send(peer(to), Subject { topic: self as u32, tag }, bytes)
+    pub fn send(self, transport: &Engine, to: usize, tag: u64, bytes: &[u8]) {
+        transport.send(transport.rank(peer(to)), Subject { topic: self as u32, tag }, bytes)
     }
 
     /// Sends an empty message, unless earlier ones have yet to leave, so that repeats do not pile up.
-    pub fn send_unless_backed_up(self, transport: &mut Engine, to: usize) {
-        if transport.has_sent(peer(to), None) {
+    pub fn send_unless_backed_up(self, transport: &Engine, to: usize) {
+        if transport.has_sent(transport.rank(peer(to)), None) {
             self.send(transport, to, 0, &[]);
         }
     }

@@ -21,6 +21,7 @@ impl World {
             return Ok(());
         }
         let ended = health::finalize(self);
+        self.runtime().wake_futures();
         self.runtime().profile.iter().for_each(|profile| profile.write());
         ended?;
         let launcher = self.launch.launcher.lock().take();
@@ -57,19 +58,19 @@ impl Job for World {
         let (awaited, wait) =
             (Awaited { silent: true, ..Awaited::call(LEAVING) }, Wait::new().timeout(patience));
         let _ =
-            self.runtime().wait_on_core(awaited, wait, |core| done(&core.transport).then_some(()));
+            self.runtime().wait(awaited, wait, || done(&self.runtime().transport).then_some(()));
     }
 
     fn stop_working(&self) {
         let runtime = self.runtime();
         runtime.stop_thread();
         if let Some(profile) = &runtime.profile {
-            runtime.with_transport(|transport| profile.close_all(Some(transport)));
+            profile.close_all(Some(&runtime.transport));
         }
         runtime.print_stats(format_args!("rank {}", runtime.ranks.host.rank));
     }
 
-    fn with_health<R>(&self, work: impl FnOnce(&mut Health, &mut Engine) -> R) -> R {
-        self.runtime().with_core(|core| work(&mut core.health, &mut core.transport))
+    fn with_health<R>(&self, work: impl FnOnce(&mut Health, &Engine) -> R) -> R {
+        self.runtime().with_core(|core| work(&mut core.health, &self.runtime().transport))
     }
 }

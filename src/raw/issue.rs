@@ -6,7 +6,7 @@ use std::sync::Weak;
 use super::call::Call;
 use super::operations::Targets;
 use super::overlap::check_and_start;
-use super::reach::{Checked, Copies, Extent, Manner, Reach};
+use super::reach::{Checked, Extent, Manner, Reach};
 use super::request::Request;
 use super::window::Window;
 use crate::error::{Error, Result, ensure};
@@ -121,14 +121,6 @@ impl Reach for Window {
 
     fn now(&self) -> Option<Mark> {
         Some(self.mark())
-    }
-
-    fn await_release(&self, rank: usize) -> Result<()> {
-        self.await_buffers(rank)
-    }
-
-    fn copies(&self) -> &Copies {
-        &self.0.copies
     }
 
     fn identity(&self) -> Weak<dyn Any> {

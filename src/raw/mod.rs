@@ -2,7 +2,6 @@
 //!
 //! It counts in bytes, follows MPI's rules, and is not covered by the promise of stability.
 
-#[cfg(not(simulated))]
 mod agent;
 mod array;
 mod batch;
@@ -21,7 +20,6 @@ mod startup;
 mod window;
 mod world;
 
-#[cfg(not(simulated))]
 pub use agent::{Access, Agent, Exposed, Remote};
 pub use array::{Array, Coordinates, Distribution, Fetch, Partition};
 pub use batch::Batch;

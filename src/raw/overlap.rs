@@ -71,7 +71,6 @@ pub(super) unsafe fn check_and_start(
 /// result is written last.
 #[cold]
 fn start_apart(on: &impl Reach, checked: Checked, reads_itself: bool) -> Result<Request> {
-    release_copies(on)?;
     let Checked { call, offset, manner, .. } = checked;
     let given = call.origin.shape.size();
     let fetched = if reads_itself { call.result.shape.size() } else { 0 };
@@ -96,26 +95,6 @@ fn start_apart(on: &impl Reach, checked: Checked, reads_itself: bool) -> Result<
             unsafe { StreamMut::new(call.result) }.write(copy[given..].into());
         }
     }
-    match request.is_done() {
-        true => drop(ManuallyDrop::into_inner(copy)),
-        false => on.copies().lock().push((call.target.rank, copy)),
-    }
+    request.keep(Box::new(ManuallyDrop::into_inner(copy)));
     outcome.map(|()| request)
-}
-
-/// Frees the copies of earlier calls, so that they do not pile up.
-fn release_copies(on: &impl Reach) -> Result<()> {
-    let next = || on.copies().lock().pop();
-    while let Some((rank, copy)) = next() {
-        match on.await_release(rank) {
-            Ok(()) => drop(ManuallyDrop::into_inner(copy)),
-            Err(error) if error.is_resumable() => {
-                on.copies().lock().push((rank, copy));
-                return Err(error);
-            }
-            // The calls that cover the lost operation report it, and its copy stays reserved.
-            Err(_) => {}
-        }
-    }
-    Ok(())
 }

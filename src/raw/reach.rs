@@ -5,7 +5,6 @@ use std::sync::Weak;
 
 use super::call::Call;
 use super::request::Request;
-pub(crate) use super::window::Copies;
 use crate::error::{Error, Result};
 use crate::protocol::Action;
 use crate::transport::{Mark, Operation, RemoteRegion};
@@ -37,13 +36,6 @@ pub(crate) trait Reach {
     fn now(&self) -> Option<Mark> {
         None
     }
-
-    /// As [`Self::await_results`], but leaves a refused access for another call to report.
-    fn await_release(&self, rank: usize) -> Result<()> {
-        self.await_results(rank, None)
-    }
-
-    fn copies(&self) -> &Copies;
 
     /// Tells this target from every other, for as long as it is kept.
     fn identity(&self) -> Weak<dyn Any>;

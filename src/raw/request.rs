@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::window::Window;
-use crate::error::{Error, Result};
+use crate::agent::Import;
+use crate::error::{Error, Result, ensure};
 use crate::health::Grace;
 use crate::profile::{CallKind, Span};
 use crate::protocol::{Action, Ticket};
-use crate::wait::{Awaited, Core, Polling, Runtime, Wait};
+use crate::transport::{Channel, OpenRegion};
+use crate::wait::{Awaited, Client, Polling, Runtime, Wait};
 
 /// Finishes when the operation's buffers are free again. Dropping it cancels nothing.
 #[must_use]
@@ -23,58 +25,69 @@ struct Pending {
     polling: Polling,
 }
 
-/// Memory that was opened by a handle, as its requests see it.
-pub(super) trait Opened: Send + Sync {
-    fn runtime(&self) -> &Arc<Runtime>;
-    fn awaited<'a>(&'a self, operation: &'a str) -> Awaited<'a>;
-    /// `Some` once the operation has ended.
-    fn outcome(&self, ticket: Ticket, action: Action, core: &mut Core) -> Option<Result<()>>;
-}
-
 /// What an operation was aimed at.
 #[derive(Clone)]
 enum Aim {
     Rank(Window, u32),
-    Handle(Arc<dyn Opened>),
+    Handle(Arc<Import>),
 }
 
 impl Aim {
     #[inline]
-    fn runtime(&self) -> &Arc<Runtime> {
+    fn runtime(&self) -> &Runtime<dyn Client> {
         match self {
-            Self::Rank(window, _) => &window.runtime,
-            Self::Handle(opened) => opened.runtime(),
+            Self::Rank(window, _) => &*window.runtime,
+            Self::Handle(import) => &*import.agent().runtime,
+        }
+    }
+
+    #[inline]
+    fn region(&self) -> &OpenRegion {
+        match self {
+            Self::Rank(window, rank) => &window.parts[*rank as usize].region,
+            Self::Handle(import) => &import.region,
         }
     }
 
     #[inline]
     fn awaited<'a>(&'a self, operation: &'a str) -> Awaited<'a> {
-        match self {
+        let awaited = match self {
             Self::Rank(window, rank) => window.awaited(operation, Some(*rank as usize)),
-            Self::Handle(opened) => opened.awaited(operation),
-        }
+            Self::Handle(import) => import.awaited(operation),
+        };
+        Awaited { peer: Some(&self.region().peer), ..awaited }
     }
 
     /// `Some` once the buffers are released.
     #[inline]
-    fn outcome(&self, ticket: Ticket, action: Action, core: &mut Core) -> Option<Result<()>> {
-        match self {
-            Self::Rank(window, rank) => window.request_outcome(*rank as usize, ticket, core),
-            Self::Handle(opened) => opened.outcome(ticket, action, core),
-        }
+    fn outcome(&self, ticket: Ticket, action: Action) -> Option<Result<()>> {
+        let region = self.region();
+        self.runtime().transport.outcome(region, ticket, region.completion_of(action))
+    }
+
+    /// Fails in a forked child, where nothing of its parent's ever finishes.
+    #[inline]
+    fn check_process(&self) -> Result<()> {
+        let is_own = self.runtime().process.is_current();
+        ensure!(is_own, Resource, "a forked child has no part in its parent's requests");
+        Ok(())
     }
 
     /// Times a wait for this operation `alone`, or for any of several.
     #[inline]
     fn span(&self, alone: bool) -> Option<Span<'_>> {
-        let Self::Rank(window, rank) = self else { return None };
-        window.span(CallKind::WaitRequest, alone.then_some(*rank as usize))
+        match self {
+            Self::Rank(window, rank) => {
+                window.span(CallKind::WaitRequest, alone.then_some(*rank as usize))
+            }
+            Self::Handle(import) => import.span(CallKind::WaitRequest),
+        }
     }
 
     /// Only a window's work can be stuck behind a third process that has died.
-    fn first_death(&self, core: &Core) -> Option<Error> {
+    fn first_death(&self) -> Option<Error> {
         let Self::Rank(window, _) = self else { return None };
-        window.first_death(core)
+        window.first_death()
     }
 
     fn give_up(&self, error: &Error) {
@@ -98,8 +111,8 @@ impl Pending {
     }
 
     /// `Some` once the buffers are released.
-    fn outcome(&self, core: &mut Core) -> Option<Result<()>> {
-        self.target.outcome(self.ticket, self.action, core)
+    fn outcome(&self) -> Option<Result<()>> {
+        self.target.outcome(self.ticket, self.action)
     }
 
     /// The operation may be stuck behind a lock that a dead rank held. Like a wait, a series of
@@ -129,8 +142,8 @@ impl Request {
         )
     }
 
-    pub(super) fn on_handle(opened: Arc<dyn Opened>, ticket: Ticket, action: Action) -> Self {
-        Self(Some(Pending::new(Aim::Handle(opened), ticket, action)))
+    pub(super) fn on_handle(import: Arc<Import>, ticket: Ticket, action: Action) -> Self {
+        Self(Some(Pending::new(Aim::Handle(import), ticket, action)))
     }
 
     /// Whether the buffers are known to be released. Drives no progress.
@@ -143,6 +156,7 @@ impl Request {
     #[inline]
     pub fn test(&mut self) -> Result<bool> {
         let Some(pending) = &self.0 else { return Ok(true) };
+        pending.target.check_process()?;
         pending.target.runtime().poll();
         self.is_finished()
     }
@@ -162,10 +176,10 @@ impl Request {
 
     fn wait_pending(&mut self, wait: Wait) -> Result<()> {
         let Some(pending) = &self.0 else { return Ok(()) };
+        pending.target.check_process()?;
         let span = pending.target.span(true);
         let awaited = pending.target.awaited(pending.action.name());
-        let waited =
-            pending.target.runtime().wait_on_core(awaited, wait, |core| pending.outcome(core));
+        let waited = pending.target.runtime().wait(awaited, wait, || pending.outcome());
         drop(span);
         self.end_wait(waited)
     }
@@ -174,9 +188,27 @@ impl Request {
     pub fn poll(&mut self, context: &mut Context) -> Poll<Result<()>> {
         let Some(pending) = &mut self.0 else { return Poll::Ready(Ok(())) };
         let Pending { target, ticket, action, polling, .. } = pending;
-        let (awaited, waker) = (target.awaited(action.name()), context.waker());
-        let outcome = |core: &mut Core| target.outcome(*ticket, *action, core);
-        target.runtime().poll_future(polling, awaited, waker, outcome).map(|end| self.end_wait(end))
+        target.check_process()?;
+        let waiter = (target.awaited(action.name()), context.waker());
+        let request = (target.region(), *ticket, target.region().completion_of(*action));
+        target.runtime().poll_request(polling, waiter, request).map(|end| self.end_wait(end))
+    }
+
+    /// Gives up the outcome. `keeper` keeps the buffers valid, and is dropped once they are free, by
+    /// any thread. A flush or a close still reports a loss.
+    pub fn detach(self, keeper: Box<dyn Send>) {
+        self.keep(keeper);
+    }
+
+    /// Drops `keeper` once the buffers are free, whatever becomes of the request.
+    pub(super) fn keep(&self, keeper: Box<dyn Send>) {
+        let Some(Pending { ref target, ticket, .. }) = self.0 else { return };
+        if target.check_process().is_ok() {
+            let (runtime, mut keeper) = (target.runtime(), Some(keeper));
+            let keep = |it: &mut Channel| keeper.take().map(|keeper| it.keep(ticket, keeper));
+            runtime.with_used_channel(target.region(), keep);
+            runtime.free_buffers();
+        }
     }
 
     /// The outer error is the wait's, and the inner one the operation's.
@@ -200,9 +232,11 @@ impl Request {
             return Ok(done);
         };
         let target = first.target.clone();
+        target.check_process()?;
         let _span = target.span(false);
         // The requests may belong to several runtimes, of which only one can ring the bell.
-        let awaited = Awaited { silent: true, rank: None, ..target.awaited("wait_any") };
+        let awaited =
+            Awaited { silent: true, rank: None, peer: None, ..target.awaited("wait_any") };
         target.runtime().wait(awaited, wait, || {
             requests
                 .iter_mut()
@@ -214,15 +248,12 @@ impl Request {
     /// `Some` if the request has finished.
     fn check(&mut self) -> Option<Result<()>> {
         let Some(pending) = &mut self.0 else { return Some(Ok(())) };
-        let mut death = None;
-        let outcome = pending.target.runtime().with_core(|core| {
-            let outcome = pending.outcome(core);
-            if outcome.is_none() {
-                death = pending.target.first_death(core);
-            }
-            outcome
-        });
-        if let Some(death) = death {
+        if let Err(error) = pending.target.check_process() {
+            return Some(Err(error));
+        }
+        let outcome = pending.outcome();
+        pending.target.runtime().leave(&pending.target.region().peer);
+        if let Some(death) = outcome.is_none().then(|| pending.target.first_death()).flatten() {
             pending.doubt(&death);
         }
         outcome.map(|outcome| self.finish(outcome))

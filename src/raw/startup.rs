@@ -10,12 +10,12 @@ use crate::bootstrap::Bootstrap;
 use crate::collective::{agree, read_card};
 use crate::config::{Config, Progress, Route, Settings};
 use crate::error::{Result, ensure};
-use crate::platform::{Arena, Bell, Doorbell, Identity, Needs, Net, Survey, Transports};
+use crate::platform::{self, Arena, Bell, Doorbell, Identity, Needs, Net, Survey, Transports};
 use crate::profile::{Profile, wall_clock};
 use crate::protocol::WIRE_VERSION;
 use crate::ranks::{Host, Ranks, peer};
-use crate::transport::{Contact, Engine, Local, Roster, Site};
-use crate::wait::Runtime;
+use crate::transport::{Engine, Local, Roster, Site};
+use crate::wait::{Job, Runtime};
 
 /// What a rank tells all others first.
 #[repr(C)]
@@ -30,6 +30,8 @@ struct Card {
     names_transports: u16,
     /// The time if it keeps a profile, and else 0. The first such names the job.
     job: u64,
+    /// Random bits. Those of rank 0 mark the job's messages, so that no other job applies them.
+    secret: u64,
 }
 
 impl Card {
@@ -48,6 +50,7 @@ struct Preparation {
     settings: Settings,
     survey: Survey,
     doorbell: Arc<Doorbell>,
+    secret: u64,
 }
 
 impl Preparation {
@@ -55,7 +58,7 @@ impl Preparation {
         let settings = config.resolve()?;
         let survey = Survey::new(transports(&settings))?;
         let doorbell = Arc::new(Doorbell::new(arena.map_or_else(Arena::new, Ok)?)?);
-        Ok(Self { settings, survey, doorbell })
+        Ok(Self { settings, survey, doorbell, secret: platform::random()? as u64 })
     }
 
     fn card(&self) -> Card {
@@ -67,6 +70,7 @@ impl Preparation {
             adapter_atomics: self.survey.has_adapter_atomics().into(),
             names_transports: self.survey.is_users_list().into(),
             job: self.settings.profile.as_ref().map_or(0, |_| wall_clock()),
+            secret: self.secret,
         }
     }
 
@@ -106,9 +110,8 @@ impl Preparation {
         };
         let network = Net::new(&self.survey, needs)?;
         let bell = Bell::new(self.doorbell.clone(), &network)?;
-        let (id, process, near) = (peer(rank), host.process.clone(), host.near());
-        let local = Local { id, noun: "rank", process, arena: &host.arena, network, near };
-        let transport = Engine::new(local, settings)?;
+        let (id, job, process) = (peer(rank), cards[0].secret, host.process.clone());
+        let transport = Engine::new(Local { id, job, process, network, poller: None }, settings);
         Ok((host, transport, bell))
     }
 }
@@ -165,28 +168,30 @@ fn start_with(
     let mut sites = Vec::from_iter(cards.iter().map(Card::site));
     let cards = (rank == 0 && prepared.settings.shm).then_some(cards);
     let mine = connected.as_ref().map(|(host, transport, _)| {
-        [bytes_of(&host.name()), transport.network().address()].concat()
+        transport.with_network(|network| [bytes_of(&host.name()), network.address()].concat())
     });
     let answers = agree(mine.map_err(Clone::clone), |mine| bootstrap.allgather(mine))?;
     let (Preparation { settings, .. }, (host, mut transport, bell)) = (prepared, connected?);
-    transport.add_roster(read_answers(answers, &mut sites)?, host.population());
-    for other in host.neighbours.iter().map(|(other, _)| *other).chain([rank]) {
-        let (distance, neighbour) = (host.distance(other), host.process_of(other).cloned());
-        transport.add_peer(peer(other), Contact { distance, address: Box::default(), neighbour });
-    }
+    let near = host.neighbours.iter().cloned().chain([(rank, host.process.clone())]);
+    let near =
+        Vec::from_iter(near.map(|(rank, process)| (peer(rank), host.distance(rank), process)));
+    transport.add_ranks(read_answers(answers, &mut sites)?, &near, &host.arena)?;
     if let Some(cards) = cards {
         warn_of_a_divided_machine(&cards, &sites);
     }
 
     let has_far_ranks = host.near() < sites.len();
-    let mut runtime = Runtime::new(settings, Ranks { host, sites }, transport, bell);
-    runtime.profile = profile;
+    let crowded = host.population() > platform::processors();
+    let job = Job::new(Ranks { host, sites }, &settings, &transport);
+    let mut runtime = Runtime::new(job, settings, transport, bell);
+    (runtime.profile, runtime.crowded) = (profile, crowded);
     let runtime = Arc::new(runtime);
     // A death on another host is noticed, and passed on, only by ranks that make progress.
     if runtime.settings.progress == Progress::Thread || has_far_ranks {
         runtime.start_thread()?;
+    } else if runtime.ranks.sites.len() > 1 {
+        runtime.start_watching()?;
     }
-    runtime.start_answering().inspect_err(|_| runtime.stop_thread())?;
     Ok(runtime)
 }
 

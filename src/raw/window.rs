@@ -1,6 +1,5 @@
 //! A window's life and its memory. Its synchronisation comes from [`WindowState`].
 
-use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
@@ -20,11 +19,7 @@ pub(super) struct Shared {
     state: WindowState,
     world: World,
     wide_locks: OnceLock<Mutex<Window>>,
-    pub copies: Copies,
 }
-
-/// Buffers that operations on the given ranks may still use, and that a drop must therefore leak.
-pub(crate) type Copies = Mutex<Vec<(usize, ManuallyDrop<Vec<u8>>)>>;
 
 impl Deref for Window {
     type Target = WindowState;
@@ -57,8 +52,7 @@ impl Window {
     pub unsafe fn create_with(world: &World, backing: Backing, options: Options) -> Result<Self> {
         // SAFETY: the caller keeps borrowed memory valid.
         let state = unsafe { window::create(&world.group, backing, options) }?;
-        let (wide_locks, copies) = Default::default();
-        Ok(Self(Arc::new(Shared { state, world: world.clone(), wide_locks, copies })))
+        Ok(Self(Arc::new(Shared { state, world: world.clone(), wide_locks: Default::default() })))
     }
 
     /// Collectively frees the window.
@@ -67,7 +61,6 @@ impl Window {
     /// No other thread is using the window or its memory, which this unmaps.
     pub unsafe fn free(&self) -> Result<()> {
         self.retire().map_err(|error| self.blame("free", error))?;
-        self.0.copies.lock().drain(..).for_each(|(_, copy)| drop(ManuallyDrop::into_inner(copy)));
         // This window is gone whatever becomes of that one, which holds none of the program's data.
         // SAFETY: only operations on this window use that one.
         self.wide_locks().get().inspect(|locks| drop(unsafe { locks.lock().free() }));

@@ -163,8 +163,8 @@ impl World {
 
     /// The library, the transports and the launcher.
     pub fn info(&self) -> Info {
-        self.runtime().with_transport(|transport| {
-            let (ucx_version, ucx_path, transports) = transport.network().describe();
+        self.runtime().transport.with_network(|network| {
+            let (ucx_version, ucx_path, transports) = network.describe();
             Info { ucx_version, ucx_path, transports, launcher: self.launch.launcher_name }
         })
     }

@@ -1,68 +1,75 @@
-//! The regions that this process has opened. Each gets its channel on first use.
+//! The regions of one peer that this process has opened. Each gets its channel on first use.
 
-use std::collections::BTreeMap;
+use std::mem;
 use std::sync::Arc;
-use std::time::Instant;
 
 use super::census::{Fact, Relation};
 use super::channel::{Channel, ChannelState};
 use super::descriptor::Descriptor;
+use super::link::Link;
+use super::link::posts::Finished;
 use super::losses::LossClock;
+use super::news::Bulletin;
 use super::remote::RemoteRegion;
-use super::route::{AnyDriver, Driver, Sender};
+use super::route::bypass::Share;
+use super::route::{AnyDriver, Bypass, Driver};
 use super::schedule::{Need, Schedule};
 use super::table::Table;
 use crate::error::{Error, Result, error};
 use crate::network::PeerId;
 use crate::platform::View;
-use crate::protocol::Ticket;
 use crate::protocol::frame::{Header, Malformed, Reader};
 use crate::protocol::ledger::Depth;
 
-#[derive(Default)]
 pub(super) struct Channels {
     table: Table<Opened>,
-    schedule: Schedule,
-    pub clock: LossClock,
+    pub schedule: Schedule,
+    /// Those with futures or keepers, and those that are retiring.
+    awaited: Vec<u32>,
+    clock: LossClock,
 }
 
-struct Opened {
-    remote: Arc<RemoteRegion>,
+/// Dropping it may unmap memory.
+pub(super) struct Opened {
+    pub remote: Arc<RemoteRegion>,
     state: Option<Box<ChannelState>>,
-    descriptor: Box<Descriptor>,
+    /// Until the channel is made.
+    makings: Option<Box<(Descriptor, Option<Bypass>)>>,
     /// Keeps the region's memory mapped here.
     _mapping: Option<View>,
 }
 
 impl Channels {
+    pub fn new(clock: LossClock) -> Self {
+        Self { table: Table::default(), schedule: Schedule::default(), awaited: Vec::new(), clock }
+    }
+
     /// `make` gets the id of the new channel.
     pub fn insert(
         &mut self,
         descriptor: &Descriptor,
-        mapping: Option<View>,
+        (bypass, mapping): (Option<Bypass>, Option<View>),
         make: impl FnOnce(u32) -> RemoteRegion,
     ) -> Result<Arc<RemoteRegion>> {
-        let descriptor = Box::new(descriptor.clone());
-        let open =
-            |id| Opened { remote: Arc::new(make(id)), state: None, descriptor, _mapping: mapping };
+        let makings = Some(Box::new((descriptor.clone(), bypass)));
+        let open = |id| Opened { remote: make(id).into(), state: None, makings, _mapping: mapping };
         Ok(self.table.insert_with(open)?.remote.clone())
     }
 
-    /// Returns the requests that were lost and have not been told.
-    pub fn remove(
-        &mut self,
-        remote: &RemoteRegion,
-        sender: &mut Sender,
-    ) -> BTreeMap<Ticket, Error> {
-        let is_open = self.is_open(remote);
-        let opened = is_open.then(|| self.table.remove(remote.channel)).flatten();
-        opened.and_then(|opened| opened.state).map_or_else(BTreeMap::new, |mut state| {
+    /// Closes a region whose work has ended, and leaves it what its requests have yet to hear.
+    pub fn remove(&mut self, id: u32, link: &mut Link, bulletin: &Bulletin) -> Option<Opened> {
+        let mut opened = self.table.remove(id)?;
+        let mut losses = Default::default();
+        if let Some(state) = &mut opened.state {
+            state.release_waiters(true, link, bulletin);
             if state.is_working() {
-                state.driver.abandon(sender);
+                state.driver.abandon(link);
             }
-            self.schedule.file(remote.channel, &mut state.filed, Need::Nothing);
-            state.into_lost_requests()
-        })
+            self.schedule.file(id, &mut state.filed, Need::Nothing);
+            (losses, link.is_stirred) = (mem::take(&mut state.losses), true);
+        }
+        *opened.remote.remains.lock() = Some(Box::new(losses));
+        Some(opened)
     }
 
     /// Ids come round again, so the holder of an old one is told apart by its address.
@@ -71,45 +78,31 @@ impl Channels {
         self.table.get(remote.channel).is_some_and(|opened| std::ptr::eq(&*opened.remote, remote))
     }
 
-    /// The channel, if the region is open and has been used.
+    /// The channel, if the region is open, and has been used or is to be `made`.
     #[inline(always)]
     pub fn get<'a>(
         &'a mut self,
         remote: &RemoteRegion,
-        sender: &'a mut Sender,
+        made: bool,
+        link: &'a mut Link,
     ) -> Option<Channel<'a>> {
-        let (id, schedule, clock) = (remote.channel, &mut self.schedule, &self.clock);
-        let opened = self.table.get(id).filter(|opened| std::ptr::eq(&*opened.remote, remote))?;
-        Some(Channel { id, state: opened.state.as_mut()?, sender, schedule, clock })
-    }
-
-    #[inline(always)]
-    pub fn connect<'a>(
-        &'a mut self,
-        remote: &RemoteRegion,
-        sender: &'a mut Sender,
-    ) -> Result<Channel<'a>> {
-        let (id, schedule, clock) = (remote.channel, &mut self.schedule, &self.clock);
-        let opened = self.table.get(id).filter(|opened| std::ptr::eq(&*opened.remote, remote));
-        let opened = opened.ok_or_else(|| error!(Epoch, "the memory has been freed"))?;
-        if opened.state.is_none() {
-            opened.connect(sender)?;
+        let Self { table, schedule, awaited, clock } = self;
+        let opened = table.get(remote.channel).filter(|it| std::ptr::eq(&*it.remote, remote))?;
+        if made && opened.state.is_none() {
+            opened.make_channel(link);
         }
-        let state = opened.state.as_mut().expect("the channel was just made");
-        Ok(Channel { id, state, sender, schedule, clock })
+        Some(Channel { state: opened.state.as_mut()?, link, schedule, awaited, clock })
     }
 
-    #[inline]
-    pub fn is_active(&self) -> bool {
-        !self.schedule.is_empty()
+    fn working(table: &mut Table<Opened>, id: u32) -> Option<&mut ChannelState> {
+        table.get(id)?.state.as_deref_mut().filter(|state| state.is_working())
     }
 
-    pub fn census(&mut self, me: PeerId, sender: &Sender) -> Vec<Fact> {
-        let mut facts = Vec::new();
+    pub fn census(&mut self, me: PeerId, link: &Link, facts: &mut Vec<Fact>) {
         for Opened { remote, state, .. } in self.table.values() {
             let driver =
                 state.as_ref().filter(|state| state.is_working()).map(|state| &state.driver);
-            let unsettled = driver.filter(|driver| !driver.is_settled(Depth::Remote, sender));
+            let unsettled = driver.filter(|driver| !driver.is_settled(Depth::Remote, link));
             let work = unsettled.map(|driver| Relation::Unfinished(driver.unfinished().max(1)));
             let lock = driver.and_then(|driver| driver.lock());
             let lock = lock.map(|(lock, granted)| Relation::to_lock(lock, granted));
@@ -117,121 +110,125 @@ impl Channels {
             let relations = remote.marks.relations().chain(lock).chain(work);
             facts.extend(relations.map(|relation| Fact { region, origin, relation }));
         }
-        facts
     }
 
-    /// When the first pause ends, if all channels with work are pausing.
-    pub fn pause_end(&self) -> Option<Instant> {
-        self.schedule.pause_end()
-    }
-
-    /// Steps the channels that are ready. True if any did something.
-    pub fn step(&mut self, sender: &mut Sender) -> bool {
+    /// Steps the channels that are ready, and takes a `share` if there is one. True if any did something.
+    pub fn step(&mut self, link: &mut Link, share: &mut Option<Share>) -> bool {
         while let Some(id) = self.schedule.pop_rested() {
-            if let Some(state) = self.table.get(id).and_then(|opened| opened.state.as_mut()) {
+            if let Some(state) = Self::working(&mut self.table, id) {
                 self.schedule.file(id, &mut state.filed, Need::Step);
             }
         }
-        let (mut ready, mut advanced) = (std::mem::take(&mut self.schedule.ready), false);
+        let mut advanced = false;
+        self.for_each_ready(link, |driver, link| {
+            advanced |= driver.step(link);
+            *share = share.take().or_else(|| driver.take_share());
+        });
+        advanced
+    }
+
+    /// Goes on with what had stopped for the link's turn.
+    pub fn resume(&mut self, link: &mut Link) {
+        self.for_each_ready(link, Driver::resume);
+    }
+
+    #[inline(always)]
+    fn for_each_ready(&mut self, link: &mut Link, mut work: impl FnMut(&mut AnyDriver, &mut Link)) {
+        let mut ready = mem::take(&mut self.schedule.ready);
         ready.retain(|&id| {
-            let Some(state) = self.table.get(id).and_then(|opened| opened.state.as_mut()) else {
-                return false;
-            };
-            advanced |= state.is_working() && state.driver.step(sender);
-            let need = state.need(sender);
+            let Some(state) = Self::working(&mut self.table, id) else { return false };
+            work(&mut state.driver, link);
+            let need = state.need(link);
             self.schedule.file(id, &mut state.filed, need);
             need == Need::Step
         });
         self.schedule.ready = ready;
-        advanced
+    }
+
+    pub fn return_share(&mut self, id: u32, is_copied: bool, link: &mut Link) {
+        if let Some(state) = Self::working(&mut self.table, id) {
+            state.driver.return_share(is_copied, link);
+            state.reschedule(&mut self.schedule, link);
+        }
+        link.is_stirred = true;
     }
 
     /// Hands a reply to its channel. One for a channel that is closed is a late confirmation.
     #[inline]
     pub fn receive(
         &mut self,
-        (from, header, records): (PeerId, Header, Reader),
-        sender: &Sender,
+        (header, records): (Header, Reader),
+        owner: &str,
+        link: &mut Link,
     ) -> Result<(), Malformed> {
-        let Some(opened) = self.table.get(header.channel) else { return Ok(()) };
-        if opened.remote.peer != from {
-            return Err(Malformed);
-        }
-        let Some(state) = opened.state.as_mut().filter(|state| state.is_working()) else {
-            return Ok(());
-        };
-        state.driver.receive(header, records, &mut |address, request| {
-            let peer = sender.outbox.peers.name(from);
-            let error = error!(
-                Range,
-                "{peer} refused an access at {address:#x}: it has not attached all of that memory"
-            );
-            state.losses.record(error, request, &self.clock);
+        let Some(state) = Self::working(&mut self.table, header.channel) else { return Ok(()) };
+        state.driver.receive(header, records, &mut |address, read, under_way| {
+            let cause = match state.remote.is_dynamic() {
+                true => "it has not attached all of that memory",
+                false => "that memory has vanished, as it does when a mapped file is cut short",
+            };
+            let error = error!(Range, "{owner} refused an access at {address:#x}: {cause}");
+            if read.is_none() {
+                state.losses.doubt_writes(under_way, error.clone());
+            }
+            state.losses.record(error, read, &self.clock);
         })?;
-        state.reschedule(header.channel, &mut self.schedule, sender);
+        state.reschedule(&mut self.schedule, link);
+        link.is_stirred |= state.is_awaited;
         Ok(())
     }
 
-    /// Hands a finished post to its channel. A failure makes its peer unreachable.
-    pub fn finish_post(&mut self, token: u64, status: Result<()>, sender: &mut Sender) {
-        let Some(finished) = sender.posts.finish(token) else { return };
-        let (id, schedule, clock) = (finished.channel, &mut self.schedule, &self.clock);
-        let Some(Opened { remote, state: Some(state), .. }) = self.table.get(id) else { return };
-        if let Err(cause) = status {
-            // A failed worker flush proves nothing either way, and an endpoint flush stands in.
-            if !finished.on_endpoint {
-                return;
-            }
-            // The channel fails first, or its next step would take the post for a success.
-            state.fail(&sender.outbox.peers.failure(remote.peer, &cause), sender, clock);
-            sender.outbox.unreachable.push((remote.peer, cause));
+    pub fn finish_post(&mut self, finished: Finished, link: &mut Link) {
+        if let Some(Opened { state: Some(state), .. }) = self.table.get(finished.channel) {
+            state.driver.finish_post(finished);
+            state.reschedule(&mut self.schedule, link);
         }
-        Channel { id, state, sender, schedule, clock }.state.driver.finish_post(finished);
     }
 
-    /// Ends all work with a peer that is lost. True if buffers stay held until [`Self::release_peer`].
-    pub fn fail_peer(&mut self, peer: PeerId, error: &Error, sender: &mut Sender) -> bool {
-        let mut holds_buffers = false;
-        for opened in self.table.values().filter(|opened| opened.remote.peer == peer) {
+    /// Ends all work with the regions that are `affected`.
+    pub fn fail(&mut self, error: &Error, link: &mut Link, affected: fn(&RemoteRegion) -> bool) {
+        for opened in self.table.values().filter(|opened| affected(&opened.remote)) {
             opened.remote.fail(error);
             if let Some(state) = &mut opened.state {
-                state.fail(error, sender, &self.clock);
-                state.reschedule(opened.remote.channel, &mut self.schedule, sender);
-                state.was_cut_off = state.holds_buffers(sender);
-                holds_buffers |= state.was_cut_off;
+                state.fail(error, link, &self.clock);
+                state.reschedule(&mut self.schedule, link);
             }
         }
-        holds_buffers
     }
 
-    /// Takes note that the network will touch no more buffers for a peer that is lost.
-    pub fn release_peer(&mut self, peer: PeerId) {
-        let opened = self.table.values().filter(|opened| opened.remote.peer == peer);
-        for state in opened.filter_map(|opened| opened.state.as_mut()) {
-            state.peer_is_gone = !state.is_working();
+    /// Wakes every future, for a peer that will never be looked at again.
+    pub fn wake_all(&mut self, link: &Link, bulletin: &Bulletin) {
+        for state in self.table.values().filter_map(|opened| opened.state.as_mut()) {
+            state.release_waiters(true, link, bulletin);
         }
     }
 
-    /// Ends all work. A channel stays only as the record that the network may hold its buffers.
-    pub fn fail_all(&mut self, error: &Error, sender: &mut Sender) {
-        self.schedule = Schedule::default();
-        for opened in self.table.values() {
-            opened.remote.fail(error);
-            opened.state.take_if(|state| {
-                state.fail(error, sender, &self.clock);
-                state.filed = Need::Nothing;
-                !state.holds_buffers(sender)
-            });
-        }
+    /// Hands on what has waited long enough, and returns the regions whose retirement is over.
+    #[inline(always)]
+    pub fn release_waiters(&mut self, link: &mut Link, bulletin: &Bulletin) -> Vec<Opened> {
+        if self.awaited.is_empty() { Vec::new() } else { self.release_each(link, bulletin) }
+    }
+
+    fn release_each(&mut self, link: &mut Link, bulletin: &Bulletin) -> Vec<Opened> {
+        let mut over = Vec::new();
+        self.awaited.retain(|&id| {
+            let Some(Opened { state: Some(state), .. }) = self.table.get(id) else { return false };
+            let is_over =
+                state.is_retiring && state.has_ended(state.driver.last(), Depth::Remote, link);
+            over.extend(is_over.then_some(id));
+            state.is_awaited = state.release_waiters(false, link, bulletin) || state.is_retiring;
+            state.is_awaited && !is_over
+        });
+        over.into_iter().filter_map(|id| self.remove(id, link, bulletin)).collect()
     }
 }
 
 impl Opened {
     #[cold]
-    fn connect(&mut self, sender: &mut Sender) -> Result<()> {
-        self.remote.check()?;
-        let driver = AnyDriver::new(&self.remote, &self.descriptor, sender)?;
-        self.state = Some(Box::new(ChannelState::new(driver)));
-        Ok(())
+    fn make_channel(&mut self, link: &Link) {
+        if let Some(makings) = self.makings.take_if(|_| self.remote.check().is_ok()) {
+            let driver = AnyDriver::new(&self.remote, &makings.0, link);
+            self.state = Some(Box::new(ChannelState::new(driver, self.remote.clone(), makings.1)));
+        }
     }
 }

@@ -51,6 +51,7 @@ impl Descriptor {
             let (summary, keys) = bytes.split_at_checked(size_of::<Summary>())?;
             let summary: Summary = bytemuck::pod_read_unaligned(summary);
             let keys_len = summary.control.key_len.checked_add(summary.data.key_len)?;
+            isize::try_from(summary.data.len).ok()?;
             (summary.kind <= DYNAMIC && keys_len == keys.len() as u64)
                 .then(|| Self { summary, keys: keys.into() })
         };
@@ -58,10 +59,16 @@ impl Descriptor {
             .ok_or_else(|| error!(Protocol, "{} bytes are not a region's descriptor", bytes.len()))
     }
 
-    /// For `len` bytes that only frames reach, or a mapping that the client has made.
-    pub fn bare(len: u64) -> Self {
-        let data = Area { len, ..Area::zeroed() };
-        Self { summary: Summary { kind: PRIVATE, data, ..Summary::zeroed() }, keys: Box::default() }
+    /// Without the keys and the control words, and with the address only if that is `needed`.
+    pub fn bare(&self, needed: bool) -> Self {
+        let Area { address, len, .. } = self.summary.data;
+        let data = Area { address: if needed { address } else { 0 }, len, ..Area::zeroed() };
+        let summary = Summary { control: Area::zeroed(), data, ..self.summary };
+        Self { summary, keys: Box::default() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.summary.data.len as usize
     }
 
     /// Has frames call the region `region`, for an owner that translates.
@@ -72,6 +79,10 @@ impl Descriptor {
     /// The owner's id of the region.
     pub fn region(&self) -> u32 {
         self.summary.region
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.summary.read_only != 0
     }
 
     pub fn is_shareable(&self) -> bool {

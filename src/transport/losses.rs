@@ -4,12 +4,14 @@
 //! at the time hears at its end, and a request hears of its own.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::error::{Error, Result};
 use crate::platform::{self, ThreadId};
 use crate::protocol::Ticket;
+use crate::protocol::ledger::Depth;
 
 /// A moment, as far as losses go.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -38,6 +40,19 @@ pub(crate) struct Losses {
     /// The latest of those with one, until that request has been told.
     requested: Option<(Ticket, Loss)>,
     of_requests: BTreeMap<Ticket, Error>,
+    /// A refusal names no write, so it stands against all that were under way.
+    of_writes: Option<(RangeInclusive<Ticket>, Error)>,
+    pub(super) cut: Option<Cut>,
+}
+
+/// Why a channel takes no more work.
+pub(super) struct Cut {
+    pub error: Error,
+    /// By depth, the last ticket that had reached it.
+    pub reached: [Ticket; 2],
+    pub was_busy: bool,
+    /// Whether it lost a write, a notification or a dropped request, and no call has said so yet.
+    pub is_untold: bool,
 }
 
 struct Loss {
@@ -59,6 +74,12 @@ impl Losses {
             let untold = self.plain.take().filter(|earlier| earlier.told.is_empty());
             self.plain = Some(loss(untold.map_or(error, |earlier| earlier.error)));
         }
+    }
+
+    #[cold]
+    pub(super) fn doubt_writes(&mut self, tickets: RangeInclusive<Ticket>, error: Error) {
+        let first = *self.of_writes.as_ref().map_or(&tickets, |(earlier, _)| earlier).start();
+        self.of_writes = Some((first..=*tickets.end(), error));
     }
 
     #[inline]
@@ -92,7 +113,17 @@ impl Losses {
 
     /// For a finished request: fails if it was lost.
     #[inline]
-    pub(super) fn tell_request(&mut self, request: Ticket) -> Result<()> {
+    pub(super) fn tell_request(&mut self, request: Ticket, depth: Depth) -> Result<()> {
+        if let Some(cut) = self.cut.as_mut().filter(|cut| request > cut.reached[depth as usize]) {
+            cut.is_untold = false;
+            return Err(cut.error.clone());
+        }
+        if let Some((tickets, error)) = &self.of_writes
+            && depth == Depth::Remote
+            && tickets.contains(&request)
+        {
+            return Err(error.clone());
+        }
         if self.of_requests.is_empty() {
             return Ok(());
         }
@@ -100,13 +131,26 @@ impl Losses {
         self.of_requests.remove(&request).map_or(Ok(()), Err)
     }
 
+    /// For a flush outside any epoch: as [`Self::tell`], and fails for good once work was cut off.
+    pub fn tell_all(&mut self) -> Result<()> {
+        let told = self.tell();
+        let Some(cut) = self.cut.as_mut().filter(|cut| cut.was_busy) else { return told };
+        cut.is_untold = false;
+        Err(cut.error.clone())
+    }
+
+    /// For a close: the loss that no request or flush has reported.
+    pub fn untold(&self) -> Option<Error> {
+        let refusal = self.plain.as_ref().filter(|loss| loss.told.is_empty());
+        match &self.cut {
+            Some(cut) => cut.is_untold.then(|| cut.error.clone()),
+            None => refusal.map(|loss| loss.error.clone()),
+        }
+    }
+
     /// At the end of an epoch. Requests may outlive it, so they will still be told.
     pub fn forget(&mut self) {
         (self.plain, self.requested) = (None, None);
-    }
-
-    pub(super) fn take_requests(&mut self) -> BTreeMap<Ticket, Error> {
-        std::mem::take(&mut self.of_requests)
     }
 
     fn iter(&mut self) -> impl Iterator<Item = &mut Loss> {

@@ -1,8 +1,8 @@
-//! Moves bytes between this process and its peers. It knows no window and no rank.
+//! Moves bytes between this process and its peers. It knows no window and no handle.
 //!
 //! A client adds peers to an [`Engine`], exposes a [`Region`] of its memory, and sends that region's
-//! [`Descriptor`] to others by any means. They open it as a [`RemoteRegion`], and issue operations
-//! through its [`Channel`]. Nothing here ever waits.
+//! [`Descriptor`] to others by any means. They open it as an [`OpenRegion`], and
+//! [issue](Engine::issue) operations on that. Nothing here ever waits for a peer.
 
 mod apply;
 mod census;
@@ -15,35 +15,35 @@ mod link;
 mod lock_attempt;
 mod losses;
 mod mailbox;
-mod messages;
+mod news;
 mod operation;
-mod peers;
+mod peer;
 mod region;
-mod regions;
 mod remote;
+mod roster;
 mod route;
 mod schedule;
 mod stripes;
 mod table;
 mod target;
 mod terms;
+mod worker;
 
 pub(crate) use census::{Fact, RegionName, Relation};
 pub(crate) use channel::{Channel, Issued};
 pub(crate) use control::ControlBlock;
 pub(crate) use descriptor::Descriptor;
-pub(crate) use engine::{Engine, Local, News, Rest};
-pub(crate) use link::{Line, Position, Socket};
+pub(crate) use engine::{Engine, FIRST_CLIENT_TOKEN, Local, OpenRegion, Rest};
+pub(crate) use link::{Position, RingLine, StreamLine};
 pub(crate) use lock_attempt::{CpuAttempt, LockWaits};
 pub use losses::Mark;
 pub(crate) use losses::{LossClock, Losses};
-pub(crate) use mailbox::{Correspondent, Stamp};
-pub(crate) use messages::{Message, Subject};
+pub(crate) use mailbox::{Mail, Message, Stamp, Subject};
+pub(crate) use news::News;
 pub(crate) use operation::{ListOperation, Operation, PlainOperation};
-pub(crate) use peers::{Contact, Roster};
-pub(crate) use region::{Contents, Region};
+pub(crate) use peer::{Peer, Role};
+pub(crate) use region::{Contents, Region, Served};
 pub(crate) use remote::RemoteRegion;
-#[cfg(not(simulated))]
-pub(crate) use route::long_copy;
-pub(crate) use route::{kernel_copy, mapped};
+pub(crate) use roster::Roster;
+pub(crate) use route::{Bypass, lease, mapped};
 pub(crate) use terms::{Access, Atomics, Distance, Site, Terms};

@@ -202,28 +202,6 @@ impl<'a> Operation<'a> {
         true
     }
 
-    /// Pairs the buffer's blocks with offsets in the target, for some bytes of a put or get.
-    #[inline]
-    pub(super) fn for_each_pairing(
-        &self,
-        bytes: std::ops::Range<usize>,
-        mut visit: impl FnMut(Pairing),
-    ) {
-        let buffer = if self.action.fetches() { self.result } else { self.origin };
-        let (mut near, mut far, mut left) =
-            (buffer.shape.cursor(), self.shape.cursor(), bytes.len());
-        near.skip(bytes.start);
-        far.skip(bytes.start);
-        while let Some((offset, mut rest)) = far.next_block(left) {
-            let mut there = (self.offset + offset) as usize;
-            left -= rest;
-            while let Some((at, len)) = near.next_block(rest) {
-                visit(Pairing { here: buffer.base.wrapping_offset(at), there, len });
-                (there, rest) = (there + len, rest - len);
-            }
-        }
-    }
-
     /// Whether neither side is one block.
     pub(super) fn is_scattered_twice(&self) -> bool {
         !(self.shape.is_plain() || (self.origin.shape.is_plain() && self.result.shape.is_plain()))
@@ -249,9 +227,7 @@ impl<'a> Operation<'a> {
     pub(super) fn queued(&self) -> Box<Transfer> {
         let mut transfer = Box::new(self.transfer());
         if self.applied > 0 {
-            transfer.target.skip(self.applied);
-            transfer.origin.skip(self.action.operand_len(self.applied));
-            transfer.result.iter_mut().for_each(|result| result.skip(self.applied));
+            transfer.skip(self.applied);
         }
         if (1..=SMALL_ORIGIN).contains(&transfer.origin.remaining()) {
             transfer.origin.keep_copy();
@@ -276,6 +252,34 @@ impl Transfer {
     /// Whether a buffer of the caller's is still needed.
     pub fn borrows(&self) -> bool {
         self.action.fetches() || !self.origin.is_copy()
+    }
+
+    fn skip(&mut self, len: usize) {
+        self.target.skip(len);
+        self.origin.skip(self.action.operand_len(len));
+        self.result.iter_mut().for_each(|result| result.skip(len));
+    }
+
+    /// Some of the bytes that are left, as a transfer of their own. The origin is no copy.
+    pub fn part(&self, start: usize, len: usize) -> Self {
+        let (origin, target) = (self.origin.duplicate(), self.target.clone());
+        let result = self.result.as_ref().map(Stream::duplicate);
+        let mut part = Self { origin, result, target, ..*self };
+        part.skip(start);
+        part.target.truncate(len);
+        part
+    }
+
+    /// Pairs the buffer's next block with an offset in the target, for a put or a get.
+    #[inline]
+    pub fn next_pairing(&mut self, limit: usize) -> Option<Pairing> {
+        let left = self.result.as_mut().map_or_else(|| self.origin.block(), Stream::block);
+        let (there, len) = self.next_block(left.min(limit))?;
+        let here = match &mut self.result {
+            Some(result) => result.lend(len)?.start(),
+            None => self.origin.lend(len)?.start(),
+        };
+        Some(Pairing { here, there, len })
     }
 
     /// The bytes of the target that no piece has covered yet.

@@ -1,6 +1,5 @@
 //! Memory of this process that peers can reach.
 
-use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -8,15 +7,14 @@ use bytemuck::Zeroable;
 
 use super::control::ControlBlock;
 use super::descriptor::{self, Area, Descriptor, Summary};
-use super::link::{Outbox, Position};
 use super::lock_attempt::LockWaits;
-use super::target::{Exposed, Extent, Origins, register};
+use super::table::Table;
+use super::target::{Exposed, Extent, Queues, register};
 use super::terms::Terms;
 use crate::data::LentMut;
 use crate::error::{Result, error};
 use crate::network::PeerId;
-use crate::platform::{Allocation, Arena, FileRange, Net, Registration};
-use crate::protocol::frame::{Header, Malformed, Reader};
+use crate::platform::{Allocation, Arena, FileRange, Net, QuickMutex, Registration};
 
 /// What a region holds. The loans end when the region is withdrawn.
 #[derive(Clone, Copy)]
@@ -24,6 +22,8 @@ pub(crate) enum Contents {
     /// Memory that neighbours can map from this process's arena, or have mapped already.
     Shareable(LentMut, FileRange),
     Private(LentMut),
+    /// Memory that may vanish while it is mapped, which only the kernel touches.
+    Fragile(LentMut),
     /// Whatever this process has mapped in a range of addresses, which cannot be registered.
     Addresses(LentMut),
     /// Whatever is attached later.
@@ -31,22 +31,38 @@ pub(crate) enum Contents {
 }
 
 pub(crate) struct Region {
+    pub id: u32,
+    pub control: ControlBlock,
+    pub is_registered: bool,
+    /// Taken for each frame, after the lock of its sender. `None` once it has been withdrawn.
+    pub(super) served: QuickMutex<Option<Served>>,
+}
+
+/// All of a region that ends with its withdrawal.
+pub(crate) struct Served {
     /// First, so that they end before their memory.
     registrations: Vec<Registration>,
-    exposed: Exposed,
-    origins: Origins,
+    pub(super) exposed: Exposed,
+    pub(super) queues: Queues,
+    /// What origins have waited for the locks that their frames took.
+    pub(super) lock_waits: LockWaits,
+    /// Those that have sent a frame, or have been admitted.
+    pub(super) ranks: Vec<PeerId>,
     contents: Contents,
     control_memory: Allocation,
     /// Whatever keeps the contents valid.
-    _owner: Box<dyn Any>,
+    _owner: Box<dyn Send>,
 }
 
-impl Region {
+// SAFETY: the pointers inside are to lent memory, which any thread may touch.
+unsafe impl Send for Served {}
+
+impl Served {
     /// A region with `signals` control words for its client. `owner` is dropped with it.
     pub fn new(
         arena: &Arc<Arena>,
         contents: Contents,
-        owner: Box<dyn Any>,
+        owner: Box<dyn Send>,
         signals: usize,
     ) -> Result<Self> {
         let bytes = size_of::<u64>() * (ControlBlock::SIGNALS + signals);
@@ -55,13 +71,19 @@ impl Region {
         let extent = match contents {
             Contents::Shareable(memory, _)
             | Contents::Private(memory)
+            | Contents::Fragile(memory)
             | Contents::Addresses(memory) => Extent::Fixed(memory),
             Contents::Dynamic => Extent::Dynamic(Default::default()),
         };
+        let is_fragile = matches!(contents, Contents::Fragile(_));
+        let exposed = Exposed { extent, control, lock_free: false, read_only: false, is_fragile };
+        let (registrations, queues, lock_waits, ranks) = Default::default();
         Ok(Self {
-            registrations: Vec::new(),
-            exposed: Exposed { extent, control, lock_free: false, read_only: false },
-            origins: Origins::default(),
+            registrations,
+            exposed,
+            queues,
+            lock_waits,
+            ranks,
             contents,
             control_memory,
             _owner: owner,
@@ -79,7 +101,7 @@ impl Region {
         let data = match self.contents {
             Contents::Shareable(memory, _) | Contents::Private(memory) => memory,
             Contents::Dynamic => LentMut::EMPTY,
-            Contents::Addresses(_) => return Ok(()),
+            Contents::Fragile(_) | Contents::Addresses(_) => return Ok(()),
         };
         for (memory, read_only) in
             [(self.exposed.control.lend(), false), (data, self.exposed.read_only)]
@@ -89,10 +111,12 @@ impl Region {
         Ok(())
     }
 
-    pub(super) fn describe(&self, id: u32) -> Descriptor {
+    fn describe(&self) -> Descriptor {
         let (kind, memory, in_file) = match self.contents {
             Contents::Shareable(memory, range) => (descriptor::SHAREABLE, memory, range),
-            Contents::Private(memory) => (descriptor::PRIVATE, memory, FileRange::zeroed()),
+            Contents::Private(memory) | Contents::Fragile(memory) => {
+                (descriptor::PRIVATE, memory, FileRange::zeroed())
+            }
             Contents::Addresses(memory) => (descriptor::ADDRESSES, memory, FileRange::zeroed()),
             Contents::Dynamic => (descriptor::DYNAMIC, LentMut::EMPTY, FileRange::zeroed()),
         };
@@ -105,75 +129,85 @@ impl Region {
         };
         let control = area(self.exposed.control.lend(), self.control_memory.range(), keys[0]);
         let (data, read_only) = (area(memory, in_file, keys[1]), self.exposed.read_only.into());
-        let summary = Summary { region: id, kind, read_only, control, data };
+        let summary = Summary { region: 0, kind, read_only, control, data };
         Descriptor { summary, keys: keys.concat().into() }
     }
+}
 
-    pub fn control(&self) -> &ControlBlock {
-        &self.exposed.control
-    }
-
+impl Region {
     /// Adopts what its users have agreed on, before any of them sends a frame.
-    pub fn agree(&mut self, terms: Terms) {
-        self.exposed.lock_free = terms.has_single_words();
+    pub fn agree(&self, terms: Terms) {
+        self.served
+            .lock()
+            .iter_mut()
+            .for_each(|it| it.exposed.lock_free = terms.has_single_words());
     }
 
-    pub(super) fn attach(&mut self, memory: LentMut, network: &Net) -> Result<()> {
-        let (registers, read_only) = (!self.registrations.is_empty(), self.exposed.read_only);
-        let Extent::Dynamic(attachments) = &mut self.exposed.extent else { return Err(fixed()) };
-        attachments
-            .insert(memory, registers.then(|| register(network, memory, read_only)).transpose()?)
+    pub(super) fn attach(&self, memory: LentMut, registration: Option<Registration>) -> Result<()> {
+        let mut served = self.served.lock();
+        served
+            .as_mut()
+            .ok_or_else(freed)?
+            .exposed
+            .extent
+            .attachments()?
+            .insert(memory, registration)
     }
 
-    /// Ends the exposure of what was attached at `address`. Replies may read it until each of the
-    /// peers' links has released the position returned for it.
-    pub fn detach(&mut self, address: usize) -> Result<Vec<(PeerId, Position)>> {
-        let Extent::Dynamic(attachments) = &mut self.exposed.extent else { return Err(fixed()) };
-        attachments.remove(address)?;
+    /// Returns the ranks whose replies may still read the memory.
+    pub(super) fn detach(&self, address: usize) -> Result<Vec<PeerId>> {
+        let mut guard = self.served.lock();
+        let served = guard.as_mut().ok_or_else(freed)?;
+        let (registration, ranks) =
+            (served.exposed.extent.attachments()?.remove(address)?, served.ranks.clone());
         self.begin_generation();
-        Ok(self.origins.loans().collect())
+        drop((guard, registration));
+        Ok(ranks)
     }
 
     /// Tells origins that what they know of the exposed memory no longer holds.
     pub(super) fn begin_generation(&self) {
-        self.exposed.control.word(ControlBlock::GENERATION).fetch_add(1, SeqCst);
+        self.control.word(ControlBlock::GENERATION).fetch_add(1, SeqCst);
     }
 
-    pub(super) fn admit(&mut self, peer: PeerId, outbox: &Outbox) {
-        self.origins.admit(peer, outbox);
-    }
-
-    #[inline]
-    pub(super) fn receive(
-        &mut self,
-        frame: (PeerId, Header, Reader),
-        outbox: &mut Outbox,
-    ) -> Result<(), Malformed> {
-        self.origins.receive(&self.exposed, frame, outbox)
-    }
-
-    pub(super) fn origins(&self) -> &Origins {
-        &self.origins
+    pub fn is_served(&self) -> bool {
+        self.served.lock().is_some()
     }
 
     pub fn lock_waits(&self) -> LockWaits {
-        self.origins.lock_waits()
-    }
-
-    /// Whether some frame is parked.
-    pub(super) fn is_blocked(&self) -> bool {
-        self.origins.is_blocked()
-    }
-
-    pub(super) fn resume(&mut self, outbox: &mut Outbox) -> bool {
-        self.origins.resume(&self.exposed, outbox)
-    }
-
-    pub(super) fn forget(&mut self, peer: PeerId, outbox: &mut Outbox) {
-        self.origins.forget(peer, &self.exposed.control, outbox);
+        self.served.lock().as_ref().map(|served| served.lock_waits).unwrap_or_default()
     }
 }
 
-fn fixed() -> crate::error::Error {
-    error!(WindowKind, "the memory is not dynamic")
+fn freed() -> crate::error::Error {
+    error!(Epoch, "the window has been freed")
+}
+
+/// Those that are being served, by their ids.
+#[derive(Default)]
+pub(super) struct Regions(QuickMutex<Table<Arc<Region>>>);
+
+impl Regions {
+    pub fn insert(&self, served: Served) -> Result<(Arc<Region>, Descriptor)> {
+        let (descriptor, control) = (served.describe(), served.exposed.control.clone());
+        let (is_registered, served) =
+            (!served.registrations.is_empty(), QuickMutex::new(Some(served)));
+        let make = |id| Arc::new(Region { id, control, is_registered, served });
+        let region = self.0.lock().insert_with(make)?.clone();
+        Ok((region.clone(), descriptor.renumbered(region.id)))
+    }
+
+    pub fn get(&self, id: u32) -> Option<Arc<Region>> {
+        self.0.lock().get(id).cloned()
+    }
+
+    /// No frame is applied to it afterwards.
+    pub fn remove(&self, id: u32) -> Option<Served> {
+        let region = self.0.lock().remove(id)?;
+        region.served.lock().take()
+    }
+
+    pub fn for_each(&self, visit: impl Fn(&Region)) {
+        self.0.lock().values().for_each(|region| visit(region));
+    }
 }

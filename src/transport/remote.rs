@@ -1,4 +1,4 @@
-//! A region that this process has opened, as any thread sees it without the engine's lock.
+//! A region that this process has opened, as any thread sees it without its peer's lock.
 
 use std::sync::atomic::{AtomicU16, Ordering::*};
 use std::sync::{Arc, OnceLock};
@@ -6,12 +6,14 @@ use std::sync::{Arc, OnceLock};
 use super::census::{Marks, RegionName};
 use super::control::ControlBlock;
 use super::descriptor::{DYNAMIC, Descriptor};
+use super::losses::Losses;
 use super::terms::{Access, Terms};
 use crate::config::Route;
 use crate::error::{Error, Result};
 use crate::network::PeerId;
-use crate::platform::{Neighbour, View};
+use crate::platform::{Neighbour, QuickMutex};
 use crate::protocol::Action;
+use crate::protocol::ledger::Depth;
 
 // What shuts the ways around the channel. The lower byte is the access.
 const BACKLOG: u16 = 1 << 8;
@@ -34,19 +36,21 @@ pub(crate) struct RemoteRegion {
     address: usize,
     /// Present if the owner is on this host.
     near: Option<(ControlBlock, Arc<Neighbour>)>,
-    pub(super) peer: PeerId,
+    peer: PeerId,
     pub(super) terms: Terms,
     failure: OnceLock<Error>,
     /// What its owner calls it.
     id: u32,
     pub marks: Marks,
+    /// Once its channel has been closed, what its requests and flushes have yet to hear of.
+    pub remains: QuickMutex<Option<Box<Losses>>>,
 }
 
 /// What an origin has mapped of a region.
 pub(super) struct Mapped {
     pub data: *mut u8,
-    /// Whether the kernel may copy for it, in place of a mapping.
-    pub by_kernel: bool,
+    /// What it allows besides its route.
+    pub bypass: Access,
     pub near: Option<(ControlBlock, Arc<Neighbour>)>,
 }
 
@@ -60,8 +64,7 @@ impl RemoteRegion {
         let (data, dynamic) = (descriptor.summary.data, descriptor.summary.kind == DYNAMIC);
         let limit = if dynamic { isize::MAX as usize } else { data.len as usize };
         let bound = limit.saturating_add(1);
-        let kernel_copy = if mapped.by_kernel { Access::KERNEL_COPY } else { Access::empty() };
-        let access = terms.access(route) | kernel_copy;
+        let access = terms.access(route) | mapped.bypass;
         Self {
             obstacles: AtomicU16::new(access.bits().into()),
             access,
@@ -78,19 +81,12 @@ impl RemoteRegion {
             failure: OnceLock::new(),
             id: descriptor.region(),
             marks: Marks::default(),
+            remains: QuickMutex::default(),
         }
     }
 
     pub fn name(&self) -> RegionName {
         RegionName { owner: self.peer.0 as usize, id: self.id }
-    }
-
-    /// For copies through a mapping that the client has made, and keeps. It has no channel.
-    pub fn of_mapping(memory: &View) -> Self {
-        let descriptor = Descriptor::bare(memory.len() as u64);
-        let route = (Terms::on_route(Route::Mapped), Route::Mapped);
-        let mapped = Mapped { by_kernel: false, data: memory.base(), near: None };
-        Self { access: Access::COPY, ..Self::new((PeerId(0), 0), &descriptor, route, mapped) }
     }
 
     /// Whether the route allows this at all.
@@ -120,19 +116,41 @@ impl RemoteRegion {
 
     /// The route of puts and gets, for people to read.
     pub fn route(&self) -> Route {
-        self.route
+        if self.has(Access::LEASED) && self.mapping != 0 { Route::Mapped } else { self.route }
+    }
+
+    /// Whether its channel has been closed, and so holds no buffer.
+    pub fn is_closed(&self) -> bool {
+        self.remains.lock().is_some()
+    }
+
+    /// Once it is closed, the loss that no request or flush has reported.
+    pub fn untold(&self) -> Option<Error> {
+        self.remains.lock().as_ref()?.untold()
+    }
+
+    /// As [`Self::untold`], for a caller that reports it.
+    pub fn tell_untold(&self) -> Option<Error> {
+        self.untold().inspect(|_| _ = self.remains.lock().as_mut().map(|it| it.tell_all()))
     }
 
     /// The route of one action, for statistics.
     pub fn route_of(&self, action: Action) -> Route {
         if action.element().is_none() {
-            return self.route;
+            return self.route();
         }
         match self.route {
             _ if self.terms.network_atomics => Route::Rdma,
-            Route::Rdma => Route::Framed,
-            route => route,
+            Route::Mapped if self.has(Access::DIRECT) => Route::Mapped,
+            _ => Route::Framed,
         }
+    }
+
+    /// What a finished request for the action means. Outside an epoch, no unlock or fence would
+    /// ever say that a write has taken effect, so its request does.
+    #[inline(always)]
+    pub fn completion_of(&self, action: Action) -> Depth {
+        if self.terms.among_strangers && !action.fetches() { Depth::Remote } else { Depth::Local }
     }
 
     /// Its first byte in this process, or null.
@@ -186,13 +204,13 @@ impl RemoteRegion {
         owner.wake();
     }
 
-    /// Fails if the owner is lost, or the engine has shut down.
+    /// Fails if it has been given up: its owner is lost, or the engine has shut down.
     #[inline(always)]
     pub fn check(&self) -> Result<()> {
         self.failure.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 
-    pub(super) fn fail(&self, error: &Error) {
+    pub fn fail(&self, error: &Error) {
         self.failure.get_or_init(|| error.clone());
         self.obstacles.fetch_or(FAILED, SeqCst);
     }

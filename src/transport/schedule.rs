@@ -49,9 +49,15 @@ impl Schedule {
         }
     }
 
+    /// Whether some channel is ready, or will be by the clock.
     #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.ready.len() + self.awaiting_events + self.pauses.len() == 0
+    pub fn needs_steps(&self) -> bool {
+        self.ready.len() + self.pauses.len() > 0
+    }
+
+    #[inline]
+    pub fn awaits_events(&self) -> bool {
+        self.awaiting_events > 0
     }
 
     /// When the first pause ends, if pausing is all that channels do.

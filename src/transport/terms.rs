@@ -59,6 +59,8 @@ bitflags::bitflags! {
         const GATHER = 16;
         /// Have the kernel copy large puts and gets, from and to a neighbour's own memory.
         const KERNEL_COPY = 32;
+        /// Put and get around the frames, in memory that its owner may take back at any time.
+        const LEASED = 64;
     }
 }
 
@@ -67,6 +69,8 @@ bitflags::bitflags! {
 pub(crate) struct Terms {
     forced: Option<Route>,
     dynamic: bool,
+    /// Its users may die at any time, so none takes a lock or relies on another's help.
+    pub(super) among_strangers: bool,
     /// Some user's memory can be neither mapped nor registered.
     only_frames: bool,
     /// Some pair uses `rdma`.
@@ -100,6 +104,7 @@ impl Terms {
         Self {
             forced,
             dynamic,
+            among_strangers: false,
             only_frames: false,
             rdma,
             network_atomics,
@@ -108,13 +113,14 @@ impl Terms {
         }
     }
 
-    /// For an origin that has been told its route, and knows nothing of the other users.
-    pub fn on_route(route: Route) -> Self {
+    /// For an owner and one origin, which knows nothing of the other users.
+    pub fn among_strangers(forced: Option<Route>) -> Self {
         Self {
-            forced: Some(route),
+            forced,
             dynamic: false,
+            among_strangers: true,
             only_frames: false,
-            rdma: route == Route::Rdma,
+            rdma: forced == Some(Route::Rdma),
             network_atomics: false,
             mixed: true,
             atomics: Atomics::Locked,
@@ -158,13 +164,14 @@ impl Terms {
     }
 
     /// Whether the kernel may copy for such a pair. A forced route carries everything itself.
-    pub(super) fn allows_kernel_copy(self, distance: Distance, route: Route) -> bool {
+    pub fn allows_kernel_copy(self, distance: Distance, route: Route) -> bool {
         distance.is_near() && route == Route::Framed && self.forced.is_none() && !self.only_frames
     }
 
     /// What a route allows under these terms.
     pub(super) fn access(self, route: Route) -> Access {
         let access = match route {
+            _ if self.among_strangers => Access::empty(),
             Route::Mapped if self.network_atomics => Access::COPY,
             Route::Mapped => Access::COPY | Access::DIRECT | Access::UPDATE,
             Route::Framed => Access::HELD_BACK | Access::GATHER,

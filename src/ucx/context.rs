@@ -77,7 +77,7 @@ pub(crate) struct Survey {
 impl Survey {
     /// Loads UCX if need be.
     pub fn new(transports: Transports) -> Result<Self> {
-        Ok(Context::new(&Self::default(), Needs::messages(transports))?.opened.clone())
+        Ok(Context::new(&Self::default(), Needs::messages(transports), true)?.opened.clone())
     }
 
     /// Whether some network serves puts and gets without the target's CPU.
@@ -113,7 +113,8 @@ unsafe impl Send for Context {}
 unsafe impl Sync for Context {}
 
 impl Context {
-    pub fn new(survey: &Survey, needs: Needs) -> Result<Self> {
+    /// If it `caches`, UCX may keep a registration that was dropped, and so leave its key valid.
+    pub fn new(survey: &Survey, needs: Needs, caches: bool) -> Result<Self> {
         check_spare_descriptors()?;
         let library = library()?;
         let ucp = &library.ucp;
@@ -127,6 +128,12 @@ impl Context {
         };
         if survey.has(&["tcp"]) && has_tcp {
             options.enlarge_tcp_segments(library.release);
+        }
+        if !caches {
+            options.set(c"RCACHE_ENABLE", c"n");
+            if library.release < (1, 15) {
+                options.set(c"REG_METHODS", c"direct");
+            }
         }
         if is_set("UCX_DIR") && !is_set("UCX_WARN_UNUSED_ENV_VARS") {
             // UCX would report UCX_DIR as a misspelling, on the program's standard output.

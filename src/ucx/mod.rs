@@ -11,5 +11,4 @@ mod tests;
 mod worker;
 
 pub(crate) use context::{Needs, Survey, Transports};
-pub(crate) use handles::WorkerHandle;
 pub(crate) use worker::Worker;

@@ -24,11 +24,17 @@ pub(crate) struct Worker {
     /// A worker's messages to itself bypass its queues, so while echoes are out, a second worker
     /// for each shared queue is connected to this one.
     echo_senders: RefCell<Vec<(Worker, Endpoint)>>,
+    /// Serves this process's memory to strangers' adapters, so that a key ends with its registration.
+    /// The other keeps its cache of registrations, without which every buffer would cost two calls.
+    server: Option<Box<Worker>>,
 }
 
 impl Worker {
     pub fn new(survey: &Survey, needs: Needs) -> Result<Self> {
-        let context = Context::new(survey, needs)?;
+        Self::in_context(Context::new(survey, needs, true)?, survey)
+    }
+
+    fn in_context(context: Context, survey: &Survey) -> Result<Self> {
         let abilities = Abilities {
             native_rma: context.opened.has_native_rma(),
             events: !context.opened.has(WITHOUT_EVENTS),
@@ -38,22 +44,38 @@ impl Worker {
         };
         let handle = Arc::new(WorkerHandle::new(context)?);
         let (address, survey) = (handle.address()?, survey.clone());
-        Ok(Self { handle, abilities, survey, address, echo_senders: RefCell::default() })
+        Ok(Self {
+            handle,
+            abilities,
+            survey,
+            address,
+            echo_senders: RefCell::default(),
+            server: None,
+        })
     }
 
     /// For peers that come and go: an endpoint is closed soon after it is dropped, and UCX lets go
     /// of a peer that dies. No atomics may be posted.
-    pub fn closing_endpoints(self) -> Self {
-        self.handle.closes_endpoints.store(true, std::sync::atomic::Ordering::Relaxed);
-        if self.handle.context.opened.has(&["tcp"]) {
+    pub fn for_strangers(survey: &Survey, needs: Needs) -> Result<Self> {
+        let mut worker = Self::new(survey, needs)?;
+        worker.handle.closes_endpoints.store(true, std::sync::atomic::Ordering::Relaxed);
+        if worker.handle.context.opened.has(&["tcp"]) {
             super::sends::put_off_failures();
         }
-        self
+        if worker.abilities.native_rma {
+            worker.server =
+                Some(Box::new(Self::in_context(Context::new(survey, needs, false)?, survey)?));
+        }
+        Ok(worker)
+    }
+
+    fn server(&self) -> &Self {
+        self.server.as_deref().unwrap_or(self)
     }
 
     /// What a peer passes to [`Network::connect`].
     pub fn address(&self) -> &[u8] {
-        &self.address
+        &self.server().address
     }
 
     /// UCX's version, the file that it was loaded from, and the transports that it found, in use or
@@ -63,9 +85,9 @@ impl Worker {
         (library.version.clone(), library.path.clone(), self.survey.transports.clone())
     }
 
-    /// Its descriptor becomes readable when work arrives after [`Network::arm`].
-    pub fn handle(&self) -> &Arc<WorkerHandle> {
-        &self.handle
+    /// One of their descriptors becomes readable when work arrives after [`Network::arm`].
+    pub fn handles(&self) -> impl Iterator<Item = &Arc<WorkerHandle>> {
+        self.server.iter().map(|server| &server.handle).chain([&self.handle])
     }
 
     /// Its transports that receive through a queue in shared memory.
@@ -106,12 +128,12 @@ impl Network for Worker {
 
     unsafe fn register(&self, base: *mut u8, len: usize) -> Result<Registration> {
         // SAFETY: the caller keeps the range mapped while the registration lives.
-        unsafe { Registration::new(&self.handle.context, base, len, false) }
+        unsafe { Registration::new(&self.server().handle.context, base, len, false) }
     }
 
     unsafe fn register_read_only(&self, base: *mut u8, len: usize) -> Result<Registration> {
         // SAFETY: the caller keeps the range mapped while the registration lives.
-        unsafe { Registration::new(&self.handle.context, base, len, true) }
+        unsafe { Registration::new(&self.server().handle.context, base, len, true) }
     }
 
     fn unpack(&self, endpoint: &Endpoint, key: &[u8]) -> Result<RemoteKey> {
@@ -189,7 +211,8 @@ impl Network for Worker {
         let advanced =
             callbacks.receiving(receive, || unsafe { ucp.ucp_worker_progress(*raw) } != 0);
         let echoing = !self.echo_senders.borrow().is_empty();
-        advanced | (echoing && self.drive_echoes())
+        let served = self.server.as_ref().is_some_and(|server| server.poll(&mut |_, _| {}));
+        advanced | served | (echoing && self.drive_echoes())
     }
 
     #[inline]
@@ -200,6 +223,9 @@ impl Network for Worker {
     fn arm(&self) -> bool {
         self.handle.close_retired_endpoints();
         let WorkerHandle { ucp, raw, callbacks, .. } = &*self.handle;
+        if self.server.as_ref().is_some_and(|server| !server.arm()) {
+            return false;
+        }
         // SAFETY: the worker is live. Arming may itself run callbacks, so look again after it.
         callbacks.is_idle() && unsafe { ucp.ucp_worker_arm(*raw) } == UCS_OK && callbacks.is_idle()
     }

@@ -1,13 +1,13 @@
 //! How to wait, and for what.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::config::WaitMode;
 use crate::health::Need;
 use crate::ranks::Members;
-
-pub(super) const RANKS: &str = "other ranks";
+use crate::transport::Peer;
 
 /// How to wait in one call. What is not set comes from the settings.
 #[derive(Clone, Copy, Debug, Default)]
@@ -61,6 +61,8 @@ pub(crate) struct Awaited<'a> {
     pub scope: Option<&'a dyn Scope>,
     /// The rank in the job that must act next, if that is known.
     pub rank: Option<usize>,
+    /// The peer that must act next, which a thread can drive while another drives the rest.
+    pub peer: Option<&'a Arc<Peer>>,
     pub members: &'a Members,
     /// Whether the awaited change rings no bell, so that sleeps must be short.
     pub silent: bool,
@@ -74,11 +76,12 @@ impl<'a> Awaited<'a> {
     /// A wait in `operation`, for no rank in particular.
     #[inline(always)]
     pub fn call(operation: &'a str) -> Self {
-        let (members, others) = (Members::NONE, RANKS);
+        let (members, others) = (Members::NONE, "other ranks");
         Self {
             operation,
             scope: None,
             rank: None,
+            peer: None,
             members,
             silent: false,
             collective: false,

@@ -35,7 +35,11 @@ struct Watch {
 impl Handover {
     /// Sleeps until something changes. `patience` runs once no change can go unnoticed; it says for
     /// how long to sleep at most, or `None` if there is something to do after all.
-    pub fn sleep(&self, alarm: &impl Alarm, patience: impl FnOnce() -> Option<Duration>) {
+    pub fn sleep(
+        &self,
+        alarm: &(impl Alarm + ?Sized),
+        patience: impl FnOnce() -> Option<Duration>,
+    ) {
         let mut watch = self.watch.lock().unwrap();
         let (watching, number) = (!watch.kept, watch.number);
         if watching {
@@ -56,7 +60,7 @@ impl Handover {
         }
     }
 
-    fn end_watch(&self, alarm: &impl Alarm) {
+    fn end_watch(&self, alarm: &(impl Alarm + ?Sized)) {
         let mut watch = self.watch.lock().unwrap();
         alarm.set_asleep(false);
         watch.kept = false;

@@ -1,21 +1,24 @@
-//! Sharing the transport among threads, and the ways to wait for it.
+//! Driving the transport from any number of threads, and the ways to wait for it.
 
+mod alarms;
 mod awaited;
-mod core;
+mod client;
 mod future;
 mod handover;
+mod job;
+mod lending;
 mod runtime;
 mod service;
-mod stall;
 mod stats;
-mod switchboard;
 mod thread;
 mod waiting;
-mod wakers;
 
 pub use self::awaited::Wait;
 pub(crate) use self::awaited::{Awaited, Scope};
-pub(crate) use self::core::Core;
+pub(crate) use self::client::{Client, LongWait};
 pub(crate) use self::future::Polling;
-pub(crate) use self::runtime::{IdleHook, Runtime};
-pub(crate) use self::switchboard::Switchboard;
+pub(crate) use self::job::{Core, Job};
+pub(crate) use self::runtime::IdleHook;
+
+/// A rank's runtime, unless another client is named.
+pub(crate) type Runtime<C = Job> = runtime::Runtime<C>;

@@ -1,29 +1,31 @@
-//! The transport as threads share it.
+//! The transport with its client, as threads drive them.
 
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering::*, fence};
-use std::task::Waker;
+use std::ops::Deref;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::*, fence};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::core::Core;
+use super::alarms::Alarms;
+use super::client::Client;
 use super::handover::{Alarm, Handover};
 use super::thread::ProgressThread;
 use crate::config::Settings;
-use crate::health::Health;
-use crate::network::Network;
-use crate::platform::{self, Bell, Mutex, QuickGuard, QuickMutex};
+use crate::memory::Process;
+use crate::platform::{self, Bell, Mutex, QuickMutex};
 use crate::profile::Profile;
-use crate::ranks::{Ranks, Topic};
-use crate::transport::{Engine, LossClock, Rest};
+use crate::transport::{Engine, Peer, Rest};
 
-/// How often the processes on this host are checked, by a rank that waits or polls.
-const WATCH_PERIOD: Duration = Duration::from_millis(200);
+/// How often the client does its chores, such as looking for deaths.
+pub(super) const WATCH_PERIOD: Duration = Duration::from_millis(200);
 /// How often a program that polls has the idle hook called.
 const POLL_HOOK_PERIOD: Duration = Duration::from_micros(100);
 /// No sleep is longer, in case a wake-up could not be delivered.
-pub(super) const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 /// No sleep is longer while something is awaited that rings no bell.
-pub(super) const LONGEST_POLL: Duration = Duration::from_millis(1);
+const LONGEST_POLL: Duration = Duration::from_millis(1);
+/// So that a flood of news cannot keep the runtime from its peers.
+const NEWS_PER_ROUND: usize = 64;
 
 /// Lets a waiting thread drive other libraries, or notice an interrupt.
 pub(crate) struct IdleHook {
@@ -32,259 +34,223 @@ pub(crate) struct IdleHook {
     pub call: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
-/// A chore that some one thread does once in a period.
-pub(super) struct Turns {
+/// Something that one thread does once in a period.
+pub(super) struct Chore {
     period: Duration,
     due: Mutex<Instant>,
 }
 
-impl Turns {
+impl Chore {
     fn new(period: Duration) -> Self {
         Self { period, due: Mutex::new(platform::now() + period) }
     }
 
+    /// Whether it falls to the caller.
     pub fn take(&self, now: Instant) -> bool {
-        self.due
-            .try_lock()
-            .filter(|due| now >= **due)
-            .map(|mut due| *due = now + self.period)
-            .is_some()
+        let due = self.due.try_lock().filter(|due| now >= **due);
+        due.map(|mut due| *due = now + self.period).is_some()
     }
 }
 
-/// One process's part in a job. Any thread may call it, and none holds its lock while it waits.
-pub(crate) struct Runtime {
+/// One rank or one agent. Any thread may call it, and none holds a lock of it while it waits.
+pub(crate) struct Runtime<C: ?Sized> {
     pub settings: Settings,
-    pub ranks: Ranks,
+    pub transport: Engine,
     /// How often the program's threads have gone to sleep.
     pub sleeps: AtomicU64,
     /// There if the settings ask for statistics or a profile.
     pub profile: Option<Box<Profile>>,
-    pub loss_clock: LossClock,
-    /// Gives windows the numbers by which errors name them.
-    pub windows_created: AtomicU32,
     pub idle_hook: OnceLock<IdleHook>,
+    /// A forked child has none of its threads or connections, and any lock may be taken for good.
+    pub process: Process,
     /// Whether this host has more ranks than processors, so that spinning only keeps others out.
-    pub(super) crowded: bool,
+    pub crowded: bool,
     pub(super) thread: ProgressThread,
     /// Set when a thread of the program leaves work behind.
     pub(super) issued: AtomicBool,
     pub(super) yields_to_skip: AtomicU8,
-    core: QuickMutex<Core>,
+    pub(super) alarms: Arc<Alarms>,
+    /// How many threads are dropping what kept a buffer.
+    freeing: AtomicU64,
+    /// Keeps the news in order.
+    news_turn: QuickMutex<()>,
     handover: Handover,
     bell: Bell,
-    /// A dead rank's TCP connections are reset, but an RDMA network tells only those who send to it.
-    needs_heartbeat: bool,
-    /// Shared memory tells nobody of a death, be it ours or UCX's.
-    watches_neighbours: bool,
-    watch_turns: Turns,
-    pub(super) hook_turns: Turns,
+    watching: Chore,
+    pub(super) hook_calls: Chore,
     /// Counts waits, loosely and modulo 256.
     pub(super) waits: AtomicU8,
+    pub(super) client: C,
 }
 
-impl Runtime {
-    pub fn new(settings: Settings, ranks: Ranks, transport: Engine, bell: Bell) -> Self {
-        let abilities = transport.network().abilities();
-        let health = Health::new(&ranks.host, ranks.sites.len(), settings.watchdog);
+impl<C: ?Sized> Deref for Runtime<C> {
+    type Target = C;
+
+    #[inline(always)]
+    fn deref(&self) -> &C {
+        &self.client
+    }
+}
+
+impl<C> Runtime<C> {
+    pub fn new(client: C, settings: Settings, transport: Engine, bell: Bell) -> Self {
+        let (sleeps, profile, idle_hook, crowded, thread, issued) = Default::default();
+        let (yields_to_skip, alarms, freeing, news_turn, handover, waits) = Default::default();
         Self {
-            watches_neighbours: settings.shm || abilities.shared_queue,
             settings,
-            crowded: ranks.host.population() > platform::processors(),
-            ranks,
-            sleeps: AtomicU64::new(0),
-            profile: None,
-            loss_clock: transport.loss_clock(),
-            windows_created: AtomicU32::new(0),
-            idle_hook: OnceLock::new(),
-            thread: ProgressThread::default(),
-            issued: AtomicBool::new(false),
-            yields_to_skip: AtomicU8::new(0),
-            needs_heartbeat: abilities.native_rma,
-            core: QuickMutex::new(Core::new(transport, health)),
-            handover: Handover::default(),
+            transport,
+            sleeps,
+            profile,
+            idle_hook,
+            process: Process::current(),
+            crowded,
+            thread,
+            issued,
+            yields_to_skip,
+            alarms,
+            freeing,
+            news_turn,
+            handover,
             bell,
-            watch_turns: Turns::new(WATCH_PERIOD),
-            hook_turns: Turns::new(POLL_HOOK_PERIOD),
-            waits: AtomicU8::new(0),
+            watching: Chore::new(WATCH_PERIOD),
+            hook_calls: Chore::new(POLL_HOOK_PERIOD),
+            waits,
+            client,
         }
     }
+}
 
-    /// Lends the core to `work`, sends what that queued, and sees to it that the rest gets done.
-    #[inline(always)]
-    pub fn with_core<R>(&self, work: impl FnOnce(&mut Core) -> R) -> R {
-        let mut core = self.core.lock();
-        let outcome = work(&mut core);
-        core.transport.pump();
-        let active = core.transport.is_active();
-        self.hand_back(core);
-        if active {
-            self.issued.store(true, Relaxed);
-            self.wake();
-        }
-        outcome
-    }
-
-    /// As [`Self::with_core`], for work that may end the waits of other threads.
-    pub fn change_core<R>(&self, work: impl FnOnce(&mut Core) -> R) -> R {
-        let mut core = self.core.lock();
-        let outcome = work(&mut core);
-        core.take_news();
-        core.transport.pump();
-        self.announce(core);
-        outcome
-    }
-
-    /// As [`Self::with_core`], for the transport alone.
-    #[inline(always)]
-    pub fn with_transport<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> R {
-        self.with_core(
-            #[inline(always)]
-            |core| work(&mut core.transport),
-        )
-    }
-
-    /// As [`Self::with_core`], for a thread that stays to drive what it starts.
-    #[inline(always)]
-    pub(super) fn inspect<R>(&self, work: impl FnOnce(&mut Core) -> R) -> R {
-        let mut core = self.core.lock();
-        let outcome = work(&mut core);
-        core.transport.pump();
-        self.hand_back(core);
-        outcome
-    }
-
-    /// A message that left outside a round of progress may have been all that a future awaited.
-    #[inline(always)]
-    fn hand_back(&self, mut core: QuickGuard<Core>) {
-        if !core.wakers.is_empty() && core.transport.take_moved() {
-            self.announce(core);
-        }
-    }
-
-    /// Drives one round for the program, unless another thread is at it. True if anything happened.
+impl<C: Client + ?Sized> Runtime<C> {
+    /// Drives one round for the program. True if anything happened.
     #[inline]
     pub fn progress(&self) -> bool {
-        let Some(core) = self.core.try_lock() else {
-            self.thread.stand_aside(false);
-            // The holder may be the progress thread, which this thread has pushed off their core.
-            platform::yield_now();
-            return false;
-        };
-        let advanced = self.round(core);
-        self.thread.stand_aside(advanced);
+        self.progress_for(None)
+    }
+
+    /// While another thread runs a round, this one drives only `peer`.
+    #[inline]
+    pub(super) fn progress_for(&self, peer: Option<&Arc<Peer>>) -> bool {
+        let polled = self.transport.poll().unwrap_or_else(|| {
+            match peer.filter(|peer| self.transport.can_poll_alone(peer)) {
+                Some(peer) => return self.transport.poll_peer(peer),
+                // That may be the progress thread, which this thread has pushed off their core.
+                None => platform::yield_now(),
+            }
+            false
+        });
+        let advanced = self.follow_up(polled);
+        self.thread.stand_aside(advanced, self.alarms.is_any_set());
+        if self.needs_thread() {
+            self.thread.take_over();
+            self.wake();
+        }
         advanced
     }
 
-    /// [`Self::progress`] and then [`Self::inspect`], under one taking of the lock.
-    #[inline(always)]
-    pub(super) fn progress_and_inspect<R>(&self, work: impl FnOnce(&mut Core) -> R) -> R {
-        let mut core = self.core.lock();
-        let advanced = core.progress();
-        let outcome = work(&mut core);
-        core.transport.pump();
-        if advanced {
-            self.announce(core)
-        } else {
-            self.hand_back(core)
-        }
-        self.thread.stand_aside(advanced);
-        outcome
-    }
-
+    /// A round for a thread of the runtime's.
     #[inline]
     pub(super) fn serve(&self) -> bool {
-        self.core.try_lock().is_some_and(|core| self.round(core))
+        self.follow_up(self.transport.poll().unwrap_or(false))
     }
 
-    #[inline]
-    fn round(&self, mut core: QuickGuard<Core>) -> bool {
-        let advanced = core.progress();
-        if advanced {
-            self.announce(core);
-        }
-        advanced
-    }
-
-    /// Tells sleeping threads and futures that something has changed.
+    /// Hands on the news, and tells the sleepers if anything has changed.
     #[inline(always)]
-    fn announce(&self, mut core: QuickGuard<Core>) {
-        let wakers = (!core.wakers.is_empty()).then(|| {
-            self.thread.has_futures.store(false, Relaxed);
-            core.wakers.take()
-        });
-        drop(core);
-        self.wake();
-        if let Some(wakers) = wakers {
-            wakers.into_iter().for_each(Waker::wake);
+    pub fn follow_up(&self, has_changed: bool) -> bool {
+        let has_changed =
+            (self.transport.bulletin.news.is_filled() && self.take_news()) | has_changed;
+        if has_changed {
+            self.wake();
+        }
+        has_changed
+    }
+
+    #[inline(never)]
+    fn take_news(&self) -> bool {
+        let Some(_turn) = self.news_turn.try_lock() else { return false };
+        let bulletin = &self.transport.bulletin;
+        for news in std::iter::from_fn(|| bulletin.news.pop()).take(NEWS_PER_ROUND) {
+            if self.client.hear(news, &self.transport) {
+                self.alarms.ring(None).into_iter().for_each(|waker| bulletin.wakers.push(waker));
+            }
+            self.transport.pump();
+        }
+        true
+    }
+
+    /// Whether there is something that only the progress thread does, or that it could speed up.
+    #[inline(always)]
+    pub(super) fn needs_thread(&self) -> bool {
+        self.transport.bulletin.wakers.is_filled() || self.transport.is_copying()
+    }
+
+    /// Wakes futures and frees buffers. That runs the program's code, so the caller holds no lock.
+    pub fn release_waiters(&self) {
+        let bulletin = &self.transport.bulletin;
+        if let Some(due) = self.alarms.first().filter(|&due| due <= platform::now()) {
+            self.alarms
+                .ring(Some(due.max(platform::now())))
+                .into_iter()
+                .for_each(|it| bulletin.wakers.push(it));
+        }
+        // One future's panic is no reason to leave the others waiting.
+        while let Some(waker) = bulletin.wakers.pop() {
+            let _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
+        }
+        self.free_buffers();
+    }
+
+    /// Frees those of dropped requests that have ended. The caller holds no lock.
+    pub fn free_buffers(&self) {
+        while self.transport.bulletin.keepers.is_filled() {
+            self.freeing.fetch_add(1, SeqCst);
+            let _ = catch_unwind(AssertUnwindSafe(|| drop(self.transport.bulletin.keepers.pop())));
+            self.freeing.fetch_sub(1, SeqCst);
         }
     }
 
-    /// Wakes the futures if one has to look at the clock.
-    pub(super) fn wake_due_futures(&self) {
-        let core = self.thread.has_futures.load(Relaxed).then(|| self.core.lock());
-        let is_due = |due| due <= platform::now();
-        if let Some(core) = core.filter(|core| core.wakers.due().is_some_and(is_due)) {
-            self.announce(core);
+    /// Also gives other threads a moment to finish with those that they have taken.
+    pub fn free_all_buffers(&self) {
+        self.free_buffers();
+        let mut start = None;
+        while self.freeing.load(SeqCst) > 0
+            && platform::now() - *start.get_or_insert_with(platform::now) < LONGEST_SLEEP
+        {
+            platform::yield_now();
         }
     }
 
     #[inline]
-    pub(super) fn wake(&self) {
-        if self.ranks.host.process.needs_waking() {
+    pub fn wake(&self) {
+        if self.transport.process.needs_waking() {
             self.bell.ring();
         }
     }
 
-    /// Looks for ranks that have died, and for what they left jammed, unless that was done lately.
+    /// Has the client do its chores, unless that was done lately.
     pub(super) fn watch(&self, now: Instant) {
-        if !self.watch_turns.take(now) {
-            return;
-        }
-        if self.needs_heartbeat {
-            self.inspect(|Core { transport, health, .. }| {
-                health.watched_rank().into_iter().for_each(|rank| self.ping(rank, transport))
-            });
-        }
-        let watched = self.ranks.host.neighbours.iter().filter(|_| self.watches_neighbours);
-        let gone: Vec<_> = watched.filter(|(_, neighbour)| !neighbour.is_alive()).collect();
-        let mut guard = self.core.lock();
-        let core = &mut *guard;
-        gone.iter().for_each(|(rank, _)| core.health.note_exit(*rank, &mut core.transport));
-        core.take_news();
-        if core.health.look_for_jam(&mut core.transport) || !gone.is_empty() {
-            core.take_news();
-            self.announce(guard);
+        if self.watching.take(now) {
+            let has_changed = self.client.watch(now, &self.transport);
+            self.send_queued();
+            self.follow_up(has_changed);
         }
     }
 
-    /// Sends a message that means nothing, so that the network notices if the rank is dead.
-    pub(super) fn ping(&self, rank: usize, transport: &mut Engine) {
-        if !self.ranks.host.distance(rank).is_near() {
-            Topic::Ping.send_unless_backed_up(transport, rank);
-        }
-    }
-
-    /// Sleeps until something may have changed, for at most `limit`. While work is in flight, some
-    /// of which rings no bell, the sleep is a fraction of the time `idle` that has gone by in vain.
-    pub(super) fn sleep(&self, limit: Duration, idle: Duration, mut is_over: impl FnMut() -> bool) {
-        self.wake_due_futures();
+    /// Sleeps until something may have changed, for at most what `limit` returns, which is called once
+    /// no change can go unnoticed. While work is in flight, some of which rings no bell, the sleep is
+    /// a fraction of the time `idle` that has gone by in vain.
+    pub(super) fn sleep(&self, idle: Duration, limit: impl FnOnce() -> Duration) {
         self.handover.sleep(self, || {
-            let mut core = self.core.lock();
-            let longest = match core.progress_before_sleep() {
-                Rest::None => {
-                    core.take_news();
-                    self.announce(core);
-                    return None;
-                }
+            let longest = match self.transport.poll_before_sleep() {
+                Rest::None => Duration::ZERO,
+                _ if self.transport.bulletin.news.is_filled() => Duration::ZERO,
                 Rest::Brief => backoff(idle),
                 Rest::Until(end) => end.saturating_duration_since(platform::now()),
-                Rest::UntilWoken => limit,
+                Rest::UntilWoken => LONGEST_SLEEP,
             };
-            let due = core.wakers.due().map(|due| due.saturating_duration_since(platform::now()));
-            drop(core);
-            let longest = due.map_or(longest, |due| longest.min(due));
-            (!is_over()).then_some(limit.min(longest))
+            if self.follow_up(longest.is_zero()) {
+                return None;
+            }
+            Some(limit().min(longest).min(LONGEST_SLEEP)).filter(|limit| !limit.is_zero())
         });
     }
 }
@@ -294,9 +260,9 @@ pub(super) fn backoff(idle: Duration) -> Duration {
     (idle / 8).clamp(Duration::from_micros(5), LONGEST_POLL)
 }
 
-impl Alarm for Runtime {
+impl<C: ?Sized> Alarm for Runtime<C> {
     fn set_asleep(&self, asleep: bool) {
-        self.ranks.host.process.set_asleep(asleep);
+        self.transport.process.set_asleep(asleep);
         fence(SeqCst);
     }
 

@@ -1,13 +1,13 @@
-//! The progress thread, which answers other ranks and finishes work while the program computes.
+//! The runtime's threads, which answer peers and finish work while the program computes.
 
-use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::*;
 use std::time::Duration;
 
-use super::runtime::{LONGEST_SLEEP, Runtime};
+use super::client::Client;
+use super::runtime::{Runtime, WATCH_PERIOD};
 use crate::config::Progress;
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 use crate::platform::{self, Nap};
 
 /// While the program drives progress, the thread looks in this often. It takes over within two.
@@ -16,26 +16,49 @@ const NAP: Duration = Duration::from_micros(440);
 const GLANCE: Duration = Duration::from_micros(100);
 /// After some work, more is likely, and is worth waiting for awake.
 const LINGER: Duration = Duration::from_micros(30);
+/// How often a rank without a progress thread looks for questions, if any may come.
+const ANSWER_PERIOD: Duration = Duration::from_millis(20);
+const ROUNDS_PER_LOOK: usize = 256;
 
-thread_local!(static IS_PROGRESS_THREAD: Cell<bool> = const { Cell::new(false) });
-
-impl Runtime {
-    /// Starts the thread, unless it runs or the settings forbid it.
+impl<C: Client + ?Sized> Runtime<C> {
+    /// Starts the progress thread, unless it runs or the settings forbid it.
     pub fn start_thread(self: &Arc<Self>) -> Result<()> {
         let mut handle = self.thread.handle.lock();
-        if handle.is_none()
-            && self.settings.progress != Progress::Manual
-            && !self.thread.stopping.load(SeqCst)
-        {
+        if handle.is_none() && self.may_start_threads() {
             let runtime = self.clone();
             let spawn = |_| platform::spawn_progress_thread(move || runtime.run_thread());
-            let started = self.thread.nap.get_or_try_init(Nap::new).and_then(spawn);
             *handle =
-                Some(started.map_err(|cause| {
-                    error!(Resource, "cannot start the progress thread: {cause}")
-                })?);
+                Some(self.thread.nap.get_or_try_init(Nap::new).and_then(spawn).map_err(failed)?);
         }
         Ok(())
+    }
+
+    /// Until the progress thread is needed, this one notices deaths and answers questions. It asks
+    /// for no wake-ups, which would slow the neighbours' signals.
+    pub fn start_watching(self: &Arc<Self>) -> Result<()> {
+        if self.has_thread() || !self.may_start_threads() {
+            return Ok(());
+        }
+        let is_asked = self.settings.watchdog.or(self.settings.timeout).is_some();
+        let (period, runtime) =
+            (if is_asked { ANSWER_PERIOD } else { WATCH_PERIOD }, Arc::downgrade(self));
+        let is_needed = |this: &Arc<Self>| this.may_start_threads() && !this.has_thread();
+        let stop = self.thread.stop.clone();
+        let watch = move || {
+            while let Some(runtime) = runtime.upgrade().filter(is_needed) {
+                (0..ROUNDS_PER_LOOK).all(|_| runtime.serve());
+                runtime.watch(platform::now());
+                runtime.free_buffers();
+                drop(runtime);
+                stop.sleep(period);
+            }
+        };
+        *self.thread.watcher.lock() = Some(platform::spawn_progress_thread(watch).map_err(failed)?);
+        Ok(())
+    }
+
+    fn may_start_threads(&self) -> bool {
+        self.settings.progress != Progress::Manual && !self.thread.stop.is_set()
     }
 
     pub fn has_thread(&self) -> bool {
@@ -43,47 +66,60 @@ impl Runtime {
     }
 
     pub fn stop_thread(&self) {
-        self.thread.stopping.store(true, SeqCst);
+        self.thread.stop.set();
+        self.thread.take_over();
         self.wake();
-        let handles = [&self.thread.handle, &self.thread.answerer].map(|kept| kept.lock().take());
+        let handles = [&self.thread.handle, &self.thread.watcher].map(|kept| kept.lock().take());
         // A waker that the thread drops may be the last owner of an agent.
-        for handle in handles.into_iter().flatten().filter(|_| !IS_PROGRESS_THREAD.get()) {
-            let _ = handle.join();
+        if self.thread.id.get() != Some(&platform::thread_id()) {
+            handles.into_iter().flatten().for_each(|handle| drop(handle.join()));
         }
+        self.wake_futures();
+    }
+
+    /// Has every future look for itself. The caller holds no lock.
+    pub fn wake_futures(&self) {
+        self.alarms.ring(None).into_iter().for_each(|it| self.transport.bulletin.wakers.push(it));
+        self.release_waiters();
     }
 
     fn run_thread(self: &Arc<Self>) {
-        IS_PROGRESS_THREAD.set(!cfg!(simulated));
-        let stopping = || self.thread.stopping.load(SeqCst);
+        self.thread.id.get_or_init(platform::thread_id);
         let (polled, timer) = (&self.thread.polled, self.thread.nap.wait());
-        let has_futures = || self.thread.has_futures.load(Relaxed);
+        let is_needed = || self.thread.stop.is_set() || self.needs_thread();
+        let is_gathering = || self.issued.swap(false, Relaxed) && !self.alarms.is_any_set();
         let nap = || {
             let mut length = NAP;
-            while timer.take(length) {
+            while !is_needed() && timer.take(length) {
                 polled.store(false, Relaxed);
+                self.free_buffers();
                 length = GLANCE;
             }
         };
         let mut last_work = platform::now();
-        while !stopping() {
-            self.wake_due_futures();
-            if polled.swap(false, Relaxed) {
+        while !self.thread.stop.is_set() {
+            self.release_waiters();
+            if polled.swap(false, Relaxed) && !is_needed() {
                 nap();
-                continue;
-            }
-            if self.serve() {
+            } else if self.serve() {
                 last_work = platform::now();
-            } else if self.issued.swap(false, Relaxed) && !has_futures() {
+                self.watch(last_work);
+            } else if is_gathering() {
                 // Were it to sleep, each further operation would pay for waking it.
                 nap();
             } else if self.crowded || platform::now() - last_work > LINGER {
                 // Nobody is left to serve or to finalize, and only this thread keeps the runtime.
-                if Arc::strong_count(self) == 1 && self.inspect(|core| core.health.is_alone()) {
+                if Arc::strong_count(self) == 1 && self.client.is_deserted() {
                     return;
                 }
-                self.sleep(LONGEST_SLEEP, platform::now() - last_work, stopping);
+                self.sleep(platform::now() - last_work, || match self.alarms.first() {
+                    _ if self.thread.stop.is_set() => Duration::ZERO,
+                    _ if self.transport.bulletin.is_filled() => Duration::ZERO,
+                    Some(due) => due.saturating_duration_since(platform::now()),
+                    None => Duration::MAX,
+                });
                 self.watch(platform::now());
-                if self.issued.swap(false, Relaxed) && !has_futures() {
+                if is_gathering() {
                     // The program has only begun to gather operations, and may yet flush them.
                     nap();
                 } else if self.serve() {
@@ -94,4 +130,8 @@ impl Runtime {
             }
         }
     }
+}
+
+fn failed(cause: std::io::Error) -> Error {
+    error!(Resource, "cannot start the progress thread: {cause}")
 }

@@ -8,13 +8,12 @@ use crate::config::Route;
 use crate::profile::{Profile, Totals};
 use crate::stats::Stats;
 
-impl Runtime {
+impl<C: ?Sized> Runtime<C> {
     /// What this process has done so far.
     pub fn stats(&self) -> Stats {
         let Totals { puts, gets, accumulates, bytes } = self.totals();
         let (bytes, sleeps) = (bytes.iter().sum(), self.sleeps.load(Relaxed));
-        let transport = self.with_transport(|transport| transport.stats());
-        Stats { puts, gets, accumulates, bytes, sleeps, ..transport }
+        Stats { puts, gets, accumulates, bytes, sleeps, ..self.transport.stats() }
     }
 
     /// Prints them to standard error, if the settings ask for that.

@@ -11,9 +11,9 @@ use crate::platform::QuickGuard;
 use crate::profile::CallKind;
 use crate::protocol::Control;
 use crate::protocol::ledger::Depth;
-use crate::ranks::{Topic, peer};
+use crate::ranks::Topic;
 use crate::transport::Access;
-use crate::wait::{Awaited, Wait};
+use crate::wait::{Awaited, Core, Wait};
 
 impl WindowState {
     /// Exposes this rank's memory to `origins`, until [`Self::wait`].
@@ -49,12 +49,13 @@ impl WindowState {
     fn tell_of_post(&self, origin: usize, parity: &mut bool) -> Result<()> {
         let part = &self.parts[origin];
         if part.awaits_post {
-            let origin = peer(self.members.get(origin));
-            self.runtime.with_transport(|transport| transport.admit(self.names.region, origin));
+            self.runtime.transport.admit(&self.region, &part.region.peer);
+            self.runtime.leave(&part.region.peer);
             return Ok(());
         }
         let Some(seat) = part.seat.and(self.own_part().seat) else {
-            self.runtime.with_core(|core| self.send_about(Topic::Post, origin, &[], core));
+            self.send_about(Topic::Post, origin, &[]);
+            self.runtime.send_queued();
             return part.region.check();
         };
         // Adding and subtracting in turn flips the bit, and never carries.
@@ -72,10 +73,11 @@ impl WindowState {
         let awaited = Awaited { collective: true, ..self.awaited("start", Some(target)) };
         let is_new = move |parity: bool| (parity != seen).then_some(());
         let Some(seat) = self.parts[target].seat else {
-            return self.runtime.wait_on_core(awaited, Wait::new(), |core| {
+            let is_posted = |core: &mut Core| {
                 let posts = &core.directory.get(self.names.listing?)?.posts;
                 is_new(posts.get(&self.members.get(target)) == Some(&true))
-            });
+            };
+            return self.runtime.wait(awaited, Wait::new(), || self.runtime.with_core(is_posted));
         };
         let word = self.control().word(words::POSTED + seat / 64);
         self.runtime

@@ -60,11 +60,6 @@ impl WindowState {
             .map_err(|error| self.blame("flush", error))
     }
 
-    /// Waits until the buffers of the operations on `rank` are free, and reports no refused access.
-    pub(crate) fn await_buffers(&self, rank: usize) -> Result<()> {
-        self.await_target("flush_local", rank, Depth::Local, Wait::new())
-    }
-
     /// Takes part in a fence, and leaves this rank's epochs as they are. No other thread may be in one.
     pub fn fence_anytime(&self) -> Result<()> {
         let _span = self.span(CallKind::Fence, None);

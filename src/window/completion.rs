@@ -1,6 +1,6 @@
 //! Flushes, and the other waits for operations to complete.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
 use super::epochs::AccessEpoch;
@@ -11,7 +11,7 @@ use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::profile::CallKind;
 use crate::protocol::Ticket;
 use crate::protocol::ledger::Depth;
-use crate::transport::{Access, Channel, Engine, Losses, Mark};
+use crate::transport::{Access, Channel, Losses, Mark};
 use crate::wait::{Awaited, Wait};
 
 impl WindowState {
@@ -123,13 +123,11 @@ impl WindowState {
         rank: Option<usize>,
         visit: impl Fn(&mut Losses) -> Result<()>,
     ) -> Result<()> {
-        self.runtime.with_transport(|transport| {
-            let ranks = rank.map_or_else(|| self.unflushed.lock().clone(), |rank| vec![rank]);
-            let visit = |rank: usize| {
-                Some(visit(transport.used_channel(&self.parts[rank].region)?.losses()))
-            };
-            ranks.into_iter().filter_map(visit).reduce(Result::and).unwrap_or(Ok(()))
-        })
+        let ranks = rank.map_or_else(|| self.unflushed.iter().collect(), |rank| vec![rank]);
+        let visit = |rank: usize| {
+            self.runtime.with_used_channel(&self.parts[rank].region, |it| visit(it.losses()))
+        };
+        ranks.into_iter().filter_map(visit).reduce(Result::and).unwrap_or(Ok(()))
     }
 
     /// At the end of an epoch, which has reported them.
@@ -165,12 +163,13 @@ impl WindowState {
 
     /// Whether the runtime may still read or write a buffer of the program's.
     pub fn holds_buffers(&self) -> bool {
-        self.runtime
-            .with_transport(|transport| self.any_channel(transport, |each| each.holds_buffers()))
+        self.any_channel(|channel| channel.holds_buffers())
     }
 
-    pub(super) fn any_channel(&self, transport: &mut Engine, is: impl Fn(Channel) -> bool) -> bool {
-        self.parts.iter().any(|part| transport.used_channel(&part.region).is_some_and(&is))
+    pub(super) fn any_channel(&self, is: impl Fn(&mut Channel) -> bool) -> bool {
+        self.parts
+            .iter()
+            .any(|part| self.runtime.with_used_channel(&part.region, &is) == Some(true))
     }
 
     #[inline]
@@ -245,7 +244,7 @@ impl WindowState {
         if self.is_all_direct() {
             return Ok(());
         }
-        let due = self.runtime.with_transport(|transport| self.start_flushes(depth, transport));
+        let due = self.start_flushes(depth);
         let mut outcome = Ok(());
         for &(rank, ticket) in &due {
             match self
@@ -264,21 +263,17 @@ impl WindowState {
 
     /// Returns the targets that a flush must wait for, each with its last ticket. They all work at
     /// once, while they are awaited one by one.
-    fn start_flushes(&self, depth: Depth, transport: &mut Engine) -> Vec<(usize, Ticket)> {
-        let (mut due, mut unflushed) = (Vec::new(), self.unflushed.lock());
-        unflushed.retain(|&rank| {
-            let stays =
-                transport.used_channel(&self.parts[rank].region).is_some_and(|mut channel| {
-                    let last = channel.last();
-                    if !channel.is_settled(depth) && !channel.flush(last, depth) {
-                        due.push((rank, last));
-                    }
-                    !(channel.is_settled(Depth::Remote) && channel.losses().is_empty())
-                });
-            self.parts[rank].unflushed.store(stays, Relaxed);
-            stays
+    fn start_flushes(&self, depth: Depth) -> Vec<(usize, Ticket)> {
+        let mut due = Vec::new();
+        self.for_unflushed(|part, channel| {
+            let last = channel.last();
+            if !channel.is_settled(depth) && !channel.flush(last, depth) {
+                due.push((part.rank, last));
+            }
+            if channel.is_settled(Depth::Remote) && channel.losses().is_empty() {
+                self.unflushed.remove(part);
+            }
         });
-        self.has_unflushed.store(!unflushed.is_empty(), Relaxed);
         due
     }
 
@@ -308,12 +303,12 @@ impl WindowState {
         wait: Wait,
         mut done: impl FnMut(&mut Channel) -> Option<Result<T>>,
     ) -> Result<T> {
-        let region = &*self.parts[rank].region;
-        let waited = self.runtime.wait_on_core(awaited, wait, |core| {
-            core.transport
-                .channel(region)
-                .map_or_else(|error| Some(Err(error)), |mut channel| done(&mut channel))
-        });
+        let region = &self.parts[rank].region;
+        let waited =
+            self.runtime.wait(Awaited { peer: Some(&region.peer), ..awaited }, wait, || {
+                self.runtime.transport.with_channel(region, |it| done(it).transpose()).transpose()
+            });
+        self.runtime.leave(&region.peer);
         waited.inspect_err(|error| self.give_up(rank, error))?
     }
 
@@ -322,11 +317,7 @@ impl WindowState {
     #[cold]
     pub(crate) fn give_up(&self, rank: usize, error: &Error) {
         if error.kind() == ErrorKind::PeerFailed {
-            self.runtime.with_transport(|transport| {
-                transport
-                    .used_channel(&self.parts[rank].region)
-                    .map(|mut channel| channel.fail(error))
-            });
+            self.runtime.with_used_channel(&self.parts[rank].region, |it| it.fail(error));
         }
     }
 

@@ -22,7 +22,7 @@ impl WindowState {
     pub(super) fn poll_word(&self, word: usize) -> Result<u64> {
         self.runtime.poll();
         let count = self.control().word(word).load(Acquire);
-        let death = self.runtime.with_core(|core| self.first_death(core));
+        let death = self.first_death();
         let Some(death) = death else { return Ok(count) };
         let mut epochs = self.epochs.lock();
         let (seen, grace) = epochs.standstills.entry(word).or_default();

@@ -9,6 +9,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use std::sync::Arc;
+
 use bytemuck::{Zeroable, bytes_of};
 
 use super::backing::{Backing, Hints, Options};
@@ -22,7 +24,7 @@ use crate::collective::{Collective, Group, agree, read_card};
 use crate::data::LentMut;
 use crate::error::{ErrorKind, Result, error};
 use crate::platform::FileRange;
-use crate::transport::{Access, Atomics, Contents, Region, Terms};
+use crate::transport::{Access, Atomics, Contents, Region, Served, Terms};
 use crate::wait::{Runtime, Wait};
 
 /// Up to this many ranks, all cards together cost less than a few round trips to fetch some.
@@ -39,7 +41,7 @@ struct Creation<'a> {
     /// The ranks whose cards this one gets now, in order.
     acquainted: Vec<usize>,
     id: u64,
-    region: Option<u32>,
+    region: Option<Arc<Region>>,
     listing: Option<u64>,
     parts: Vec<Part>,
     /// Whether this rank has told the others that they may use its region.
@@ -48,7 +50,7 @@ struct Creation<'a> {
 
 /// The terms of a window over `group`, as far as they are known before any exchange.
 pub(crate) fn terms_for(group: &Group, dynamic: bool) -> Terms {
-    let Runtime { settings, ranks, .. } = &*group.runtime;
+    let (settings, ranks) = (&group.runtime.settings, &group.runtime.ranks);
     Terms::new(settings, group.members.iter().map(|rank| ranks.sites[rank]), dynamic)
 }
 
@@ -147,9 +149,14 @@ impl<'a> Creation<'a> {
             network_atomics: terms.network_atomics,
             single_word_atomics: terms.has_single_words(),
         };
-        let names =
-            Names { id: self.listing.unwrap_or(cards[0].offer.id), region, listing: self.listing };
-        Ok(WindowState::new(self.group, names, std::mem::take(&mut self.parts), agreed, opener))
+        let names = Names { id: self.listing.unwrap_or(cards[0].offer.id), listing: self.listing };
+        Ok(WindowState::new(
+            self.group,
+            (names, region),
+            std::mem::take(&mut self.parts),
+            agreed,
+            opener,
+        ))
     }
 
     /// The first exchanges of a large window. `None` on all ranks if it is none, or if they need
@@ -171,8 +178,7 @@ impl<'a> Creation<'a> {
             self.call.allgather_among(&self.acquainted, &card.to_bytes(), Wait::UNLIMITED)?;
         let cards = self.acquainted.iter().zip(cards).map(|(&rank, card)| Card::read(rank, &card));
         self.runtime.with_core(|core| {
-            let region = self.region.and_then(|id| core.transport.region(id));
-            let control = region.expect("a rank with a card has a region").control().clone();
+            let control = self.region.as_ref().expect("a rank with a card has one").control.clone();
             core.directory.list(*self.listing.insert(name), card.to_bytes(), control);
         });
         Ok(Some((common, cards.collect::<Result<_>>()?)))
@@ -192,10 +198,9 @@ impl<'a> Creation<'a> {
     fn expose(&mut self, Kept { memory, owner }: Kept<Contents>) -> Result<Vec<u8>> {
         let (arena, signals) =
             (&self.runtime.ranks.host.arena, words::count(self.acquainted.len()));
-        let region = Region::new(arena, memory, owner, signals)?.with_read_only(self.read_only);
-        let descriptor =
-            self.runtime.with_transport(|transport| transport.expose(region, self.terms.rdma))?;
-        self.region = Some(descriptor.region());
+        let region = Served::new(arena, memory, owner, signals)?.with_read_only(self.read_only);
+        let (region, descriptor) = self.runtime.transport.expose(region, self.terms.rdma)?;
+        self.region = Some(region);
         Ok(descriptor.to_bytes())
     }
 
@@ -230,39 +235,37 @@ impl<'a> Creation<'a> {
         }))
     }
 
-    /// Opens the regions of the acquainted ranks. Returns how, and the id of this rank's own.
-    fn open(&mut self, cards: &[Card], segments: &[LentMut]) -> Result<(Opener, u32)> {
+    /// Opens the regions of the acquainted ranks. Returns how, and this rank's own.
+    fn open(&mut self, cards: &[Card], segments: &[LentMut]) -> Result<(Opener, Arc<Region>)> {
         let own =
             cards[self.acquainted.partition_point(|&rank| rank < self.group.rank)].descriptor()?;
         let opener = Opener { terms: self.terms, is_shareable: own.is_shareable() };
-        self.runtime.with_transport(|transport| {
-            transport.region(own.region()).map(|own| own.agree(self.terms))
-        });
+        let own = self.region.clone().expect("a rank with a card has a region");
+        own.agree(self.terms);
         for (seat, (&rank, card)) in self.acquainted.iter().zip(cards).enumerate() {
             let (in_job, segment) = (self.group.members.get(rank), segments.get(rank).copied());
             let (member, host) =
                 (Member { rank, in_job, seat: Some(seat), segment }, &self.runtime.ranks.host);
-            self.parts.push(
-                self.runtime
-                    .with_transport(|transport| opener.open(member, card, host, transport))?,
-            );
+            self.parts.push(opener.open(member, card, host, &self.runtime.transport)?);
         }
         let needs_service = |part: &Part| !part.region.has(Access::DIRECT) || part.awaits_post;
         if self.listing.is_some() || self.parts.iter().any(needs_service) {
             self.group.runtime.start_thread()?;
         }
-        Ok((opener, own.region()))
+        Ok((opener, own))
     }
 
     fn undo(&self, known_to_all: bool) {
-        self.runtime.with_core(|core| {
-            self.parts.iter().for_each(|part| drop(core.transport.close(&part.region)));
-            // Ranks that believe in the window may yet ask for this one's card, and use its region.
-            if known_to_all || !self.promised {
-                self.listing.into_iter().for_each(|name| core.directory.remove(name));
-                self.region.into_iter().for_each(|region| core.transport.withdraw(region));
-            }
-        });
+        let (runtime, transport) = (&self.runtime, &self.runtime.transport);
+        self.parts.iter().for_each(|part| transport.close(&part.region));
+        // Ranks that believe in the window may yet ask for this one's card, and use its region.
+        if known_to_all || !self.promised {
+            self.listing
+                .into_iter()
+                .for_each(|it| runtime.with_core(|core| core.directory.remove(it)));
+            // SAFETY: no rank has the window, so none reaches the region.
+            self.region.iter().for_each(|region| unsafe { transport.withdraw(region.id) });
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::epochs::AccessEpoch;
 use super::state::WindowState;
+use crate::wait::Core;
 
 impl WindowState {
     /// Lets go of the window's memory if no other process of the job is left to touch it. If this
@@ -16,23 +17,22 @@ impl WindowState {
             return false;
         }
         let mut epochs = self.epochs.lock();
-        let is_deserted = self.runtime.change_core(|core| {
-            neighbours
-                .iter()
-                .for_each(|(rank, _)| core.health.note_exit(*rank, &mut core.transport));
-            // Once the runtime has ended, the network is never driven again.
-            let is_quiet = core.health.has_ended()
-                || !(self.agreed.rdma
-                    || self.any_channel(&mut core.transport, |each| each.holds_buffers()));
-            let is_deserted =
-                is_quiet && core.health.has_outlived_all(neighbours.iter().map(|(rank, _)| *rank));
-            if is_deserted && epochs.access != AccessEpoch::Freed {
-                self.close(core);
-            }
-            is_deserted
+        let (runtime, gone) = (&self.runtime, neighbours.iter().map(|(rank, _)| *rank));
+        runtime.with_core(|core| {
+            gone.clone().for_each(|rank| core.health.note_exit(rank, &runtime.transport))
         });
-        if is_deserted {
-            epochs.access = AccessEpoch::Freed;
+        runtime.follow_up(true);
+        // Once the runtime has ended, the network is never driven again.
+        let is_quiet = !(self.agreed.rdma || self.holds_buffers());
+        let is_deserted = runtime.with_core(|Core { health, .. }| {
+            (is_quiet || health.has_ended()) && health.has_outlived_all(gone)
+        });
+        if is_deserted
+            && std::mem::replace(&mut epochs.access, AccessEpoch::Freed) != AccessEpoch::Freed
+        {
+            drop(epochs);
+            // SAFETY: no other process is left, and the network has let go.
+            unsafe { self.close() };
         }
         is_deserted
     }

@@ -2,9 +2,8 @@
 
 use super::state::WindowState;
 use crate::data::LentMut;
-use crate::error::{Result, ensure, error};
-use crate::transport::Engine;
-use crate::wait::{Core, Wait};
+use crate::error::{Result, ensure};
+use crate::wait::Wait;
 
 impl WindowState {
     /// The loan ends when the memory has been detached, or the window freed.
@@ -12,28 +11,17 @@ impl WindowState {
         let len = memory.len();
         ensure!(len == 0 || !memory.start().is_null(), Argument, "{len} bytes at a null address");
         self.check_dynamic()?;
-        self.runtime.with_transport(|transport| transport.attach(self.names.region, memory))
+        self.runtime.transport.attach(&self.region, memory)
     }
 
     pub(crate) fn detach_memory(&self, address: usize) -> Result<()> {
         self.check_dynamic()?;
-        let detach = |transport: &mut Engine| {
-            let region = transport.region(self.names.region);
-            region.ok_or_else(|| error!(Epoch, "the window has been freed"))?.detach(address)
-        };
-        let loans = self.runtime.with_transport(detach)?;
-        let returned = |core: &mut Core| {
-            loans
-                .iter()
-                .all(|&(peer, last)| core.transport.has_sent(peer, Some(last)))
-                .then_some(())
-        };
+        let transport = &self.runtime.transport;
+        let loans = transport.detach(&self.region, address)?;
+        let returned =
+            || loans.iter().all(|&(peer, last)| transport.has_sent(peer, Some(last))).then_some(());
         // An answer that is still leaving reads the memory, so this wait must not end early.
-        while self
-            .runtime
-            .wait_on_core(self.awaited("detach", None), Wait::new(), returned)
-            .is_err()
-        {}
+        while self.runtime.wait(self.awaited("detach", None), Wait::new(), returned).is_err() {}
         Ok(())
     }
 

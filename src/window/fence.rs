@@ -13,7 +13,7 @@ use crate::profile::CallKind;
 use crate::protocol::barrier::{Barrier, Meeting, Mismatch};
 use crate::protocol::ledger::Depth;
 use crate::ranks::{Topic, peer};
-use crate::wait::{Awaited, Core, Wait};
+use crate::wait::{Awaited, Wait};
 
 /// How a call fails that another rank has refused, and for no other reason.
 const REFUSED: ErrorKind = ErrorKind::Argument;
@@ -101,9 +101,7 @@ impl WindowState {
         // A get may fill this rank's own memory, which a neighbour can reach around the frames.
         if let Some(Part { rank, region, .. }) = self.parts.get(1 - self.rank)
             && region.is_on_this_host()
-            && self.runtime.with_transport(|transport| {
-                transport.used_channel(region).is_some_and(|channel| channel.is_fetching())
-            })
+            && self.runtime.with_used_channel(region, |channel| channel.is_fetching()) == Some(true)
         {
             self.await_target("fence", *rank, Depth::Local, wait)?;
         }
@@ -139,7 +137,8 @@ impl WindowState {
         let met = self.quiesce().and_then(|()| self.meet(Meeting::Free, &mut barrier, Wait::new()));
         drop(span);
         if met.is_ok() {
-            self.runtime.with_core(|core| self.close(core));
+            // SAFETY: every rank has finished its operations, and has said so.
+            unsafe { self.close() };
         }
         let next = match &met {
             Ok(()) => AccessEpoch::Freed,
@@ -162,23 +161,28 @@ impl WindowState {
         }
         // Unlocks are posted without waiting, and must not land in freed memory.
         let awaited = Awaited { silent: true, ..self.awaited("free", None) };
-        self.runtime.wait_on_core(awaited, Wait::new(), |core| {
-            (!self.any_channel(&mut core.transport, |channel| channel.is_busy())).then_some(())
-        })
+        self.runtime
+            .wait(awaited, Wait::new(), || (!self.any_channel(|it| it.is_busy())).then_some(()))
     }
 
     /// Gives all that the window holds back to the transport.
-    pub(super) fn close(&self, Core { transport, directory, .. }: &mut Core) {
-        if let (Some(profile), Some(window)) = (&self.runtime.profile, &self.profile) {
+    ///
+    /// # Safety
+    /// No other rank reaches this one's part any more.
+    pub(super) unsafe fn close(&self) {
+        let (runtime, transport) = (&self.runtime, &self.runtime.transport);
+        if let (Some(profile), Some(window)) = (&runtime.profile, &self.profile) {
             profile.close_window(window, transport);
         }
-        let lost = self.parts.iter().flat_map(|part| {
-            let lost = transport.close(&part.region).into_iter();
-            lost.map(move |(ticket, error)| ((part.rank, ticket), error))
-        });
-        *self.lost_requests.lock() = Some(lost.collect());
-        transport.withdraw(self.names.region);
-        self.names.listing.into_iter().for_each(|name| directory.remove(name));
+        self.names
+            .listing
+            .into_iter()
+            .for_each(|it| runtime.with_core(|core| core.directory.remove(it)));
+        self.parts.iter().for_each(|part| transport.close(&part.region));
+        // SAFETY: the caller says so.
+        unsafe { transport.withdraw(self.region.id) };
+        runtime.send_queued();
+        runtime.free_buffers();
     }
 
     /// Returns once all ranks are in `call`. If it times out, calling it again resumes it.
@@ -246,8 +250,8 @@ impl WindowState {
         }
         // So large a window has confirmed its operations, and the signal needs no part to follow them.
         let signal = [word as u64, amount];
-        self.runtime
-            .with_core(|core| self.send_about(Topic::Signal, partner, bytes_of(&signal), core));
+        self.send_about(Topic::Signal, partner, bytes_of(&signal));
+        self.runtime.send_queued();
         Ok(())
     }
 
@@ -256,11 +260,12 @@ impl WindowState {
         let rounds =
             if self.names.listing.is_some() { self.size().next_power_of_two().ilog2() } else { 0 };
         for partner in (0..rounds).map(|round| self.partner(round)) {
-            let (to, mut last) = (peer(self.members.get(partner)), None);
-            self.runtime.wait_on_core(self.awaited(call.name(), Some(partner)), wait, |core| {
-                let last = *last.get_or_insert_with(|| core.transport.last_sent(to));
-                core.transport.has_sent(to, Some(last)).then_some(())
-            })?;
+            let transport = &self.runtime.transport;
+            let to = transport.rank(peer(self.members.get(partner)));
+            let (last, awaited) =
+                (transport.last_position(to), self.awaited(call.name(), Some(partner)));
+            self.runtime
+                .wait(awaited, wait, || transport.has_sent(to, Some(last)).then_some(()))?;
         }
         self.complete_all(call.name(), Depth::Local, wait)
     }

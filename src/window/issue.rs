@@ -6,9 +6,7 @@ use super::part::{Gate, Part};
 use super::state::WindowState;
 use crate::error::{ErrorKind, Result};
 use crate::protocol::Ticket;
-use crate::transport::{
-    Access, Issued, ListOperation, Operation, PlainOperation, kernel_copy, mapped,
-};
+use crate::transport::{Access, Issued, ListOperation, Operation, PlainOperation, mapped};
 use crate::wait::{Awaited, Wait};
 
 /// A list waits for the accumulate lock for as long as any holder that runs keeps it.
@@ -35,14 +33,15 @@ impl WindowState {
 
     #[inline(never)]
     fn gather(&self, part: &Part, operation: &PlainOperation) -> bool {
-        self.runtime.with_transport(
+        let gathered = self.runtime.with_used_channel(
+            &part.region,
             #[inline(always)]
-            |transport| {
-                let Some(mut channel) = transport.used_channel(&part.region) else { return false };
-                self.note_unflushed(part);
+            |channel| {
+                self.unflushed.add(part);
                 channel.gather(operation)
             },
-        )
+        );
+        gathered == Some(true)
     }
 
     /// Issues any operation on `rank`. Returns a ticket, unless it is locally complete.
@@ -58,30 +57,18 @@ impl WindowState {
         if !part.is(Gate::Open) {
             self.admit(rank)?;
         }
-        let mut ticket = None;
-        let is_done = len == 0
-            || !(action.writes() || action.fetches())
-            || mapped::apply(&mut operation)
-            || (kernel_copy::suits(&operation) && self.copy_by_kernel(rank, &operation)?);
-        if !is_done {
-            ticket = loop {
-                match self.with_channel(rank, |channel| channel.issue(&operation, requested))? {
-                    Issued::Done => break None,
-                    Issued::Pending(ticket) => break Some(ticket),
-                    Issued::Full => self.await_room(action.name(), rank, Wait::new())?,
-                }
-            };
-        }
+        let ticket = loop {
+            match self
+                .runtime
+                .issue(&part.region, &mut operation, requested, || self.unflushed.add(part))?
+            {
+                Issued::Done => break None,
+                Issued::Pending(ticket) => break Some(ticket),
+                Issued::Full => self.await_room(action.name(), rank, Wait::new())?,
+            }
+        };
         self.end_operation(began, part, action, len);
         Ok(ticket)
-    }
-
-    /// The copy may be long, so it runs outside the runtime's lock.
-    #[inline(never)]
-    fn copy_by_kernel(&self, rank: usize, operation: &Operation) -> Result<bool> {
-        let is_clear = self.with_channel(rank, |channel| Ok(channel.clear_way(operation)))?;
-        // SAFETY: the way is clear.
-        Ok(is_clear && unsafe { kernel_copy::copy(operation) })
     }
 
     /// Issues a list on `rank` in the open epoch. It returns a ticket if the list fetches, and `None`
@@ -103,7 +90,7 @@ impl WindowState {
             let ticket = match self.with_channel(rank, |channel| channel.gather_list(operation))? {
                 Some(ticket) => ticket,
                 None => self.await_channel(awaited, rank, for_credit, |channel| {
-                    self.note_unflushed(part);
+                    self.unflushed.add(part);
                     channel.gather_list(operation).transpose()
                 })?,
             };

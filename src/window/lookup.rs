@@ -51,14 +51,15 @@ impl WindowState {
         let size = self.size();
         ensure!(rank < size, Rank, "rank {rank} is not in the window, which has {size} ranks");
         let awaited = self.awaited("first contact", Some(rank));
-        self.runtime
-            .wait_on_core(awaited, Wait::new(), |core| self.try_fetch(rank, core).transpose())?
+        self.runtime.wait(awaited, Wait::new(), || {
+            self.runtime.with_core(|core| self.try_fetch(rank, core)).transpose()
+        })?
     }
 
-    /// Sends `rank` a message for its directory.
-    pub(super) fn send_about(&self, topic: Topic, rank: usize, bytes: &[u8], core: &mut Core) {
+    /// Queues a message for the directory of `rank`.
+    pub(super) fn send_about(&self, topic: Topic, rank: usize, bytes: &[u8]) {
         let name = self.names.listing.expect("only a listed window has strangers");
-        topic.send(&mut core.transport, self.members.get(rank), name, bytes);
+        topic.send(&self.runtime.transport, self.members.get(rank), name, bytes);
     }
 
     /// Asks for the card unless that has been done, and opens the part once it is there.
@@ -73,7 +74,7 @@ impl WindowState {
             Some(Some(card)) => card,
             Some(None) => return Ok(None),
             None => {
-                self.send_about(Topic::CardWanted, rank, &[], core);
+                self.send_about(Topic::CardWanted, rank, &[]);
                 return Ok(None);
             }
         };
@@ -82,7 +83,7 @@ impl WindowState {
         let (member, card) =
             (Member { rank, in_job, seat: None, segment: None }, Card::read(rank, &card)?);
         let part =
-            self.opener.open(member, &card, &self.runtime.ranks.host, &mut core.transport)?;
+            self.opener.open(member, &card, &self.runtime.ranks.host, &self.runtime.transport)?;
         Ok(Some(self.parts.insert(part)))
     }
 }

@@ -1,7 +1,5 @@
 //! The memory behind one rank's part of a window.
 
-use std::any::Any;
-
 use bytemuck::Zeroable;
 
 use super::backing::Backing;
@@ -17,7 +15,7 @@ const WORTH_A_MAPPING: usize = 256 << 10;
 /// Memory, with whatever keeps it valid.
 pub(super) struct Kept<T> {
     pub memory: T,
-    pub owner: Box<dyn Any>,
+    pub owner: Box<dyn Send>,
 }
 
 /// A rank's memory in any window but a shared one. `is_mapped` says if a neighbour would map it.

@@ -22,9 +22,9 @@ mod opener;
 mod part;
 mod parts;
 mod passive;
-mod requests;
 mod state;
 mod targets;
+mod unflushed;
 mod words;
 
 pub use anytime::SuspendedEpoch;

@@ -45,7 +45,7 @@ impl WindowState {
     fn has_nothing_to_flush(&self, rank: Option<usize>) -> bool {
         match rank.and_then(|rank| self.parts.get(rank)) {
             Some(part) => part.region.is_direct() || !part.unflushed.load(Relaxed),
-            None => !self.has_unflushed.load(Relaxed),
+            None => self.unflushed.is_empty(),
         }
     }
 

@@ -29,10 +29,15 @@ impl Opener {
         member: Member,
         card: &Card,
         host: &Host,
-        transport: &mut Engine,
+        transport: &Engine,
     ) -> Result<Part> {
         let Member { rank, in_job, seat, segment } = member;
-        let region = transport.open(peer(in_job), &card.descriptor()?, self.terms, segment)?;
+        let region = transport.open(
+            transport.rank(peer(in_job)),
+            &card.descriptor()?,
+            self.terms,
+            segment,
+        )?;
         // Frames can be held back until a post, but loads and stores cannot.
         let theirs = self.terms.access_from(host.distance(in_job), self.is_shareable);
         let awaits_post = theirs.contains(Access::HELD_BACK) && segment.is_none();

@@ -1,11 +1,10 @@
 //! One rank's part of a window, as an origin sees it.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::*};
 
 use crate::error::{Result, ensure};
 use crate::protocol::Action;
-use crate::transport::{Access, RemoteRegion};
+use crate::transport::{Access, OpenRegion};
 
 /// What the current epoch lets a thread do to a part, without asking further.
 #[derive(Clone, Copy)]
@@ -29,14 +28,14 @@ pub(crate) struct Part {
     pub(super) seat: Option<usize>,
     /// The bytes that a displacement counts.
     pub unit: usize,
-    pub region: Arc<RemoteRegion>,
+    pub region: OpenRegion,
     /// The region's. Where loads wait for the addresses of earlier stores, each hop to it counts.
     mapping: usize,
 }
 
 impl Part {
     pub(super) fn new(
-        region: Arc<RemoteRegion>,
+        region: OpenRegion,
         (rank, seat): (usize, Option<usize>),
         unit: usize,
         awaits_post: bool,

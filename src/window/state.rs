@@ -1,6 +1,5 @@
 //! All that one rank keeps for a window.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
@@ -8,14 +7,16 @@ use super::epochs::Epochs;
 use super::opener::Opener;
 use super::part::Part;
 use super::parts::Parts;
+use super::unflushed::Unflushed;
 use crate::collective::Group;
+use crate::config::Progress;
 use crate::error::{Error, Result};
 use crate::health::Need;
 use crate::platform::{Mutex, QuickMutex};
 use crate::profile::WindowProfile;
 use crate::protocol::{Control, Ticket};
 use crate::ranks::Members;
-use crate::transport::{Access, Channel, ControlBlock, Engine, LossClock};
+use crate::transport::{Access, Channel, ControlBlock, LossClock, Region};
 use crate::wait::{Awaited, Runtime, Scope};
 
 /// A longer name is cut, in characters.
@@ -38,20 +39,22 @@ pub(crate) struct Agreed {
 pub(super) struct Names {
     /// On all its ranks: the first of them in the upper half, and its count of windows in the lower.
     pub id: u64,
-    /// By the transport, which knows this rank's region of it.
-    pub region: u32,
     /// In all ranks' directories, if some cards are fetched on first use.
     pub listing: Option<u64>,
 }
 
 /// A window, for any number of threads.
 ///
-/// Its locks are taken in this order: `epochs`, the runtime's, and then either of the others.
+/// Its locks are taken in this order: `epochs`, a peer's, and then either of the others.
 pub struct WindowState {
     pub(crate) parts: Parts,
+    /// This rank's part, as others reach it.
+    pub(super) region: Arc<Region>,
     pub(super) opener: Opener,
     /// Counts fast flushes, so that every so many drive progress. Races only shift the count.
     ticks: AtomicU8,
+    /// Zero if no thread looks for deaths, so that every flush has to.
+    tick_step: u8,
     pub(crate) runtime: Arc<Runtime>,
     pub(crate) agreed: Agreed,
     /// This rank's place in the window.
@@ -61,14 +64,9 @@ pub struct WindowState {
     pub(crate) observed: bool,
     /// Whether no part needs a channel, unless an accumulate meets another.
     all_direct: bool,
-    /// The ranks whose channels may have work that no flush has seen finished, and whether there
-    /// are any. Both change only under the runtime's lock.
-    pub(super) unflushed: QuickMutex<Vec<usize>>,
-    pub(super) has_unflushed: AtomicBool,
+    pub(super) unflushed: Unflushed,
     /// See [`Self::lock_neighbours_at_once`].
     pub(super) eager_locks: AtomicBool,
-    /// Once the window is freed, the requests that failed, by rank and ticket.
-    pub(super) lost_requests: QuickMutex<Option<HashMap<(usize, Ticket), Error>>>,
     pub(super) loss_clock: LossClock,
     pub(super) members: Members,
     pub(super) epochs: QuickMutex<Epochs>,
@@ -80,7 +78,7 @@ pub struct WindowState {
 impl WindowState {
     pub(super) fn new(
         group: &Group,
-        names: Names,
+        (names, region): (Names, Arc<Region>),
         known: Vec<Part>,
         agreed: Agreed,
         opener: Opener,
@@ -95,20 +93,20 @@ impl WindowState {
                 _ if opener.is_shareable => "allocated",
                 _ => "exposed",
             };
-            profile.open_window(names.id, kind, parts[group.rank].region.clone())
+            profile.open_window(names.id, kind, parts[group.rank].region.remote.clone())
         });
         Self {
             all_direct,
             observed: profile.is_some(),
             profile,
-            unflushed: QuickMutex::default(),
-            has_unflushed: AtomicBool::new(false),
+            unflushed: Unflushed::default(),
             eager_locks: AtomicBool::new(false),
-            lost_requests: QuickMutex::default(),
-            loss_clock: group.runtime.loss_clock.clone(),
+            loss_clock: group.runtime.transport.loss_clock.clone(),
             epochs: QuickMutex::new(Epochs::new(group.size(), parts.run())),
             parts,
+            region,
             ticks: AtomicU8::new(0),
+            tick_step: (group.runtime.settings.progress != Progress::Manual).into(),
             runtime: group.runtime.clone(),
             agreed,
             rank: group.rank,
@@ -138,7 +136,7 @@ impl WindowState {
     /// Whether every operation so far was complete when its call returned.
     #[inline(always)]
     pub(super) fn is_all_direct(&self) -> bool {
-        self.all_direct && !self.has_unflushed.load(Relaxed)
+        self.all_direct && self.unflushed.is_empty()
     }
 
     /// A wait for `rank` of this window, or for whichever rank acts first.
@@ -154,24 +152,15 @@ impl WindowState {
         rank: usize,
         work: impl FnOnce(&mut Channel) -> Result<R>,
     ) -> Result<R> {
-        self.runtime.with_transport(
+        let part = &self.parts[rank];
+        self.runtime.with_channel(
+            &part.region,
             #[inline(always)]
-            |transport| {
-                let part = &self.parts[rank];
-                let mut channel = transport.channel(&part.region)?;
-                self.note_unflushed(part);
-                work(&mut channel)
+            |channel| {
+                self.unflushed.add(part);
+                work(channel)
             },
         )
-    }
-
-    #[inline(always)]
-    pub(super) fn note_unflushed(&self, part: &Part) {
-        if !part.unflushed.load(Relaxed) {
-            part.unflushed.store(true, Relaxed);
-            self.unflushed.lock().push(part.rank);
-            self.has_unflushed.store(true, Relaxed);
-        }
     }
 
     /// Queues `control` behind this rank's operations on `rank`.
@@ -193,15 +182,26 @@ impl WindowState {
     /// Lets the open frames leave at once.
     #[inline]
     pub(super) fn send_gathered(&self) {
-        if !self.is_all_direct() {
-            self.runtime.with_transport(Engine::step);
+        self.for_unflushed(|_, channel| channel.send_now());
+    }
+
+    /// Visits the channels that may have unfinished work.
+    #[inline]
+    pub(super) fn for_unflushed(&self, mut visit: impl FnMut(&Part, &mut Channel)) {
+        for part in self.unflushed.iter().map(|rank| &self.parts[rank]) {
+            self.runtime.with_used_channel(&part.region, |channel| visit(part, channel));
         }
+    }
+
+    /// The earliest death among the window's ranks.
+    pub(crate) fn first_death(&self) -> Option<Error> {
+        self.runtime.first_death(&self.members)
     }
 
     /// A program may loop on calls that never wait. Every 256th does what a wait would.
     #[inline(always)]
     pub(crate) fn tick(&self) {
-        let ticks = self.ticks.load(Relaxed).wrapping_add(1);
+        let ticks = self.ticks.load(Relaxed).wrapping_add(self.tick_step);
         self.ticks.store(ticks, Relaxed);
         if ticks == 0 {
             self.runtime.poll();

@@ -63,9 +63,12 @@ fn a_busy_or_stopped_writer_changes_nothing_afterwards() {
             if is_stopped {
                 stop(writer.id());
             }
-            if is_stopped && way == Way::Rdma {
-                let briefly = Wait::new().timeout(Duration::from_millis(150));
-                assert_fails(region.revoke(briefly), ErrorKind::Timeout, "rdma");
+            // Whether a writer has stopped inside a copy through its mapping is up to chance.
+            let briefly = Wait::new().timeout(Duration::from_millis(150));
+            if is_stopped
+                && (way == Way::Rdma || (way == Way::Mapped && region.revoke(briefly).is_err()))
+            {
+                assert_fails(region.revoke(briefly), ErrorKind::Timeout, "a peer to finish");
                 resume(writer.id());
             }
             region.revoke(Wait::new())?;

@@ -71,9 +71,11 @@ fn in_stream(frame: &[u8]) -> Vec<u8> {
 fn admitted(handle: &[u8], greeting: &[u8; 52]) -> TcpStream {
     let mut stream = connect(handle);
     stream.write_all(&[&greeting[..], &in_stream(&open(greeting))].concat()).unwrap();
-    let mut answers = [0; 9 + 8 + 24 + 11];
-    stream.read_exact(&mut answers).unwrap();
-    assert_eq!((answers[8], answers[41]), (0, 1), "it was not let in");
+    let mut front = [0; 9 + 8];
+    stream.read_exact(&mut front).unwrap();
+    let mut grant = vec![0; u64::from_le_bytes(front[9..].try_into().unwrap()) as usize];
+    stream.read_exact(&mut grant).unwrap();
+    assert_eq!((front[8], grant[24]), (0, 1), "it was not let in");
     stream
 }
 

@@ -88,7 +88,9 @@ pub unsafe extern "C" fn onesided_agent_expose(
     let expose = || {
         let (agent, access) = (&required(agent, "agent")?.0, access_from(access)?);
         // SAFETY: the caller keeps the memory valid until then.
-        unsafe { agent.expose(base.cast_mut().cast(), len, access, ElementType::UNTYPED) }
+        unsafe {
+            agent.expose(base.cast_mut().cast(), len, access, ElementType::UNTYPED, Box::new(()))
+        }
     };
     boundary(|| hand_out(exposed, "exposed", || expose().map(onesided_exposed)))
 }
@@ -157,5 +159,5 @@ pub unsafe extern "C" fn onesided_exposed_revoke(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn onesided_exposed_free(exposed: *mut onesided_exposed) -> onesided_status {
     // SAFETY: the caller gives up a region.
-    boundary(|| unsafe { retire(exposed, "exposed", |exposed| exposed.0.withdraw(Wait::new())) })
+    boundary(|| unsafe { retire(exposed, "exposed", |exposed| exposed.0.revoke(Wait::new())) })
 }

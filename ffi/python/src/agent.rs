@@ -104,7 +104,7 @@ impl Agent {
         let (memory, agent) = (Elements::contiguous(&view, needs)?, self.raw(py)?);
         // SAFETY: the view is kept until a revocation has succeeded, or else for good.
         let raw =
-            unsafe { agent.expose(memory.base(), memory.bytes(), access.into(), type_of(element)) };
+            unsafe { agent.expose(memory.base(), memory.bytes(), access.into(), type_of(element), Box::new(())) };
         let live = Live { raw: raw.or_raise(py)?, pinned: Some(held), is_seen: Weak::new() };
         Ok(self.list(live, array.clone().unbind()))
     }
@@ -208,7 +208,7 @@ impl Live {
         if self.is_seen.strong_count() > 0 {
             self.raw.revoke(wait)
         } else {
-            self.raw.withdraw(wait)
+            self.raw.revoke(wait)
         }
     }
 }

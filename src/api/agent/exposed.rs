@@ -1,33 +1,30 @@
 //! An agent's own region.
 
 use std::marker::PhantomData;
-use std::time::Duration;
-use std::{fmt, mem, ptr};
+use std::sync::Arc;
+use std::{fmt, ptr};
 
 use bytemuck::Pod;
 
 use crate::Result;
 use crate::api::Segment;
+use crate::platform::Mutex;
 use crate::raw::{self, Wait};
-
-/// How long a drop waits for peers on the `rdma` route before it leaks the buffer.
-const ON_DROP: Wait = Wait::new().timeout(Duration::from_secs(1));
 
 /// Memory that an [`Agent`](crate::Agent) exposes, and that owns its buffer `B`, if it has one.
 ///
-/// Dropping it revokes it. If a peer on the `rdma` route takes more than a second to stop, the
-/// buffer is leaked.
+/// Dropping it starts a revocation, at whose end the buffer is freed.
 #[must_use = "a dropped region is revoked"]
 pub struct Exposed<T, B = ()> {
     raw: raw::Exposed,
-    /// Empty once it has been given back.
-    buffer: Option<B>,
+    /// The runtime shares it until a revocation is over.
+    buffer: Arc<Mutex<Option<B>>>,
     elements: PhantomData<fn(T) -> T>,
 }
 
 impl<T: Pod, B> Exposed<T, B> {
-    pub(super) fn new(raw: raw::Exposed, buffer: B) -> Self {
-        Self { raw, buffer: Some(buffer), elements: PhantomData }
+    pub(super) fn new(raw: raw::Exposed, buffer: Arc<Mutex<Option<B>>>) -> Self {
+        Self { raw, buffer, elements: PhantomData }
     }
 
     /// The bytes that [open](crate::Agent::open) it, for whoever has them. They are at most 256.
@@ -56,27 +53,17 @@ impl<T: Pod, B> Exposed<T, B> {
     /// Takes the region from all peers. Once this has succeeded, none of them changes the memory, and
     /// their operations fail with [`ErrorKind::Revoked`](crate::ErrorKind::Revoked).
     ///
-    /// It waits only for peers on the `rdma` route, until each has finished what it had started, or
-    /// has died. After a timeout it may be repeated. Allocated memory that a peer has mapped for
-    /// writing is copied to pages that the peer does not have.
+    /// It waits for peers on the `rdma` route, and for those in the middle of a write through a
+    /// mapping, until each has finished what it had started, or has died. After a timeout it may be
+    /// repeated.
     pub fn revoke(&mut self, wait: Wait) -> Result<()> {
         self.raw.revoke(wait)
     }
 
     /// Revokes the region, and gives back its buffer. After an error the region is dropped.
-    pub fn free(mut self) -> Result<B> {
-        self.raw.withdraw(Wait::new())?;
-        Ok(self.buffer.take().expect("only this call takes the buffer"))
-    }
-}
-
-impl<T, B> Drop for Exposed<T, B> {
-    fn drop(&mut self) {
-        // The buffer stays out of reach if the wait fails, or a waker panics in it.
-        let buffer = mem::ManuallyDrop::new(self.buffer.take());
-        if buffer.is_some() && mem::needs_drop::<B>() && self.raw.withdraw(ON_DROP).is_ok() {
-            drop(mem::ManuallyDrop::into_inner(buffer));
-        }
+    pub fn free(self) -> Result<B> {
+        self.raw.revoke(Wait::new())?;
+        Ok(self.buffer.lock().take().expect("only this call takes the buffer"))
     }
 }
 

@@ -6,7 +6,6 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 use crate::api::aim::Aim;
-use crate::api::release::reap;
 use crate::api::{Batch, Element, Integer, Owned, Place, Request};
 use crate::raw::{self, Access, Op, Targets, Wait};
 use crate::{Result, Route};
@@ -120,11 +119,16 @@ impl<T: Pod> Remote<T> {
     }
 
     /// Waits until all operations and notifications so far have taken effect, also those whose
-    /// requests were dropped. Without it, the end of the agent may lose them.
+    /// requests were dropped.
     pub fn flush(&self, wait: Wait) -> Result<()> {
-        let flushed = self.raw.flush(wait);
-        reap();
-        flushed
+        self.raw.flush(wait)
+    }
+
+    /// Takes no more operations, through any clone, and waits for those so far. It fails if a write
+    /// or a notification was lost and no other call has said so. After a timeout it may be repeated,
+    /// but if only gets are left by then, they are cancelled and it succeeds.
+    pub fn close(&self, wait: Wait) -> Result<()> {
+        self.raw.close(wait)
     }
 }
 
@@ -176,13 +180,6 @@ impl<T: Element> Remote<T> {
         op: Op,
     ) -> Result<Request<O::Buffer>> {
         self.aim().raccumulate_batch(batch, data, op)
-    }
-}
-
-/// Dropped requests keep the region open until they are reaped.
-impl<T> Drop for Remote<T> {
-    fn drop(&mut self) {
-        reap();
     }
 }
 

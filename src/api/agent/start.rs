@@ -1,14 +1,16 @@
 //! An agent, and the calls that make its regions.
 
 use std::fmt;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 
 use super::{Exposed, Remote};
 use crate::api::Owned;
 use crate::api::memory::bytes_of;
+use crate::platform::Mutex;
 use crate::raw::{self, Access, ElementType, Wait};
-use crate::{Config, Result};
+use crate::{Config, Result, Stats};
 
 /// Exposes memory and opens that of other processes, with no launcher and no collective call.
 ///
@@ -46,7 +48,7 @@ impl Agent {
     /// Prefer this kind: peers on this host reach it by plain copies.
     pub fn allocate<T: Pod>(&self, len: usize, access: Access) -> Result<Exposed<T>> {
         let raw = self.0.allocate(bytes_of::<T>(len)?, access, element::<T>())?;
-        Ok(Exposed::new(raw, ()))
+        Ok(Exposed::new(raw, Arc::new(Mutex::new(Some(())))))
     }
 
     /// Exposes a `Vec<T>` or a [`Memory<T>`](crate::Memory), which [`Exposed::free`] gives back.
@@ -55,9 +57,11 @@ impl Agent {
         mut buffer: B,
         access: Access,
     ) -> Result<Exposed<T, B>> {
-        let whole = buffer.locate()?;
-        // SAFETY: the region owns the buffer, and releases it only after a revocation has succeeded.
-        let raw = unsafe { self.0.expose(whole.base, whole.shape.size(), access, element::<T>()) }?;
+        let (base, len) = buffer.locate().map(|whole| (whole.base, whole.shape.size()))?;
+        let buffer = Arc::new(Mutex::new(Some(buffer.into_buffer())));
+        let keeper = keeper_of::<T, B>(&buffer);
+        // SAFETY: the keeper shares the buffer, which is taken out only after a revocation.
+        let raw = unsafe { self.0.expose(base, len, access, element::<T>(), keeper) }?;
         Ok(Exposed::new(raw, buffer))
     }
 
@@ -75,9 +79,15 @@ impl Agent {
     ) -> Result<Exposed<T>> {
         // SAFETY: the caller lends the memory until then.
         let raw = unsafe {
-            self.0.expose(memory.cast(), bytes_of::<T>(memory.len())?, access, element::<T>())
+            self.0.expose(
+                memory.cast(),
+                bytes_of::<T>(memory.len())?,
+                access,
+                element::<T>(),
+                Box::new(()),
+            )
         }?;
-        Ok(Exposed::new(raw, ()))
+        Ok(Exposed::new(raw, Arc::new(Mutex::new(Some(())))))
     }
 
     /// Opens the region of a handle. `T` is the owner's type of element, unless either is `u8`.
@@ -87,6 +97,26 @@ impl Agent {
     pub fn open<T: Pod>(&self, handle: &[u8]) -> Result<Remote<T>> {
         self.0.open(handle, element::<T>(), Wait::new()).map(Remote::new)
     }
+
+    /// What it has done so far. Operations are counted only under `ONESIDED_STATS` or a profile.
+    pub fn stats(&self) -> Result<Stats> {
+        self.0.stats()
+    }
+
+    /// [Closes](Remote::close) all that it has opened, revokes all that it exposes, and ends, for all
+    /// its clones. Once this has succeeded, every write and notification has arrived, or its own
+    /// request has said otherwise. After a timeout it may be repeated.
+    ///
+    /// An agent that is merely dropped waits too, until its owners have taken nothing for two seconds,
+    /// and can only print what it has lost.
+    pub fn close(&self, wait: Wait) -> Result<()> {
+        self.0.close(wait)
+    }
+}
+
+/// Only the trait's own name for the type is known to be `Send`.
+fn keeper_of<T, B: Owned<T>>(buffer: &Arc<Mutex<Option<B::Buffer>>>) -> Box<dyn Send> {
+    Box::new(buffer.clone())
 }
 
 fn element<T>() -> ElementType<'static> {

@@ -1,316 +1,318 @@
-//! The transport's one entry point. Its calls for progress are in [`progress`].
+//! The transport's one entry point, for any number of threads.
+//!
+//! Each [`Peer`] has a lock of its own, so threads that work on different peers share nothing. What
+//! makes system calls, a round of progress and the network, has a *turn* instead: a thread with other
+//! work does not wait for one, but leaves its part to whoever has it.
+//!
+//! To drive the engine, [`poll`](Engine::poll) it while some peer [has work](Peer::has_work) or may
+//! need answers, and empty its bulletin afterwards. Sleep only as [`Engine::poll_before_sleep`] allows.
 
-mod lines;
-mod progress;
+mod exposed;
+mod opened;
+mod rounds;
+mod settling;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::fmt::Display;
-use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};
 use std::time::Instant;
 
+use once_cell::race::OnceBox;
+use rustc_hash::FxHashMap;
+
+pub(crate) use self::opened::OpenRegion;
+pub(crate) use self::rounds::Rest;
 use super::census::Fact;
-use super::channel::Channel;
-use super::channels::Channels;
-use super::control::ControlBlock;
-use super::descriptor::{Area, Descriptor};
-use super::link::{Inbox, Outbox, Position};
+use super::link::{ActiveMessages, Carrier, NeighbourRings, Position, Shared, ring_size_for};
 use super::losses::LossClock;
-use super::mailbox::{self, Correspondent, Mailbox, Stamp};
-use super::messages::{self, Message, Messages, Subject};
-use super::peers::{Contact, Peers, Roster};
-use super::region::Region;
-use super::regions::Regions;
-use super::remote::{Mapped, RemoteRegion};
-use super::route::Sender;
-use super::terms::{Access, Distance, Terms};
+use super::mailbox::{Mail, Subject, send_message};
+use super::news::{Bulletin, Tray};
+use super::peer::{Peer, Role};
+use super::region::Regions;
+use super::roster::Roster;
+use super::terms::Distance;
+use super::worker::Worker;
 use crate::config::{Route, Settings};
-use crate::data::LentMut;
-use crate::error::{Error, Result, ensure, error};
-use crate::network::PeerId;
-use crate::platform::{self, Arena, Neighbour, Net, View};
-use crate::protocol::Ticket;
+use crate::error::{Error, Result};
+use crate::network::{Abilities, Network, PeerId};
+use crate::platform::{Arena, FileRange, Neighbour, Net, Poller, QuickMutex};
 use crate::stats::Stats;
 
+/// The poller's tokens from here on are the client's. Those below are the ids of peers.
+pub(crate) const FIRST_CLIENT_TOKEN: u64 = 1 << 32;
+
 /// This process, as a transport needs it.
-pub(crate) struct Local<'a> {
+pub(crate) struct Local {
     /// What its peers call it.
     pub id: PeerId,
-    /// The word in front of a peer's number in errors.
-    pub noun: &'static str,
+    /// Marks the messages of its job on the network.
+    pub job: u64,
     pub process: Arc<Neighbour>,
-    pub arena: &'a Arena,
     pub network: Net,
-    /// How many peers, itself among them, it will reach through shared memory.
-    pub near: usize,
+    /// Watches the sockets of strangers, if there may be any.
+    pub poller: Option<Arc<Poller>>,
 }
 
-/// What a client has to hear of.
-pub(crate) enum News {
-    Message(Message),
-    /// All work with the peer has failed with this error, and it has left the table.
-    Lost(PeerId, Error),
-}
-
-/// How long a thread that has nothing to do may sleep.
-pub(crate) enum Rest {
-    /// Something has just happened.
-    None,
-    /// Work is in flight, and some of it rings no bell.
-    Brief,
-    Until(Instant),
-    UntilWoken,
-}
-
-/// Everything that moves. One thread at a time has it, and never while it waits.
-///
-/// To drive it, [`pump`](Self::pump) after each use, and [`poll`](Self::poll) while it
-/// [is active](Self::is_active) or peers may need answers. After a poll, take its
-/// [news](Self::next_news). Sleep only as [`Self::poll_before_sleep`] allows.
 pub(crate) struct Engine {
-    channels: Channels,
+    pub bulletin: Bulletin,
+    pub loss_clock: LossClock,
+    pub abilities: Abilities,
+    pub process: Arc<Neighbour>,
+    id: PeerId,
+    /// Those on other hosts are made on first use.
+    ranks: Box<[OnceBox<Arc<Peer>>]>,
+    strangers: QuickMutex<FxHashMap<PeerId, Arc<Peer>>>,
+    last_stranger: AtomicU32,
     regions: Regions,
-    sender: Sender,
-    inbox: Inbox,
-    messages: Messages,
-    mailbox: Mailbox,
-    lost: VecDeque<(PeerId, Error)>,
-    /// Lost peers for which the network may still touch buffers, each with the time of its loss.
-    draining: VecDeque<(PeerId, Instant)>,
-    network: Rc<Net>,
-    rounds: u32,
+    shared: Arc<Shared>,
+    poller: Option<Arc<Poller>>,
+    round: QuickMutex<Round>,
+    worker: QuickMutex<Worker>,
+    /// Peers that rounds are to visit from now on.
+    joining: Tray<Arc<Peer>>,
+    /// Peers whose endpoints are to be closed.
+    cut_off: Tray<Arc<Peer>>,
+    /// Peers with messages that were queued under some lock of the client's.
+    unsent: Tray<Arc<Peer>>,
+    /// Those of the strangers that are gone.
+    past_stats: QuickMutex<Stats>,
     /// Whether some peer may reach this process over the network.
-    networked: bool,
-    /// The endpoints whose last flush is under way.
-    last_flushes: usize,
-    shut_down: bool,
+    is_networked: AtomicBool,
+    /// Whether the last round found a long copy, in which more threads could join.
+    is_copying: AtomicBool,
+    /// Why no more work is taken.
+    end: QuickMutex<Option<Error>>,
+    has_ended: AtomicBool,
 }
 
-// SAFETY: the reference counts and pointers inside are shared with nothing outside the engine, and
-// the network may be used by any one thread at a time.
-unsafe impl Send for Engine {}
+/// What belongs to the thread that runs a round of progress.
+#[derive(Default)]
+struct Round {
+    number: u32,
+    /// Each with the last round in which it did something.
+    listed: Vec<(Arc<Peer>, u32)>,
+    /// Whether one of them has nothing but a socket.
+    needs_sockets: bool,
+    rings: FxHashMap<PeerId, Arc<NeighbourRings>>,
+    announcements: usize,
+    /// Rings that have been announced, and could not be mapped yet.
+    unadopted: Vec<(usize, FileRange)>,
+    /// Peers for which the network may still touch buffers, each with the time of its loss.
+    draining: VecDeque<(Arc<Peer>, Instant)>,
+}
 
 impl Engine {
-    pub fn new(local: Local, settings: &Settings) -> Result<Self> {
-        let network = Rc::new(local.network);
-        let peers = Peers::new(network.clone(), local.noun);
-        Ok(Self {
-            channels: Channels::default(),
-            regions: Regions::default(),
-            sender: Sender::new(Outbox::new(peers, local.id, local.arena, local.near)?, settings),
-            inbox: Inbox::new(local.process),
-            messages: Messages::default(),
-            mailbox: Mailbox::default(),
-            lost: VecDeque::new(),
-            draining: VecDeque::new(),
-            network,
-            rounds: 0,
-            networked: settings.route == Some(Route::Rdma),
-            last_flushes: 0,
-            shut_down: false,
+    pub fn new(local: Local, settings: &Settings) -> Self {
+        let Local { id, job, process, network, poller } = local;
+        let abilities = network.abilities();
+        let shared = Arc::new(Shared::new(job, id, settings, abilities));
+        let (bulletin, loss_clock, ranks, strangers, last_stranger, regions) = Default::default();
+        let (round, joining, cut_off, unsent, past_stats, end, has_ended) = Default::default();
+        Self {
+            bulletin,
+            loss_clock,
+            abilities,
+            id,
+            process,
+            ranks,
+            strangers,
+            last_stranger,
+            regions,
+            worker: QuickMutex::new(Worker::new(network, shared.clone())),
+            shared,
+            poller,
+            round,
+            joining,
+            cut_off,
+            unsent,
+            past_stats,
+            is_networked: (settings.route == Some(Route::Rdma)).into(),
+            is_copying: false.into(),
+            end,
+            has_ended,
+        }
+    }
+
+    /// Makes a job's ranks known, at the cost of their addresses. They are on other hosts, but for
+    /// the `neighbours`, of which this process is one.
+    pub fn add_ranks(
+        &mut self,
+        roster: Roster,
+        neighbours: &[(PeerId, Distance, Arc<Neighbour>)],
+        arena: &Arena,
+    ) -> Result<()> {
+        let near = neighbours.iter().filter(|(_, distance, _)| distance.is_near()).count();
+        *self.is_networked.get_mut() |= near < roster.len() as usize;
+        self.ranks = (0..roster.len()).map(|_| OnceBox::new()).collect();
+        self.worker.get_mut().roster = roster;
+        for (id, distance, process) in neighbours.iter().cloned() {
+            let mut carrier = self.network_carrier();
+            if distance.is_near() {
+                let ring = arena.allocate_for_good(ring_size_for(near, arena.capacity()))?;
+                let rings = Arc::new(NeighbourRings::new(process.clone(), self.id, ring));
+                self.round.get_mut().rings.insert(id, rings.clone());
+                carrier = rings;
+            }
+            let _ =
+                self.ranks[id.0 as usize].set(self.new_rank(id, carrier, distance, Some(process)));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn rank(&self, id: PeerId) -> &Arc<Peer> {
+        self.ranks[id.0 as usize].get_or_init(|| {
+            let peer = self.new_rank(id, self.network_carrier(), Distance::OtherHost, None);
+            self.end.lock().iter().for_each(|error| peer.end(&mut peer.state.lock(), error));
+            peer
         })
     }
 
-    pub fn network(&self) -> &Net {
-        &self.network
+    fn network_carrier(&self) -> Arc<dyn Carrier> {
+        Arc::new(ActiveMessages { max_message: self.abilities.max_message })
     }
 
-    pub fn stats(&self) -> Stats {
-        self.sender.outbox.stats
+    #[expect(clippy::redundant_allocation, reason = "the table holds a thin pointer to a handle")]
+    fn new_rank(
+        &self,
+        id: PeerId,
+        carrier: Arc<dyn Carrier>,
+        distance: Distance,
+        process: Option<Arc<Neighbour>>,
+    ) -> Box<Arc<Peer>> {
+        let who = (id, Role::Rank, format!("rank {id}"));
+        Box::new(Peer::new(who, carrier, (distance, process), (&self.shared, &self.loss_clock)))
     }
 
-    /// What this process, which is `me`, knows of locks and unfinished work.
-    pub fn census(&mut self, me: PeerId) -> Vec<Fact> {
-        let mut facts = self.channels.census(me, &self.sender);
-        facts.extend(self.regions.census(me));
-        facts
+    /// Makes a peer of the far end of a line. The caller then has the poller watch its socket,
+    /// under the peer's id.
+    pub fn add_stranger(&self, role: Role, name: String, line: Arc<dyn Carrier>) -> Arc<Peer> {
+        let mut strangers = self.strangers.lock();
+        let mut ids = std::iter::repeat_with(|| PeerId(self.last_stranger.fetch_add(1, Relaxed)));
+        let id = ids.find(|id| !strangers.contains_key(id)).expect("the ids never end");
+        let distance = if line.is_memory() { Distance::SharedMemory } else { Distance::OtherHost };
+        let shared = (&self.shared, &self.loss_clock);
+        let peer = Peer::new((id, role, name), line, (distance, None), shared);
+        strangers.insert(id, peer.clone());
+        peer
     }
 
-    pub fn loss_clock(&self) -> LossClock {
-        self.channels.clock.clone()
+    fn find(&self, id: PeerId) -> Option<Arc<Peer>> {
+        match self.ranks.is_empty() {
+            true => self.strangers.lock().get(&id).cloned(),
+            false => Some(self.rank(id).clone()),
+        }
     }
 
-    /// Makes a peer known. It costs no connection until it is used.
-    pub fn add_peer(&mut self, peer: PeerId, contact: Contact) {
-        self.networked |= !contact.distance.is_near();
-        self.inbox.expect(peer);
-        self.sender.outbox.peers.insert(peer, contact);
-    }
-
-    /// Makes many peers known at the cost of their addresses. They are on other hosts, but for `local`
-    /// of them, which are [added](Self::add_peer) with an empty address.
-    pub fn add_roster(&mut self, roster: Roster, local: usize) {
-        self.networked |= local < roster.len() as usize;
-        self.inbox.expect_all(roster.len());
-        self.sender.outbox.peers.set_roster(roster);
+    /// All that have been used.
+    fn peers(&self) -> Vec<Arc<Peer>> {
+        let strangers = self.strangers.lock();
+        self.ranks.iter().filter_map(OnceBox::get).chain(strangers.values()).cloned().collect()
     }
 
     /// Fails all work with a peer, and lets go of all that was held for it.
-    pub fn remove_peer(&mut self, peer: PeerId, cause: impl Display) {
-        let outbox = &mut self.sender.outbox;
-        if outbox.peers.remove(peer) {
-            let error = outbox.peers.failure(peer, cause);
-            if self.channels.fail_peer(peer, &error, &mut self.sender) {
-                self.draining.push_back((peer, platform::now()));
-            }
-            self.sender.outbox.forget_lost_peers();
-            self.inbox.forget(peer);
-            self.messages.forget(peer);
-            self.regions.forget(peer, &mut self.sender.outbox);
-            self.lost.push_back((peer, error));
-        }
+    pub fn lose(&self, peer: &Arc<Peer>, cause: impl Display) {
+        self.with_peer_later(peer, |state| peer.lose(state, cause, &self.bulletin));
     }
 
-    /// Sends a message of any size. Messages and frames to one peer arrive in order.
-    pub fn send(&mut self, to: PeerId, subject: Subject, bytes: &[u8]) -> Position {
-        messages::send(&mut self.sender.outbox, to, subject, bytes)
+    /// Gives up the work with a stranger that is on the network, and keeps its line.
+    pub fn leave_network(&self, peer: &Arc<Peer>, error: &Error) {
+        self.with_peer(peer, |state| peer.cut_off(state, error, |it| it.route() == Route::Rdma));
     }
 
-    /// Sends a letter to a peer's mailbox. Returns its position, unless it has left already.
-    #[inline]
-    pub fn send_letter(
-        &mut self,
-        to: Correspondent,
-        stamp: Stamp,
-        body: &[u8],
-    ) -> Option<Position> {
-        mailbox::send_letter(&mut self.sender.outbox, to, stamp, body)
+    /// Goes on reading a stranger whose message has been dealt with.
+    pub fn resume(&self, peer: &Arc<Peer>) {
+        self.with_peer(peer, |state| (state.awaits_client, state.link.is_stirred) = (false, true));
     }
 
-    /// Takes as much off the front of `data` as can go now, in pieces that split no `grain`.
-    pub fn send_stream(&mut self, to: Correspondent, data: &mut &[u8], grain: usize) {
-        mailbox::send_stream(&mut self.sender.outbox, to, data, grain)
+    /// Queues a message of any size for the next [`Self::pump`], so the caller may hold a lock.
+    /// Messages and frames to one peer arrive in order.
+    pub fn send(&self, to: &Arc<Peer>, subject: Subject, bytes: &[u8]) {
+        self.with_peer_later(to, |state| send_message(&mut state.link, subject, bytes));
     }
 
-    #[inline]
-    pub fn mailbox(&mut self) -> &mut Mailbox {
-        &mut self.mailbox
-    }
-
-    /// The position of the last message so far to a peer.
-    pub fn last_position(&self, to: PeerId) -> Position {
-        self.sender.outbox.last_position(to)
-    }
-
-    pub fn last_sent(&self, to: PeerId) -> Position {
-        self.sender.outbox.last_position(to)
-    }
-
-    /// Whether all up to `position`, or else all so far, has left for the peer or been dropped.
-    pub fn has_sent(&self, to: PeerId, position: Option<Position>) -> bool {
-        let outbox = &self.sender.outbox;
-        outbox.has_released(to, position.unwrap_or_else(|| outbox.last_position(to)))
-    }
-
-    #[inline]
-    pub fn next_news(&mut self) -> Option<News> {
-        let message = self.messages.arrived.pop_front().map(News::Message);
-        message.or_else(|| self.lost.pop_front().map(|(peer, error)| News::Lost(peer, error)))
-    }
-
-    /// Serves a region until it is withdrawn. With `rdma`, adapters can reach it too.
-    pub fn expose(&mut self, mut region: Region, rdma: bool) -> Result<Descriptor> {
-        if rdma {
-            region.register(&self.network)?;
-        }
-        self.regions.insert(region)
-    }
-
-    /// A region of this process's, by the id in its descriptor.
-    pub fn region(&mut self, id: u32) -> Option<&mut Region> {
-        self.regions.get(id)
-    }
-
-    /// Adds memory to a dynamic region.
-    pub fn attach(&mut self, id: u32, memory: LentMut) -> Result<()> {
-        self.regions.get(id).ok_or_else(withdrawn)?.attach(memory, &self.network)
-    }
-
-    /// Lets a peer's frames past the next point at which they await admission to a region.
-    pub fn admit(&mut self, id: u32, peer: PeerId) {
-        if let Some(region) = self.regions.get(id) {
-            region.admit(peer, &self.sender.outbox);
-        }
-    }
-
-    /// Drops a region. The client has seen to it that no peer still reaches it.
-    pub fn withdraw(&mut self, id: u32) {
-        self.regions.remove(id);
-    }
-
-    /// Opens a peer's region. `known` is its memory, if the client has that mapped already.
-    pub fn open(
-        &mut self,
-        peer: PeerId,
-        descriptor: &Descriptor,
-        terms: Terms,
-        known: Option<LentMut>,
-    ) -> Result<Arc<RemoteRegion>> {
-        let Contact { distance, neighbour, .. } = self.sender.outbox.peers.contact(peer)?;
-        let (summary, route) =
-            (descriptor.summary, terms.route(*distance, descriptor.is_shareable()).0);
-        let mut data = known.map_or(std::ptr::null_mut(), LentMut::start);
-        let by_kernel = terms.allows_kernel_copy(*distance, route);
-        let (mut near, mut mapping) = (None, None);
-        if let Some(owner) = neighbour {
-            let control = if *distance == Distance::Itself {
-                data = std::ptr::with_exposed_provenance_mut(summary.data.address as usize);
-                self.regions.get(summary.region).ok_or_else(withdrawn)?.control().clone()
-            } else {
-                if terms.access(route).contains(Access::COPY)
-                    && known.is_none()
-                    && summary.data.len > 0
-                {
-                    data = mapping.insert(map(owner, summary.data)?).base();
-                }
-                ControlBlock::new(map(owner, summary.control)?, summary.control.len as usize)?
-            };
-            near = Some((control, owner.clone()));
-        }
-        self.channels.insert(descriptor, mapping, |channel| {
-            RemoteRegion::new(
-                (peer, channel),
-                descriptor,
-                (terms, route),
-                Mapped { data, by_kernel, near },
-            )
+    #[inline(always)]
+    pub fn with_mail<R>(&self, peer: &Arc<Peer>, tag: u64, work: impl FnOnce(&mut Mail) -> R) -> R {
+        self.with_peer(peer, |state| {
+            work(&mut Mail { tag, mailbox: &mut state.mailbox, link: &mut state.link })
         })
     }
 
-    /// The channel to an open region, which is made on first use.
-    #[inline(always)]
-    pub fn channel(&mut self, remote: &RemoteRegion) -> Result<Channel<'_>> {
-        self.channels.connect(remote, &mut self.sender)
+    /// The position of the last message so far to a peer.
+    pub fn last_position(&self, to: &Peer) -> Position {
+        to.state.lock().link.last_position()
     }
 
-    /// As [`Self::channel`], but makes none.
-    #[inline(always)]
-    pub fn used_channel(&mut self, remote: &RemoteRegion) -> Option<Channel<'_>> {
-        self.channels.get(remote, &mut self.sender)
+    /// Whether all up to `position`, or else all so far, has left for the peer or been dropped.
+    pub fn has_sent(&self, to: &Peer, position: Option<Position>) -> bool {
+        let state = to.state.lock();
+        let position = position.unwrap_or(state.link.last_position());
+        // A thread may still be copying to the ring of a peer that is lost.
+        state.link.has_released(position) || (state.failure.is_some() && !to.is_near)
     }
 
-    /// Closes a region whose work has ended. Returns the requests that are yet to hear of a loss.
-    pub fn close(&mut self, remote: &RemoteRegion) -> BTreeMap<Ticket, Error> {
-        self.channels.remove(remote, &mut self.sender)
+    /// Whether some message has yet to leave.
+    pub fn is_sending(&self) -> bool {
+        self.peers().iter().any(|peer| !self.has_sent(peer, None))
+    }
+
+    /// Whether all strangers are gone, and the client has heard so.
+    pub fn is_quiet(&self) -> bool {
+        self.strangers.lock().is_empty() && !self.bulletin.news.is_filled()
+    }
+
+    /// For the rare call that may wait for the network's turn.
+    pub fn with_network<R>(&self, work: impl FnOnce(&Net) -> R) -> R {
+        work(&self.worker.lock().network)
+    }
+
+    /// Drives the network in every round, for strangers that reach this process by `rdma`.
+    pub fn expect_adapters(&self) {
+        self.is_networked.store(true, Relaxed);
+    }
+
+    /// Starts to flush every endpoint, which needs the peers to make progress.
+    pub fn flush_endpoints(&self) {
+        self.worker.lock().flush_endpoints();
+    }
+
+    pub fn are_endpoints_flushed(&self) -> bool {
+        self.worker.lock().last_flushes == 0
+    }
+
+    pub fn stats(&self) -> Stats {
+        let mut sum = *self.past_stats.lock();
+        self.peers().iter().for_each(|peer| sum.add(&peer.state.lock().link.stats));
+        Stats { worker_flushes: self.shared.worker_flushes.load(Relaxed), ..sum }
+    }
+
+    /// What this process knows of locks and unfinished work.
+    pub fn census(&self) -> Vec<Fact> {
+        let mut facts = Vec::new();
+        for peer in self.peers() {
+            let state = &mut *peer.state.lock();
+            state.channels.census(self.id, &state.link, &mut facts);
+            facts.extend(state.origins.census(self.id));
+        }
+        facts
     }
 
     /// Fails all work with `error`, now and later. No exposed memory is touched again.
-    pub fn shut_down(&mut self, error: &Error) {
-        self.shut_down = true;
-        self.draining.clear();
-        self.regions.stop();
-        self.sender.outbox.peers.clear();
-        self.sender.outbox.forget_lost_peers();
-        self.channels.fail_all(error, &mut self.sender);
+    pub fn shut_down(&self, error: &Error) {
+        self.end.lock().get_or_insert_with(|| error.clone());
+        self.has_ended.store(true, SeqCst);
+        drop((self.round.lock(), self.worker.lock()));
+        self.is_copying.store(false, Relaxed);
+        for peer in self.peers() {
+            self.with_peer(&peer, |state| {
+                state.has_ended = true;
+                state.origins.stop();
+                peer.end(state, error);
+            });
+            let state = &mut *peer.state.lock();
+            state.channels.wake_all(&state.link, &self.bulletin);
+        }
+        self.regions.for_each(|region| region.begin_generation());
     }
-}
-
-fn map(owner: &Neighbour, area: Area) -> Result<View> {
-    let view = owner.map(area.in_file)?;
-    ensure!(view.len() as u64 >= area.len, Protocol, "a region is longer than its memory");
-    Ok(view)
-}
-
-fn withdrawn() -> Error {
-    error!(Epoch, "the memory has been freed")
 }

@@ -18,7 +18,7 @@ const HANDICAP: f32 = 1.5;
 const RISE: f32 = 1.25;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Way {
+enum Stores {
     Cached,
     Streamed,
 }
@@ -44,23 +44,23 @@ impl Bulk {
     fn copy_timed(&mut self, to: SpanMut, from: Span) {
         let (way, start) = (self.choose(), platform::now());
         match way {
-            Way::Cached => to.copy_from(from),
-            Way::Streamed => to.stream_from(from),
+            Stores::Cached => to.copy_from(from),
+            Stores::Streamed => to.stream_from(from),
         }
         self.record(way, (platform::now() - start).as_nanos() as f32 / from.len() as f32);
     }
 
-    fn choose(&mut self) -> Way {
+    fn choose(&mut self) -> Stores {
         self.copies = (self.copies + 1) % TRIAL_PERIOD;
         let [cached, streamed] = self.costs;
         if (streamed * HANDICAP < cached) == (self.copies != 0) {
-            Way::Streamed
+            Stores::Streamed
         } else {
-            Way::Cached
+            Stores::Cached
         }
     }
 
-    fn record(&mut self, way: Way, cost: f32) {
+    fn record(&mut self, way: Stores, cost: f32) {
         // A coarse clock may read zero, from which no estimate would rise again.
         let estimate = &mut self.costs[way as usize];
         *estimate = cost.min(*estimate * RISE).max(1e-3);
@@ -78,7 +78,7 @@ mod tests {
         let mut streams = || {
             let way = bulk.choose();
             bulk.record(way, costs[way as usize]);
-            way == Way::Streamed
+            way == Stores::Streamed
         };
         (0..640).filter(|_| streams()).count()
     }
@@ -89,7 +89,7 @@ mod tests {
         assert!(streamed_at(&mut bulk, [0.05, 0.06]) <= 10);
         assert!(streamed_at(&mut bulk, [0.2, 0.06]) > 600);
         assert!(streamed_at(&mut bulk, [0.05, 0.06]) < 80);
-        bulk.record(Way::Cached, 100.0);
+        bulk.record(Stores::Cached, 100.0);
         assert!(streamed_at(&mut bulk, [0.05, 0.06]) <= 10, "an outlier changes nothing");
     }
 

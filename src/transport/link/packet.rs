@@ -3,13 +3,17 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::data::{Lent, Span};
-use crate::network::PeerId;
 use crate::protocol::frame::Header;
+
+/// Counts the messages sent to one peer, from 1.
+pub(crate) type Position = u64;
 
 /// Goes in front of a message over the network, which names no sender and promises no order.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub(super) struct Envelope {
+pub(in crate::transport) struct Envelope {
+    /// Random, and known to the job's ranks alone. A port may pass from one job to the next.
+    pub job: u64,
     pub from: u32,
     pub sequence: u32,
 }
@@ -20,7 +24,6 @@ const PREAMBLE: usize = ENVELOPE + size_of::<Header>();
 /// Where the frames of one channel go, in either direction.
 #[derive(Clone, Copy)]
 pub(crate) struct Address {
-    pub peer: PeerId,
     /// The target's id of the region.
     pub region: u32,
     /// The origin's id of the channel.
@@ -38,16 +41,17 @@ pub(crate) struct Packet {
     pub bytes: Vec<u8>,
     /// The last record's data, if it is sent from where it lies.
     pub(super) lent: Lent,
+    pub(super) position: Position,
 }
 
 impl Packet {
     /// The most bytes of records that may precede lent data. UCX sends them as the header.
-    pub const LENDING_ROOM: usize = 64 - PREAMBLE;
+    pub const LENDING_ROOM: usize = 72 - PREAMBLE;
 
     pub(super) fn new(mut bytes: Vec<u8>) -> Self {
         bytes.clear();
         bytes.extend_from_slice(&[0; PREAMBLE]);
-        Self { bytes, lent: Lent::EMPTY }
+        Self { bytes, lent: Lent::EMPTY, position: 0 }
     }
 
     /// The bytes of records so far, less any that are lent.
@@ -56,7 +60,7 @@ impl Packet {
         self.bytes.len() - PREAMBLE
     }
 
-    /// Ends the packet with bytes that are not copied. The outbox says when it has released them.
+    /// Ends the packet with bytes that are not copied. The link says when it has released them.
     pub fn lend(&mut self, data: Lent) {
         debug_assert!(self.len() <= Self::LENDING_ROOM);
         self.lent = data;
@@ -79,8 +83,9 @@ impl Packet {
     /// The two parts of a message in a stream, where its length takes the envelope's place.
     pub(super) fn with_length(&mut self) -> [Span<'_>; 2] {
         let len = (self.bytes.len() - ENVELOPE + self.lent_len()) as u64;
-        self.bytes[..ENVELOPE].copy_from_slice(&len.to_le_bytes());
-        [self.bytes[..].into(), self.lent]
+        let framed = &mut self.bytes[ENVELOPE - size_of_val(&len)..];
+        framed[..size_of_val(&len)].copy_from_slice(&len.to_le_bytes());
+        [(&*framed).into(), self.lent]
     }
 
     /// The envelope, and the frame up to its lent data.
@@ -89,7 +94,7 @@ impl Packet {
     }
 
     /// The two parts of a message on the network.
-    pub(super) fn header_and_payload(&self) -> (&[u8], Span<'_>) {
+    pub(in crate::transport) fn header_and_payload(&self) -> (&[u8], Span<'_>) {
         let (envelope, frame) = self.split();
         if self.lent_len() == 0 { (envelope, frame.into()) } else { (&self.bytes, self.lent) }
     }

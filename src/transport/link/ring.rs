@@ -6,11 +6,11 @@
 //! Pages exist only once they are touched. The writer goes back to the start after the first page,
 //! and goes further only when messages are large or pile up, so a quiet ring costs one page.
 
-use std::sync::atomic::Ordering::*;
+use std::sync::atomic::{AtomicU64, Ordering::*};
 
 use super::bulk::Bulk;
 use crate::data::{Span, SpanMut};
-use crate::platform::{AtomicWord, LINE, View};
+use crate::platform::{AtomicWord, LINE, QuickMutex, View};
 use crate::protocol::frame::Malformed;
 
 /// The first bytes hold the count of bytes that the reader has consumed.
@@ -23,10 +23,12 @@ const WRAP: u32 = u32::MAX;
 const FIRST_LAP: usize = 4096 - PROLOGUE - LINE;
 /// A lap is lengthened until it holds this many times what is unread at its end.
 const SLACK: usize = 4;
+/// How many messages one sender gets in before the others have a turn.
+const BURST: usize = 16;
 
 /// The most that a ring may grow to, where a process has `rings` of them in an arena of `capacity`.
 /// A long lap is faster when both ends stream at once, so a few rings share what many would take.
-pub(super) fn size_for(rings: usize, capacity: usize) -> usize {
+pub(in crate::transport) fn size_for(rings: usize, capacity: usize) -> usize {
     let shared = if capacity >= 16 << 20 { 4 << 20 } else { 0 };
     (shared / rings.next_power_of_two()).clamp(64 << 10, 1 << 20)
 }
@@ -42,6 +44,9 @@ struct End {
     number: u32,
     _memory: View,
 }
+
+// SAFETY: the pointer is into the view, which any thread may use.
+unsafe impl Send for End {}
 
 impl End {
     fn new(memory: View, size: usize) -> Self {
@@ -77,6 +82,23 @@ impl End {
         self.at = if self.at + bytes == self.capacity { 0 } else { self.at + bytes };
         self.passed += bytes as u64;
         self.number = self.number.wrapping_add(1);
+    }
+
+    fn place(&self) -> u64 {
+        u64::from(self.number) << 32 | self.at as u64
+    }
+
+    #[inline]
+    fn message(&self, len: u32) -> Result<&[u8], Malformed> {
+        if self.at + self.footprint(len) > self.capacity {
+            return Err(Malformed);
+        }
+        // SAFETY: the message lies inside the ring, and the writer leaves it alone until the count
+        // of consumed bytes has passed it.
+        let message = unsafe { std::slice::from_raw_parts(self.slot().add(WORD), len as usize) };
+        // The second line travels while the first is decoded.
+        std::hint::black_box(message.get(LINE - WORD).copied());
+        Ok(message)
     }
 
     /// The length of the next message, if it is there.
@@ -171,43 +193,50 @@ impl Writer {
 }
 
 pub(super) struct Reader {
-    end: End,
+    /// The end's place and number, so that a look at an empty ring writes nothing.
+    next: AtomicU64,
+    first_slot: usize,
+    end: QuickMutex<End>,
 }
 
 impl Reader {
     pub fn new(memory: View, size: usize) -> Self {
-        Self { end: End::new(memory, size) }
+        let end = End::new(memory, size);
+        let (next, first_slot) = (end.place().into(), end.slot().expose_provenance());
+        Self { next, first_slot, end: QuickMutex::new(end) }
     }
 
+    #[inline]
     pub fn is_empty(&self) -> bool {
-        self.end.peek().is_none()
+        let next = self.next.load(Relaxed);
+        let slot = std::ptr::with_exposed_provenance_mut(self.first_slot + next as u32 as usize);
+        // SAFETY: the end has been at this slot, and keeps the ring mapped.
+        unsafe { AtomicWord::from_ptr(slot) }.load(Relaxed) >> 32 != next >> 32
     }
 
-    /// Hands the next message, in place, to `take`. False if there is none.
+    /// Shows `take` some messages in place, until it refuses one. True if it took any, or another
+    /// thread is reading. The writer need not be trusted.
     #[inline]
-    pub fn read(&mut self, take: impl FnOnce(&[u8])) -> bool {
-        self.try_read(take).expect("a shared ring was overwritten")
-    }
-
-    /// As [`Self::read`], for a writer that is not trusted.
-    #[inline]
-    pub fn try_read(&mut self, take: impl FnOnce(&[u8])) -> Result<bool, Malformed> {
-        let Some(len) = self.end.peek() else { return Ok(false) };
-        if len != WRAP {
-            if self.end.at + self.end.footprint(len) > self.end.capacity {
-                return Err(Malformed);
-            }
-            // SAFETY: the message lies inside the ring, and the writer leaves it alone until the
-            // count of consumed bytes has passed it.
-            let message =
-                unsafe { std::slice::from_raw_parts(self.end.slot().add(WORD), len as usize) };
-            // The second line travels while the first is decoded.
-            std::hint::black_box(message.get(LINE - WORD).copied());
-            take(message);
+    pub fn read(&self, mut take: impl FnMut(&[u8]) -> bool) -> Result<bool, Malformed> {
+        if self.is_empty() {
+            return Ok(false);
         }
-        self.end.pass(len);
-        self.end.consumed().store(self.end.passed, Release);
-        Ok(true)
+        let Some(mut end) = self.end.try_lock() else { return Ok(true) };
+        let before = end.number;
+        for _ in 0..BURST {
+            let Some(len) = end.peek() else { break };
+            if len != WRAP && !take(end.message(len)?) {
+                break;
+            }
+            end.pass(len);
+            end.consumed().store(end.passed, Release);
+            self.next.store(end.place(), Relaxed);
+            // Looking for another message is a cache miss, which would delay the answer.
+            if len < 1024 {
+                break;
+            }
+        }
+        Ok(end.number != before)
     }
 }
 
@@ -233,15 +262,15 @@ mod tests {
 
     #[test]
     fn stays_in_its_first_page_until_messages_pile_up() {
-        let (mut writer, mut reader) = ring(256 << 10);
+        let (mut writer, reader) = ring(256 << 10);
         for _ in 0..10_000 {
             assert!(write(&mut writer, &[1; 100]));
             assert!(PROLOGUE + writer.end.at + WORD <= 4096);
-            while reader.read(|_| {}) {}
+            while reader.read(|_| true).unwrap() {}
         }
         let mut burst = || {
             let written = (0..).take_while(|_| write(&mut writer, &[1; 1000])).count();
-            while reader.read(|_| {}) {}
+            while reader.read(|_| true).unwrap() {}
             written
         };
         assert!([(); 8].map(|()| burst())[7] > 250);
@@ -251,7 +280,7 @@ mod tests {
         /// Every word of a message is the number of one to come, so stale data looks like a message.
         #[test]
         fn delivers_in_order_through_wraps(size in prop::sample::select(&[4096, 32768][..]), steps in prop::collection::vec(prop::option::of(0..200usize), 0..400)) {
-            let (mut writer, mut reader) = ring(size);
+            let (mut writer, reader) = ring(size);
             let mut sent = VecDeque::new();
             for step in steps {
                 if let Some(words) = step {
@@ -262,7 +291,7 @@ mod tests {
                     }
                 } else {
                     let mut received = None;
-                    while received.is_none() && reader.read(|message| received = Some(message.to_vec())) {}
+                    while received.is_none() && reader.read(|message| received.is_none() && received.replace(message.to_vec()).is_none()).unwrap() {}
                     prop_assert_eq!(received, sent.pop_front());
                 }
             }

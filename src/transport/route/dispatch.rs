@@ -2,24 +2,25 @@
 
 use std::sync::Arc;
 
+use super::bypass::{LongCopy, Share};
 use super::driver::{Driver, OnRefusal};
 use super::framed::Frames;
 use super::mapped::Backlog;
-use super::posts::Finished;
 use super::rdma::Rdma;
-use super::sender::Sender;
 use crate::config::Route;
-use crate::error::Result;
 use crate::protocol::frame::{Header, Malformed, Reader};
 use crate::protocol::ledger::Depth;
 use crate::protocol::lock::Lock;
 use crate::protocol::{Control, Ticket};
 use crate::transport::descriptor::Descriptor;
 use crate::transport::link::Address;
+use crate::transport::link::Link;
+use crate::transport::link::posts::Finished;
 use crate::transport::lock_attempt::LockWaits;
 use crate::transport::operation::{ListOperation, Operation, PlainOperation};
 use crate::transport::remote::RemoteRegion;
 use crate::transport::schedule::Need;
+use crate::transport::terms::Access;
 
 /// An enum, where a trait object would cost a small put a fifth of its time.
 pub(in crate::transport) enum AnyDriver {
@@ -29,19 +30,14 @@ pub(in crate::transport) enum AnyDriver {
 }
 
 impl AnyDriver {
-    pub fn new(
-        remote: &Arc<RemoteRegion>,
-        descriptor: &Descriptor,
-        sender: &mut Sender,
-    ) -> Result<Self> {
-        let to =
-            Address { peer: remote.peer, region: descriptor.region(), channel: remote.channel };
+    pub fn new(remote: &Arc<RemoteRegion>, descriptor: &Descriptor, link: &Link) -> Self {
+        let to = Address { region: descriptor.region(), channel: remote.channel };
         // Where any pair uses the network's atomics, a mapped one must too.
-        Ok(match if remote.terms.network_atomics { Route::Rdma } else { remote.route() } {
-            Route::Mapped => Self::Mapped(Box::new(Backlog::new(remote.clone()))),
-            Route::Framed => Self::Framed(Box::new(Frames::new(to, sender))),
-            Route::Rdma => Self::Rdma(Box::new(Rdma::connect(to, remote, descriptor, sender)?)),
-        })
+        match if remote.terms.network_atomics { Route::Rdma } else { remote.route() } {
+            Route::Rdma => Self::Rdma(Box::new(Rdma::new(to, remote, descriptor, link))),
+            _ if remote.has(Access::DIRECT) => Self::Mapped(Box::new(Backlog::new(remote.clone()))),
+            _ => Self::Framed(Box::new(Frames::new(to, link))),
+        }
     }
 }
 
@@ -62,23 +58,27 @@ impl Driver for AnyDriver {
     forward! {
         fn last(self: &Self) -> Ticket;
         fn has_room(self: &Self) -> bool;
-        fn need(self: &Self, sender: &Sender) -> Need;
-        fn issue(self: &mut Self, operation: &Operation, requested: bool, sender: &mut Sender) -> Option<Ticket>;
-        fn gather(self: &mut Self, operation: &PlainOperation, sender: &mut Sender) -> bool;
-        fn gather_list(self: &mut Self, operation: &ListOperation, sender: &mut Sender) -> Option<Ticket>;
-        fn clear_way(self: &mut Self, operation: &Operation, sender: &mut Sender) -> bool;
-        fn control(self: &mut Self, control: Control, sender: &mut Sender) -> Ticket;
-        fn step(self: &mut Self, sender: &mut Sender) -> bool;
-        fn flush(self: &mut Self, ticket: Ticket, depth: Depth, sender: &mut Sender) -> bool;
-        fn flush_request(self: &mut Self, ticket: Ticket, sender: &mut Sender) -> bool;
+        fn need(self: &Self, link: &Link) -> Need;
+        fn issue(self: &mut Self, operation: &Operation, requested: bool, link: &mut Link) -> Option<Ticket>;
+        fn gather(self: &mut Self, operation: &PlainOperation, link: &mut Link) -> bool;
+        fn gather_list(self: &mut Self, operation: &ListOperation, link: &mut Link) -> Option<Ticket>;
+        fn clear_way(self: &mut Self, operation: &Operation, link: &mut Link) -> bool;
+        fn control(self: &mut Self, control: Control, link: &mut Link) -> Ticket;
+        fn step(self: &mut Self, link: &mut Link) -> bool;
+        fn flush(self: &mut Self, ticket: Ticket, depth: Depth, link: &mut Link) -> bool;
+        fn resume(self: &mut Self, link: &mut Link) -> ();
+        fn issue_copy(self: &mut Self, copy: LongCopy, link: &mut Link) -> Ticket;
+        fn take_share(self: &mut Self) -> Option<Share>;
+        fn return_share(self: &mut Self, is_copied: bool, link: &mut Link) -> ();
+        fn is_released_early(self: &Self, ticket: Ticket) -> Option<bool>;
         fn is_fetching(self: &Self) -> bool;
-        fn is_settled(self: &Self, depth: Depth, sender: &Sender) -> bool;
-        fn holds_buffers(self: &Self, peer_is_gone: bool, sender: &Sender) -> bool;
+        fn has_reached(self: &Self, ticket: Ticket, depth: Depth, link: &Link) -> bool;
+        fn holds_buffers(self: &Self, link: &Link) -> bool;
         fn unfinished(self: &Self) -> u64;
         fn lock(self: &Self) -> Option<(Lock, bool)>;
         fn lock_waits(self: &Self) -> LockWaits;
         fn receive(self: &mut Self, header: Header, records: Reader, refused: OnRefusal) -> Result<(), Malformed>;
         fn finish_post(self: &mut Self, finished: Finished) -> ();
-        fn abandon(self: &mut Self, sender: &mut Sender) -> Ticket;
+        fn abandon(self: &mut Self, link: &mut Link) -> [Ticket; 2];
     }
 }

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::driver::Driver;
-use super::sender::Sender;
 use crate::platform;
 use crate::protocol::ledger::Depth;
 use crate::protocol::{Control, Ticket};
 use crate::transport::apply::update_word;
 use crate::transport::control::ControlBlock;
+use crate::transport::link::Link;
 use crate::transport::operation::{ListOperation, Operation, PlainOperation, Transfer};
 use crate::transport::remote::RemoteRegion;
 use crate::transport::schedule::Need;
@@ -74,7 +74,7 @@ fn apply_allowed(operation: &mut Operation, atomic: bool) -> bool {
     true
 }
 
-fn copy(operation: &Operation) {
+pub(in crate::transport) fn copy(operation: &Operation) {
     if let Some(plain) = operation.as_plain() {
         return plain.apply();
     }
@@ -184,21 +184,21 @@ impl Driver for Backlog {
         self.entries.len() < BACKLOG
     }
 
-    fn need(&self, _: &Sender) -> Need {
+    fn need(&self, _: &Link) -> Need {
         if self.entries.is_empty() { Need::Nothing } else { Need::Step }
     }
 
-    fn issue(&mut self, operation: &Operation, _: bool, _: &mut Sender) -> Option<Ticket> {
+    fn issue(&mut self, operation: &Operation, _: bool, _: &mut Link) -> Option<Ticket> {
         let transfer = operation.queued();
         let borrows = transfer.borrows();
         Some(self.push(Entry::Transfer(transfer))).filter(|_| borrows)
     }
 
-    fn control(&mut self, control: Control, _: &mut Sender) -> Ticket {
+    fn control(&mut self, control: Control, _: &mut Link) -> Ticket {
         self.push(Entry::Control(control))
     }
 
-    fn step(&mut self, _: &mut Sender) -> bool {
+    fn step(&mut self, _: &mut Link) -> bool {
         let before = self.entries.len();
         while self.entries.pop_front_if(|entry| entry.advance(&self.target)).is_some() {}
         if self.entries.is_empty() {
@@ -207,22 +207,22 @@ impl Driver for Backlog {
         self.entries.len() < before
     }
 
-    fn flush(&mut self, ticket: Ticket, _: Depth, sender: &mut Sender) -> bool {
-        self.step(sender);
+    fn flush(&mut self, ticket: Ticket, _: Depth, link: &mut Link) -> bool {
+        self.step(link);
         self.applied() >= ticket
     }
 
-    fn is_settled(&self, _: Depth, _: &Sender) -> bool {
-        self.entries.is_empty()
+    fn has_reached(&self, ticket: Ticket, _: Depth, _: &Link) -> bool {
+        self.applied() >= ticket
     }
 
     fn unfinished(&self) -> u64 {
         self.entries.len() as u64
     }
 
-    fn abandon(&mut self, _: &mut Sender) -> Ticket {
+    fn abandon(&mut self, _: &mut Link) -> [Ticket; 2] {
         let applied = self.applied();
         self.entries.clear();
-        applied
+        [applied; 2]
     }
 }

@@ -1,17 +1,13 @@
-//! The three ways to a region. They start work and never wait.
+//! The three routes to a region, and the ways around frames. They start work and never wait.
 
+pub(super) mod bypass;
 mod dispatch;
 mod driver;
 mod framed;
-pub(crate) mod kernel_copy;
-#[cfg(not(simulated))]
-pub(crate) mod long_copy;
+pub(crate) mod lease;
 pub(crate) mod mapped;
-mod posts;
 mod rdma;
-mod sender;
-mod staging;
 
+pub(crate) use bypass::Bypass;
 pub(super) use dispatch::AnyDriver;
 pub(super) use driver::Driver;
-pub(super) use sender::Sender;

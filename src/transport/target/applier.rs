@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::extent::Extent;
+use super::extent::{Exposed, Extent};
+use super::fragile;
 use super::queues::{Places, Queues};
 use super::replier::Replier;
 use crate::data::Blocks;
@@ -16,29 +17,15 @@ use crate::transport::control::ControlBlock;
 use crate::transport::lock_attempt::{LockAttempt, LockWaits};
 use crate::transport::stripes::{BYTES_PER_HOLD, Stripes};
 
-/// What frames act on.
-pub(in crate::transport) struct Exposed {
-    pub extent: Extent,
-    pub control: ControlBlock,
-    /// Whether atomics are single words, which need no lock.
-    pub lock_free: bool,
-    pub read_only: bool,
-}
-
-impl Exposed {
-    /// Origins know which regions are read-only, so one that asks for more is broken.
-    #[inline(always)]
-    fn permit(&self, action: Action) -> Result<(), Malformed> {
-        if self.read_only && action != Action::Get { Err(Malformed) } else { Ok(()) }
-    }
-}
+/// A guest's frame of a few bytes can ask for megabytes. So it stops after this many pieces' worth,
+/// until the replies have left.
+const PIECES_PER_SLICE: usize = 2;
 
 /// What an origin holds or waits for.
 #[derive(Default)]
 pub(super) struct Rights {
     pub locking: Option<LockAttempt>,
     pub holding: Option<Lock>,
-    pub lock_waits: LockWaits,
     pub admitted: bool,
     pub places: Places,
     /// From the first byte to the last that answers to its gets may still have to read.
@@ -49,6 +36,7 @@ pub(super) struct Applier<'a> {
     memory: &'a Exposed,
     origin: &'a mut Rights,
     queues: &'a mut Queues,
+    lock_waits: &'a mut LockWaits,
     pub replier: Replier<'a>,
     /// Of the accumulate lock, with the bytes accumulated since the first was taken.
     held: Stripes,
@@ -59,17 +47,77 @@ impl<'a> Applier<'a> {
     pub fn new(
         memory: &'a Exposed,
         origin: &'a mut Rights,
-        queues: &'a mut Queues,
+        (queues, lock_waits): (&'a mut Queues, &'a mut LockWaits),
         replier: Replier<'a>,
     ) -> Self {
-        Self { memory, origin, queues, replier, held: Stripes::default(), accumulated: 0 }
+        Self {
+            memory,
+            origin,
+            queues,
+            lock_waits,
+            replier,
+            held: Stripes::default(),
+            accumulated: 0,
+        }
     }
 
     /// Leaves `records` at the first one that must wait, or empty.
-    pub fn run(&mut self, records: &mut Reader) -> Result<(), Malformed> {
-        let outcome = self.apply_all(records);
+    pub fn run(&mut self, records: &mut Reader, is_guest: bool) -> Result<(), Malformed> {
+        let outcome = if is_guest { self.apply_slice(records) } else { self.apply_all(records) };
         self.unlock_accumulates();
         outcome
+    }
+
+    /// A guest may access and notify. It takes no lock, which its death would leave taken.
+    #[inline(never)]
+    fn apply_slice(&mut self, records: &mut Reader) -> Result<(), Malformed> {
+        let (piece, mut covered) = (self.replier.link.limits.piece, 0);
+        while !records.is_empty() && covered < PIECES_PER_SLICE * piece {
+            let mut rest = *records;
+            let record = rest.record()?;
+            let len = match &record {
+                Record::Block(block) => block.len,
+                Record::Grid { grid, .. } => grid.bytes(),
+                Record::Runs { runs, .. } => runs.bytes(),
+                Record::Control(Control::Notify(_)) => 0,
+                _ => return Err(Malformed),
+            };
+            let is_applied = match record {
+                _ if len > piece => return Err(Malformed),
+                _ if self.memory.is_fragile && len > 0 => self.apply_fragile(record, len)?,
+                Record::Block(block) => self.block(block)?,
+                _ => self.apply_record(record)?,
+            };
+            if !is_applied {
+                break;
+            }
+            (*records, covered) = (rest, covered + len);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn apply_fragile(&mut self, record: Record, len: usize) -> Result<bool, Malformed> {
+        let (action, operand, blocks) = match record {
+            Record::Block(it) => (it.action, it.operand, vec![(it.offset, it.len)]),
+            Record::Grid { action, grid, operand } if grid.checked_span().is_some() => {
+                (action, operand, fragile::blocks_of_grid(&grid))
+            }
+            Record::Runs { action, runs, operand } => {
+                (action, operand, fragile::blocks_of_runs(&runs))
+            }
+            _ => return Err(Malformed),
+        };
+        self.memory.permit(action)?;
+        // The region's own lock keeps the accumulates of guests apart.
+        let inside = blocks.iter().map(|&(offset, len)| self.memory.extent.block(offset, len));
+        match inside.collect::<Option<Vec<_>>>().and_then(|it| fragile::apply(action, &it, operand))
+        {
+            Some(old) if action.fetches() => self.replier.room(len).extend_from_slice(&old),
+            Some(_) => {}
+            None => _ = self.refuse(action, blocks[0].0, len),
+        }
+        Ok(true)
     }
 
     #[inline(always)]
@@ -100,7 +148,12 @@ impl<'a> Applier<'a> {
         &mut self,
         mut records: Reader<'r>,
     ) -> Result<(bool, Reader<'r>), Malformed> {
-        let applied = match records.record()? {
+        Ok((self.apply_record(records.record()?)?, records))
+    }
+
+    #[inline(always)]
+    fn apply_record(&mut self, record: Record) -> Result<bool, Malformed> {
+        Ok(match record {
             Record::Block(_) => unreachable!("the caller has taken any block"),
             Record::Grid { action, grid, operand } => match self.memory.extent.blocks(&grid) {
                 Some((target, span)) => self.blocks(action, target, span, operand)?,
@@ -113,8 +166,7 @@ impl<'a> Applier<'a> {
             Record::List(list) => self.list(list)?,
             Record::Control(control) => self.control(control)?,
             Record::Locate(address) => self.locate(address),
-        };
-        Ok((applied, records))
+        })
     }
 
     #[inline(always)]
@@ -225,7 +277,7 @@ impl<'a> Applier<'a> {
                     .unwrap_or_else(|| LockAttempt::new(lock, word.load(Relaxed)));
                 let granted = attempt.try_take(word);
                 if granted {
-                    self.origin.lock_waits.add(attempt.waits());
+                    self.lock_waits.add(attempt.waits());
                 }
                 self.origin.locking = (!granted).then_some(attempt);
                 self.origin.holding = granted.then_some(lock);
@@ -233,11 +285,11 @@ impl<'a> Applier<'a> {
             }
             Control::JoinQueue(queue) => {
                 let origin = (self.replier.to, &mut self.origin.places);
-                return self.queues.join(queue, origin, self.replier.outbox).map(|()| true);
+                return self.queues.join(queue, origin, self.replier.link).map(|()| true);
             }
             Control::LeaveQueue(queue) => {
-                let origin = (self.replier.to.peer, &mut self.origin.places);
-                self.queues.leave(queue, origin, self.replier.outbox);
+                let origin = (self.replier.to.0, &mut self.origin.places);
+                self.queues.leave(queue, origin, self.replier.link);
                 return Ok(true);
             }
             Control::AwaitAdmission => return Ok(std::mem::take(&mut self.origin.admitted)),

@@ -5,11 +5,31 @@ use std::ops::Range;
 use bytemuck::Zeroable;
 
 use crate::data::{Blocks, Grid, LentMut, Runs};
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::memory::RangeMap;
 use crate::network::Network;
 use crate::platform::{Net, Registration};
-use crate::protocol::frame::Location;
+use crate::protocol::Action;
+use crate::protocol::frame::{Location, Malformed};
+use crate::transport::control::ControlBlock;
+
+/// What frames act on.
+pub(in crate::transport) struct Exposed {
+    pub extent: Extent,
+    pub control: ControlBlock,
+    /// Whether atomics are single words, which need no lock.
+    pub lock_free: bool,
+    pub read_only: bool,
+    pub is_fragile: bool,
+}
+
+impl Exposed {
+    /// Origins know which regions are read-only, so one that asks for more is broken.
+    #[inline(always)]
+    pub(super) fn permit(&self, action: Action) -> Result<(), Malformed> {
+        if self.read_only && action != Action::Get { Err(Malformed) } else { Ok(()) }
+    }
+}
 
 pub(in crate::transport) enum Extent {
     Fixed(LentMut),
@@ -26,8 +46,8 @@ impl Attachments {
         self.0.insert(memory.start().expose_provenance(), memory.len(), registration)
     }
 
-    pub fn remove(&mut self, address: usize) -> Result<()> {
-        self.0.remove(address).map(drop)
+    pub fn remove(&mut self, address: usize) -> Result<Option<Registration>> {
+        self.0.remove(address)
     }
 }
 
@@ -43,6 +63,13 @@ pub(in crate::transport) fn register(
 }
 
 impl Extent {
+    pub fn attachments(&mut self) -> Result<&mut Attachments> {
+        match self {
+            Self::Dynamic(attachments) => Ok(attachments),
+            Self::Fixed(_) => Err(error!(WindowKind, "the memory is not dynamic")),
+        }
+    }
+
     /// The `len` bytes at `offset`, if all are exposed.
     #[inline(always)]
     pub(super) fn block(&self, offset: isize, len: usize) -> Option<LentMut> {

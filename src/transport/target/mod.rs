@@ -2,12 +2,13 @@
 
 mod applier;
 mod extent;
+mod fragile;
 mod origins;
 mod queues;
 mod replier;
 #[cfg(test)]
 mod tests;
 
-pub(super) use applier::Exposed;
-pub(super) use extent::{Extent, register};
+pub(super) use extent::{Exposed, Extent, register};
 pub(super) use origins::Origins;
+pub(super) use queues::Queues;

@@ -1,37 +1,36 @@
-//! The peers that send frames to one region.
+//! What one peer does to this process's regions.
 //!
-//! Order is kept per origin: a frame that must wait, for a lock or to be admitted, is parked with
-//! all that follow it, and delays no other origin or region.
+//! Order is kept per region: a frame that must wait, for a lock or to be admitted, is parked with
+//! all that follow it, and delays no other peer or region.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::applier::{Applier, Exposed, Rights};
-use super::queues::Queues;
+use super::applier::{Applier, Rights};
 use super::replier::Replier;
-use crate::error::error;
 use crate::network::PeerId;
 use crate::protocol::Control;
 use crate::protocol::frame::{Header, Malformed, Reader, Record};
 use crate::protocol::lock::Queue;
-use crate::transport::census::Relation;
+use crate::transport::census::{Fact, RegionName, Relation};
 use crate::transport::control::ControlBlock;
-use crate::transport::link::{Address, Limits, Outbox, Position};
-use crate::transport::lock_attempt::LockWaits;
+use crate::transport::link::{Address, Link, Position};
+use crate::transport::region::{Region, Regions, Served};
 
-#[derive(Default)]
 pub(in crate::transport) struct Origins {
-    /// Those that have sent a frame, or have been admitted.
-    known: FxHashMap<PeerId, Origin>,
+    peer: PeerId,
+    /// A guest reaches only what it has been granted, and a rank every region.
+    is_guest: bool,
+    /// By what its frames call the region.
+    known: FxHashMap<u32, Origin>,
     /// Those with parked frames.
-    blocked: Vec<PeerId>,
-    queues: Queues,
+    blocked: Vec<u32>,
 }
 
 struct Origin {
-    peer: PeerId,
-    limits: Limits,
+    region: Arc<Region>,
     rights: Rights,
     lent_until: Position,
     parked: VecDeque<Parked>,
@@ -44,97 +43,118 @@ struct Parked {
 }
 
 impl Origins {
+    pub fn new(peer: PeerId, is_guest: bool) -> Self {
+        Self { peer, is_guest, known: FxHashMap::default(), blocked: Vec::new() }
+    }
+
+    #[inline]
     pub fn is_blocked(&self) -> bool {
         !self.blocked.is_empty()
     }
 
-    /// For each origin, the position in its link up to which replies read the exposed memory.
-    pub fn loans(&self) -> impl Iterator<Item = (PeerId, Position)> {
-        self.known.values().map(|origin| (origin.peer, origin.lent_until))
+    /// The position in the link up to which replies read a region.
+    pub fn lent_until(&self, region: u32) -> Position {
+        self.known.get(&region).map_or(0, |origin| origin.lent_until)
     }
 
-    /// The locks that origins hold here, and what their parked frames wait for.
-    pub fn relations(&self) -> impl Iterator<Item = (PeerId, Relation)> {
-        self.known.values().flat_map(|origin| {
+    /// The locks that it holds of `me`, and what its parked frames wait for.
+    pub fn census(&self, me: PeerId) -> impl Iterator<Item = Fact> {
+        self.known.iter().flat_map(move |(&id, origin)| {
             let holds = origin.rights.holding.map(|lock| Relation::to_lock(lock, true));
-            holds.into_iter().chain(origin.obstacle()).map(|relation| (origin.peer, relation))
+            let region = RegionName { owner: me.0 as usize, id };
+            let fact = move |relation| Fact { region, origin: self.peer.0 as usize, relation };
+            holds.into_iter().chain(origin.obstacle()).map(fact)
         })
     }
 
-    /// What all origins have waited for the locks that their frames took.
-    pub fn lock_waits(&self) -> LockWaits {
-        let mut waits = LockWaits::default();
-        self.known.values().for_each(|origin| waits.add(origin.rights.lock_waits));
-        waits
+    pub fn grant(&mut self, number: u32, region: &Arc<Region>) {
+        let (rights, lent_until, parked) = Default::default();
+        self.known.insert(number, Origin { region: region.clone(), rights, lent_until, parked });
     }
 
-    /// Lets an origin past the next point at which it awaits admission.
-    pub fn admit(&mut self, peer: PeerId, outbox: &Outbox) {
-        if let Some(origin) = self.known.get_mut(&peer) {
-            origin.rights.admitted = true;
-        } else if self.meet(peer, outbox) {
-            self.admit(peer, outbox);
+    /// `None` if the region has been withdrawn.
+    #[cold]
+    fn meet(&mut self, region: &Arc<Region>) -> Option<&mut Origin> {
+        if !self.known.contains_key(&region.id) {
+            region.served.lock().as_mut()?.ranks.push(self.peer);
+            self.grant(region.id, region);
         }
+        self.known.get_mut(&region.id)
     }
 
-    /// Applies a frame, or parks it.
+    /// Lets it past the next point at which it awaits admission.
+    pub fn admit(&mut self, region: &Arc<Region>) {
+        let known = self.known.get_mut(&region.id).map(|origin| origin.rights.admitted = true);
+        known.or_else(|| self.meet(region).map(|origin| origin.rights.admitted = true));
+    }
+
+    /// Applies a frame, or parks it. One for a region that has ended holds only late work.
+    #[inline]
     pub fn receive(
         &mut self,
-        memory: &Exposed,
-        (from, header, mut records): (PeerId, Header, Reader),
-        outbox: &mut Outbox,
+        (mut header, mut records): (Header, Reader),
+        regions: &Regions,
+        link: &mut Link,
     ) -> Result<(), Malformed> {
-        let Some(origin) = self.known.get_mut(&from) else {
-            let frame = (from, header, records);
-            return if self.meet(from, outbox) {
-                self.receive(memory, frame, outbox)
-            } else {
-                Ok(())
+        let Some(origin) = self.known.get_mut(&header.region) else {
+            let region = (!self.is_guest).then(|| regions.get(header.region)).flatten();
+            return match region.and_then(|region| self.meet(&region)) {
+                Some(_) => self.receive((header, records), regions, link),
+                None => Ok(()),
             };
         };
+        // Confirming every frame lets a guest know what was done before a revocation.
+        header.flag |= u16::from(self.is_guest);
         if origin.parked.is_empty() {
-            origin.apply((memory, &mut self.queues), &header, &mut records, outbox)?;
+            origin.apply((self.peer, self.is_guest), &header, &mut records, link)?;
             if records.is_empty() {
                 return Ok(());
             }
-            self.blocked.push(from);
+            self.blocked.push(header.region);
         }
         origin.parked.push_back(Parked { header, records: records.to_vec(), applied: 0 });
+        link.is_stirred = true;
         Ok(())
     }
 
-    /// False for a peer that is lost, whose last frames are dropped.
-    #[cold]
-    fn meet(&mut self, peer: PeerId, outbox: &Outbox) -> bool {
-        let (limits, (rights, lent_until, parked)) = (outbox.limits(peer), Default::default());
-        let origin = Origin { peer, limits, rights, lent_until, parked };
-        outbox.peers.contains(peer) && self.known.insert(peer, origin).is_none()
-    }
-
     /// Tries the parked frames again. True if any record was applied.
-    pub fn resume(&mut self, memory: &Exposed, outbox: &mut Outbox) -> bool {
-        let mut advanced = false;
-        self.blocked.retain(|peer| {
-            let Some(origin) = self.known.get_mut(peer) else { return false };
-            match origin.resume(memory, &mut self.queues, outbox) {
-                Ok(applied) => advanced |= applied,
-                Err(cause) => outbox.unreachable.push((*peer, error!(Protocol, "{cause}"))),
+    #[inline]
+    pub fn resume(&mut self, link: &mut Link) -> Result<bool, Malformed> {
+        let mut outcome = Ok(false);
+        self.blocked.retain(|number| {
+            let Some(origin) = self.known.get_mut(number) else { return false };
+            match origin.resume((self.peer, self.is_guest), link) {
+                Ok(false) => {}
+                resumed => outcome = std::mem::replace(&mut outcome, Ok(false)).and(resumed),
             }
             !origin.parked.is_empty()
         });
-        advanced
+        outcome
     }
 
-    /// Drops what a lost origin left parked, and its places in the queues for locks.
-    pub fn forget(&mut self, peer: PeerId, control: &ControlBlock, outbox: &mut Outbox) {
-        let Some(Origin { mut rights, .. }) = self.known.remove(&peer) else { return };
-        if let Some(attempt) = rights.locking {
-            attempt.withdraw(control.word(ControlBlock::LOCK));
+    /// Drops what it has left parked for a region, and its places in the queues for locks.
+    pub fn remove(&mut self, number: u32, link: &mut Link) {
+        let Some(Origin { region, mut rights, .. }) = self.known.remove(&number) else { return };
+        if let Some(Served { queues, .. }) = &mut *region.served.lock() {
+            if let Some(attempt) = rights.locking {
+                attempt.withdraw(region.control.word(ControlBlock::LOCK));
+            }
+            for queue in Queue::ALL {
+                queues.leave(queue, (self.peer, &mut rights.places), link);
+            }
         }
-        for queue in Queue::ALL {
-            self.queues.leave(queue, (peer, &mut rights.places), outbox);
-        }
-        self.blocked.retain(|&other| other != peer);
+        self.blocked.retain(|&other| other != number);
+        link.is_stirred = true;
+    }
+
+    /// For a peer that is lost.
+    pub fn forget(&mut self, link: &mut Link) {
+        Vec::from_iter(self.known.keys().copied()).into_iter().for_each(|it| self.remove(it, link));
+    }
+
+    /// Leaves the parked frames where they are, for good.
+    pub fn stop(&mut self) {
+        self.blocked.clear();
     }
 }
 
@@ -150,15 +170,20 @@ impl Origin {
 
     fn apply(
         &mut self,
-        (memory, queues): (&Exposed, &mut Queues),
+        (peer, is_guest): (PeerId, bool),
         header: &Header,
         records: &mut Reader,
-        outbox: &mut Outbox,
+        link: &mut Link,
     ) -> Result<(), Malformed> {
-        let to = Address { peer: self.peer, region: header.region, channel: header.channel };
-        let replier = Replier::new(outbox, to, self.limits, self.lent_until);
-        let mut applier = Applier::new(memory, &mut self.rights, queues, replier);
-        applier.run(records)?;
+        let mut served = self.region.served.lock();
+        let Some(Served { exposed, queues, lock_waits, .. }) = &mut *served else {
+            *records = Reader::new(&[], &[]);
+            return Ok(());
+        };
+        let to = Address { region: header.region, channel: header.channel };
+        let replier = Replier::new(link, (peer, to), self.lent_until);
+        let mut applier = Applier::new(exposed, &mut self.rights, (queues, lock_waits), replier);
+        applier.run(records, is_guest)?;
         applier.replier.send(records.is_empty().then_some(header));
         self.lent_until = applier.replier.lent_until;
         Ok(())
@@ -166,14 +191,15 @@ impl Origin {
 
     fn resume(
         &mut self,
-        memory: &Exposed,
-        queues: &mut Queues,
-        outbox: &mut Outbox,
+        (peer, is_guest): (PeerId, bool),
+        link: &mut Link,
     ) -> Result<bool, Malformed> {
         let mut advanced = false;
-        while let Some(mut frame) = self.parked.pop_front() {
+        while !(is_guest && link.is_sending())
+            && let Some(mut frame) = self.parked.pop_front()
+        {
             let mut records = Reader::new(&frame.records[frame.applied..], &[]);
-            self.apply((memory, queues), &frame.header, &mut records, outbox)?;
+            self.apply((peer, is_guest), &frame.header, &mut records, link)?;
             let applied = frame.records.len() - records.unread();
             advanced |= applied > frame.applied || records.is_empty();
             if !records.is_empty() {

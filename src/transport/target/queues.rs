@@ -6,23 +6,23 @@
 use std::collections::VecDeque;
 
 use crate::network::PeerId;
-use crate::protocol::frame::{self, Header, Malformed};
+use crate::protocol::frame::Malformed;
 use crate::protocol::lock::Queue;
-use crate::transport::link::{Address, Outbox};
+use crate::transport::link::{Address, Link};
 
 #[derive(Default)]
-pub(super) struct Queues([VecDeque<Address>; Queue::ALL.len()]);
+pub(in crate::transport) struct Queues([VecDeque<(PeerId, Address)>; Queue::ALL.len()]);
 
 /// The queues in which an origin stands.
 #[derive(Default)]
 pub(super) struct Places([bool; Queue::ALL.len()]);
 
 impl Queues {
-    pub fn join(
+    pub(super) fn join(
         &mut self,
         queue: Queue,
-        (origin, places): (Address, &mut Places),
-        outbox: &mut Outbox,
+        (origin, places): ((PeerId, Address), &mut Places),
+        link: &mut Link,
     ) -> Result<(), Malformed> {
         if std::mem::replace(&mut places.0[queue as usize], true) {
             return Err(Malformed);
@@ -30,33 +30,30 @@ impl Queues {
         let waiting = &mut self.0[queue as usize];
         waiting.push_back(origin);
         if waiting.len() == 1 {
-            self.call_first(queue, outbox);
+            self.call_first(queue, link);
         }
         Ok(())
     }
 
-    pub fn leave(
+    pub(super) fn leave(
         &mut self,
         queue: Queue,
         (origin, places): (PeerId, &mut Places),
-        outbox: &mut Outbox,
+        link: &mut Link,
     ) {
         let waiting = &mut self.0[queue as usize];
         if std::mem::take(&mut places.0[queue as usize])
-            && let Some(place) = waiting.iter().position(|other| other.peer == origin)
+            && let Some(place) = waiting.iter().position(|(other, _)| *other == origin)
         {
             waiting.remove(place);
             if place == 0 {
-                self.call_first(queue, outbox);
+                self.call_first(queue, link);
             }
         }
     }
 
-    fn call_first(&self, queue: Queue, outbox: &mut Outbox) {
-        if let Some(first) = self.0[queue as usize].front() {
-            let mut packet = outbox.packet();
-            frame::write_turn(&mut packet.bytes, queue);
-            outbox.send(first.peer, first.header(Header::REPLY), packet);
-        }
+    fn call_first(&self, queue: Queue, link: &mut Link) {
+        link.calls.extend(self.0[queue as usize].front().map(|&(first, at)| (first, at, queue)));
+        link.is_stirred = true;
     }
 }

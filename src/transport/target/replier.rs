@@ -1,12 +1,13 @@
 //! Gathers the answers to one frame into as few messages as will do.
 
 use crate::data::Lent;
+use crate::network::PeerId;
 use crate::protocol::frame::{self, Header, OpenData};
-use crate::transport::link::{Address, Limits, Outbox, Packet, Position};
+use crate::transport::link::{Address, Limits, Link, Packet, Position};
 
 pub(super) struct Replier<'a> {
-    pub outbox: &'a mut Outbox,
-    pub to: Address,
+    pub link: &'a mut Link,
+    pub to: (PeerId, Address),
     limits: Limits,
     packet: Option<Packet>,
     data: Option<OpenData>,
@@ -15,15 +16,15 @@ pub(super) struct Replier<'a> {
 }
 
 impl<'a> Replier<'a> {
-    pub fn new(outbox: &'a mut Outbox, to: Address, limits: Limits, lent_until: Position) -> Self {
-        Self { outbox, to, limits, packet: None, data: None, lent_until }
+    pub fn new(link: &'a mut Link, to: (PeerId, Address), lent_until: Position) -> Self {
+        Self { limits: link.limits, link, to, packet: None, data: None, lent_until }
     }
 
     /// A message to which `len` bytes of fetched data can be appended.
     #[inline(always)]
     pub fn room(&mut self, len: usize) -> &mut Vec<u8> {
         self.make_room(len);
-        let packet = self.packet.get_or_insert_with(|| self.outbox.packet());
+        let packet = self.packet.get_or_insert_with(|| self.link.packet());
         self.data.get_or_insert_with(|| OpenData::begin(&mut packet.bytes));
         &mut packet.bytes
     }
@@ -32,11 +33,11 @@ impl<'a> Replier<'a> {
         len >= self.limits.lend
     }
 
-    /// Answers with bytes that are not copied, and are read until the outbox has released
+    /// Answers with bytes that are not copied, and are read until the link has released
     /// [`Self::lent_until`].
     pub fn lend(&mut self, data: Lent) {
         self.send(None);
-        let packet = self.packet.insert(self.outbox.packet());
+        let packet = self.packet.insert(self.link.packet());
         self.data = Some(OpenData::begin(&mut packet.bytes));
         packet.lend(data);
     }
@@ -44,7 +45,7 @@ impl<'a> Replier<'a> {
     pub fn refuse(&mut self, address: usize, skipped: usize) {
         self.end_data();
         self.make_room(0);
-        let packet = self.packet.get_or_insert_with(|| self.outbox.packet());
+        let packet = self.packet.get_or_insert_with(|| self.link.packet());
         frame::write_refusal(&mut packet.bytes, address, skipped);
     }
 
@@ -53,7 +54,7 @@ impl<'a> Replier<'a> {
         if self.packet.as_ref().is_some_and(|packet| packet.lent_len() > 0) {
             self.send(None);
         }
-        !self.outbox.has_released(self.to.peer, self.lent_until)
+        !self.link.has_released(self.lent_until)
     }
 
     /// Sends what has gathered. `applied` is the header of a frame that is now wholly applied.
@@ -61,16 +62,16 @@ impl<'a> Replier<'a> {
     pub fn send(&mut self, applied: Option<&Header>) {
         self.end_data();
         let demanded = applied.is_some_and(|request| request.flag != 0);
-        let Some(packet) = self.packet.take().or_else(|| demanded.then(|| self.outbox.packet()))
+        let Some(packet) = self.packet.take().or_else(|| demanded.then(|| self.link.packet()))
         else {
             return;
         };
-        let mut header = self.to.header(Header::REPLY);
+        let mut header = self.to.1.header(Header::REPLY);
         if let Some(request) = applied {
             (header.flag, header.ticket, header.spent) = (1, request.ticket, request.spent);
         }
         let lends = packet.lent_len() > 0;
-        let position = self.outbox.send(self.to.peer, header, packet);
+        let position = self.link.send(header, packet);
         if lends {
             self.lent_until = position;
         }

@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::ops::Range;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -10,24 +9,21 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use super::applier::Exposed;
-use super::extent::{Attachments, Extent};
 use super::origins::Origins;
 use crate::data::LentMut;
 use crate::network::PeerId;
-use crate::platform::{Allocation, Arena, Needs, Net, Survey, Transports};
+use crate::platform::{Allocation, Arena};
 use crate::protocol::Control;
 use crate::protocol::frame::{self, Header, Reader};
 use crate::protocol::lock::Lock;
 use crate::protocol::tests::frames::any_bytes;
 use crate::transport::control::ControlBlock;
-use crate::transport::link::Outbox;
-use crate::transport::peers::{Contact, Peers};
-use crate::transport::terms::Distance;
+use crate::transport::link::{ActiveMessages, Link};
+use crate::transport::region::{Contents, Regions, Served};
+use crate::transport::stripes::Stripes;
 
 const PEERS: u32 = 2;
 const GUARD: u8 = 0xa5;
-use crate::transport::stripes::Stripes;
 
 /// The region's offset in the memory, and the whole memory's size.
 const START: usize = 1024;
@@ -39,10 +35,9 @@ const ATTACHED: [Range<usize>; 3] =
 /// The control words, which as many again follow as guards.
 const WORDS: usize = ControlBlock::SIGNALS + 41;
 
-/// A real process, whose outbox is never pumped.
+/// Its replies never leave.
 struct Owner {
     arena: Arc<Arena>,
-    network: Rc<Net>,
     memory: Allocation,
     /// How many cases changed the region, and how many frames were malformed.
     changed: Cell<usize>,
@@ -54,69 +49,44 @@ impl Owner {
     fn new() -> Self {
         let arena = Arena::new().unwrap();
         let memory = arena.allocate(SIZE).unwrap();
-        let needs = Needs::messages(Transports::Only("self"));
-        let network = Rc::new(Net::new(&Survey::default(), needs).unwrap());
-        Self {
-            arena,
-            network,
-            memory,
-            changed: Cell::new(0),
-            malformed: Cell::new(0),
-            read_only: false,
-        }
-    }
-
-    fn extent(&self, dynamic: bool) -> Extent {
-        // SAFETY: the block has `SIZE` bytes, and outlives the extent.
-        let all = unsafe { LentMut::new(self.memory.base(), SIZE) };
-        all.copy_from([GUARD; SIZE][..].into());
-        let part = |range: Range<usize>| all.part(range.start, range.len()).unwrap();
-        if !dynamic {
-            return Extent::Fixed(part(FIXED));
-        }
-        let mut attachments = Attachments::default();
-        ATTACHED.into_iter().for_each(|range| attachments.insert(part(range), None).unwrap());
-        Extent::Dynamic(attachments)
-    }
-
-    fn outbox(&self) -> Outbox {
-        let mut peers = Peers::new(self.network.clone(), "peer");
-        for peer in 0..PEERS {
-            let contact =
-                Contact { distance: Distance::OtherHost, address: Box::default(), neighbour: None };
-            peers.insert(PeerId(peer), contact);
-        }
-        Outbox::new(peers, PeerId(0), &self.arena, 0).unwrap()
+        Self { arena, memory, changed: Cell::new(0), malformed: Cell::new(0), read_only: false }
     }
 
     /// Each frame comes with its sender, and with where it is split in two.
     fn receive(&self, dynamic: bool, lock_free: bool, frames: &[(u32, Vec<u8>, Option<Index>)]) {
+        // SAFETY: the block has `SIZE` bytes, and outlives the region.
+        let all = unsafe { LentMut::new(self.memory.base(), SIZE) };
+        all.copy_from([GUARD; SIZE][..].into());
+        let part = |range: Range<usize>| all.part(range.start, range.len()).unwrap();
+        let contents = if dynamic { Contents::Dynamic } else { Contents::Private(part(FIXED)) };
+        let served = Served::new(&self.arena, contents, Box::new(()), 0).unwrap();
         let words = self.arena.allocate(2 * 8 * WORDS).unwrap();
         let control = |len| ControlBlock::new(words.view().clone(), 8 * len).unwrap();
-        let exposed = Exposed {
-            extent: self.extent(dynamic),
-            control: control(WORDS),
-            lock_free,
-            read_only: self.read_only,
-        };
-        let (mut outbox, mut origins) = (self.outbox(), Origins::default());
+        let (mut served, regions) = (served.with_read_only(self.read_only), Regions::default());
+        (served.exposed.control, served.exposed.lock_free) = (control(WORDS), lock_free);
+        let (region, _) = regions.insert(served).unwrap();
+        for range in ATTACHED.into_iter().filter(|_| dynamic) {
+            region.attach(part(range), None).unwrap();
+        }
+        let link = || Link::new(Arc::new(ActiveMessages { max_message: 8192 }), Arc::default());
+        let mut peers =
+            Vec::from_iter((0..PEERS).map(|id| (Origins::new(PeerId(id), false), link())));
 
         for (peer, frame, split) in frames {
-            let (peer, header) = (PeerId(*peer), Header { flag: 1, ..Header::default() });
+            let (origins, link) = &mut peers[*peer as usize];
+            let header = Header { region: region.id, flag: 1, ..Header::default() };
             let (front, back) =
                 frame.split_at(split.map_or(frame.len(), |at| at.index(frame.len() + 1)));
-            let outcome =
-                origins.receive(&exposed, (peer, header, Reader::new(front, back)), &mut outbox);
+            let outcome = origins.receive((header, Reader::new(front, back)), &regions, link);
             self.malformed.set(self.malformed.get() + usize::from(outcome.is_err()));
-            origins.admit(peer, &outbox);
-            origins.resume(&exposed, &mut outbox);
-            for (sender, _) in std::mem::take(&mut outbox.unreachable) {
-                origins.forget(sender, &exposed.control, &mut outbox);
+            origins.admit(&region);
+            if origins.resume(link).is_err() {
+                origins.forget(link);
             }
         }
 
         assert!(
-            exposed.control.contend_for_accumulates(Stripes::ALL),
+            region.control.contend_for_accumulates(Stripes::ALL),
             "the accumulate lock was left taken"
         );
         let guarded = control(2 * WORDS);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use onesided::machine::{Adapter, Cluster, Ending, Fault, Outcome, compute, now};
+use onesided::machine::{Adapter, Blow, Cluster, Ending, Fault, Outcome, compute, now};
 use onesided::{ErrorKind, Request, Result, Route, WaitMode, World};
 
 use crate::support::{run, values};
@@ -11,11 +11,11 @@ use crate::support::{run, values};
 fn sweep<R: Copy + Send>(
     cluster: &Cluster,
     steps: impl Iterator<Item = u64>,
-    stop: Option<Duration>,
+    blow: Blow,
     program: fn(&World, ()) -> Result<R>,
 ) -> impl Iterator<Item = Outcome<R>> {
     steps.map(move |after_steps| {
-        let faults = vec![Fault { rank: 0, after_steps, stop }];
+        let faults = vec![Fault { rank: 0, after_steps, blow }];
         let outcome = run(&Cluster { faults, ..cluster.clone() }, after_steps, (), program);
         assert_eq!(outcome.violation, None, "with a fault after {after_steps} steps");
         outcome
@@ -40,7 +40,7 @@ fn no_rank_leaves_before_its_last_message() {
 
 #[test]
 fn a_long_stop_inside_finalize_fails_nobody() {
-    let (cluster, stop) = (sleepers(4, 1, Adapter::TCP), Some(Duration::from_secs(20)));
+    let (cluster, stop) = (sleepers(4, 1, Adapter::TCP), Blow::Stop(Duration::from_secs(20)));
     for outcome in sweep(&cluster, (0..60).step_by(6), stop, |_, ()| Ok(())) {
         values(outcome);
     }
@@ -66,7 +66,7 @@ fn a_rank_that_has_heard_of_a_death_does_not_sleep_on_it() {
 #[test]
 fn a_death_during_a_creation_is_named_on_every_rank() {
     let program = |world: &World, ()| world.allocate::<u8>(1).map(drop);
-    for outcome in sweep(&sleepers(3, 1, Adapter::TCP), 0..150, None, program) {
+    for outcome in sweep(&sleepers(3, 1, Adapter::TCP), 0..150, Blow::Kill, program) {
         for ending in outcome.endings {
             let Ending::Failed(error) = ending else { continue };
             assert!(error.kind() == ErrorKind::PeerFailed && error.rank().is_some(), "{error:?}");

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use onesided::machine::{Adapter, Cluster, Ending, Fault, compute, memory, now};
+use onesided::machine::{Adapter, Blow, Cluster, Ending, Fault, compute, memory, now};
 use onesided::{ErrorKind, Progress, Result, Wait, WaitMode, World};
 
 use crate::support::{run, values};
@@ -93,13 +93,13 @@ fn barriers(world: &World, (): ()) -> Result<Duration> {
 #[test]
 fn a_stopped_rank_delays_the_others_and_a_killed_one_fails_them() {
     for cluster in [pair(Adapter::MLX5), pair(Adapter::TCP), Cluster::new(1, 2, Adapter::TCP)] {
-        let with = |stop| {
-            let faults = vec![Fault { rank: 1, after_steps: 500, stop }];
+        let with = |blow| {
+            let faults = vec![Fault { rank: 1, after_steps: 500, blow }];
             run(&Cluster { faults, ..cluster.clone() }, 0, (), barriers)
         };
         assert!(values(run(&cluster, 0, (), barriers))[0] < 300 * MILLISECOND);
-        assert!(values(with(Some(300 * MILLISECOND)))[0] > 300 * MILLISECOND);
-        let endings = with(None).endings;
+        assert!(values(with(Blow::Stop(300 * MILLISECOND)))[0] > 300 * MILLISECOND);
+        let endings = with(Blow::Kill).endings;
         let [Ending::Failed(error), Ending::Killed] = &endings[..] else { panic!("{endings:?}") };
         assert_eq!((error.kind(), error.rank()), (ErrorKind::PeerFailed, Some(1)));
     }

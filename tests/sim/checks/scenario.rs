@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use onesided::machine::{Adapter, Cluster, Ending, Fault, Host, Noise, Outcome};
+use onesided::machine::{Adapter, Blow, Cluster, Ending, Fault, Host, Noise, Outcome};
 use onesided::{Completion, ErrorKind, Progress, Route, WaitMode};
 
 use crate::kinds::Kind;
@@ -112,5 +112,9 @@ fn cluster(rng: &mut Rng) -> Cluster {
 fn fault(rng: &mut Rng, ranks: usize) -> Fault {
     let steps = pick(rng, &[300, 3_000, 3_000, 10_000]);
     let stop = rng.bool().then(|| Duration::from_micros(pick(rng, &[100, 5_000, 30_000, 400_000])));
-    Fault { rank: rng.usize(..ranks), after_steps: rng.u64(..steps), stop }
+    Fault {
+        rank: rng.usize(..ranks),
+        after_steps: rng.u64(..steps),
+        blow: stop.map_or(Blow::Kill, Blow::Stop),
+    }
 }

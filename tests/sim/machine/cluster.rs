@@ -17,6 +17,10 @@ pub struct Cluster {
     pub queue_depth: usize,
     /// The bytes worth sending as one message.
     pub max_message: usize,
+    /// The most bytes that a socket holds on their way.
+    pub socket_buffer: usize,
+    /// Whether the kernel lets an agent read the memory of another on its host.
+    pub may_debug: bool,
     /// How far timing and order stray from the cost model.
     pub noise: Noise,
     /// What happens to ranks.
@@ -74,15 +78,26 @@ pub struct Noise {
     pub silent_losses: bool,
 }
 
-/// A rank stops or dies. A step is one use of a lock, a shared word, the network or the clock.
+/// What happens to a rank. A step is one use of a lock, a shared word, the network or the clock.
 #[derive(Clone, Copy, Debug)]
 pub struct Fault {
     /// Whom it hits.
     pub rank: usize,
     /// How many steps the rank takes before, counted from the end of its start-up.
     pub after_steps: u64,
-    /// How long its threads stand still, while its adapter goes on. With `None` it is killed.
-    pub stop: Option<Duration>,
+    /// What hits it.
+    pub blow: Blow,
+}
+
+/// The kinds of [`Fault`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Blow {
+    /// Its threads stand still for this long, while its adapter and its kernel go on.
+    Stop(Duration),
+    /// Its process ends.
+    Kill,
+    /// One of its TCP connections breaks, while the fabric stays up.
+    Cut,
 }
 
 impl Cluster {
@@ -100,6 +115,8 @@ impl Cluster {
             config,
             queue_depth: 256,
             max_message: (512 << 10) + 256,
+            socket_buffer: 4 << 20,
+            may_debug: true,
             noise: Noise::default(),
             faults: Vec::new(),
             finalizes: true,

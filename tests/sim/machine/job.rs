@@ -4,10 +4,10 @@ use std::cell::RefCell;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use super::cluster::{Cluster, Fault};
+use super::cluster::{Blow, Cluster, Fault};
 use super::heap::{self, Heap};
 use super::scheduler::{self, Remains, Stack, Time, log};
-use super::{crash, fabric, process, program, trace};
+use super::{crash, fabric, process, program, sockets, trace};
 use crate::{Error, Result, World};
 
 /// How a rank's process ended.
@@ -60,6 +60,36 @@ impl Cluster {
         is_traced: bool,
         program: impl Fn(&World) -> Result<R> + Sync,
     ) -> Outcome<R> {
+        // SAFETY: the caller vouches for the program, and a world ends with its rank.
+        unsafe { self.launch(seed, is_traced, |rank| self.main(rank, &program)) }
+    }
+
+    /// Runs `program` in every process, which joins no job, and is told its number.
+    ///
+    /// # Safety
+    /// As [`Self::run`].
+    pub unsafe fn run_apart<R: Clone + Send>(
+        &self,
+        seed: u64,
+        is_traced: bool,
+        program: impl Fn(usize) -> Result<R> + Sync,
+    ) -> Outcome<R> {
+        let main = |rank| {
+            self.prepare_faults(rank);
+            program(rank)
+        };
+        // SAFETY: the caller vouches for the program.
+        unsafe { self.launch(seed, is_traced, main) }
+    }
+
+    /// # Safety
+    /// As [`Self::run`].
+    unsafe fn launch<R: Clone + Send>(
+        &self,
+        seed: u64,
+        is_traced: bool,
+        program: impl Fn(usize) -> Result<R> + Sync,
+    ) -> Outcome<R> {
         let spare = SPARES.lock().unwrap().pop();
         let mut spare = spare.unwrap_or_else(|| Spare(Heap::new(), Vec::new()));
         let simulate = |Spare(heap, stacks): &mut Spare| {
@@ -79,16 +109,16 @@ impl Cluster {
 
     fn simulate<R: Clone>(
         &self,
-        program: &impl Fn(&World) -> Result<R>,
+        program: &impl Fn(usize) -> Result<R>,
         spare_stacks: &mut Vec<Stack>,
     ) -> Outcome<R> {
         fabric::begin(self);
+        sockets::begin(self);
         process::begin(self);
         let endings = &RefCell::new(vec![Ending::Unfinished; self.ranks()]);
         for rank in 0..self.ranks() {
             let main = move || {
-                let outcome = self.main(rank, program);
-                let ending = outcome.map_or_else(Ending::Failed, Ending::Returned);
+                let ending = program(rank).map_or_else(Ending::Failed, Ending::Returned);
                 endings.borrow_mut()[rank] = heap::outside(|| ending.clone());
                 process::end(rank);
             };
@@ -108,15 +138,19 @@ impl Cluster {
         Outcome { violation, endings, duration, digest, trace: trace::take() }
     }
 
+    fn prepare_faults(&self, rank: usize) {
+        for &fault in self.faults.iter().filter(|fault| fault.rank == rank) {
+            scheduler::after_steps(rank, fault.after_steps, move || strike(fault));
+        }
+    }
+
     /// A rank finalizes even after an error, so that only a fault takes a rank from the others.
     fn main<R>(&self, rank: usize, program: impl Fn(&World) -> Result<R>) -> Result<R> {
         let world = World::init_with(&self.config, rank, self.ranks(), |mine, all| {
             process::allgather(mine, all);
             Ok(())
         })?;
-        for &fault in self.faults.iter().filter(|fault| fault.rank == rank) {
-            scheduler::after_steps(rank, fault.after_steps, move || strike(fault));
-        }
+        self.prepare_faults(rank);
         let outcome = program(&world);
         if !self.finalizes {
             program::align(self.ranks());
@@ -133,12 +167,19 @@ impl Cluster {
     }
 }
 
-fn strike(Fault { rank, stop, .. }: Fault) {
-    if let Some(duration) = stop {
-        log!("rank {rank} stops for {duration:?}");
-        scheduler::stop(rank, duration.as_nanos() as Time);
-    } else {
-        scheduler::expect_silences();
-        process::end(rank);
+fn strike(Fault { rank, blow, .. }: Fault) {
+    match blow {
+        Blow::Stop(duration) => {
+            log!("rank {rank} stops for {duration:?}");
+            scheduler::stop(rank, duration.as_nanos() as Time);
+        }
+        Blow::Kill => {
+            scheduler::expect_silences();
+            process::end(rank);
+        }
+        Blow::Cut => {
+            scheduler::expect_silences();
+            sockets::with(|sockets| sockets.cut(rank));
+        }
     }
 }

@@ -16,9 +16,10 @@ pub(crate) mod platform;
 mod process;
 mod program;
 mod scheduler;
+mod sockets;
 mod trace;
 
-pub use cluster::{Adapter, Cluster, Fault, Host, Noise};
+pub use cluster::{Adapter, Blow, Cluster, Fault, Host, Noise};
 pub use fabric::Counts;
 pub use job::{Ending, Outcome};
 pub use program::{

@@ -6,12 +6,14 @@ use std::rc::Rc;
 
 use super::cluster::Cluster;
 use super::scheduler::{self, Signal, log};
-use super::{fabric, heap};
+use super::{fabric, heap, sockets};
 
 #[derive(Default)]
 pub struct Process {
     pub host: usize,
     pub processors: usize,
+    /// Whether the kernel lets it read the memory of strangers.
+    pub may_debug: bool,
     /// What it has printed.
     pub output: String,
     /// Its copy of each static, by the static's address.
@@ -31,7 +33,8 @@ thread_local! {
 }
 
 pub fn begin(cluster: &Cluster) {
-    let process = |host| Process { host, processors: cluster.processors, ..Process::default() };
+    let Cluster { processors, may_debug, .. } = *cluster;
+    let process = |host| Process { host, processors, may_debug, ..Process::default() };
     PROCESSES.set(cluster.placement().map(process).collect());
 }
 
@@ -71,4 +74,5 @@ pub fn end(rank: usize) {
     scheduler::note_work(0);
     scheduler::end(rank);
     fabric::with(|fabric| fabric.close(rank));
+    sockets::with(|sockets| sockets.close_all(rank));
 }

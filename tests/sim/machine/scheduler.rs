@@ -77,6 +77,7 @@ enum Entry {
 
 struct Scheduler {
     rng: Rng,
+    secrets: Rng,
     agenda: BinaryHeap<Reverse<(Time, u64, Entry)>>,
     turns: u64,
     timers: Slab<Box<dyn FnOnce()>>,
@@ -200,6 +201,7 @@ pub fn spread(rng: &mut Rng, largest: u64) -> u64 {
 pub fn begin(seed: u64, processes: usize, preemption_period: Option<u32>, stacks: Vec<Stack>) {
     SCHEDULER.set(Some(Scheduler {
         rng: Rng::with_seed(seed),
+        secrets: Rng::with_seed(!seed),
         agenda: BinaryHeap::new(),
         turns: 0,
         timers: Slab::new(),
@@ -338,6 +340,11 @@ pub fn process() -> usize {
 
 pub fn random<R>(draw: impl FnOnce(&mut Rng) -> R) -> R {
     with(|scheduler| draw(&mut scheduler.rng))
+}
+
+/// Bits for the runtime, whose drawing changes no other draw.
+pub fn secret() -> u128 {
+    with(|scheduler| scheduler.secrets.u128(..))
 }
 
 /// Calls `action` at `time`, on no thread.

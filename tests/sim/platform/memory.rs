@@ -8,11 +8,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytemuck::{Pod, Zeroable};
 
+use super::sealed::ForeignMemory;
 use super::sync::Mutex;
 use crate::error::{Result, ensure};
 use crate::machine::scheduler::{self, Signal, log};
 use crate::machine::{process, trace};
-use crate::memory::{ArenaHeader, Direction, FileRange, LINE, Pairing};
+use crate::memory::{ArenaHeader, FileRange, LINE};
 
 const PAGE: usize = 4096;
 const LARGEST: usize = 1 << 30;
@@ -30,7 +31,7 @@ impl Mapping {
         Self::new(len, "block")
     }
 
-    fn new(len: usize, kind: &'static str) -> Result<Self> {
+    pub(super) fn new(len: usize, kind: &'static str) -> Result<Self> {
         ensure!(len <= LARGEST, Resource, "cannot allocate {len} bytes on a simulated host");
         let len = len.max(1).next_multiple_of(LINE);
         let layout = Layout::from_size_align(len, len.next_power_of_two().min(PAGE)).unwrap();
@@ -43,6 +44,10 @@ impl Mapping {
 
     pub fn base(&self) -> *mut u8 {
         self.view.base()
+    }
+
+    pub(super) fn view(&self) -> &View {
+        &self.view
     }
 }
 
@@ -64,6 +69,10 @@ pub(crate) struct View {
 }
 
 impl View {
+    pub(super) fn new(address: usize, len: usize) -> Self {
+        Self { address, len }
+    }
+
     pub fn base(&self) -> *mut u8 {
         ptr::with_exposed_provenance_mut(self.address)
     }
@@ -164,6 +173,10 @@ impl Identity {
     pub fn machine(&self) -> u64 {
         self.host
     }
+
+    pub fn kernel(&self) -> u64 {
+        self.host
+    }
 }
 
 pub(crate) struct Doorbell {
@@ -230,7 +243,7 @@ impl Neighbour {
     }
 
     pub fn memory(&self) -> &ForeignMemory {
-        &ForeignMemory
+        ForeignMemory::of_neighbour()
     }
 
     pub fn map(&self, range: FileRange) -> Result<View> {
@@ -275,38 +288,5 @@ impl Neighbour {
         log!("rings rank {}", self.0.process);
         self.0.has_rung.store(true, Relaxed);
         scheduler::notify(self.0.process, Signal::Bell);
-    }
-}
-
-/// All ranks share one address space, so the kernel's copy is a plain one.
-pub(crate) struct ForeignMemory;
-
-impl ForeignMemory {
-    pub const MOST: usize = 64;
-
-    pub fn is_own(&self) -> bool {
-        false
-    }
-
-    pub fn may_be_open(&self) -> bool {
-        true
-    }
-
-    pub fn has_slow_calls(&self) -> bool {
-        false
-    }
-
-    pub fn is_in_demand_with(&self, _len: usize) -> bool {
-        false
-    }
-
-    pub unsafe fn copy(&self, direction: Direction, pairings: &[Pairing]) -> bool {
-        scheduler::step();
-        for pairing in pairings {
-            let (to, from) = pairing.ends(direction);
-            // SAFETY: the caller vouches for the blocks.
-            unsafe { ptr::copy(from, to, pairing.len) };
-        }
-        true
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::memory::Doorbell;
+use super::socket::Poller;
 use super::threads;
 use crate::error::{Result, ensure, error};
 use crate::machine::fabric::{self, Delivery};
@@ -41,6 +42,14 @@ impl Needs {
 
 pub(crate) struct Survey(Abilities);
 
+/// That of a process which has not looked for adapters.
+impl Default for Survey {
+    fn default() -> Self {
+        let abilities = fabric::with(|fabric| fabric.abilities(scheduler::process()));
+        Self(Abilities { native_rma: false, ..abilities })
+    }
+}
+
 impl Survey {
     pub fn new(_: Transports) -> Result<Self> {
         Ok(Self(fabric::with(|fabric| fabric.abilities(scheduler::process()))))
@@ -69,6 +78,12 @@ pub(crate) struct Net {
 }
 
 pub(crate) struct Endpoint(usize);
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        fabric::with(|fabric| fabric.disconnect(self.0));
+    }
+}
 
 /// The number of a registration, boxed so that the network can tell whether the key lives.
 pub(crate) struct RemoteKey(Box<usize>);
@@ -105,6 +120,12 @@ impl Net {
         let native_rma = abilities.native_rma && !matches!(needs.transports, Transports::Only(_));
         let (abilities, events) = (Abilities { native_rma, ..*abilities }, RefCell::default());
         Ok(Self { rank, address: rank.to_ne_bytes(), abilities, has_rma: needs.rma, events })
+    }
+
+    /// A simulated process has one network in its life, and so one agent or one world.
+    pub fn for_strangers(survey: &Survey, needs: Needs) -> Result<Self> {
+        fabric::with(|fabric| fabric.expect_strangers(scheduler::process()));
+        Self::new(survey, needs)
     }
 
     pub fn address(&self) -> &[u8] {
@@ -176,7 +197,7 @@ impl Network for Net {
         };
         let operation = match post {
             Post::Send { header, payload, len } => {
-                assert!((1..=64).contains(&header.len()), "a header has from 1 to 64 bytes");
+                assert!((1..=72).contains(&header.len()), "a header has from 1 to 72 bytes");
                 Operation::Send { header: (header.as_ptr(), header.len()), payload: (payload, len) }
             }
             Post::Put { from, len, to, key, registered } => {
@@ -245,11 +266,15 @@ fn lost() -> crate::Error {
     error!(Transport, "the connection is lost")
 }
 
-pub(crate) struct Bell(Arc<Doorbell>);
+pub(crate) struct Bell(Arc<Doorbell>, Option<Arc<Poller>>);
 
 impl Bell {
     pub fn new(doorbell: Arc<Doorbell>, _: &Net) -> Result<Self> {
-        Ok(Self(doorbell))
+        Ok(Self(doorbell, None))
+    }
+
+    pub fn watching(self, poller: Arc<Poller>) -> Self {
+        Self(self.0, Some(poller))
     }
 
     pub fn ring(&self) {
@@ -261,7 +286,9 @@ impl Bell {
         assert!(!scheduler::holds_a_lock(), "a mutex is held across a sleep");
         log!("sleeps for up to {limit:?}");
         let (rank, end) = (scheduler::process(), scheduler::now() + limit.as_nanos() as Time);
-        while !self.0.answer() && !fabric::with(|fabric| fabric.is_signalled(rank)) {
+        let has_edges = || self.1.as_deref().is_some_and(Poller::has_edges);
+        while !self.0.answer() && !has_edges() && !fabric::with(|fabric| fabric.is_signalled(rank))
+        {
             let Some(left @ 1..) = end.checked_sub(scheduler::now()) else { return };
             scheduler::wait(Signal::Bell, Some(left));
         }

@@ -60,6 +60,10 @@ pub(crate) fn processors() -> usize {
     process::with_mine(|process| process.processors)
 }
 
+pub(crate) fn random() -> crate::Result<u128> {
+    Ok(scheduler::secret())
+}
+
 pub(crate) fn print(text: fmt::Arguments) {
     log!("prints {}", heap::outside(|| text.to_string()).trim_end());
     let _ = process::with_mine(|process| process.output.write_fmt(text));

@@ -4,39 +4,39 @@ use super::{Entry, Frames, UNSENT};
 use crate::data::{Grid, Run, Runs, Stream};
 use crate::protocol::frame::{self, Header, RECORD_OVERHEAD};
 use crate::protocol::{Action, Control};
-use crate::transport::link::{Outbox, Packet};
+use crate::transport::link::{Link, Packet};
 use crate::transport::operation::Transfer;
 
 /// The most runs in one record. They count towards its piece.
 const MOST_RUNS: usize = 512;
 
 impl Frames {
-    /// False if credit ran out first. The entry then remembers how far it got.
-    pub(super) fn encode(&mut self, entry: &mut Entry, outbox: &mut Outbox) -> bool {
+    /// False if credit ran out first, or the link wants a turn. The entry then remembers how far it got.
+    pub(super) fn encode(&mut self, entry: &mut Entry, link: &mut Link) -> bool {
         let held = match entry {
             Entry::Transfer { transfer, lent } => {
-                if !self.encode_transfer(transfer, lent, outbox) {
+                if !self.encode_transfer(transfer, lent, link) {
                     return false;
                 }
                 *lent
             }
+            Entry::Copy(_) => return false,
             // An origin may run ahead of a target that has not admitted it, but not without bound.
             Entry::Control(Control::AwaitAdmission) if !self.credit.is_left() => return false,
             Entry::Control(control) => {
-                frame::write_control(&mut self.packet_with_room(0, outbox).bytes, *control);
+                frame::write_control(&mut self.packet_with_room(0, link).bytes, *control);
                 self.credit.spend_on_record(0);
                 // Whoever signals must not leave before the signal has.
                 matches!(control, Control::Signal { .. })
             }
             Entry::Locate(address) => {
-                frame::write_locate(&mut self.packet_with_room(0, outbox).bytes, *address);
+                frame::write_locate(&mut self.packet_with_room(0, link).bytes, *address);
                 false
             }
         };
         self.encoded += 1;
         if held {
-            let position =
-                if self.open.is_some() { UNSENT } else { outbox.last_position(self.to.peer) };
+            let position = if self.open.is_some() { UNSENT } else { link.last_position() };
             self.holds.push_back((self.encoded, position));
         }
         true
@@ -46,7 +46,7 @@ impl Frames {
         &mut self,
         transfer: &mut Transfer,
         lent: &mut bool,
-        outbox: &mut Outbox,
+        link: &mut Link,
     ) -> bool {
         let action = transfer.action;
         let limit = transfer.whole(self.limits.piece);
@@ -56,16 +56,18 @@ impl Frames {
             blocks += if let Some((runs, origin)) =
                 transfer.next_runs(limit - MOST_RUNS * size_of::<Run>(), most_runs)
             {
-                self.encode_runs(action, &runs, origin, outbox)
+                self.encode_runs(action, &runs, origin, link)
             } else {
                 let grid = transfer.next_grid(limit).expect("some bytes remain");
-                self.encode_grid(action, &grid, (&mut transfer.origin, lent), outbox)
+                self.encode_grid(action, &grid, (&mut transfer.origin, lent), link)
             };
             // The last frame stays open, for a flush to ride on.
             if transfer.remaining() > 0 && (blocks >= transfer.post_size || self.is_full()) {
                 blocks = 0;
-                self.seal(outbox);
-                outbox.pump();
+                self.seal(link);
+                if link.wants_a_turn() {
+                    break;
+                }
             }
         }
         transfer.remaining() == 0
@@ -78,16 +80,16 @@ impl Frames {
         action: Action,
         grid: &Grid,
         (origin, lent): (&mut Stream, &mut bool),
-        outbox: &mut Outbox,
+        link: &mut Link,
     ) -> usize {
         let (len, operand_len) = (grid.bytes(), action.operand_len(grid.bytes()));
         let lendable =
             operand_len >= self.limits.lend && grid.axes[1..].iter().all(|axis| axis.count == 1);
         let data = if lendable { origin.lend(operand_len) } else { None };
         if data.is_some() {
-            self.seal(outbox);
+            self.seal(link);
         }
-        let packet = self.packet_with_room(if data.is_some() { 0 } else { operand_len }, outbox);
+        let packet = self.packet_with_room(if data.is_some() { 0 } else { operand_len }, link);
         frame::write_access(&mut packet.bytes, action, grid);
         match data {
             Some(data) => packet.lend(data),
@@ -105,10 +107,10 @@ impl Frames {
         action: Action,
         runs: &Runs,
         origin: &mut Stream,
-        outbox: &mut Outbox,
+        link: &mut Link,
     ) -> usize {
         let (listed, operand_len) = (size_of_val(runs.list()), action.operand_len(runs.bytes()));
-        let frame = &mut self.packet_with_room(listed + operand_len, outbox).bytes;
+        let frame = &mut self.packet_with_room(listed + operand_len, link).bytes;
         frame::write_runs(frame, action, runs);
         origin.append_to(frame, operand_len);
         self.credit.spend_on_record(listed + runs.bytes());
@@ -117,14 +119,14 @@ impl Frames {
 
     /// The open frame, which takes another record with `len` bytes of data.
     #[inline(always)]
-    pub(super) fn packet_with_room(&mut self, len: usize, outbox: &mut Outbox) -> &mut Packet {
+    pub(super) fn packet_with_room(&mut self, len: usize, link: &mut Link) -> &mut Packet {
         let crowded = |packet: &Packet| {
             packet.lent_len() > 0 || packet.len() + len > self.limits.piece + RECORD_OVERHEAD
         };
         if self.open.as_ref().is_some_and(crowded) {
-            self.seal(outbox);
+            self.seal(link);
         }
-        self.open.get_or_insert_with(|| outbox.packet())
+        self.open.get_or_insert_with(|| link.packet())
     }
 
     #[inline(always)]
@@ -135,7 +137,7 @@ impl Frames {
     }
 
     /// Sends the open frame, if there is one.
-    pub(super) fn seal(&mut self, outbox: &mut Outbox) {
+    pub(super) fn seal(&mut self, link: &mut Link) {
         let Some(packet) = self.open.take() else { return };
         let ask = self.credit.spend_on_frame(self.needs_confirmation());
         if ask {
@@ -147,11 +149,11 @@ impl Frames {
             ticket: self.encoded,
             ..self.to.header(Header::REQUEST)
         };
-        let position = outbox.send(self.to.peer, header, packet);
+        let position = link.send(header, packet);
         for hold in self.holds.iter_mut().rev().take_while(|hold| hold.1 == UNSENT) {
             hold.1 = position;
         }
-        while self.holds.front().is_some_and(|hold| self.has_left(hold.1, outbox)) {
+        while self.holds.front().is_some_and(|hold| self.has_left(hold.1, link)) {
             self.holds.pop_front();
         }
     }

@@ -16,15 +16,14 @@ use std::collections::VecDeque;
 use self::attached::Attached;
 use self::credit::Credit;
 use self::reads::{Destination, Reads};
+use super::bypass::{LongCopy, Share};
 use super::driver::{Driver, OnRefusal};
-use super::sender::Sender;
 use crate::data::Grid;
-use crate::network::PeerId;
 use crate::protocol::frame::{self, Header, Location, Malformed, Reader};
 use crate::protocol::ledger::Depth;
 use crate::protocol::lock::Queue;
 use crate::protocol::{Control, Ticket};
-use crate::transport::link::{Address, Limits, Outbox, Packet, Position};
+use crate::transport::link::{Address, Limits, Link, Packet, Position};
 use crate::transport::operation::{ListOperation, Operation, PlainOperation, Transfer};
 use crate::transport::schedule::Need;
 
@@ -59,21 +58,26 @@ pub(in crate::transport) struct Frames {
 }
 
 enum Entry {
-    Transfer { transfer: Box<Transfer>, lent: bool },
+    Transfer {
+        transfer: Box<Transfer>,
+        lent: bool,
+    },
+    /// It goes around the frames, once the target has confirmed all that came before.
+    Copy(Box<LongCopy>),
     Control(Control),
     Locate(usize),
 }
 
 impl Frames {
-    pub(super) fn new(to: Address, sender: &Sender) -> Self {
+    pub(super) fn new(to: Address, link: &Link) -> Self {
         Self {
             to,
-            limits: sender.outbox.limits(to.peer),
+            limits: link.limits,
             open: None,
             backlog: VecDeque::new(),
             reads: Reads::default(),
             holds: VecDeque::new(),
-            credit: Credit::new(sender.budget),
+            credit: Credit::new(link.shared.budget),
             issued: 0,
             last_effect: 0,
             last_admission: 0,
@@ -86,16 +90,12 @@ impl Frames {
         }
     }
 
-    pub(super) fn peer(&self) -> PeerId {
-        self.to.peer
-    }
-
     /// Issues a transfer. A refusal of what it fetches is kept for `request`.
     pub(super) fn enqueue(
         &mut self,
         mut transfer: Box<Transfer>,
         request: Option<Ticket>,
-        outbox: &mut Outbox,
+        link: &mut Link,
     ) -> Ticket {
         self.last_effect = self.issued + 1;
         if let Some(result) = transfer.result.take() {
@@ -105,23 +105,18 @@ impl Frames {
             };
             self.reads.expect(self.issued + 1, request, into, transfer.remaining());
         }
-        self.push(Entry::Transfer { transfer, lent: false }, outbox)
+        self.push(Entry::Transfer { transfer, lent: false }, link)
     }
 
     /// Asks the target which attached range holds `address`. One question is open at a time.
-    pub(super) fn locate(&mut self, address: usize, outbox: &mut Outbox) {
+    pub(super) fn locate(&mut self, address: usize, link: &mut Link) {
         self.reads.expect(self.issued + 1, None, Destination::Location, size_of::<Location>());
-        self.push(Entry::Locate(address), outbox);
+        self.push(Entry::Locate(address), link);
     }
 
     /// The answer to [`Self::locate`], once.
     pub(super) fn take_location(&mut self) -> Option<Location> {
         self.reads.take_location()
-    }
-
-    #[inline]
-    pub(super) fn has_reached(&self, ticket: Ticket, depth: Depth, outbox: &Outbox) -> bool {
-        (depth == Depth::Local || self.is_confirmed(ticket)) && self.released(outbox) >= ticket
     }
 
     /// Has the frame that completes `ticket` ask for a reply, whenever it leaves.
@@ -136,13 +131,20 @@ impl Frames {
     #[inline]
     pub(super) fn can_send(&self) -> bool {
         self.open.is_some()
-            || (!self.backlog.is_empty() && self.credit.is_left())
+            || self.backlog.front().is_some_and(|next| self.can_start(next))
             || self.needs_confirmation()
     }
 
+    fn can_start(&self, next: &Entry) -> bool {
+        match next {
+            Entry::Copy(copy) => self.confirmed >= self.encoded && copy.has_share(),
+            _ => self.credit.is_left(),
+        }
+    }
+
     /// Whether some work waits for its link, which tells no channel when it lets go.
-    pub(super) fn awaits_link(&self, outbox: &Outbox) -> bool {
-        self.holds.back().is_some_and(|&(_, position)| !self.has_left(position, outbox))
+    pub(super) fn awaits_link(&self, link: &Link) -> bool {
+        self.holds.back().is_some_and(|&(_, position)| !self.has_left(position, link))
     }
 
     /// Whether the target has called this origin in `queue` since the last look.
@@ -156,7 +158,7 @@ impl Frames {
         &mut self,
         operation: &PlainOperation,
         request: Option<Ticket>,
-        outbox: &mut Outbox,
+        link: &mut Link,
     ) -> bool {
         let (action, len, (operand, result)) =
             (operation.action(), operation.len(), operation.buffers());
@@ -171,19 +173,19 @@ impl Frames {
         if action.fetches() {
             self.reads.expect(self.issued, request, Destination::Block(result), len);
         }
-        let frame = &mut self.packet_with_room(operand.len(), outbox).bytes;
+        let frame = &mut self.packet_with_room(operand.len(), link).bytes;
         frame::write_access(frame, action, &Grid::contiguous(operation.offset() as isize, len));
         operand.append_to(frame);
         self.credit.spend_on_record(len);
         if self.is_full() {
-            self.seal(outbox);
+            self.seal(link);
         }
         true
     }
 
-    fn push(&mut self, mut entry: Entry, outbox: &mut Outbox) -> Ticket {
+    fn push(&mut self, mut entry: Entry, link: &mut Link) -> Ticket {
         self.issued += 1;
-        if !(self.backlog.is_empty() && self.encode(&mut entry, outbox)) {
+        if !(self.backlog.is_empty() && self.encode(&mut entry, link)) {
             self.backlog.push_back(entry);
         }
         self.issued
@@ -191,18 +193,17 @@ impl Frames {
 
     /// The last ticket up to which every operation is locally complete.
     #[inline]
-    fn released(&self, outbox: &Outbox) -> Ticket {
+    fn released(&self, link: &Link) -> Ticket {
         let answered = self.reads.oldest().map_or(self.encoded, |read| self.encoded.min(read - 1));
         if self.holds.is_empty() {
             return answered;
         }
-        let first_held =
-            self.holds.partition_point(|&(_, position)| self.has_left(position, outbox));
+        let first_held = self.holds.partition_point(|&(_, position)| self.has_left(position, link));
         self.holds.get(first_held).map_or(answered, |&(held, _)| answered.min(held - 1))
     }
 
-    fn has_left(&self, position: Position, outbox: &Outbox) -> bool {
-        position != UNSENT && outbox.has_released(self.to.peer, position)
+    fn has_left(&self, position: Position, link: &Link) -> bool {
+        position != UNSENT && link.has_released(position)
     }
 
     fn is_confirmed(&self, ticket: Ticket) -> bool {
@@ -226,7 +227,7 @@ impl Driver for Frames {
     }
 
     #[inline]
-    fn need(&self, _: &Sender) -> Need {
+    fn need(&self, _: &Link) -> Need {
         match self.backlog.is_empty() {
             _ if self.can_send() => Need::Step,
             true => Need::Nothing,
@@ -235,27 +236,22 @@ impl Driver for Frames {
     }
 
     #[inline(always)]
-    fn issue(
-        &mut self,
-        operation: &Operation,
-        requested: bool,
-        sender: &mut Sender,
-    ) -> Option<Ticket> {
-        let (outbox, fetches) = (&mut sender.outbox, operation.action().fetches());
+    fn issue(&mut self, operation: &Operation, requested: bool, link: &mut Link) -> Option<Ticket> {
+        let fetches = operation.action().fetches();
         let request = requested.then_some(self.issued + 1);
         let is_alone = self.open.is_none() && self.reads.oldest().is_none();
         if let Some(plain) = operation.as_plain()
-            && self.append(&plain, request, outbox)
+            && self.append(&plain, request, link)
         {
             // The answer then travels while the program goes on. Later requests gather as usual.
             if requested && fetches && is_alone && self.limits.eager {
-                self.seal(outbox);
+                self.seal(link);
             }
             return fetches.then_some(self.issued);
         }
         let transfer = operation.queued();
         let borrows = transfer.borrows();
-        let ticket = self.enqueue(transfer, request, outbox);
+        let ticket = self.enqueue(transfer, request, link);
         if std::mem::take(&mut self.was_in_the_way) {
             self.want_confirmation(ticket);
         }
@@ -263,16 +259,16 @@ impl Driver for Frames {
     }
 
     #[inline(always)]
-    fn gather(&mut self, operation: &PlainOperation, sender: &mut Sender) -> bool {
-        self.append(operation, None, &mut sender.outbox)
+    fn gather(&mut self, operation: &PlainOperation, link: &mut Link) -> bool {
+        self.append(operation, None, link)
     }
 
-    fn clear_way(&mut self, operation: &Operation, sender: &mut Sender) -> bool {
-        self.is_clear(operation.target(), operation.bounds(), &mut sender.outbox)
+    fn clear_way(&mut self, operation: &Operation, link: &mut Link) -> bool {
+        self.is_clear(operation.target(), operation.bounds(), link)
     }
 
-    fn gather_list(&mut self, operation: &ListOperation, sender: &mut Sender) -> Option<Ticket> {
-        let (list, outbox) = (operation.list, &mut sender.outbox);
+    fn gather_list(&mut self, operation: &ListOperation, link: &mut Link) -> Option<Ticket> {
+        let list = operation.list;
         if !(self.backlog.is_empty() && self.credit.is_left()) {
             return None;
         }
@@ -284,55 +280,91 @@ impl Driver for Frames {
         }
         for record in list.records() {
             if self.is_full() {
-                self.seal(outbox);
+                self.seal(link);
             }
             let offsets = size_of_val(record.offsets);
-            let packet = self.packet_with_room(offsets + record.operand.len(), outbox);
+            let packet = self.packet_with_room(offsets + record.operand.len(), link);
             frame::write_list(&mut packet.bytes, &record);
             self.credit.spend_on_record(offsets + record.len());
         }
         self.encoded = self.issued;
         if self.is_full() {
-            self.seal(outbox);
+            self.seal(link);
         }
         Some(self.issued)
     }
 
-    fn control(&mut self, control: Control, sender: &mut Sender) -> Ticket {
+    fn issue_copy(&mut self, copy: LongCopy, link: &mut Link) -> Ticket {
+        self.last_effect = self.issued + 1;
+        self.push(Entry::Copy(Box::new(copy)), link)
+    }
+
+    fn take_share(&mut self) -> Option<Share> {
+        let Entry::Copy(copy) = self.backlog.front_mut()? else { return None };
+        (self.confirmed >= self.encoded).then(|| copy.take_share())?
+    }
+
+    fn return_share(&mut self, is_copied: bool, link: &mut Link) {
+        let Some(Entry::Copy(copy)) = self.backlog.front_mut() else { return };
+        match copy.return_share(is_copied) {
+            None => return,
+            Some(Ok(())) => {
+                self.backlog.pop_front();
+                self.encoded += 1;
+                (self.confirmed, self.asked) = (self.encoded, self.encoded);
+            }
+            // Frames do it all again. All earlier reads have been answered.
+            Some(Err(mut transfer)) => {
+                if let Some(result) = transfer.result.take() {
+                    let (ticket, into) = (self.encoded + 1, Destination::Stream(Box::new(result)));
+                    self.reads.expect(ticket, Some(ticket), into, transfer.remaining());
+                    self.reads.put_latest_first();
+                }
+                self.backlog[0] = Entry::Transfer { transfer, lent: false };
+            }
+        }
+        self.resume(link);
+    }
+
+    fn control(&mut self, control: Control, link: &mut Link) -> Ticket {
         if matches!(control, Control::Lock(_) | Control::Unlock(_) | Control::Notify(_)) {
             self.last_effect = self.issued + 1;
         } else if control == Control::AwaitAdmission {
             self.last_admission = self.issued + 1;
         }
-        self.push(Entry::Control(control), &mut sender.outbox)
+        self.push(Entry::Control(control), link)
     }
 
-    fn step(&mut self, sender: &mut Sender) -> bool {
-        let (outbox, spent) = (&mut sender.outbox, self.credit.spent());
-        while let Some(mut entry) = self.backlog.pop_front() {
-            if !self.encode(&mut entry, outbox) {
-                self.backlog.push_front(entry);
-                break;
-            }
-        }
+    fn step(&mut self, link: &mut Link) -> bool {
+        let spent = self.credit.spent();
+        self.resume(link);
         if self.open.is_none() && self.needs_confirmation() {
-            self.open = Some(outbox.packet());
+            self.open = Some(link.packet());
         }
-        self.seal(outbox);
+        self.seal(link);
         self.credit.spent() != spent
     }
 
     #[inline]
-    fn flush(&mut self, ticket: Ticket, depth: Depth, sender: &mut Sender) -> bool {
-        if self.has_reached(ticket, depth, &sender.outbox) {
+    fn resume(&mut self, link: &mut Link) {
+        while let Some(mut entry) = self.backlog.pop_front() {
+            if !self.encode(&mut entry, link) {
+                return self.backlog.push_front(entry);
+            }
+        }
+    }
+
+    #[inline]
+    fn flush(&mut self, ticket: Ticket, depth: Depth, link: &mut Link) -> bool {
+        if self.has_reached(ticket, depth, link) {
             return true;
         }
         if depth == Depth::Remote {
             self.want_confirmation(ticket);
         }
         self.can_send() && {
-            self.step(sender);
-            self.has_reached(ticket, depth, &sender.outbox)
+            self.step(link);
+            self.has_reached(ticket, depth, link)
         }
     }
 
@@ -341,8 +373,9 @@ impl Driver for Frames {
         self.reads.oldest().is_some()
     }
 
-    fn is_settled(&self, depth: Depth, sender: &Sender) -> bool {
-        self.has_reached(self.issued, depth, &sender.outbox)
+    #[inline]
+    fn has_reached(&self, ticket: Ticket, depth: Depth, link: &Link) -> bool {
+        (depth == Depth::Local || self.is_confirmed(ticket)) && self.released(link) >= ticket
     }
 
     #[inline]
@@ -352,9 +385,10 @@ impl Driver for Frames {
         records: Reader,
         refused: OnRefusal,
     ) -> Result<(), Malformed> {
-        self.reads.receive(records, refused)?;
+        let under_way = self.confirmed + 1..=self.encoded + 1;
+        self.reads.receive(records, |address, read| refused(address, read, under_way.clone()))?;
         if header.flag != 0 {
-            self.confirmed = header.ticket;
+            self.confirmed = self.confirmed.max(header.ticket.min(self.encoded));
             self.credit.repay(header.spent);
         }
         Ok(())
@@ -364,13 +398,14 @@ impl Driver for Frames {
         self.last_effect.saturating_sub(self.confirmed)
     }
 
-    fn abandon(&mut self, sender: &mut Sender) -> Ticket {
-        let released = self.released(&sender.outbox);
+    fn abandon(&mut self, link: &mut Link) -> [Ticket; 2] {
+        let released = self.released(link);
+        let confirmed = if self.is_confirmed(released) { released } else { self.confirmed };
         (self.backlog, self.reads, self.open) = Default::default();
         self.holds.retain(|&(_, position)| position != UNSENT);
         // Earlier pieces of a dropped transfer may be on their way.
-        self.holds.push_back((self.encoded + 1, sender.outbox.last_position(self.to.peer)));
+        self.holds.push_back((self.encoded + 1, link.last_position()));
         (self.encoded, self.confirmed, self.wanted) = (self.issued, self.issued, 0);
-        released
+        [released, confirmed]
     }
 }

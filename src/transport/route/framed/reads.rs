@@ -2,16 +2,14 @@
 
 use std::collections::VecDeque;
 
-use crate::data::{LentMut, StreamMut};
+use crate::data::{LentMut, StreamMut, fence_streams};
 use crate::protocol::Ticket;
 use crate::protocol::frame::{Location, Malformed, Reader, Reply};
 use crate::protocol::lock::Queue;
-use crate::transport::route::driver::OnRefusal;
 
 pub(super) enum Destination {
     Block(LentMut),
     Stream(Box<StreamMut>),
-    /// Only on a link whose reader fences, before it lets go of the engine.
     PastTheCache(Box<StreamMut>),
     /// Kept here until it is taken.
     Location,
@@ -44,6 +42,10 @@ impl Reads {
         self.pending.extend(std::iter::once(Read { ticket, request, into, missing: len }));
     }
 
+    pub fn put_latest_first(&mut self) {
+        self.pending.rotate_right(1);
+    }
+
     pub fn oldest(&self) -> Option<Ticket> {
         self.pending.front().map(|read| read.ticket)
     }
@@ -54,7 +56,12 @@ impl Reads {
         Some(location)
     }
 
-    pub fn receive(&mut self, mut records: Reader, refused: OnRefusal) -> Result<(), Malformed> {
+    /// `refused` gets the address of each refusal, and its request if it was of a read.
+    pub fn receive(
+        &mut self,
+        mut records: Reader,
+        mut refused: impl FnMut(usize, Option<Ticket>),
+    ) -> Result<(), Malformed> {
         while !records.is_empty() {
             match records.reply()? {
                 Reply::Data(data) => self.fill(Some(data), data.len())?,
@@ -81,10 +88,11 @@ impl Reads {
                 }
                 (Destination::Block(rest), None) => _ = rest.split_off(part),
                 (Destination::Stream(stream), Some(bytes)) => stream.write(bytes.into()),
-                // SAFETY: the link's reader fences.
-                (Destination::PastTheCache(stream), Some(bytes)) => unsafe {
-                    stream.stream_unfenced(bytes.into())
-                },
+                (Destination::PastTheCache(stream), Some(bytes)) => {
+                    // SAFETY: the fence follows.
+                    unsafe { stream.stream_unfenced(bytes.into()) };
+                    fence_streams();
+                }
                 (Destination::Stream(stream) | Destination::PastTheCache(stream), None) => {
                     stream.skip(part)
                 }

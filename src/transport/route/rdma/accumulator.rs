@@ -5,27 +5,27 @@
 //! a lone fetch or a burst of small accumulates by the target, from one frame.
 
 use std::collections::VecDeque;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::chain_lock::{ChainLock, UNLOCK};
 use super::completer::{Completer, Waiter};
-use super::port::{Port, new_staging};
-use super::task::{Task, Way};
-use super::turns::Turns;
+use super::port::Port;
+use super::retries::Retries;
+use super::task::{Course, Task};
 use super::words::{Word, is_one_atomic};
 use crate::data::{Element, Op};
-use crate::error::Result;
 use crate::platform;
 use crate::protocol::chain::{CHUNK, Chain, Event, Stage, Step};
 use crate::protocol::ledger::{Depth, Ledger};
 use crate::protocol::lock::Queue;
 use crate::protocol::{Action, Ticket};
 use crate::transport::control::ControlBlock;
+use crate::transport::link::Link;
+use crate::transport::link::posts::{Done, RemoteAddress, Work};
+use crate::transport::link::staging::Staging;
+use crate::transport::route::driver::Driver;
 use crate::transport::route::framed::Frames;
-use crate::transport::route::posts::{Done, RemoteAddress, Work};
-use crate::transport::route::sender::Sender;
-use crate::transport::route::staging::Staging;
 
 /// A burst is at least this many accumulates, of at most that many bytes each.
 const BURST: (usize, usize) = (8, 4 << 10);
@@ -44,14 +44,14 @@ pub(super) struct Accumulator {
     refused: Option<(usize, usize)>,
     /// For each stage of this round, where its offsets count from.
     bases: Vec<RemoteAddress>,
-    staging: Option<Rc<Staging>>,
+    staging: Option<Arc<Staging>>,
     /// The tasks of a round without staging, each with whether it still holds a buffer.
     unstaged: Vec<(Ticket, bool)>,
     /// The last of them in the frames, if the target applies them.
     delegated: Option<Ticket>,
     lock: ChainLock,
     lock_due: bool,
-    turns: Turns,
+    retries: Retries,
 }
 
 struct Queued {
@@ -65,7 +65,7 @@ impl Queued {
     }
 
     fn suits_frames(&self) -> bool {
-        self.unapplied <= BURST.1 || matches!(self.task.way, Way::Frames)
+        self.unapplied <= BURST.1 || matches!(self.task.course, Course::Frames)
     }
 }
 
@@ -83,18 +83,18 @@ impl Accumulator {
     }
 
     pub fn pause_end(&self) -> Option<Instant> {
-        self.turns.pause_end().filter(|_| self.lock_due)
+        self.retries.pause_end().filter(|_| self.lock_due)
     }
 
     pub fn on(&mut self, event: Event) {
         self.chain.on(event);
     }
 
-    pub fn observe_lock(&mut self, word: u64, frames: &mut Frames, sender: &mut Sender) {
+    pub fn observe_lock(&mut self, word: u64, frames: &mut Frames, link: &mut Link) {
         let is_held = self.lock.observe(word, platform::now);
         match is_held {
-            true => self.turns.finish(frames, sender),
-            false => self.turns.note_refusal(Queue::Chain, frames, sender),
+            true => self.retries.finish(frames, link),
+            false => self.retries.note_refusal(Queue::Chain, frames, link),
         }
         self.on(if is_held { Event::Locked } else { Event::Refused });
     }
@@ -109,9 +109,9 @@ impl Accumulator {
         ledger: &mut Ledger,
         completer: &mut Completer,
         frames: &mut Frames,
-        sender: &mut Sender,
-    ) -> Result<()> {
-        let is_applied = |last: &mut _| frames.has_reached(*last, Depth::Remote, &sender.outbox);
+        link: &mut Link,
+    ) {
+        let is_applied = |last: &mut _| frames.has_reached(*last, Depth::Remote, link);
         if self.delegated.take_if(is_applied).is_some() {
             self.on(Event::Visible);
         }
@@ -126,75 +126,71 @@ impl Accumulator {
             };
             match step {
                 Step::Lock => self.lock_due = true,
-                Step::Plan => self.plan(port, frames, sender)?,
+                Step::Plan => self.plan(port, frames, link),
                 Step::Fetch(stage) => {
                     let (staging, part, from) = staged(stage);
                     let fetched = Done::Chain(Event::Fetched(stage.index));
-                    port.post(Work::GetStaged(staging, part, from), fetched, sender)?
+                    port.post(Work::GetStaged(staging, part, from), fetched, link)
                 }
                 Step::Apply { at, len } => self.reduce(at, len, ledger),
                 Step::Store(stage) => {
                     let (staging, part, to) = staged(stage);
-                    port.post(
-                        Work::PutStaged(staging, part, to),
-                        Done::Chain(Event::Stored),
-                        sender,
-                    )?
+                    port.post(Work::PutStaged(staging, part, to), Done::Chain(Event::Stored), link)
                 }
-                Step::Flush => completer.add(Waiter::Chain, sender),
-                Step::Retire => self.retire(ledger, sender),
+                Step::Flush => completer.add(Waiter::Chain, link),
+                Step::Retire => self.retire(ledger, link),
                 Step::Unlock => {
-                    sender.outbox.stats.chain_locks += 1;
+                    link.stats.chain_locks += 1;
                     let unlock = port.on_control_word(ControlBlock::CHAIN_LOCK, UNLOCK);
-                    port.post(unlock, Done::Chain(Event::Unlocked), sender)?
+                    port.post(unlock, Done::Chain(Event::Unlocked), link)
                 }
             }
         }
-        if self.lock_due && self.turns.is_due(frames) {
+        if self.lock_due && self.retries.is_due(frames) {
             self.lock_due = false;
-            let attempt = self.lock.attempt(self.turns.is_first_in(Queue::Chain), platform::now);
+            let attempt = self.lock.attempt(self.retries.is_first_in(Queue::Chain), platform::now);
             port.post(
                 port.on_control_word(ControlBlock::CHAIN_LOCK, attempt),
                 Done::ChainLock,
-                sender,
-            )?;
+                link,
+            );
         }
-        Ok(())
     }
 
-    fn plan(&mut self, port: &mut Port, frames: &mut Frames, sender: &mut Sender) -> Result<()> {
+    fn plan(&mut self, port: &mut Port, frames: &mut Frames, link: &mut Link) {
         let (first, is_lone) = (&self.tasks[0].task, self.tasks.len() == 1);
-        let (is_word, fetches) = match &first.way {
+        let (is_word, fetches) = match &first.course {
             _ if self.refused.is_some() => (false, false),
-            Way::Direct(base) => {
-                (is_one_atomic(first, base, sender), first.transfer.action.fetches())
+            Course::Direct(base) => {
+                (is_one_atomic(first, base, link), first.transfer.action.fetches())
             }
             _ => (false, false),
         };
         if is_lone && is_word {
             let task = self.take_unstaged();
-            let Way::Direct(base) = task.way.clone() else { unreachable!("it has an address") };
-            return Word::new(task, &base).post(port, sender);
+            let Course::Direct(base) = task.course.clone() else {
+                unreachable!("it has an address")
+            };
+            return Word::new(task, &base).post(port, link);
         }
         if self.refused.is_none()
             && (self.starts_burst(0) || (is_lone && fetches && self.tasks[0].is_small()))
         {
             while self.tasks.front().is_some_and(Queued::suits_frames) {
-                self.delegated = Some(self.take_unstaged().delegate(frames, sender));
+                self.delegated = Some(self.take_unstaged().delegate(frames, link));
             }
-            return Ok(());
+            return;
         }
         self.fill_stages();
-        let (spare, network) = (&mut sender.posts.spare_staging, &sender.outbox.peers.network);
-        self.staging = Some(spare.take(self.chain.staged_len(), |len| new_staging(len, network)));
-        Ok(())
+        self.staging = Some(link.shared.staging.lock().take(self.chain.staged_len()));
     }
 
     /// Whether the tasks from this one on had better go by frames.
     fn starts_burst(&self, index: usize) -> bool {
         let mut run =
             self.tasks.range(index..).take(BURST.0).take_while(|queued| queued.suits_frames());
-        run.clone().count() == BURST.0 || run.any(|queued| matches!(queued.task.way, Way::Frames))
+        run.clone().count() == BURST.0
+            || run.any(|queued| matches!(queued.task.course, Course::Frames))
     }
 
     fn take_unstaged(&mut self) -> Task {
@@ -206,8 +202,9 @@ impl Accumulator {
 
     /// Admits as many blocks to the round as fit.
     fn fill_stages(&mut self) {
-        while let Some(Queued { task: Task { transfer, way: Way::Direct(base), .. }, .. }) =
-            self.tasks.get_mut(self.planned)
+        while let Some(Queued {
+            task: Task { transfer, course: Course::Direct(base), .. }, ..
+        }) = self.tasks.get_mut(self.planned)
         {
             let Some((offset, len)) =
                 self.refused.take().or_else(|| transfer.next_block(transfer.applicable(CHUNK)))
@@ -243,14 +240,14 @@ impl Accumulator {
         }
     }
 
-    fn retire(&mut self, ledger: &mut Ledger, sender: &mut Sender) {
+    fn retire(&mut self, ledger: &mut Ledger, link: &mut Link) {
         for queued in self.tasks.drain(..self.applied) {
             ledger.release(queued.task.ticket, Depth::Remote);
         }
         (self.planned, self.applied) = (0, 0);
         self.bases.clear();
         if let Some(staging) = self.staging.take() {
-            sender.posts.spare_staging.keep(staging);
+            link.shared.staging.lock().keep(staging);
         }
         for (ticket, borrows) in self.unstaged.drain(..) {
             if borrows {

@@ -1,17 +1,16 @@
 //! Makes puts visible and completes requests, with as few flushes as will do.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::port::Port;
-use crate::config::Completion;
-use crate::error::Result;
 use crate::platform;
 use crate::protocol::Ticket;
 use crate::protocol::flush::Generations;
 use crate::protocol::lock::WordOp;
 use crate::transport::control::ControlBlock;
-use crate::transport::route::posts::{Done, Work};
-use crate::transport::route::sender::Sender;
+use crate::transport::link::Link;
+use crate::transport::link::posts::{Done, Work};
 
 /// A worker flush waits for traffic that no channel knows of, such as answers to other peers.
 /// After this long, an endpoint flush stands in.
@@ -44,10 +43,10 @@ impl Completer {
     }
 
     /// A put starts no flush by itself, since many can share the one that is asked for later.
-    pub fn add(&mut self, waiter: Waiter, sender: &Sender) {
+    pub fn add(&mut self, waiter: Waiter, link: &Link) {
         let generations = match waiter {
             Waiter::Visible(_) => return self.flushes.add(waiter),
-            Waiter::Request(_) if sender.completion == Completion::Atomic => &mut self.probes,
+            Waiter::Request(_) if link.completes_by_atomics() => &mut self.probes,
             Waiter::Request(_) | Waiter::Chain => &mut self.flushes,
         };
         generations.add(waiter);
@@ -63,29 +62,27 @@ impl Completer {
         self.on_worker_since.is_some() && self.flushes.in_flight().is_some()
     }
 
-    pub fn step(&mut self, port: &mut Port, sender: &mut Sender) -> Result<()> {
+    pub fn step(&mut self, port: &mut Port, link: &mut Link) {
         if let Some((generation, _)) = self.probes.start() {
-            sender.outbox.stats.atomic_completions += 1;
+            link.stats.atomic_completions += 1;
             let probe = match self.probes_by_get {
                 true => Work::GetWord(Box::default(), port.control_word(ControlBlock::PROBE)),
                 false => port.on_control_word(ControlBlock::PROBE, WordOp::Load),
             };
-            port.post(probe, Done::Probe(generation), sender)?;
+            port.post(probe, Done::Probe(generation), link);
         }
         // With other peers at work, a worker flush would make this one wait for the slowest.
-        let alone = sender.posts.active_channels <= 1;
-        let is_late =
-            |since: &mut Instant| !alone || platform::now() - *since > WORKER_FLUSH_PATIENCE;
+        let alone = link.shared.active_channels.load(Relaxed) <= 1;
+        let is_refused = link.completes_by_atomics();
+        let is_late = |since: &mut Instant| {
+            !alone || is_refused || platform::now() - *since > WORKER_FLUSH_PATIENCE
+        };
         let generation = if let Some((generation, waiters)) = self.flushes.start() {
             self.on_worker_since = None;
             let for_requests = waiters.iter().any(|waiter| matches!(waiter, Waiter::Request(_)));
-            if for_requests && alone && !sender.posts.worker_flush_in_flight {
-                if port.post(Work::FlushWorker, Done::Flush(generation), sender).is_ok() {
-                    sender.outbox.stats.worker_flushes += 1;
-                    self.on_worker_since = Some(platform::now());
-                    return Ok(());
-                }
-                sender.completion = Completion::Atomic;
+            if for_requests && alone && !link.shared.worker_flush_in_flight.swap(true, Relaxed) {
+                self.on_worker_since = Some(platform::now());
+                return port.post(Work::FlushWorker, Done::Flush(generation), link);
             }
             generation
         } else if let Some(generation) = self.flushes.in_flight()
@@ -93,9 +90,9 @@ impl Completer {
         {
             generation
         } else {
-            return Ok(());
+            return;
         };
-        sender.outbox.stats.endpoint_flushes += 1;
-        port.post(Work::FlushEndpoint, Done::Flush(generation), sender)
+        link.stats.endpoint_flushes += 1;
+        port.post(Work::FlushEndpoint, Done::Flush(generation), link)
     }
 }

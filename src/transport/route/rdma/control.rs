@@ -2,11 +2,10 @@
 
 use super::Rdma;
 use super::order::Path;
-use crate::error::Result;
 use crate::protocol::ledger::Depth;
 use crate::protocol::{Control, Ticket};
+use crate::transport::link::Link;
 use crate::transport::route::driver::Driver;
-use crate::transport::route::sender::Sender;
 
 impl Rdma {
     /// False if the control, and all behind it, must wait.
@@ -14,8 +13,8 @@ impl Rdma {
         &mut self,
         ticket: Ticket,
         control: Control,
-        sender: &mut Sender,
-    ) -> Result<bool> {
+        link: &mut Link,
+    ) -> bool {
         let (is_next, by_atomics) =
             (self.ledger.reached(Depth::Remote) + 1 == ticket, self.remote.terms.network_atomics);
         if !matches!(control, Control::Lock(_)) {
@@ -23,28 +22,26 @@ impl Rdma {
         }
         match control {
             Control::Lock(lock) if by_atomics => {
-                if !self.lock.acquire(lock, &mut self.port, &mut self.frames, sender)? {
-                    return Ok(false);
+                if !self.lock.acquire(lock, &mut self.port, &mut self.frames, link) {
+                    return false;
                 }
             }
-            Control::Unlock(_) if !is_next => return Ok(false),
-            Control::Unlock(lock) if by_atomics => {
-                self.lock.release(lock, &mut self.port, sender)?
-            }
+            Control::Unlock(_) if !is_next => return false,
+            Control::Unlock(lock) if by_atomics => self.lock.release(lock, &mut self.port, link),
             Control::Lock(_) | Control::Unlock(_) => {
-                let framed = self.frames.control(control, sender);
+                let framed = self.frames.control(control, link);
                 self.frames.want_confirmation(framed);
                 self.delegated.push_back((ticket, framed, Depth::Remote));
                 // Nothing may pass the target's CPU until that has granted the lock.
                 self.order.record(Path::Frames, 0..usize::MAX, ticket);
-                return Ok(true);
+                return true;
             }
             _ => {
                 self.signals.push_back((ticket, control));
-                return Ok(true);
+                return true;
             }
         }
         self.ledger.release(ticket, Depth::Remote);
-        Ok(true)
+        true
     }
 }

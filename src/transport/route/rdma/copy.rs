@@ -3,11 +3,10 @@
 use super::Rdma;
 use super::completer::Waiter;
 use super::task::{POSTS, Task};
-use crate::error::Result;
 use crate::protocol::Action;
 use crate::protocol::ledger::Depth;
-use crate::transport::route::posts::{Done, RemoteAddress, Work};
-use crate::transport::route::sender::Sender;
+use crate::transport::link::Link;
+use crate::transport::link::posts::{Done, RemoteAddress, Work};
 
 impl Rdma {
     /// Posts blocks of a put or a get. Returns the task if some are left.
@@ -15,8 +14,8 @@ impl Rdma {
         &mut self,
         base: &RemoteAddress,
         mut task: Task,
-        sender: &mut Sender,
-    ) -> Result<Option<Task>> {
+        link: &mut Link,
+    ) -> Option<Task> {
         let (ticket, transfer) = (task.ticket, &mut *task.transfer);
         for _ in 0..transfer.post_size {
             let has_room = self.port.in_flight() < POSTS;
@@ -39,22 +38,22 @@ impl Rdma {
                 let (part, work) = next.expect("the buffer is as long as the target");
                 posted += part;
                 self.ledger.hold(ticket, Depth::Local);
-                self.port.post(work, Done::Data(ticket), sender)?;
+                self.port.post(work, Done::Data(ticket), link);
             }
         }
         if transfer.remaining() > 0 {
             self.can_go_on = self.port.in_flight() < POSTS;
-            return Ok(Some(task));
+            return Some(task);
         }
         if transfer.action == Action::Put {
             self.ledger.hold(ticket, Depth::Remote);
-            self.completer.add(Waiter::Visible(ticket), sender);
+            self.completer.add(Waiter::Visible(ticket), link);
         }
         if task.requested {
             self.ledger.hold(ticket, Depth::Local);
-            self.completer.add(Waiter::Request(ticket), sender);
+            self.completer.add(Waiter::Request(ticket), link);
         }
         self.ledger.release(ticket, Depth::Local);
-        Ok(None)
+        None
     }
 }

@@ -1,18 +1,15 @@
 //! Finds the remote key for a range of the target.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::port::Port;
-use super::task::{Task, Way};
-use crate::error::Result;
+use super::task::{Course, Task};
 use crate::memory::RangeMap;
-use crate::network::Network;
-use crate::platform::RemoteKey;
 use crate::protocol::Ticket;
 use crate::transport::control::ControlBlock;
+use crate::transport::link::Link;
+use crate::transport::link::posts::{Done, Key, RemoteAddress, Work};
 use crate::transport::route::framed::Frames;
-use crate::transport::route::posts::{Done, RemoteAddress, Work};
-use crate::transport::route::sender::Sender;
 
 pub(super) enum Directory {
     Fixed(RemoteAddress),
@@ -23,7 +20,7 @@ pub(super) enum Directory {
 /// unchanged, which is read again for every operation, or for all that queued up meanwhile.
 #[derive(Default)]
 pub(super) struct Cache {
-    attachments: RangeMap<Rc<RemoteKey>>,
+    attachments: RangeMap<Arc<Key>>,
     generation: u64,
     checked: Ticket,
     checking: bool,
@@ -38,44 +35,44 @@ impl Directory {
         (task, last): (&Task, Ticket),
         port: &mut Port,
         frames: &mut Frames,
-        sender: &mut Sender,
-    ) -> Result<Way> {
+        link: &mut Link,
+    ) -> Course {
         let cache = match self {
-            Self::Fixed(base) => return Ok(Way::Direct(base.clone())),
+            Self::Fixed(base) => return Course::Direct(base.clone()),
             Self::Dynamic(cache) => cache,
         };
         if cache.checked < task.ticket {
             if !std::mem::replace(&mut cache.checking, true) {
                 let read =
                     Work::GetWord(Box::default(), port.control_word(ControlBlock::GENERATION));
-                port.post(read, Done::Generation { covers: last }, sender)?;
+                port.post(read, Done::Generation { covers: last }, link);
             }
-            return Ok(Way::Unresolved);
+            return Course::Unresolved;
         }
         if let Some((attached, key)) = cache.attachments.find(task.bounds.start) {
             // The target alone can tell if the rest lies in another attachment, or is an error.
-            return Ok(match task.bounds.end <= attached.end {
-                true => Way::Direct(RemoteAddress { address: 0, key: key.clone() }),
-                false => Way::Frames,
-            });
+            return match task.bounds.end <= attached.end {
+                true => Course::Direct(RemoteAddress { address: 0, key: key.clone() }),
+                false => Course::Frames,
+            };
         }
         let Some(location) = frames.take_location() else {
             if !std::mem::replace(&mut cache.asking, true) {
-                frames.locate(task.bounds.start, &mut sender.outbox);
+                frames.locate(task.bounds.start, link);
             }
-            return Ok(Way::Unresolved);
+            return Course::Unresolved;
         };
         cache.asking = false;
         let Some(key) = location.key.get(..location.key_len as usize).filter(|key| !key.is_empty())
         else {
-            return Ok(Way::Frames);
+            return Course::Frames;
         };
-        let key = Rc::new(sender.outbox.peers.network.unpack(port.endpoint(), key)?);
+        let key = Key::new(key);
         if cache.attachments.insert(location.start as usize, location.len as usize, key).is_err() {
             // It overlaps memory that was detached after the generation was read.
             cache.attachments = RangeMap::default();
         }
-        self.resolve((task, last), port, frames, sender)
+        self.resolve((task, last), port, frames, link)
     }
 
     pub fn observe(&mut self, generation: u64, covers: Ticket) {

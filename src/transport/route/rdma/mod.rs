@@ -13,13 +13,13 @@ mod directory;
 mod lock;
 mod order;
 mod port;
+mod retries;
 mod task;
-mod turns;
 mod words;
 
 use std::collections::VecDeque;
-use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use self::accumulator::Accumulator;
 use self::completer::{Completer, Waiter};
@@ -27,14 +27,10 @@ use self::directory::Directory;
 use self::lock::RegionLock;
 use self::order::{Order, Path};
 use self::port::Port;
-use self::task::{Task, Way};
+use self::task::{Course, Task};
 use self::words::Words;
 use super::driver::{Driver, OnRefusal};
 use super::framed::Frames;
-use super::posts::{Done, Finished, RemoteAddress};
-use super::sender::Sender;
-use crate::error::Result;
-use crate::network::Network;
 use crate::protocol::chain::Event;
 use crate::protocol::frame::{Header, Malformed, Reader};
 use crate::protocol::ledger::{Depth, Ledger};
@@ -42,6 +38,8 @@ use crate::protocol::lock::Lock;
 use crate::protocol::{Action, Control, Ticket};
 use crate::transport::descriptor::Descriptor;
 use crate::transport::link::Address;
+use crate::transport::link::Link;
+use crate::transport::link::posts::{Done, Finished, Key, RemoteAddress};
 use crate::transport::lock_attempt::LockWaits;
 use crate::transport::operation::Operation;
 use crate::transport::remote::RemoteRegion;
@@ -85,39 +83,30 @@ pub(in crate::transport) struct Rdma {
     can_go_on: bool,
     /// Whether it is counted among the active channels.
     counted: bool,
-    /// Set once a post has failed or the work is given up. No step is taken after that.
-    stopped: bool,
     abandoned: bool,
 }
 
 impl Rdma {
-    pub(super) fn connect(
+    pub(super) fn new(
         to: Address,
         remote: &Arc<RemoteRegion>,
         descriptor: &Descriptor,
-        sender: &mut Sender,
-    ) -> Result<Self> {
-        let (outbox, atomics) = (&mut sender.outbox, remote.terms.atomics);
-        let endpoint = outbox.peers.endpoint(to.peer).map_err(|cause| {
-            let error = outbox.peers.failure(to.peer, &cause);
-            outbox.unreachable.push((to.peer, cause));
-            error
-        })?;
-        let unpack = |address, key| -> Result<_> {
-            Ok(RemoteAddress {
-                address,
-                key: Rc::new(outbox.peers.network.unpack(&endpoint, key)?),
-            })
-        };
+        link: &Link,
+    ) -> Self {
         let (summary, (control_key, data_key)) = (descriptor.summary, descriptor.split_keys());
         let directory = match data_key {
             [] => Directory::Dynamic(Default::default()),
-            key => Directory::Fixed(unpack(summary.data.address, key)?),
+            key => Directory::Fixed(RemoteAddress {
+                address: summary.data.address,
+                key: Key::new(key),
+            }),
         };
-        let control = unpack(summary.control.address, control_key)?;
-        Ok(Self {
-            port: Port::new(to.channel, endpoint, control),
-            frames: Frames::new(to, sender),
+        let control =
+            RemoteAddress { address: summary.control.address, key: Key::new(control_key) };
+        let atomics = remote.terms.atomics;
+        Self {
+            port: Port::new(to.channel, control),
+            frames: Frames::new(to, link),
             ledger: Ledger::default(),
             queue: VecDeque::new(),
             order: Order::default(),
@@ -133,25 +122,14 @@ impl Rdma {
             signals: VecDeque::new(),
             wanted: 0,
             counted: false,
-            stopped: false,
             abandoned: false,
-        })
+        }
     }
 
     /// Starts what it can at once, but leaves the open frame for more to join.
-    fn push(&mut self, item: Item, sender: &mut Sender) {
+    fn push(&mut self, item: Item, link: &mut Link) {
         self.queue.push_back(item);
-        self.advance_or_stop(sender);
-    }
-
-    fn advance_or_stop(&mut self, sender: &mut Sender) {
-        if !self.stopped
-            && let Err(cause) = self.advance(sender)
-        {
-            self.stopped = true;
-            sender.outbox.unreachable.push((self.frames.peer(), cause));
-        }
-        self.note_backlog();
+        self.advance(link);
     }
 
     /// Loads and stores through a mapping must not overtake the adapter either.
@@ -162,15 +140,15 @@ impl Rdma {
         }
     }
 
-    /// Acts on what has finished, and starts all that may start, until nothing more has finished.
-    fn advance(&mut self, sender: &mut Sender) -> Result<()> {
+    /// Acts on what has finished, and starts all that may start.
+    fn advance(&mut self, link: &mut Link) {
         loop {
             self.can_go_on = false;
             while let Some(finished) = self.port.next_finished() {
-                self.absorb(finished.done, finished.value, sender)?;
+                self.absorb(finished.done, finished.value, link);
             }
             while let Some((ticket, _, depth)) = self.delegated.pop_front_if(|(_, framed, _)| {
-                self.frames.has_reached(*framed, Depth::Remote, &sender.outbox)
+                self.frames.has_reached(*framed, Depth::Remote, link)
             }) {
                 self.ledger.release(ticket, depth);
             }
@@ -178,9 +156,9 @@ impl Rdma {
             self.order.forget(finished);
             while let Some(item) = self.queue.pop_front() {
                 let waiting = match item {
-                    Item::Task(task) => self.start_task(task, sender)?.map(Item::Task),
+                    Item::Task(task) => self.start_task(task, link).map(Item::Task),
                     Item::Control(ticket, control) => {
-                        (!self.start_control(ticket, control, sender)?).then_some(item)
+                        (!self.start_control(ticket, control, link)).then_some(item)
                     }
                 };
                 if let Some(item) = waiting {
@@ -189,12 +167,12 @@ impl Rdma {
                 }
             }
             let Self { port, ledger, completer, frames, .. } = self;
-            self.accumulator.step(port, ledger, completer, frames, sender)?;
+            self.accumulator.step(port, ledger, completer, frames, link);
             while let Some((ticket, control)) = self
                 .signals
                 .pop_front_if(|(ticket, _)| ledger.reached(Depth::Remote) + 1 == *ticket)
             {
-                frames.control(control, sender);
+                frames.control(control, link);
                 ledger.release(ticket, depth_of(control));
             }
             if self.wanted > ledger.reached(Depth::Remote)
@@ -203,22 +181,23 @@ impl Rdma {
             {
                 completer.flushes.want();
             }
-            self.count_as_active(self.ledger.unfinished() + self.port.in_flight() > 0, sender);
-            self.completer.step(&mut self.port, sender)?;
+            self.count_as_active(self.ledger.unfinished() + self.port.in_flight() > 0, link);
+            self.completer.step(&mut self.port, link);
             // What has just become visible may have been in the way of the queue.
             let unblocked = !self.queue.is_empty() && self.ledger.reached(Depth::Remote) > finished;
-            if !self.port.has_finished() && !unblocked {
-                return Ok(());
+            if !unblocked {
+                return self.note_backlog();
             }
         }
     }
 
-    fn count_as_active(&mut self, active: bool, sender: &mut Sender) {
-        sender.posts.active_channels += usize::from(active);
-        sender.posts.active_channels -= usize::from(std::mem::replace(&mut self.counted, active));
+    fn count_as_active(&mut self, active: bool, link: &mut Link) {
+        if std::mem::replace(&mut self.counted, active) != active {
+            link.shared.active_channels.fetch_add(if active { 1 } else { usize::MAX }, Relaxed);
+        }
     }
 
-    fn absorb(&mut self, done: Done, value: u64, sender: &mut Sender) -> Result<()> {
+    fn absorb(&mut self, done: Done, value: u64, link: &mut Link) {
         let release = |waiter| match waiter {
             Waiter::Visible(ticket) => self.ledger.release(ticket, Depth::Remote),
             Waiter::Request(ticket) => self.ledger.release(ticket, Depth::Local),
@@ -243,26 +222,25 @@ impl Rdma {
             }
             Done::Bitwise => {
                 if let Some(words) = &mut self.words
-                    && let Some(done) = words.observe(value, &mut self.port, sender)?
+                    && let Some(done) = words.observe(value, &mut self.port, link)
                 {
-                    self.absorb(done, value, sender)?;
+                    self.absorb(done, value, link);
                 }
             }
-            Done::RegionLock => self.lock.observe(value, &mut self.frames, sender),
+            Done::RegionLock => self.lock.observe(value, &mut self.frames, link),
             Done::Generation { covers } => self.directory.observe(value, covers),
-            Done::ChainLock => self.accumulator.observe_lock(value, &mut self.frames, sender),
+            Done::ChainLock => self.accumulator.observe_lock(value, &mut self.frames, link),
             Done::Chain(event) => self.accumulator.on(event),
         }
-        Ok(())
     }
 
     /// Picks the task's path. False while it would overtake something there.
     fn put_in_order(&mut self, task: &mut Task) -> bool {
-        let path = match (&task.way, task.transfer.action) {
+        let path = match (&task.course, task.transfer.action) {
             (_, action) if action.element().is_some() && self.remote.terms.network_atomics => {
                 Path::Atomics
             }
-            (Way::Frames, _) => Path::Frames,
+            (Course::Frames, _) => Path::Frames,
             (_, Action::Put) => Path::Put,
             _ => Path::Get,
         };
@@ -275,7 +253,7 @@ impl Rdma {
             && task.transfer.remaining() <= SMALL
             && self.order.obstacle(Path::Frames, &task.bounds).is_none()
         {
-            task.way = Way::Frames;
+            task.course = Course::Frames;
             return self.put_in_order(task);
         }
         self.wanted = self.wanted.max(obstacle);
@@ -283,37 +261,37 @@ impl Rdma {
     }
 
     /// Returns the task if it, and all behind it, must wait.
-    fn start_task(&mut self, mut task: Task, sender: &mut Sender) -> Result<Option<Task>> {
+    fn start_task(&mut self, mut task: Task, link: &mut Link) -> Option<Task> {
         let by_chain = task.transfer.action.element().filter(|_| self.remote.terms.network_atomics);
-        if let Way::Unresolved = task.way {
+        if let Course::Unresolved = task.course {
             let asked = (&task, self.ledger.last());
-            task.way = match task.transfer.action.element() == by_chain {
-                true => self.directory.resolve(asked, &mut self.port, &mut self.frames, sender)?,
-                false => Way::Frames,
+            task.course = match task.transfer.action.element() == by_chain {
+                true => self.directory.resolve(asked, &mut self.port, &mut self.frames, link),
+                false => Course::Frames,
             };
         }
-        task.in_order =
-            task.in_order || (!matches!(task.way, Way::Unresolved) && self.put_in_order(&mut task));
-        match (&task.way, by_chain, &mut self.words) {
-            _ if !task.in_order => return Ok(Some(task)),
-            (Way::Unresolved, ..) => unreachable!("a task in order has its way"),
+        task.in_order = task.in_order
+            || (!matches!(task.course, Course::Unresolved) && self.put_in_order(&mut task));
+        match (&task.course, by_chain, &mut self.words) {
+            _ if !task.in_order => return Some(task),
+            (Course::Unresolved, ..) => unreachable!("a task in order has its way"),
             (_, Some(_), None) => self.accumulator.push(task, &mut self.ledger),
-            (Way::Frames, ..) => {
+            (Course::Frames, ..) => {
                 let ticket = task.ticket;
                 self.delegated.push_back((
                     ticket,
-                    task.delegate(&mut self.frames, sender),
+                    task.delegate(&mut self.frames, link),
                     Depth::Local,
                 ));
             }
-            (_, Some(_), Some(words)) if !words.has_room() => return Ok(Some(task)),
-            (Way::Direct(base), Some(_), Some(words)) => {
+            (_, Some(_), Some(words)) if !words.has_room() => return Some(task),
+            (Course::Direct(base), Some(_), Some(words)) => {
                 let base = base.clone();
-                words.start(task, &base, &mut self.port, sender)?
+                words.start(task, &base, &mut self.port, link)
             }
-            (Way::Direct(base), None, _) => return self.copy(&base.clone(), task, sender),
+            (Course::Direct(base), None, _) => return self.copy(&base.clone(), task, link),
         }
-        Ok(None)
+        None
     }
 
     /// Changes whenever a step has done something.
@@ -336,16 +314,13 @@ impl Driver for Rdma {
         self.ledger.unfinished() < UNFINISHED && self.frames.has_room()
     }
 
-    fn need(&self, sender: &Sender) -> Need {
+    fn need(&self, link: &Link) -> Need {
         let awaits_target = !self.delegated.is_empty() || self.accumulator.awaits_target();
-        if self.stopped {
-            return Need::Nothing;
-        }
         if self.can_go_on
             || self.port.has_finished()
             || self.frames.can_send()
             || self.completer.is_watching()
-            || (awaits_target && self.frames.awaits_link(&sender.outbox))
+            || (awaits_target && self.frames.awaits_link(link))
         {
             return Need::Step;
         }
@@ -354,22 +329,17 @@ impl Driver for Rdma {
         match self.lock.pause_end().into_iter().chain(self.accumulator.pause_end()).min() {
             Some(end) if !in_flight => Need::Time(end),
             _ if in_flight || has_work => Need::Event,
-            _ => self.frames.need(sender),
+            _ => self.frames.need(link),
         }
     }
 
-    fn issue(
-        &mut self,
-        operation: &Operation,
-        requested: bool,
-        sender: &mut Sender,
-    ) -> Option<Ticket> {
+    fn issue(&mut self, operation: &Operation, requested: bool, link: &mut Link) -> Option<Ticket> {
         let ticket = self.ledger.open(Depth::Local);
         let mut task = Task::new(ticket, operation, requested);
         let may_gather = matches!(operation.action(), Action::Accumulate(..)) && !requested;
         if may_gather
             && operation.len() <= COPIED
-            && self.ledger.unfinished() * COPIED <= sender.budget
+            && self.ledger.unfinished() * COPIED <= link.shared.budget
         {
             task.release_origin();
         }
@@ -380,48 +350,54 @@ impl Driver for Rdma {
             self.can_go_on = true;
             self.note_backlog();
         } else {
-            self.push(Item::Task(task), sender);
+            self.push(Item::Task(task), link);
         }
         Some(ticket)
     }
 
-    fn control(&mut self, control: Control, sender: &mut Sender) -> Ticket {
+    fn control(&mut self, control: Control, link: &mut Link) -> Ticket {
         let ticket = self.ledger.open(depth_of(control));
-        self.push(Item::Control(ticket, control), sender);
+        self.push(Item::Control(ticket, control), link);
         ticket
     }
 
-    fn step(&mut self, sender: &mut Sender) -> bool {
+    fn step(&mut self, link: &mut Link) -> bool {
         let before = self.state();
-        self.advance_or_stop(sender);
-        self.frames.step(sender) | (self.state() != before)
+        self.advance(link);
+        self.frames.step(link) | (self.state() != before)
     }
 
-    fn flush(&mut self, ticket: Ticket, depth: Depth, sender: &mut Sender) -> bool {
+    fn resume(&mut self, link: &mut Link) {
+        if self.port.has_finished() {
+            self.advance(link);
+        }
+        self.frames.resume(link);
+    }
+
+    fn flush(&mut self, ticket: Ticket, depth: Depth, link: &mut Link) -> bool {
         if depth == Depth::Remote && ticket > self.wanted {
             self.wanted = ticket;
-            self.step(sender);
+            self.step(link);
         } else if self.can_go_on {
-            self.step(sender);
+            self.step(link);
         }
-        self.ledger.reached(depth) >= ticket && self.frames.flush(self.frames.last(), depth, sender)
+        self.ledger.reached(depth) >= ticket && self.frames.flush(self.frames.last(), depth, link)
     }
 
-    fn flush_request(&mut self, ticket: Ticket, _: &mut Sender) -> bool {
-        self.ledger.is_released(ticket)
+    fn has_reached(&self, ticket: Ticket, depth: Depth, link: &Link) -> bool {
+        self.ledger.reached(depth) >= ticket && self.frames.is_settled(depth, link)
     }
 
-    fn is_settled(&self, depth: Depth, sender: &Sender) -> bool {
-        self.ledger.reached(depth) == self.last() && self.frames.is_settled(depth, sender)
+    fn is_released_early(&self, ticket: Ticket) -> Option<bool> {
+        Some(self.ledger.is_released(ticket))
     }
 
     /// A post cannot be withdrawn. It ends with its completion, or with the connection.
-    fn holds_buffers(&self, peer_is_gone: bool, sender: &Sender) -> bool {
+    fn holds_buffers(&self, link: &Link) -> bool {
         if !self.abandoned {
-            return !self.is_settled(Depth::Local, sender);
+            return !self.is_settled(Depth::Local, link);
         }
-        (self.port.holds_buffers() && !peer_is_gone)
-            || self.frames.holds_buffers(peer_is_gone, sender)
+        self.port.holds_buffers() || self.frames.holds_buffers(link)
     }
 
     fn receive(
@@ -450,11 +426,11 @@ impl Driver for Rdma {
         self.lock.waits
     }
 
-    fn abandon(&mut self, sender: &mut Sender) -> Ticket {
-        (self.stopped, self.abandoned) = (true, true);
+    fn abandon(&mut self, link: &mut Link) -> [Ticket; 2] {
+        self.abandoned = true;
         self.accumulator.on(Event::Failed);
-        self.count_as_active(false, sender);
-        self.frames.abandon(sender);
-        self.ledger.reached(Depth::Local)
+        self.count_as_active(false, link);
+        self.frames.abandon(link);
+        [Depth::Local, Depth::Remote].map(|depth| self.ledger.reached(depth))
     }
 }

@@ -1,21 +1,14 @@
 //! Hands one channel's work to the network, and queues what has finished.
 
-use std::cell::Cell;
 use std::collections::VecDeque;
-use std::rc::Rc;
 
-use crate::data::{Span, SpanMut};
-use crate::error::{Result, error};
-use crate::network::{Atomic, Network, Post, Posted};
-use crate::platform::{Endpoint, Net, Registration, RemoteKey};
+use crate::network::Atomic;
 use crate::protocol::lock::WordOp;
-use crate::transport::route::posts::{Done, Finished, InFlight, RemoteAddress, Work};
-use crate::transport::route::sender::Sender;
-use crate::transport::route::staging::Staging;
+use crate::transport::link::Link;
+use crate::transport::link::posts::{Done, Finished, Post, RemoteAddress, Work};
 
 pub(super) struct Port {
     channel: u32,
-    endpoint: Rc<Endpoint>,
     control: RemoteAddress,
     finished: VecDeque<Finished>,
     in_flight: usize,
@@ -26,20 +19,8 @@ pub(super) struct Port {
 
 impl Port {
     /// `control` is where the region's control words are.
-    pub fn new(channel: u32, endpoint: Rc<Endpoint>, control: RemoteAddress) -> Self {
-        Self {
-            channel,
-            endpoint,
-            control,
-            finished: VecDeque::new(),
-            in_flight: 0,
-            lent: 0,
-            posted: 0,
-        }
-    }
-
-    pub fn endpoint(&self) -> &Endpoint {
-        &self.endpoint
+    pub fn new(channel: u32, control: RemoteAddress) -> Self {
+        Self { channel, control, finished: VecDeque::new(), in_flight: 0, lent: 0, posted: 0 }
     }
 
     pub fn in_flight(&self) -> usize {
@@ -83,82 +64,11 @@ impl Port {
         Work::atomic(atomic, size_of::<u64>(), words, self.control_word(word))
     }
 
-    pub fn post(&mut self, work: Work, done: Done, sender: &mut Sender) -> Result<()> {
-        let (posts, network) = (&mut sender.posts, &sender.outbox.peers.network);
-        let token = posts.pending.insert(InFlight { channel: self.channel, work, done });
-        let posted = match describe(&posts.pending[token].work) {
-            // SAFETY: the work is kept until it completes. It owns its key and its words, and
-            // holds the ticket of any buffer that it was lent. Its range passed the origin's checks.
-            Some(post) => unsafe { network.post(&self.endpoint, post, token as u64) },
-            None => network
-                .flush_all(token as u64)
-                .unwrap_or_else(|| Posted::Failed(error!(Transport, "there is no worker flush"))),
-        };
+    /// The work starts when the peer is let go.
+    pub fn post(&mut self, work: Work, done: Done, link: &mut Link) {
         self.posted += 1;
-        match (posted, &posts.pending[token].work) {
-            (Posted::Pending, Work::FlushWorker) => posts.worker_flush_in_flight = true,
-            (Posted::Pending, work) => {
-                self.in_flight += 1;
-                self.lent += usize::from(work.is_lent());
-            }
-            (Posted::Done, _) => self.finished.extend(posts.finish(token as u64)),
-            (Posted::Failed(cause), _) => {
-                posts.finish(token as u64);
-                return Err(cause);
-            }
-        }
-        Ok(())
+        self.in_flight += usize::from(work.is_on_endpoint());
+        self.lent += usize::from(work.is_lent());
+        link.post(Post::Work { channel: self.channel, work, done });
     }
-}
-
-/// A buffer for the chain, registered if the system allows.
-pub(super) fn new_staging(len: usize, network: &Net) -> Staging {
-    let bytes: Vec<Cell<u8>> = bytemuck::zeroed_vec(len);
-    // SAFETY: the vector never grows, and is dropped after its registration.
-    let registration = unsafe { network.register(SpanMut::from(&bytes[..]).start(), len) }.ok();
-    Staging { registration, bytes }
-}
-
-/// The work in the network's terms, unless it is not on one endpoint.
-fn describe(work: &Work) -> Option<Post<'_, RemoteKey, Registration>> {
-    type Described<'a> = Post<'a, RemoteKey, Registration>;
-    fn put<'a>(
-        from: Span,
-        to: &'a RemoteAddress,
-        registered: Option<&'a Registration>,
-    ) -> Described<'a> {
-        Post::Put { from: from.start(), len: from.len(), to: to.address, key: &to.key, registered }
-    }
-    fn get<'a>(
-        into: SpanMut,
-        from: &'a RemoteAddress,
-        registered: Option<&'a Registration>,
-    ) -> Described<'a> {
-        Post::Get {
-            into: into.start(),
-            len: into.len(),
-            from: from.address,
-            key: &from.key,
-            registered,
-        }
-    }
-    Some(match work {
-        Work::Put(from, to) => put(*from, to, None),
-        Work::Get(into, from) => get(*into, from, None),
-        Work::PutStaged(staging, part, to) => put(
-            SpanMut::from(&staging.bytes[part.clone()]).read_only(),
-            to,
-            staging.registration.as_ref(),
-        ),
-        Work::GetStaged(staging, part, from) => {
-            get(staging.bytes[part.clone()].into(), from, staging.registration.as_ref())
-        }
-        Work::GetWord(into, from) => get(into[..].into(), from, None),
-        &Work::Atomic { op, width, ref words, ref at } => {
-            let (operand, reply) = (words[0].as_ptr().cast(), words[1].as_ptr().cast());
-            Post::Atomic { op, width, operand, reply, at: at.address, key: &at.key }
-        }
-        Work::FlushEndpoint => Post::Flush,
-        Work::FlushWorker => return None,
-    })
 }

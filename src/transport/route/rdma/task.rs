@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use crate::protocol::{Action, Ticket};
+use crate::transport::link::Link;
+use crate::transport::link::posts::RemoteAddress;
 use crate::transport::operation::{Operation, Transfer};
 use crate::transport::route::framed::Frames;
-use crate::transport::route::posts::RemoteAddress;
-use crate::transport::route::sender::Sender;
 
 /// UCX queues without bound, so a channel hands it no more posts than this.
 pub(super) const POSTS: usize = 512;
@@ -19,13 +19,13 @@ pub(super) struct Task {
     pub requested: bool,
     /// The target's bytes, from the first to the last.
     pub bounds: Range<usize>,
-    pub way: Way,
+    pub course: Course,
     /// Whether it has passed the operations that it must not overtake.
     pub in_order: bool,
 }
 
 #[derive(Clone)]
-pub(super) enum Way {
+pub(super) enum Course {
     Unresolved,
     /// The transfer's offsets count from here.
     Direct(RemoteAddress),
@@ -43,8 +43,8 @@ impl Task {
         let fine = operation.post_size.is_none()
             && blocks > FINE_LAYOUT.0
             && operation.len() / blocks < FINE_LAYOUT.1;
-        let way = if fine { Way::Frames } else { Way::Unresolved };
-        Self { ticket, transfer, requested, bounds: operation.bounds(), way, in_order: false }
+        let course = if fine { Course::Frames } else { Course::Unresolved };
+        Self { ticket, transfer, requested, bounds: operation.bounds(), course, in_order: false }
     }
 
     /// Goes on with a copy of the origin.
@@ -55,9 +55,9 @@ impl Task {
     }
 
     /// Has the target apply it, and confirm that. Returns its ticket in the frames.
-    pub fn delegate(self, frames: &mut Frames, sender: &mut Sender) -> Ticket {
+    pub fn delegate(self, frames: &mut Frames, link: &mut Link) -> Ticket {
         let request = self.requested.then_some(self.ticket);
-        let framed = frames.enqueue(self.transfer, request, &mut sender.outbox);
+        let framed = frames.enqueue(self.transfer, request, link);
         frames.want_confirmation(framed);
         framed
     }

@@ -3,11 +3,10 @@
 use super::port::Port;
 use super::task::{POSTS, Task};
 use crate::data::Op;
-use crate::error::Result;
-use crate::network::{Atomic, Network};
+use crate::network::Atomic;
 use crate::protocol::Action;
-use crate::transport::route::posts::{Done, RemoteAddress, Work};
-use crate::transport::route::sender::Sender;
+use crate::transport::link::Link;
+use crate::transport::link::posts::{Done, RemoteAddress, Work};
 
 pub(super) struct Words {
     in_flight: usize,
@@ -55,22 +54,21 @@ impl Word {
         Self { op, width, words, at, done }
     }
 
-    pub fn post(self, port: &mut Port, sender: &mut Sender) -> Result<()> {
-        port.post(Work::atomic(self.op, self.width, self.words, self.at), self.done, sender)
+    pub fn post(self, port: &mut Port, link: &mut Link) {
+        port.post(Work::atomic(self.op, self.width, self.words, self.at), self.done, link)
     }
 }
 
 /// Whether the network can do the task with one atomic, and no loop.
-pub(super) fn is_one_atomic(task: &Task, base: &RemoteAddress, sender: &Sender) -> bool {
+pub(super) fn is_one_atomic(task: &Task, base: &RemoteAddress, link: &Link) -> bool {
     let (action, len) = (task.transfer.action, task.transfer.remaining());
     let address = (base.address as usize).wrapping_add(task.bounds.start);
-    task.bounds.len() == len && action.is_single_word(address, len) && !needs_loop(action, sender)
+    task.bounds.len() == len && action.is_single_word(address, len) && !needs_loop(action, link)
 }
 
-fn needs_loop(action: Action, sender: &Sender) -> bool {
+fn needs_loop(action: Action, link: &Link) -> bool {
     let (Action::Accumulate(_, op) | Action::Fetch(_, op)) = action else { return false };
-    matches!(op, Op::BitAnd | Op::BitOr | Op::BitXor)
-        && !sender.outbox.peers.network.abilities().bitwise_atomics
+    matches!(op, Op::BitAnd | Op::BitOr | Op::BitXor) && !link.shared.has_bitwise_atomics
 }
 
 impl Words {
@@ -82,33 +80,23 @@ impl Words {
         self.in_flight < self.limit && self.emulated.is_none()
     }
 
-    pub fn start(
-        &mut self,
-        task: Task,
-        base: &RemoteAddress,
-        port: &mut Port,
-        sender: &mut Sender,
-    ) -> Result<()> {
-        let (loops, word) = (needs_loop(task.transfer.action, sender), Word::new(task, base));
+    pub fn start(&mut self, task: Task, base: &RemoteAddress, port: &mut Port, link: &mut Link) {
+        let (loops, word) = (needs_loop(task.transfer.action, link), Word::new(task, base));
         self.in_flight += 1;
         if !loops {
-            return word.post(port, sender);
+            return word.post(port, link);
         }
-        port.post(self.emulated.insert(Bitwise { word, guess: 0 }).attempt(), Done::Bitwise, sender)
+        port.post(self.emulated.insert(Bitwise { word, guess: 0 }).attempt(), Done::Bitwise, link)
     }
 
     /// Takes the word that an attempt found. Returns what its success means, or else tries again.
-    pub fn observe(
-        &mut self,
-        found: u64,
-        port: &mut Port,
-        sender: &mut Sender,
-    ) -> Result<Option<Done>> {
-        let Some(bitwise) = &mut self.emulated else { return Ok(None) };
+    pub fn observe(&mut self, found: u64, port: &mut Port, link: &mut Link) -> Option<Done> {
+        let bitwise = self.emulated.as_mut()?;
         if std::mem::replace(&mut bitwise.guess, found) == found {
-            return Ok(self.emulated.take().map(|bitwise| bitwise.word.done));
+            return self.emulated.take().map(|bitwise| bitwise.word.done);
         }
-        port.post(bitwise.attempt(), Done::Bitwise, sender).map(|()| None)
+        port.post(bitwise.attempt(), Done::Bitwise, link);
+        None
     }
 
     pub fn finish_one(&mut self) {

@@ -48,6 +48,7 @@ impl Fabric {
             target,
             peer,
             has_failed: false,
+            is_closed: false,
             room: self.queue_depth,
             backlog: VecDeque::new(),
             open: BTreeSet::new(),
@@ -56,6 +57,21 @@ impl Fabric {
             flushes: Vec::new(),
         });
         self.endpoints.len() - 1
+    }
+
+    pub fn expect_strangers(&mut self, rank: usize) {
+        self.ranks[rank].has_strangers = true;
+    }
+
+    /// Only an endpoint to a stranger is closed. What is on the wire may still land.
+    pub fn disconnect(&mut self, index: usize) {
+        let endpoint = &mut self.endpoints[index];
+        if self.ranks[endpoint.origin].has_strangers {
+            log!("closes its endpoint to rank {}", endpoint.target);
+            (endpoint.has_failed, endpoint.is_closed) = (true, true);
+            let waiting = Vec::from_iter(endpoint.backlog.drain(..).chain(endpoint.held.drain(..)));
+            waiting.into_iter().for_each(|packet| self.lose(packet));
+        }
     }
 
     pub fn register(&mut self, owner: usize, range: Range<usize>) -> usize {

@@ -81,6 +81,8 @@ struct Endpoint {
     target: usize,
     peer: PeerId,
     has_failed: bool,
+    /// Set once its origin has closed it by force, which ends every operation on it.
+    is_closed: bool,
     room: usize,
     backlog: VecDeque<Packet>,
     /// The operations that a flush would wait for.
@@ -97,6 +99,8 @@ struct Rank {
     host: usize,
     adapter: Adapter,
     is_open: bool,
+    /// Whether its peers come and go, and may use keys that it has withdrawn.
+    has_strangers: bool,
     inbox: VecDeque<Arrival>,
     endpoints: Vec<usize>,
     /// Those of other ranks to this one.
@@ -149,6 +153,7 @@ pub fn begin(cluster: &Cluster) {
         host,
         adapter: cluster.hosts[host].adapter,
         is_open: true,
+        has_strangers: false,
         inbox: VecDeque::new(),
         endpoints: Vec::new(),
         incoming: Vec::new(),
@@ -187,7 +192,8 @@ impl Fabric {
         !inbox.is_empty() || congested.iter().any(|&endpoint| self.endpoints[endpoint].room > 0)
     }
 
-    /// Whether the target is there. If it is, the packet must lie inside a registration of its.
+    /// Whether the target is there. If it is, the packet must lie inside a registration of its,
+    /// unless an adapter can refuse it as a stranger's.
     fn may_access(&self, packet: &Packet) -> bool {
         let (operation, target) = (packet.operation, self.endpoints[packet.endpoint].target);
         let Some(remote) = operation.remote().filter(|_| self.ranks[target].is_open) else {
@@ -195,7 +201,10 @@ impl Fabric {
         };
         let fits = self.registrations[remote.registration].0 == target
             && self.is_registered(remote.registration, remote.address.addr(), operation.len());
-        if !fits {
+        let is_refused = self.ranks[target].has_strangers
+            && self.registrations[remote.registration].1.is_empty()
+            && !self.needs_cpu(packet.endpoint, &operation);
+        if !fits && !is_refused {
             scheduler::fail(format_args!("{operation} is outside what rank {target} registers"));
         }
         fits

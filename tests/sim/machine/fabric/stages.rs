@@ -208,7 +208,7 @@ impl Fabric {
         log!("#{} is lost", packet.number);
         at(self.detection(), move |fabric| {
             fabric.break_endpoint(packet.endpoint);
-            if fabric.noise.silent_losses {
+            if fabric.noise.silent_losses && !fabric.endpoints[packet.endpoint].is_closed {
                 // That keeps a worker flush from completing through its other endpoints.
                 packet.operation = Operation::Flush;
                 return fabric.endpoints[packet.endpoint].held.push(packet);

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use crate::platform;
 use crate::protocol::Control;
 use crate::protocol::lock::Queue;
+use crate::transport::link::Link;
 use crate::transport::route::driver::Driver;
 use crate::transport::route::framed::Frames;
-use crate::transport::route::sender::Sender;
 
 /// Most locks are free again this soon, and a queue takes the target's CPU.
 const REFUSALS_BEFORE_QUEUEING: u32 = 3;
@@ -20,7 +20,7 @@ const PAUSE_IN_QUEUE: (Duration, Duration) =
     (Duration::from_millis(10), Duration::from_millis(250));
 
 #[derive(Default)]
-pub(super) struct Turns {
+pub(super) struct Retries {
     refusals: u32,
     /// The first refusal, or else the call to the front of the queue.
     since: Option<Instant>,
@@ -29,14 +29,14 @@ pub(super) struct Turns {
     is_first: bool,
 }
 
-impl Turns {
+impl Retries {
     /// `queue` is where an origin in this one's state waits.
-    pub fn note_refusal(&mut self, queue: Queue, frames: &mut Frames, sender: &mut Sender) {
+    pub fn note_refusal(&mut self, queue: Queue, frames: &mut Frames, link: &mut Link) {
         self.refusals += 1;
         if self.refusals >= REFUSALS_BEFORE_QUEUEING && self.queue != Some(queue) {
-            self.leave_queue(frames, sender);
+            self.leave_queue(frames, link);
             frames.take_turn(queue);
-            frames.control(Control::JoinQueue(queue), sender);
+            frames.control(Control::JoinQueue(queue), link);
             self.queue = Some(queue);
         }
         let now = platform::now();
@@ -65,15 +65,15 @@ impl Turns {
     }
 
     /// The lock is held, so the next origin may poll.
-    pub fn finish(&mut self, frames: &mut Frames, sender: &mut Sender) {
-        self.leave_queue(frames, sender);
+    pub fn finish(&mut self, frames: &mut Frames, link: &mut Link) {
+        self.leave_queue(frames, link);
         *self = Self::default();
     }
 
-    fn leave_queue(&mut self, frames: &mut Frames, sender: &mut Sender) {
+    fn leave_queue(&mut self, frames: &mut Frames, link: &mut Link) {
         self.is_first = false;
         if let Some(queue) = self.queue.take() {
-            frames.control(Control::LeaveQueue(queue), sender);
+            frames.control(Control::LeaveQueue(queue), link);
         }
     }
 }

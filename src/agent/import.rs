@@ -1,0 +1,206 @@
+//! A region that an agent has opened, from the dial to the close.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+use std::time::Duration;
+
+use super::dial::Dial;
+use super::handle::Handle;
+use super::imports::Answer;
+use super::line::Line;
+use super::running::Running;
+use crate::config::Route;
+use crate::data::{Buffer, Shape};
+use crate::error::{ErrorKind, Result};
+use crate::profile::{CallKind, Link, Span, WindowProfile};
+use crate::protocol::ledger::Depth;
+use crate::protocol::{Action, Ticket};
+use crate::transport::{Issued, OpenRegion, Operation, Role};
+use crate::wait::{Awaited, Wait};
+
+/// An adapter that has not reached the owner's by this time is given up for frames.
+const TIME_TO_CONNECT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Import {
+    pub region: OpenRegion,
+    profile: Option<Arc<WindowProfile>>,
+    grant: Grant,
+}
+
+/// Is given back on drop.
+struct Grant {
+    agent: Arc<Running>,
+    number: u32,
+    answer: Answer,
+}
+
+impl Drop for Grant {
+    fn drop(&mut self) {
+        if let Ok(runtime) = self.agent.runtime() {
+            runtime.imports.lock().give_back(self.number, &self.answer, &runtime.transport);
+            runtime.send_queued();
+            self.answer.get().into_iter().flatten().for_each(|region| runtime.leave(&region.peer));
+        }
+    }
+}
+
+impl Running {
+    /// Waits for the owner's agent.
+    pub fn open(self: &Arc<Self>, handle: &Handle, wait: Wait) -> Result<Import> {
+        let (runtime, import) = (self.runtime()?, self.obtain(handle, wait)?);
+        if import.region.route() != Route::Rdma || import.region.limit() == 0 {
+            return Ok(import);
+        }
+        // UCX connects on first use, and may find that its network does not reach the owner.
+        let is_forced = runtime.settings.route.is_some();
+        let patience =
+            runtime.timeout_of(wait).map_or(TIME_TO_CONNECT, |it| TIME_TO_CONNECT.min(it / 2));
+        match import.probe(if is_forced { wait } else { wait.timeout(patience) }) {
+            Err(error)
+                if !is_forced
+                    && matches!(error.kind(), ErrorKind::Timeout | ErrorKind::PeerFailed) =>
+            {
+                log::warn!(
+                    "the adapter does not reach {}, so frames will: {error}",
+                    handle.owner()
+                );
+                runtime.transport.leave_network(&import.region.peer, &error);
+                self.obtain(handle, wait)
+            }
+            outcome => outcome.map(|()| import),
+        }
+    }
+
+    fn obtain(self: &Arc<Self>, handle: &Handle, wait: Wait) -> Result<Import> {
+        let (runtime, owner) = (self.runtime()?, handle.owner());
+        let awaited = Awaited { others: &owner, ..Awaited::call("open") };
+        let ask = |dialled: Option<_>| -> Option<Result<Import>> {
+            let (mut imports, transport) = (runtime.imports.lock(), &runtime.transport);
+            let add = |ends| {
+                let line =
+                    Line::new(ends, (Role::Owner, owner.clone()), (transport, &runtime.poller))?;
+                imports.add_owner(line, handle.agent);
+                Ok(())
+            };
+            if let Err(error) = self.check_open().and_then(|()| dialled.map_or(Ok(()), add)) {
+                return Some(Err(error.during(awaited)));
+            }
+            let (number, answer) =
+                imports.ask(handle, (runtime.settings.route, self.has_rdma), transport)?;
+            drop(imports);
+            runtime.send_queued();
+            let grant = Grant { agent: self.clone(), number, answer };
+            let answer = runtime.wait(awaited, wait, || grant.answer.get().cloned());
+            let region = answer.and_then(|answer| answer.map_err(|error| error.during(awaited)));
+            Some(region.map(|region| Import::new(region, grant)))
+        };
+        // The owner of a line that was kept may have ended since, which only a dial can tell.
+        if let Some(outcome) =
+            ask(None).filter(|it| !it.as_ref().is_err_and(|it| it.kind() == ErrorKind::PeerFailed))
+        {
+            return outcome;
+        }
+        let dial = Dial::start(handle, self.kernel, runtime.settings.shm);
+        let mut dial = dial.map_err(|error| error.during(awaited))?;
+        let ends = runtime.wait(Awaited { silent: true, ..awaited }, wait, || dial.step())?;
+        ask(Some(ends.map_err(|error| error.during(awaited))?)).expect("there is a line")
+    }
+}
+
+impl Import {
+    fn new(region: OpenRegion, grant: Grant) -> Self {
+        let profile = grant.agent.runtime.profile.as_ref();
+        let profile =
+            profile.map(|it| it.open_window(grant.number.into(), "remote", region.remote.clone()));
+        Self { profile, region, grant }
+    }
+
+    #[inline]
+    pub fn agent(&self) -> &Running {
+        &self.grant.agent
+    }
+
+    pub fn awaited<'a>(&'a self, operation: &'a str) -> Awaited<'a> {
+        let peer = &self.region.peer;
+        Awaited { others: &peer.name, peer: Some(peer), ..Awaited::call(operation) }
+    }
+
+    /// Times a call, until the result is dropped.
+    #[inline]
+    pub fn span(&self, call: CallKind) -> Option<Span<'_>> {
+        self.agent().runtime.profile.as_ref()?.call(call, self.profile.as_deref(), None)
+    }
+
+    /// Never waits. Returns a ticket, unless the operation has taken effect.
+    #[inline]
+    pub fn issue(&self, mut operation: Operation) -> Result<Option<Ticket>> {
+        let (runtime, action, len) = (self.agent().runtime()?, operation.action(), operation.len());
+        self.region.check()?;
+        let observers = runtime.profile.as_deref().zip(self.profile.as_deref());
+        let began = observers.and_then(|(profile, _)| profile.now());
+        let issued = runtime.issue(&self.region, &mut operation, true, || {})?;
+        if let Some((profile, window)) = observers {
+            let link = || Link {
+                region: self.region.clone(),
+                reason: "chosen by its owner",
+                mappable: false,
+            };
+            profile.operation(
+                (window, began),
+                (action, 0, self.region.route_of(action), len),
+                link,
+            );
+        }
+        Ok(if let Issued::Pending(ticket) = issued { Some(ticket) } else { None })
+    }
+
+    /// Waits until all work so far has taken effect, and fails if some never will.
+    pub fn flush(&self, wait: Wait) -> Result<()> {
+        let (runtime, region, mut last) = (self.agent().runtime()?, &self.region, None);
+        let _span = self.span(CallKind::flush(false, false));
+        let flushed = runtime.wait(self.awaited("flush"), wait, || {
+            let of_channel = runtime.transport.with_used_channel(region, |channel| {
+                let last = *last.get_or_insert_with(|| channel.last());
+                channel.flush(last, Depth::Remote).then(|| channel.losses().tell_all())
+            });
+            let of_remains = || region.remains.lock().as_mut().map_or(Ok(()), |it| it.tell_all());
+            of_channel.unwrap_or_else(|| Some(of_remains()))
+        });
+        runtime.leave(&region.peer);
+        runtime.free_all_buffers();
+        flushed?.map_err(|error| error.during("flush"))
+    }
+
+    pub fn close(&self, wait: Wait) -> Result<()> {
+        if self.agent().runtime().is_err() {
+            return Ok(());
+        }
+        self.agent().close_regions(std::slice::from_ref(&self.region), wait)?
+    }
+
+    fn probe(&self, wait: Wait) -> Result<()> {
+        static UNREAD: AtomicU8 = AtomicU8::new(0);
+        let (runtime, buffers) =
+            (&self.agent().runtime, (Buffer::NONE, Buffer::bytes(UNREAD.as_ptr(), 1)));
+        // SAFETY: the region has a byte. The one here lasts for ever, and nothing reads it.
+        let mut get =
+            unsafe { Operation::new(Action::Get, buffers, &self.region, (0, Shape::bytes(1))) };
+        let issued = runtime.issue(&self.region, &mut get, true, || {});
+        let Issued::Pending(ticket) = issued.map_err(|error| error.during("open"))? else {
+            return Ok(());
+        };
+        let outcome = || runtime.transport.outcome(&self.region, ticket, Depth::Local);
+        runtime.wait(self.awaited("open"), wait, outcome)?.map_err(|error| error.during("open"))
+    }
+}
+
+impl Drop for Import {
+    fn drop(&mut self) {
+        if let (Ok(runtime), Some(window)) = (self.agent().runtime(), &self.profile) {
+            runtime
+                .profile
+                .iter()
+                .for_each(|profile| profile.close_window(window, &runtime.transport));
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! What every carrier of messages does.
+
+use std::collections::VecDeque;
+
+use super::packet::Packet;
+use super::posts::{Post, Receipt};
+use crate::data::Span;
+use crate::network::Edge;
+use crate::protocol::frame::Reader;
+
+/// The message sizes that suit a carrier. Both ends arrive at the same ones.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    /// A frame of small operations leaves when it has grown to this.
+    pub frame: usize,
+    /// From this size on, data is sent from where it lies.
+    pub lend: usize,
+    /// Large transfers move in pieces of this size.
+    pub piece: usize,
+    /// Whether a message is so cheap that a lone request should not wait for company.
+    pub eager: bool,
+    /// Whether long answers are worth storing past the cache.
+    pub streams: bool,
+}
+
+impl Limits {
+    /// Small, so that the receiver works on one message while the sender writes the next.
+    pub(super) const RING: Self =
+        Self { frame: 4 << 10, lend: 2 << 10, piece: 16 << 10, eager: true, streams: false };
+}
+
+/// What is to leave for one peer, and the receipts for what has.
+#[derive(Default)]
+pub(crate) struct Batch {
+    pub(in crate::transport) packets: VecDeque<Packet>,
+    /// For the network, whatever carries the packets.
+    pub(in crate::transport) posts: VecDeque<Post>,
+    pub(in crate::transport) receipts: Vec<Receipt>,
+}
+
+impl Batch {
+    #[inline]
+    pub(in crate::transport) fn is_empty(&self) -> bool {
+        self.packets.is_empty() && self.posts.is_empty()
+    }
+
+    /// Takes note that so many packets have left.
+    pub(super) fn sent(&mut self, packets: usize) {
+        self.receipts.extend(self.packets.drain(..packets).map(Receipt::for_packet));
+    }
+}
+
+/// Takes a message, unless it returns false. The message then stays for a later call.
+pub(super) type Deliver<'a> = &'a mut dyn FnMut(Reader) -> bool;
+
+/// Why nothing more will come.
+pub(super) type Ending = &'static str;
+
+/// Carries the messages of one pair, in order. No method waits.
+///
+/// Only [`Self::write`] is called under the peer's lock, so the others may make system calls.
+pub(crate) trait Carrier: Send + Sync {
+    fn limits(&self) -> Limits;
+
+    /// Whether it is shared memory, which is cheap to poll and has [`Self::write`].
+    fn is_memory(&self) -> bool {
+        false
+    }
+
+    /// Writes two parts as one message, if there is room. An [`Self::alert`] follows.
+    fn write(&self, _front: &[u8], _back: Span) -> bool {
+        false
+    }
+
+    /// Sees to it that the far end notices what has been written.
+    fn alert(&self) {}
+
+    /// Sends as many of the packets as can go now. One thread at a time writes or sends.
+    fn send(&self, batch: &mut Batch) {
+        let write = |packet: &&Packet| self.write(packet.split().1, packet.lent);
+        let written = batch.packets.iter().take_while(write).count();
+        if written > 0 {
+            batch.sent(written);
+            self.alert();
+        }
+    }
+
+    /// Hands over some of what has arrived. True if there was any, or another thread is at it.
+    fn receive(&self, _: Deliver) -> Result<bool, Ending> {
+        Ok(false)
+    }
+
+    /// Whether every round has to call [`Self::receive`], because nothing announces a message.
+    fn needs_polling(&self) -> bool {
+        false
+    }
+
+    /// Has the next message make an edge on its socket, and also room for one that `is_waiting`.
+    fn arm(&self, _is_waiting: bool) {}
+
+    fn note_edge(&self, _: Edge) {}
+
+    /// Tells the far end that nothing more will come.
+    fn close(&self) {}
+}

@@ -1,0 +1,23 @@
+//! The carrier between the hosts of a job: the network's active messages.
+//!
+//! They arrive for all peers together, through the [worker](crate::transport::worker).
+
+use super::carrier::{Batch, Carrier, Limits};
+use super::posts::Post;
+use crate::protocol::frame::LARGEST_RECORD;
+
+pub(in crate::transport) struct ActiveMessages {
+    pub max_message: usize,
+}
+
+impl Carrier for ActiveMessages {
+    /// Large, because every message costs system calls.
+    fn limits(&self) -> Limits {
+        let piece = self.max_message.clamp(32 << 10, LARGEST_RECORD) - (4 << 10);
+        Limits { frame: piece.min(64 << 10), lend: 16 << 10, piece, eager: false, streams: false }
+    }
+
+    fn send(&self, batch: &mut Batch) {
+        batch.posts.extend(batch.packets.drain(..).map(Post::Message));
+    }
+}
