@@ -1057,7 +1057,14 @@ onesided_status onesided_route_to(const onesided_world *world,
 // Starts an agent. It listens, where `ONESIDED_LISTEN` says, from its first region on.
 onesided_status onesided_agent_start(const onesided_config *config, onesided_agent **agent);
 
+// Ends an agent: it closes every region that it has opened, as `onesided_remote_close` does, and
+// revokes every one that it exposes. After a timeout it may be repeated. The handles are still to be
+// freed.
+onesided_status onesided_agent_close(const onesided_agent *agent,
+                                     const onesided_wait_options *options);
+
 // Lets go of an agent. It ends once its regions, exposed and opened, and their requests are freed.
+// Only `onesided_agent_close` returns whether its operations have arrived.
 void onesided_agent_free(onesided_agent *agent);
 
 // Exposes `len` zeroed bytes from the runtime, which peers on this host reach by plain copies.
@@ -1095,8 +1102,8 @@ onesided_status onesided_exposed_wait_notifications(const onesided_exposed *expo
                                                     const onesided_wait_options *options);
 
 // Takes a region from all peers. Once this has succeeded, none of them changes the memory, and their
-// operations fail with `ONESIDED_ERR_REVOKED`. It waits only for peers on the `rdma` route, and may
-// be repeated. Allocated memory stays valid, but must not be written during the call.
+// operations fail with `ONESIDED_ERR_REVOKED`. It waits for peers that may be in the middle of a
+// copy, and may be repeated. Allocated memory stays valid.
 onesided_status onesided_exposed_revoke(const onesided_exposed *exposed,
                                         const onesided_wait_options *options);
 
@@ -1112,8 +1119,14 @@ onesided_status onesided_agent_open(const onesided_agent *agent,
                                     const onesided_wait_options *options,
                                     onesided_remote **remote);
 
+// Takes no more operations on a region, and waits for those so far. Once it has succeeded, every
+// write has arrived and no buffer is in use. After a timeout it may be repeated. The handle is still
+// to be freed.
+onesided_status onesided_remote_close(const onesided_remote *remote,
+                                      const onesided_wait_options *options);
+
 // Lets go of an opened region, without waiting. Its operations go on for as long as the agent does,
-// so flush first if some have no request.
+// so close it first if some have no request.
 void onesided_remote_free(onesided_remote *remote);
 
 // A region's size, what its owner allows, and the route of its puts and gets. Each is optional.

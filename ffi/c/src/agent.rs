@@ -50,7 +50,20 @@ pub extern "C" fn onesided_agent_start(
     boundary(|| hand_out(agent, "agent", || Agent::start(&config).map(onesided_agent)))
 }
 
+/// Ends an agent: it closes every region that it has opened, as `onesided_remote_close` does, and
+/// revokes every one that it exposes. After a timeout it may be repeated. The handles are still to be
+/// freed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn onesided_agent_close(
+    agent: Option<&onesided_agent>,
+    options: *const onesided_wait_options,
+) -> onesided_status {
+    // SAFETY: the caller passes options.
+    boundary(|| required(agent, "agent")?.0.close(unsafe { wait_from(options) }?))
+}
+
 /// Lets go of an agent. It ends once its regions, exposed and opened, and their requests are freed.
+/// Only `onesided_agent_close` returns whether its operations have arrived.
 #[unsafe(no_mangle)]
 pub extern "C" fn onesided_agent_free(agent: Option<Box<onesided_agent>>) {
     release(agent);
@@ -143,8 +156,8 @@ pub unsafe extern "C" fn onesided_exposed_wait_notifications(
 }
 
 /// Takes a region from all peers. Once this has succeeded, none of them changes the memory, and their
-/// operations fail with `ONESIDED_ERR_REVOKED`. It waits only for peers on the `rdma` route, and may
-/// be repeated. Allocated memory stays valid, but must not be written during the call.
+/// operations fail with `ONESIDED_ERR_REVOKED`. It waits for peers that may be in the middle of a
+/// copy, and may be repeated. Allocated memory stays valid.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn onesided_exposed_revoke(
     exposed: Option<&onesided_exposed>,

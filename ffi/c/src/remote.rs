@@ -57,8 +57,20 @@ pub unsafe extern "C" fn onesided_agent_open(
     boundary(|| hand_out(remote, "remote", open))
 }
 
+/// Takes no more operations on a region, and waits for those so far. Once it has succeeded, every
+/// write has arrived and no buffer is in use. After a timeout it may be repeated. The handle is still
+/// to be freed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn onesided_remote_close(
+    remote: Option<&onesided_remote>,
+    options: *const onesided_wait_options,
+) -> onesided_status {
+    // SAFETY: the caller passes options.
+    with_remote(remote, |remote| remote.close(unsafe { wait_from(options) }?))
+}
+
 /// Lets go of an opened region, without waiting. Its operations go on for as long as the agent does,
-/// so flush first if some have no request.
+/// so close it first if some have no request.
 #[unsafe(no_mangle)]
 pub extern "C" fn onesided_remote_free(remote: Option<Box<onesided_remote>>) {
     release(remote);

@@ -67,7 +67,43 @@ static void test_operations_on(onesided_remote *remote) {
     OK(onesided_remote_flush(remote, NULL));
 }
 
+// Neither put has a request or a flush, so only a close can vouch for it.
+static void a_close_completes_what_was_issued(void) {
+    enum { LONG = 1 << 20 };
+    static unsigned char memory[2 * LONG], sevens[LONG];
+    onesided_agent *owner, *origin;
+    onesided_exposed *exposed;
+    onesided_remote *first, *second;
+    const void *bytes;
+    size_t len;
+    memset(sevens, 7, LONG);
+    OK(onesided_agent_start(NULL, &owner));
+    OK(onesided_agent_start(NULL, &origin));
+    OK(onesided_agent_expose(owner, memory, sizeof memory, ONESIDED_ACCESS_READ_WRITE, &exposed));
+    OK(onesided_exposed_handle(exposed, &bytes, &len));
+    OK(onesided_agent_open(origin, bytes, len, NULL, &first));
+    OK(onesided_agent_open(origin, bytes, len, NULL, &second));
+
+    OK(onesided_remote_put(first, sevens, LONG, 0, NULL));
+    OK(onesided_remote_close(first, NULL));
+    CHECK(memcmp(memory, sevens, LONG) == 0);
+    CHECK(onesided_remote_put(first, sevens, 1, 0, NULL) != ONESIDED_OK);
+    OK(onesided_remote_put(second, sevens, LONG, LONG, NULL));
+    OK(onesided_agent_close(origin, NULL));
+    CHECK(memcmp(memory + LONG, sevens, LONG) == 0);
+    CHECK(onesided_remote_get(second, sevens, 1, 0, NULL) != ONESIDED_OK);
+
+    OK(onesided_agent_close(owner, NULL));
+    onesided_remote_free(first);
+    onesided_remote_free(second);
+    OK(onesided_exposed_free(exposed));
+    onesided_agent_free(origin);
+    onesided_agent_free(owner);
+}
+
 void test_agents(void) {
+    a_close_completes_what_was_issued();
+
     static const int64_t constants[2] = {41, 42};
     onesided_agent *agent;
     onesided_exposed *writable, *readable;
