@@ -76,6 +76,8 @@ impl Running {
         let revoke_all =
             || numbers.iter().for_each(|&it| _ = runtime.exports.lock().revoke(it, transport));
         revoke_all();
+        // An owner takes a guest that leaves with keys for dead, and holds its revocations back.
+        runtime.imports.lock().forget_closed(transport);
         runtime.send_queued();
         *runtime.listener.lock() = None;
         let awaited = Awaited { silent: true, ..awaited };

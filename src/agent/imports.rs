@@ -147,6 +147,15 @@ impl Imports {
         }
     }
 
+    /// Gives back the grants of closed regions, whose news may not have been heard yet.
+    pub fn forget_closed(&mut self, transport: &Engine) {
+        let is_closed =
+            |answer: &Answer| answer.get().into_iter().flatten().any(|it| it.is_closed());
+        let closed = self.grants.iter().filter(|(_, (_, answer))| is_closed(answer));
+        let closed = Vec::from_iter(closed.map(|(&grant, _)| grant));
+        closed.into_iter().for_each(|grant| self.forget(grant, transport));
+    }
+
     pub fn hang_up_idle(&mut self, now: Instant, transport: &Engine) {
         let is_idle = |owner: &&Owner| owner.grants.is_empty() && now - owner.last_used > IDLE_TIME;
         let idle = Vec::from_iter(self.owners.values().filter(is_idle).map(|it| it.line.peer.id));
