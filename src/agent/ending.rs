@@ -65,12 +65,13 @@ impl Running {
         self.end(false);
     }
 
+    /// Several threads may be in it, and each returns only when the buffers are free.
     fn end(&self, lingers: bool) {
         let Ok(runtime) = self.runtime() else { return };
-        let (mut has_ended, transport) = (self.has_ended.lock(), &runtime.transport);
-        if std::mem::replace(&mut *has_ended, true) {
+        if self.has_ended.load(SeqCst) {
             return;
         }
+        let transport = &runtime.transport;
         self.is_closing.store(true, SeqCst);
         let (numbers, awaited) = (runtime.exports.lock().numbers(), Awaited::call("close"));
         let revoke_all =
@@ -93,13 +94,15 @@ impl Running {
         // This takes a bounded time, in which the network lets go of the buffers that it has.
         let is_over = || transport.is_quiet() && regions.iter().all(|region| region.is_closed());
         while runtime.wait(awaited, Wait::UNLIMITED, || is_over().then_some(())).is_err() {}
+        if self.has_ended.swap(true, SeqCst) {
+            return;
+        }
         runtime.print_stats("agent");
         if let Some(profile) = &runtime.profile {
             profile.close_all(None);
             profile.write();
         }
         transport.shut_down(&error);
-        drop(has_ended);
         runtime.stop_thread();
     }
 

@@ -26,7 +26,7 @@ pub(crate) struct Running {
     pub(super) has_rdma: bool,
     /// Set once it takes no new regions of either side.
     pub(super) is_closing: AtomicBool,
-    pub(super) has_ended: platform::Mutex<bool>,
+    pub(super) has_ended: AtomicBool,
 }
 
 impl Running {
