@@ -3,6 +3,7 @@
 extern crate onesided_sim as onesided;
 
 mod adapters;
+mod agents;
 mod costs;
 mod endings;
 #[expect(dead_code, reason = "the tests on real ranks use the rest")]

@@ -7,6 +7,7 @@ use onesided::machine::{Adapter, Blow, Cluster, Ending, Fault, Host, Noise, Outc
 use onesided::{Completion, ErrorKind, Progress, Route, WaitMode};
 
 use crate::kinds::Kind;
+use crate::seeds::Seeded;
 use crate::workloads::Workload;
 
 #[derive(Debug)]
@@ -20,8 +21,11 @@ pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
-impl Scenario {
-    pub fn new(seed: u64) -> Self {
+impl Seeded for Scenario {
+    const FAMILY: &str = "windows";
+    const SEEDS: u64 = 400;
+
+    fn new(seed: u64) -> Self {
         // The machine draws from the seed itself, and must not draw the same numbers.
         let rng = &mut Rng::with_seed(seed).fork();
         let (route, shm) = (pick(rng, &ROUTES), rng.u8(..8) != 0);
@@ -36,14 +40,17 @@ impl Scenario {
         Self { seed, workload: Workload::draw(rng, cluster.ranks(), kinds), cluster }
     }
 
-    pub fn run(&self, is_traced: bool) -> Outcome<()> {
-        let program = self.workload.program(self.cluster.ranks());
-        // SAFETY: workloads keep in what they borrow only numbers, and addresses for this run.
-        unsafe { self.cluster.run(self.seed, is_traced, program) }
+    fn name(&self) -> String {
+        self.workload.name()
     }
 
-    /// What is wrong with the outcome, if anything.
-    pub fn complaint(&self, outcome: &Outcome<()>) -> Option<String> {
+    fn run(&self, is_traced: bool) -> (Outcome<()>, Vec<&'static str>) {
+        let program = self.workload.program(self.cluster.ranks());
+        // SAFETY: workloads keep in what they borrow only numbers, and addresses for this run.
+        (unsafe { self.cluster.run(self.seed, is_traced, program) }, Vec::new())
+    }
+
+    fn complaint(&self, outcome: &Outcome<()>) -> Option<String> {
         let endings = &outcome.endings;
         // A rank that leaves after an error is as dead to those who still need it.
         let is_dead = |rank: usize| !matches!(endings[rank], Ending::Returned(()));
@@ -69,7 +76,7 @@ impl Scenario {
 
 const ROUTES: [Option<Route>; 6] =
     [None, None, None, Some(Route::Rdma), Some(Route::Rdma), Some(Route::Framed)];
-const WAITS: [WaitMode; 5] =
+pub const WAITS: [WaitMode; 5] =
     [WaitMode::Adaptive, WaitMode::Adaptive, WaitMode::Block, WaitMode::Block, WaitMode::Spin];
 
 fn cluster(rng: &mut Rng) -> Cluster {
@@ -99,13 +106,17 @@ fn cluster(rng: &mut Rng) -> Cluster {
         processors: pick(rng, &[1, 64]),
         queue_depth: pick(rng, &[1, 2, 8, 256]),
         max_message: pick(rng, &[8 << 10, 64 << 10, (512 << 10) + 256]),
-        noise: Noise {
-            jitter: Duration::from_nanos(pick(rng, &[0, 100, 3_000, 3_000, 50_000, 2_000_000])),
-            held_puts: pick(rng, &[0.0, 0.5, 1.0]),
-            preemption_period: pick(rng, &[None, Some(10), Some(100), Some(1000)]),
-            silent_losses: rng.bool(),
-        },
+        noise: noise(rng),
         ..Cluster::new(0, 0, Adapter::TCP)
+    }
+}
+
+pub fn noise(rng: &mut Rng) -> Noise {
+    Noise {
+        jitter: Duration::from_nanos(pick(rng, &[0, 100, 3_000, 3_000, 50_000, 2_000_000])),
+        held_puts: pick(rng, &[0.0, 0.5, 1.0]),
+        preemption_period: pick(rng, &[None, Some(10), Some(100), Some(1000)]),
+        silent_losses: rng.bool(),
     }
 }
 

@@ -1,16 +1,37 @@
 //! Runs the scenarios of many seeds. `SEEDS` says how many, and `SEED` where to start.
 
-use std::fmt::Write;
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{env, fs, thread};
 
-use onesided::machine::Ending;
+use onesided::machine::{Ending, Outcome};
 
+use crate::agents::Plan;
 use crate::scenario::Scenario;
 
-const SEEDS: u64 = 400;
 const LINES_SHOWN: usize = 60;
 const FAILURES_SHOWN: usize = 20;
+
+/// A family of scenarios, of which a seed picks one.
+pub trait Seeded: Debug {
+    const FAMILY: &str;
+    /// How many `make test` runs.
+    const SEEDS: u64;
+    /// What some of that many must come across, or they show too little.
+    const SIGHTS: &[&str] = &[];
+
+    fn new(seed: u64) -> Self;
+
+    fn name(&self) -> String;
+
+    /// Also returns which of the sights it has come across.
+    fn run(&self, is_traced: bool) -> (Outcome<()>, Vec<&'static str>);
+
+    /// What is wrong with the outcome, if anything.
+    fn complaint(&self, outcome: &Outcome<()>) -> Option<String>;
+}
 
 fn setting(name: &str) -> Option<u64> {
     let value = env::var(name).ok().filter(|value| !value.is_empty())?;
@@ -18,39 +39,39 @@ fn setting(name: &str) -> Option<u64> {
 }
 
 /// The complaint of a seed, with the end of its trace. The whole goes to a file.
-fn report(seed: u64) -> String {
-    let scenario = Scenario::new(seed);
-    let outcome = scenario.run(true);
+fn report<S: Seeded>(seed: u64) -> String {
+    let scenario = S::new(seed);
+    let (outcome, _) = scenario.run(true);
     let complaint = scenario.complaint(&outcome).expect("a seed that has failed fails again");
-    let path = format!("{}/seed-{seed}.txt", env!("CARGO_TARGET_TMPDIR"));
+    let path = format!("{}/{}-{seed}.txt", env!("CARGO_TARGET_TMPDIR"), S::FAMILY);
     fs::write(&path, format!("{scenario:#?}\n{}\n", outcome.trace.join("\n"))).unwrap();
-    let mut text = outcome.trace[outcome.trace.len().saturating_sub(LINES_SHOWN)..].join("\n");
-    let Scenario { cluster, workload, .. } = scenario;
-    write!(text, "\n\n{cluster:?}\n{}\n{:?}\n\n", workload.name(), outcome.endings).unwrap();
-    text + &format!(
-        "seed {seed}: {complaint}\nThe whole trace is in {path}.\n\
-         `make test-sim SEED={seed}` replays it."
+    let last = outcome.trace[outcome.trace.len().saturating_sub(LINES_SHOWN)..].join("\n");
+    format!(
+        "{last}\n\n{:?}\n\nseed {seed}: {complaint}\nThe scenario and the whole trace are in {path}.\n\
+         `make test-sim SEED={seed}` replays it.",
+        outcome.endings
     )
 }
 
-#[test]
-fn every_seed_keeps_the_rules() {
+fn search<S: Seeded>() {
     let first = setting("SEED");
-    let count = setting("SEEDS").unwrap_or(if first.is_some() { 1 } else { SEEDS });
+    let count = setting("SEEDS").unwrap_or(if first.is_some() { 1 } else { S::SEEDS });
     let (next, failed) = (AtomicU64::new(first.unwrap_or(0)), AtomicU64::new(0));
     let end = first.unwrap_or(0) + count;
-    let killings = AtomicU64::new(0);
+    let seen = Mutex::new(BTreeMap::from_iter(S::SIGHTS.iter().map(|&sight| (sight, 0))));
     let search = || {
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
         let wanted = |seed: &u64| *seed < end && failed.load(Relaxed) < FAILURES_SHOWN as u64;
         let failures = seeds.take_while(wanted).filter_map(|seed| {
-            let scenario = Scenario::new(seed);
-            let outcome = scenario.run(false);
+            let scenario = S::new(seed);
+            let (outcome, sights) = scenario.run(false);
             let has_killing = outcome.endings.iter().any(|end| matches!(end, Ending::Killed));
-            killings.fetch_add(has_killing.into(), Relaxed);
+            for sight in sights.into_iter().chain(has_killing.then_some("a kill")) {
+                *seen.lock().unwrap().entry(sight).or_default() += 1;
+            }
             let complaint = scenario.complaint(&outcome)?;
             failed.fetch_add(1, Relaxed);
-            Some((seed, scenario.workload.name(), complaint.replace('\n', " ")))
+            Some((seed, scenario.name(), complaint.replace('\n', " ")))
         });
         Vec::from_iter(failures)
     };
@@ -60,29 +81,46 @@ fn every_seed_keeps_the_rules() {
         Vec::from_iter(searches.into_iter().flat_map(|search| search.join().unwrap()))
     });
     failures.sort();
-    for (seed, workload, complaint) in &failures {
-        println!("seed {seed} ({workload}): {complaint}");
+    for (seed, name, complaint) in &failures {
+        println!("seed {seed} ({name}): {complaint}");
     }
     if let Some(&(seed, ..)) = failures.first() {
-        println!("\n{}\n", report(seed));
-        panic!("seed {seed} fails");
+        println!("\n{}\n", report::<S>(seed));
+        panic!("seed {seed} of {} fails", S::FAMILY);
     }
-    println!("{count} seeds pass, of which {} kill a rank", killings.into_inner());
+    let seen = seen.into_inner().unwrap();
+    println!("{count} seeds of {} pass, of which so many have each of {seen:?}", S::FAMILY);
+    assert!(count < S::SEEDS || seen.values().all(|&seeds| seeds > 0), "the seeds miss something");
+}
+
+#[test]
+fn every_seed_of_windows_keeps_the_rules() {
+    search::<Scenario>();
+}
+
+#[test]
+fn every_seed_of_agents_keeps_the_rules() {
+    search::<Plan>();
 }
 
 /// In this seed a death ends the creation of a large window on some ranks, and not on others.
 #[test]
 fn a_rank_that_gave_a_window_up_still_answers_for_it() {
     let scenario = Scenario::new(36_443);
-    assert_eq!(scenario.complaint(&scenario.run(false)), None);
+    assert_eq!(scenario.complaint(&scenario.run(false).0), None);
 }
 
 #[test]
 fn a_seed_replays_exactly_and_tracing_changes_nothing() {
+    replay::<Scenario>(24);
+    replay::<Plan>(12);
+}
+
+fn replay<S: Seeded>(seeds: u64) {
     let mut digests = Vec::new();
-    for seed in 0..24 {
-        let scenario = Scenario::new(seed);
-        let [plain, traced, again] = [false, true, true].map(|is_traced| scenario.run(is_traced));
+    for seed in 0..seeds {
+        let scenario = S::new(seed);
+        let [plain, traced, again] = [false, true, true].map(|is_traced| scenario.run(is_traced).0);
         assert_eq!((plain.digest, plain.duration), (traced.digest, traced.duration), "seed {seed}");
         assert!(!traced.trace.is_empty() && traced.trace.len() == again.trace.len(), "seed {seed}");
         for (first, second) in traced.trace.iter().zip(&again.trace) {

@@ -1,9 +1,11 @@
 //! What the checks share.
 
 use std::fmt::Debug;
+use std::time::Duration;
 
+use fastrand::Rng;
 use onesided::machine::{Cluster, Ending, Outcome};
-use onesided::{Result, World};
+use onesided::{ErrorKind, Result, Wait, World};
 
 /// Runs a program that can keep nothing past the run, since it borrows and returns plain data.
 pub fn run<P: Copy + Sync, R: Copy + Send>(
@@ -25,4 +27,15 @@ pub fn values<R: Debug>(outcome: Outcome<R>) -> Vec<R> {
         other => panic!("a rank ended as {other:?}"),
     };
     outcome.endings.into_iter().map(value).collect()
+}
+
+/// Repeats a call that times out, which is always right.
+pub fn impatiently(rng: &mut Rng, mut call: impl FnMut(Wait) -> Result<()>) -> Result<()> {
+    for microseconds in [1, 30, 2000].into_iter().skip(rng.usize(..6)) {
+        match call(Wait::new().timeout(Duration::from_micros(microseconds))) {
+            Err(error) if error.kind() == ErrorKind::Timeout => {}
+            outcome => return outcome,
+        }
+    }
+    call(Wait::new())
 }

@@ -129,7 +129,7 @@ impl Cluster {
     }
 
     /// The host of each rank.
-    pub(super) fn placement(&self) -> impl Iterator<Item = usize> {
+    pub fn placement(&self) -> impl Iterator<Item = usize> {
         (self.hosts.iter().enumerate())
             .flat_map(|(index, host)| std::iter::repeat_n(index, host.ranks))
     }

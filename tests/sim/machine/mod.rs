@@ -5,6 +5,10 @@ macro_rules! eprint {
     ($($text:tt)*) => { $crate::machine::platform::print(format_args!($($text)*)) };
 }
 
+macro_rules! eprintln {
+    ($($text:tt)*) => { eprint!("{}\n", format_args!($($text)*)) };
+}
+
 mod cluster;
 mod crash;
 mod fabric;
@@ -23,5 +27,7 @@ pub use cluster::{Adapter, Blow, Cluster, Fault, Host, Noise};
 pub use fabric::Counts;
 pub use job::{Ending, Outcome};
 pub use program::{
-    align, block_on, compute, counts, is_alive, memory, note, now, reset_counts, rest, threads,
+    align, announce, at_once, block_on, compute, counts, has_printed, is_alive, memory, note, now,
+    reset_counts, rest, threads, until, was_cut, was_stopped,
 };
+pub use scheduler::expect_silences;

@@ -1,4 +1,4 @@
-//! What a process has beside its threads and its adapter: a host, a launcher, statics and an end.
+//! What a process has beside its threads and its adapter: a host, a launcher and an end.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -14,10 +14,10 @@ pub struct Process {
     pub processors: usize,
     /// Whether the kernel lets it read the memory of strangers.
     pub may_debug: bool,
+    /// Whether one of its connections has been cut.
+    pub was_cut: bool,
     /// What it has printed.
     pub output: String,
-    /// Its copy of each static, by the static's address.
-    pub statics: BTreeMap<usize, *const ()>,
     /// The bytes of its heap that stand for rings, whose pages exist only once they are touched.
     pub reserved: usize,
     /// Set once its program has returned. Its arena is then never used again.
@@ -30,6 +30,8 @@ thread_local! {
     static PROCESSES: RefCell<Vec<Process>> = RefCell::default();
     /// What the ranks have given to the exchange that is under way.
     static GIVEN: RefCell<BTreeMap<usize, Vec<u8>>> = RefCell::default();
+    /// The ranks whose programs wait for news of the others.
+    static CURIOUS: RefCell<Vec<usize>> = RefCell::default();
 }
 
 pub fn begin(cluster: &Cluster) {
@@ -68,6 +70,16 @@ pub fn allgather(mine: &[u8], all: &mut [u8]) {
     }
 }
 
+pub fn await_news() {
+    let me = scheduler::process();
+    heap::outside(|| CURIOUS.with_borrow_mut(|ranks| ranks.push(me)));
+    scheduler::wait(Signal::News, None);
+}
+
+pub fn spread_news() {
+    CURIOUS.take().into_iter().for_each(|rank| scheduler::notify(rank, Signal::News));
+}
+
 /// Ends a process where it stands.
 pub fn end(rank: usize) {
     log!("rank {rank} ends");
@@ -75,4 +87,5 @@ pub fn end(rank: usize) {
     scheduler::end(rank);
     fabric::with(|fabric| fabric.close(rank));
     sockets::with(|sockets| sockets.close_all(rank));
+    spread_news();
 }

@@ -33,6 +33,41 @@ pub fn is_alive(rank: usize) -> bool {
     scheduler::is_alive(rank)
 }
 
+/// Whether `rank` has ever been stopped.
+pub fn was_stopped(rank: usize) -> bool {
+    scheduler::was_stopped(rank)
+}
+
+/// Whether a connection from or to `rank` has been cut.
+pub fn was_cut(rank: usize) -> bool {
+    process::with(rank, |process| process.was_cut)
+}
+
+/// Whether the runtime has printed anything in this process.
+pub fn has_printed() -> bool {
+    process::with_mine(|process| !process.output.is_empty())
+}
+
+/// Sleeps until `holds`, which only an [`announce`] or the end of a process can bring about.
+pub fn until(holds: impl Fn() -> bool) {
+    while !holds() {
+        process::await_news();
+    }
+}
+
+/// Has every [`until`] look again.
+pub fn announce() {
+    process::spread_news();
+}
+
+/// Runs `work`, which may wait for a mutex and for nothing else.
+pub fn at_once<R>(work: impl FnOnce() -> R) -> R {
+    scheduler::forbid_waits(true);
+    let value = work();
+    scheduler::forbid_waits(false);
+    value
+}
+
 /// Adds a line to the trace.
 pub fn note(what: fmt::Arguments) {
     log!("{what}");

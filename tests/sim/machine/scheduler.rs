@@ -30,6 +30,8 @@ const LONGEST_SILENCE: Time = 50_000_000;
 /// Past either of these, some wait is taken to be endless.
 const TIME_LIMIT: Time = 120_000_000_000;
 const STEPS_PER_PROCESS: u64 = 20_000_000;
+/// A call that gives way more often than this is waiting.
+const FEW_YIELDS: u32 = 4;
 const STACK_SIZE: usize = 1 << 20;
 
 /// What a thread waits for.
@@ -40,6 +42,8 @@ pub enum Signal {
     Bell,
     EndOfThread(usize),
     Launcher,
+    /// What programs tell each other behind the runtime's back.
+    News,
     /// Anything that a spinning thread might be looking for.
     Change,
     Nothing,
@@ -56,6 +60,8 @@ struct Thread {
     turn: u64,
     awaits: Option<Signal>,
     locks_held: u32,
+    /// While it must not wait, how often it may still give way to others.
+    yields_left: Option<u32>,
     idle_since: Time,
 }
 
@@ -311,6 +317,7 @@ pub unsafe fn spawn<'a>(process: usize, name: &'static str, work: impl FnOnce() 
             turn: 0,
             awaits: None,
             locks_held: 0,
+            yields_left: None,
             idle_since: now(),
         });
         scheduler.processes[process].threads.push(index);
@@ -385,6 +392,9 @@ pub fn step() {
 
 /// Sleeps until `signal` is given in this process, which is true, or until `limit` has passed.
 pub fn wait(signal: Signal, limit: Option<Time>) -> bool {
+    if !matches!(signal, Signal::Lock(_)) {
+        note_wait(false);
+    }
     with(|scheduler| {
         let me = scheduler.running.expect("a thread is running");
         (scheduler.me().awaits, scheduler.me().turn) = (Some(signal), 0);
@@ -407,7 +417,8 @@ pub fn wait(signal: Signal, limit: Option<Time>) -> bool {
 
 pub fn notify(process: usize, signal: Signal) {
     with(|scheduler| {
-        let delay = if matches!(signal, Signal::Lock(_) | Signal::Change) { STEP } else { WAKING };
+        let is_prompt = matches!(signal, Signal::Lock(_) | Signal::Change | Signal::News);
+        let delay = if is_prompt { STEP } else { WAKING };
         for index in 0..scheduler.processes[process].threads.len() {
             let thread = scheduler.processes[process].threads[index];
             if scheduler.threads[thread].awaits.take_if(|awaited| *awaited == signal).is_some() {
@@ -421,9 +432,12 @@ pub fn notify(process: usize, signal: Signal) {
 /// share of the time that the thread has had no work, up to `longest`, unless something changes.
 pub fn idle(longest: Time) {
     step();
-    let (since, locks) = with(|scheduler| (scheduler.me().idle_since, scheduler.me().locks_held));
+    let (since, may_pause) = with(|scheduler| {
+        let me = scheduler.me();
+        (me.idle_since, me.locks_held == 0 && me.yields_left.is_none())
+    });
     let pause = ((now() - since) / 2).min(longest);
-    if locks == 0 && pause >= 10 * STEP {
+    if may_pause && pause >= 10 * STEP {
         wait(Signal::Change, Some(pause));
     }
 }
@@ -451,6 +465,19 @@ pub fn expect_silences() {
     with(|scheduler| scheduler.busy_until = None);
 }
 
+pub fn forbid_waits(is_forbidden: bool) {
+    with(|scheduler| scheduler.me().yields_left = is_forbidden.then_some(FEW_YIELDS));
+}
+
+/// The running thread spins or yields, or else sleeps.
+pub fn note_wait(is_brief: bool) {
+    with(|scheduler| match &mut scheduler.me().yields_left {
+        Some(left @ 1..) if is_brief => *left -= 1,
+        Some(_) => scheduler.fail("a call waits that should return at once".into()),
+        None => {}
+    });
+}
+
 pub fn holds_a_lock() -> bool {
     with(|scheduler| scheduler.me().locks_held > 0)
 }
@@ -465,6 +492,10 @@ pub fn count_locks(change: i32) {
 pub fn stop(process: usize, duration: Time) {
     note_work(duration);
     with(|scheduler| scheduler.processes[process].stopped_until = now() + duration);
+}
+
+pub fn was_stopped(process: usize) -> bool {
+    with(|scheduler| scheduler.processes[process].stopped_until > 0)
 }
 
 pub fn is_alive(process: usize) -> bool {

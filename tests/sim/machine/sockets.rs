@@ -223,6 +223,7 @@ impl Sockets {
         for index in random(|rng| rng.choice(whole)).into_iter().flatten() {
             log!("socket {index} is cut");
             self.sockets[index].is_severed = true;
+            process::with(self.sockets[index].process, |process| process.was_cut = true);
             let time = now() + random(|rng| spread(rng, LONGEST_DETECTION));
             at(time, move |all| all.end(index, Some(Errno::CONNRESET)));
         }
@@ -283,7 +284,8 @@ impl Sockets {
 
     fn arrive(&mut self, from: usize, segment: Segment) {
         let Socket { far_end: Some(to), is_severed: false, .. } = self.sockets[from] else {
-            return;
+            // Whoever misses these bytes has cause to wait for a timer.
+            return scheduler::expect_silences();
         };
         let socket = &mut self.sockets[to];
         if socket.is_closed || socket.has_ended {

@@ -17,7 +17,7 @@ pub(crate) use self::net::{
 };
 pub(crate) use self::sealed::{ForeignMemory, SealedFile, Token, copy_fragile, is_fragile};
 pub(crate) use self::socket::{PassedFile, Poller, Socket, link_scopes};
-pub(crate) use self::sync::{AtomicWord, Mutex, QuickGuard, QuickMutex, StaticMutex, blocking};
+pub(crate) use self::sync::{AtomicWord, Mutex, QuickGuard, QuickMutex, blocking};
 pub(crate) use self::threads::{
     JoinHandle, ThreadId, exit, print, processors, random, sleep, spawn_progress_thread, spin,
     thread_id, yield_now,

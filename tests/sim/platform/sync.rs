@@ -1,16 +1,15 @@
 //! Locks and shared words, at each use of which another thread may get in.
 
-use std::marker::PhantomData;
 use std::ptr;
 use std::sync::atomic::Ordering::{self, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::lock_api::{self, GuardSend};
 
+use crate::machine::heap;
 use crate::machine::operation::check_atomic;
 use crate::machine::scheduler::{self, Signal, log};
 use crate::machine::trace::Address;
-use crate::machine::{heap, process};
 
 pub(crate) type Mutex<T> = lock_api::Mutex<RawMutex, T>;
 pub(crate) type QuickMutex<T> = Mutex<T>;
@@ -59,31 +58,6 @@ unsafe impl lock_api::RawMutex for RawMutex {
             // A waiter that spins gets in before this thread can lock again.
             scheduler::step();
         }
-    }
-}
-
-/// Each process starts with the default value.
-pub(crate) struct StaticMutex<T>(
-    PhantomData<fn() -> T>,
-    #[expect(dead_code, reason = "gives it an address")] u8,
-);
-
-impl<T: Default> StaticMutex<T> {
-    pub const fn new(default: T) -> Self {
-        std::mem::forget(default);
-        Self(PhantomData, 0)
-    }
-
-    pub fn lock(&'static self) -> QuickGuard<'static, T> {
-        let name = ptr::from_ref(self).addr();
-        let mine = process::with_mine(|process| process.statics.get(&name).copied());
-        let mine = mine.unwrap_or_else(|| {
-            let new = Box::into_raw(Box::<Mutex<T>>::default()).cast_const().cast();
-            process::with_mine(|process| process.statics.insert(name, new));
-            new
-        });
-        // SAFETY: this static's copies have its type, and are never freed.
-        unsafe { &*mine.cast::<Mutex<T>>() }.lock()
     }
 }
 
@@ -156,7 +130,10 @@ impl AtomicWord {
 
     pub fn load(&self, _: Ordering) -> u64 {
         scheduler::step();
-        self.0.load(Relaxed)
+        let value = self.0.load(Relaxed);
+        // The word may change before the caller has acted on it.
+        scheduler::step();
+        value
     }
 
     pub fn store(&self, value: u64, _: Ordering) {
@@ -184,7 +161,8 @@ impl AtomicWord {
     }
 
     fn update(&self, change: impl FnOnce(u64) -> u64) -> u64 {
-        let (old, address) = (self.load(Relaxed), self.0.as_ptr().cast_const().cast());
+        scheduler::step();
+        let (old, address) = (self.0.load(Relaxed), self.0.as_ptr().cast_const().cast());
         if !heap::is_live(address, 8) {
             scheduler::fail(format_args!("a CPU writes to {}, which is freed", Address(address)));
         }

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use onesided::machine::{compute, is_alive};
-use onesided::{Epoch, ErrorKind, Op, Result, Wait, World};
+use onesided::{Epoch, Op, Result, World};
 
 use super::{dawdle, numbers};
 use crate::kinds::{Kind, Site};
+use crate::support::impatiently;
 
 /// What the other ranks know of one, behind the runtime's back.
 #[derive(Default)]
@@ -107,14 +108,4 @@ fn raise(
         impatiently(rng, |wait| epoch.flush_with(Some(target), wait))
     };
     attempt().map_err(|error| Failure { error, needs_lock })
-}
-
-fn impatiently(rng: &mut Rng, mut call: impl FnMut(Wait) -> Result<()>) -> Result<()> {
-    for microseconds in [1, 30, 2000].into_iter().skip(rng.usize(..6)) {
-        match call(Wait::new().timeout(Duration::from_micros(microseconds))) {
-            Err(error) if error.kind() == ErrorKind::Timeout => {}
-            outcome => return outcome,
-        }
-    }
-    call(Wait::new())
 }
