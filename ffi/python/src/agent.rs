@@ -1,8 +1,10 @@
 //! Agents, and the regions that they expose.
 
+use std::collections::HashMap;
 use std::mem;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
+use numpy::PyUntypedArray;
 use numpy::prelude::*;
 use onesided::ErrorKind;
 use onesided::raw::{self, ElementType, Wait};
@@ -15,10 +17,11 @@ use crate::array::{self, Array, Elements, Held};
 use crate::buffer::InPlace;
 use crate::codes::Access;
 use crate::element::Element;
-use crate::error::{OrRaise, failure};
-use crate::exit::{BRIEFLY, Exit};
-use crate::remote::{Opened, Remote};
+use crate::error::OrRaise;
+use crate::exit::Exit;
+use crate::remote::Remote;
 use crate::settings::{self, Timeout, config_from};
+use crate::slot::Slot;
 use crate::wait::{blocking, signal_hook};
 
 type Any<'py> = Bound<'py, PyAny>;
@@ -30,38 +33,38 @@ type Any<'py> = Bound<'py, PyAny>;
 /// As a context manager, it closes on exit.
 #[pyclass(frozen, module = "onesided")]
 pub(crate) struct Agent {
-    /// `None` once closed.
-    raw: Mutex<Option<raw::Agent>>,
+    raw: raw::Agent,
     /// A region stays exposed though the program keeps only its handle.
-    regions: Mutex<Vec<Arc<Region>>>,
-    remotes: Mutex<Vec<Weak<Opened>>>,
+    regions: Mutex<Vec<Arc<Slot<Region>>>>,
 }
 
 impl Agent {
-    fn raw(&self, py: Python<'_>) -> PyResult<raw::Agent> {
-        let raw = self.raw.lock().clone();
-        raw.ok_or_else(|| failure(py, ErrorKind::Argument, "the agent has been closed"))
-    }
-
-    fn list(&self, live: Live, source: Py<PyAny>) -> Exposed {
-        let handle = live.raw.handle().to_vec();
-        let region = Arc::new(Region(Mutex::new(Some(Arc::new(live)))));
+    fn list(&self, region: Region, source: &Any<'_>) -> Exposed {
+        let handle = region.raw.handle().to_vec();
+        let region =
+            Arc::new(Slot::new(region, (ErrorKind::Revoked, "the region has been revoked")));
         let mut regions = self.regions.lock();
         if regions.len() == regions.capacity() {
-            regions.retain(|region| region.0.lock().is_some());
+            regions.retain(|region| region.peek().is_some());
         }
         regions.push(region.clone());
-        Exposed { region, source, handle }
+        Exposed { region, source: source.clone().unbind(), handle }
     }
 
     fn close_with(&self, py: Python<'_>, wait: Wait) -> PyResult<()> {
-        let _raw = self.raw.lock().take();
-        let remotes = Vec::from_iter(self.remotes.lock().iter().filter_map(Weak::upgrade));
-        let regions = self.regions.lock().clone();
-        let closed = remotes.iter().map(|remote| remote.close(py, wait));
-        let revoked = regions.iter().map(|region| region.revoke(py, wait));
-        // All are tried, whatever becomes of the first.
-        Vec::from_iter(closed.chain(revoked)).into_iter().collect()
+        let mut has_ended = true;
+        let closed = blocking(py, || {
+            self.raw.close(wait).inspect_err(|error| has_ended = !error.is_resumable())
+        });
+        if has_ended {
+            self.release_regions();
+        }
+        closed
+    }
+
+    fn release_regions(&self) {
+        let regions = mem::take(&mut *self.regions.lock());
+        regions.iter().for_each(|region| drop(region.take()));
     }
 }
 
@@ -74,11 +77,7 @@ impl Agent {
         let raw = blocking(py, || raw::Agent::start(&config))?;
         let (period, hook) = signal_hook(py)?;
         raw.set_idle_hook(period, hook);
-        Ok(Self {
-            raw: Mutex::new(Some(raw)),
-            regions: Mutex::default(),
-            remotes: Mutex::default(),
-        })
+        Ok(Self { raw, regions: Mutex::default() })
     }
 
     /// Exposes `len` zeroed elements that the runtime allocates, as `Exposed.local`. Prefer this kind:
@@ -86,13 +85,11 @@ impl Agent {
     fn allocate(&self, len: usize, dtype: &Any<'_>, access: Access) -> PyResult<Exposed> {
         let (py, element) = (dtype.py(), Element::given_as(dtype)?);
         let bytes = len.saturating_mul(element.size());
-        let raw = self.raw(py)?.allocate(bytes, access.into(), type_of(element)).or_raise(py)?;
-        let keeper = Arc::new(raw.keeper());
-        let (is_seen, base) =
-            (Arc::downgrade(&keeper), Bound::new(py, Keeper { _memory: keeper })?);
+        let raw = self.raw.allocate(bytes, access.into(), type_of(element)).or_raise(py)?;
+        let keeper = Bound::new(py, Keeper { _memory: raw.keeper() })?.into_any();
         // SAFETY: the keeper holds so many bytes in place.
-        let array = unsafe { array::view(raw.base(), bytes, base.into_any(), element) }?;
-        Ok(self.list(Live { raw, pinned: None, is_seen }, array.into_any().unbind()))
+        let array = unsafe { array::view(raw.base(), bytes, keeper, element) }?;
+        Ok(self.list(Region { raw, array: array.clone().unbind() }, &array))
     }
 
     /// Exposes a C-contiguous array, buffer or CPU tensor in place, until it is revoked or the agent
@@ -101,12 +98,12 @@ impl Agent {
         let (py, view) = (array.py(), InPlace::of(array)?.0);
         let (element, held) = (Element::of(&view.dtype())?, Held::new(&view)?);
         let needs = if access == Access::Read { array::Access::Read } else { array::Access::Write };
-        let (memory, agent) = (Elements::contiguous(&view, needs)?, self.raw(py)?);
-        // SAFETY: the view is kept until a revocation has succeeded, or else for good.
-        let raw =
-            unsafe { agent.expose(memory.base(), memory.bytes(), access.into(), type_of(element), Box::new(())) };
-        let live = Live { raw: raw.or_raise(py)?, pinned: Some(held), is_seen: Weak::new() };
-        Ok(self.list(live, array.clone().unbind()))
+        let (memory, of) = (Elements::contiguous(&view, needs)?, type_of(element));
+        // SAFETY: the keeper holds the memory in place.
+        let raw = unsafe {
+            self.raw.expose(memory.base(), memory.bytes(), access.into(), of, Box::new(held))
+        };
+        Ok(self.list(Region { raw: raw.or_raise(py)?, array: view.unbind() }, array))
     }
 
     /// Opens the region of a handle, and waits for its owner's agent to answer. The error says if the
@@ -125,19 +122,18 @@ impl Agent {
             Some(dtype) => Element::given_as(dtype)?,
             None => element_called(&raw::Agent::element_of(&handle).or_raise(py)?),
         };
-        let (agent, wait) = (self.raw(py)?, settings::wait(py, None, timeout)?);
-        let raw = blocking(py, || agent.open(&handle, type_of(element), wait))?;
-        let opened = Arc::new(Opened::new(raw, element));
-        let mut remotes = self.remotes.lock();
-        if remotes.len() == remotes.capacity() {
-            remotes.retain(|remote| remote.strong_count() > 0);
-        }
-        remotes.push(Arc::downgrade(&opened));
-        Ok(Remote(opened))
+        let wait = settings::wait(py, None, timeout)?;
+        Ok(Remote::new(blocking(py, || self.raw.open(&handle, type_of(element), wait))?, element))
     }
 
-    /// Revokes the regions that it exposes, and closes those that it has opened. After a timeout or
-    /// Ctrl-C it may be called again.
+    /// Its counters, as `ONESIDED_STATS` prints them.
+    fn stats(&self, py: Python<'_>) -> PyResult<HashMap<&'static str, u64>> {
+        Ok(self.raw.stats().or_raise(py)?.counters().collect())
+    }
+
+    /// Closes the regions that it has opened, and revokes those that it exposes. Once this returns,
+    /// its writes have arrived, and it touches no memory. After a timeout or Ctrl-C it may be called
+    /// again.
     #[pyo3(signature = (*, timeout = None))]
     fn close(&self, py: Python<'_>, timeout: Option<Timeout>) -> PyResult<()> {
         self.close_with(py, settings::wait(py, None, timeout)?)
@@ -149,7 +145,13 @@ impl Agent {
 
     #[pyo3(signature = (_type, exit, _traceback, /))]
     fn __exit__(&self, _type: &Any<'_>, exit: Exit, _traceback: &Any<'_>) -> PyResult<()> {
-        exit.end(|wait| self.close_with(_type.py(), wait))
+        let py = _type.py();
+        let ended = exit.end(py, |wait| self.close_with(py, wait));
+        if exit != Exit::Clean {
+            py.detach(|| self.raw.abort());
+            self.release_regions();
+        }
+        ended
     }
 }
 
@@ -184,64 +186,32 @@ fn element_called(name: &str) -> Element {
     element.unwrap_or(Element { raw: raw::Element::U8, name: "uint8" })
 }
 
-type Memory = Option<Arc<dyn Send + Sync>>;
-
 /// The base of the arrays over allocated memory, which so outlasts its region.
 #[pyclass(frozen, module = "onesided")]
 struct Keeper {
-    _memory: Arc<Memory>,
+    _memory: Option<Arc<dyn Send + Sync>>,
 }
 
-/// Is empty once it has been revoked.
-struct Region(Mutex<Option<Arc<Live>>>);
-
-struct Live {
+struct Region {
     raw: raw::Exposed,
-    /// An array over the program's own memory, which keeps that in place.
-    pinned: Option<Held>,
-    /// Whether some array still shows allocated memory.
-    is_seen: Weak<Memory>,
-}
-
-impl Live {
-    fn revoke(&self, wait: Wait) -> onesided::Result<()> {
-        if self.is_seen.strong_count() > 0 {
-            self.raw.revoke(wait)
-        } else {
-            self.raw.revoke(wait)
-        }
-    }
-}
-
-impl Drop for Live {
-    fn drop(&mut self) {
-        if self.revoke(BRIEFLY).is_err() {
-            mem::forget(self.pinned.take());
-        }
-    }
-}
-
-impl Region {
-    fn live(&self, py: Python<'_>) -> PyResult<Arc<Live>> {
-        let live = self.0.lock().clone();
-        live.ok_or_else(|| failure(py, ErrorKind::Revoked, "the region has been revoked"))
-    }
-
-    fn revoke(&self, py: Python<'_>, wait: Wait) -> PyResult<()> {
-        let Ok(live) = self.live(py) else { return Ok(()) };
-        blocking(py, || live.revoke(wait))?;
-        let _released = self.0.lock().take();
-        Ok(())
-    }
+    /// Over the memory that peers reach, whatever has become of its source.
+    array: Py<PyUntypedArray>,
 }
 
 /// A region that an agent exposes. As a context manager, it is revoked on exit.
 #[pyclass(frozen, generic, module = "onesided")]
 pub(crate) struct Exposed {
-    region: Arc<Region>,
+    region: Arc<Slot<Region>>,
     /// The memory as the program gave it. Unlike an array over it, that lets an `mmap` close.
     source: Py<PyAny>,
     handle: Vec<u8>,
+}
+
+impl Exposed {
+    fn revoke_with(&self, py: Python<'_>, wait: Wait) -> PyResult<()> {
+        let Some(region) = self.region.peek() else { return Ok(()) };
+        blocking(py, || region.raw.revoke(wait)).map(|()| drop(self.region.take()))
+    }
 }
 
 #[pymethods]
@@ -255,9 +225,8 @@ impl Exposed {
     /// Its memory, before a revocation or after.
     #[getter]
     fn local<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
-        let live = self.region.0.lock().clone();
-        let array = match live.as_ref().and_then(|live| live.pinned.as_ref()) {
-            Some(held) => held.array.bind(py).clone(),
+        let array = match self.region.peek() {
+            Some(region) => region.array.bind(py).clone(),
             None => InPlace::of(self.source.bind(py))?.0,
         };
         let element = Element::of(&array.dtype())?;
@@ -266,7 +235,7 @@ impl Exposed {
 
     /// How often peers have notified `counter`, one of 16.
     fn notifications(&self, py: Python<'_>, counter: usize) -> PyResult<u64> {
-        self.region.live(py)?.raw.notifications(counter).or_raise(py)
+        self.region.get(py)?.raw.notifications(counter).or_raise(py)
     }
 
     /// Waits until a notification counter has reached `at_least`, and returns its value.
@@ -279,16 +248,16 @@ impl Exposed {
         mode: Option<&str>,
         timeout: Option<Timeout>,
     ) -> PyResult<u64> {
-        let (live, wait) = (self.region.live(py)?, settings::wait(py, mode, timeout)?);
-        blocking(py, || live.raw.wait_notifications(counter, at_least, wait))
+        let (region, wait) = (self.region.get(py)?, settings::wait(py, mode, timeout)?);
+        blocking(py, || region.raw.wait_notifications(counter, at_least, wait))
     }
 
     /// Takes the region from all peers. Once this returns, none of them changes the memory, and their
-    /// operations fail with the kind "revoked". It waits only for peers on the `rdma` route, and may
-    /// be called again. Allocated memory must not be written meanwhile.
+    /// operations fail with the kind "revoked". It waits for peers on the `rdma` route and for those
+    /// in the middle of a write through a mapping, and may be called again.
     #[pyo3(signature = (*, timeout = None))]
     fn revoke(&self, py: Python<'_>, timeout: Option<Timeout>) -> PyResult<()> {
-        self.region.revoke(py, settings::wait(py, None, timeout)?)
+        self.revoke_with(py, settings::wait(py, None, timeout)?)
     }
 
     fn __enter__(this: Py<Self>) -> Py<Self> {
@@ -297,6 +266,6 @@ impl Exposed {
 
     #[pyo3(signature = (_type, exit, _traceback, /))]
     fn __exit__(&self, _type: &Any<'_>, exit: Exit, _traceback: &Any<'_>) -> PyResult<()> {
-        exit.end(|wait| self.region.revoke(_type.py(), wait))
+        exit.end(_type.py(), |wait| self.revoke_with(_type.py(), wait))
     }
 }

@@ -20,7 +20,7 @@ use crate::list::List;
 use crate::slot::Slot;
 use crate::values::Values;
 use crate::wait::blocking;
-use crate::{kept, whole};
+use crate::{unfreed, whole};
 
 type Any<'py> = Bound<'py, PyAny>;
 
@@ -244,7 +244,7 @@ impl Drop for Array {
     fn drop(&mut self) {
         if let Some(open) = self.open.take() {
             // SAFETY: this closure has the only handle.
-            kept::keep(self.process, move || unsafe { open.0.free_if_deserted() });
+            unfreed::keep(self.process, move || unsafe { open.0.free_if_deserted() });
         }
     }
 }

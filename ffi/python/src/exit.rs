@@ -6,6 +6,8 @@ use onesided::raw::Wait;
 use pyo3::exceptions::{PyException, PySystemExit};
 use pyo3::prelude::*;
 
+use crate::error::Error;
+
 /// How long the way out after an error waits for a peer.
 pub(crate) const BRIEFLY: Wait = Wait::new().timeout(Duration::from_secs(1));
 
@@ -43,7 +45,11 @@ impl Exit {
 
     /// Ends something. If the block failed, that neither waits long for a peer nor hides the
     /// block's exception.
-    pub fn end(self, end: impl FnOnce(Wait) -> PyResult<()>) -> PyResult<()> {
-        if self == Self::Clean { end(Wait::new()) } else { end(BRIEFLY).or(Ok(())) }
+    pub fn end(self, py: Python<'_>, end: impl FnOnce(Wait) -> PyResult<()>) -> PyResult<()> {
+        if self == Self::Clean {
+            return end(Wait::new());
+        }
+        end(BRIEFLY)
+            .or_else(|raised| if raised.is_instance_of::<Error>(py) { Ok(()) } else { Err(raised) })
     }
 }

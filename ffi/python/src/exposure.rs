@@ -22,7 +22,7 @@ use crate::operation::Destination;
 use crate::request::Aim;
 use crate::slot::Slot;
 use crate::wait::blocking;
-use crate::{kept, whole};
+use crate::{unfreed, whole};
 
 pub(crate) struct Exposure {
     pub element: Element,
@@ -51,7 +51,7 @@ struct Open {
 
 impl Open {
     fn keep(self: Arc<Self>) {
-        kept::keep(self.process, move || {
+        unfreed::keep(self.process, move || {
             Arc::strong_count(&self.leases) == 1
                 && self.closings.lock().iter().all(|closing| closing.outcome().is_some())
                 // SAFETY: no thread uses the window any more, and no array its memory.

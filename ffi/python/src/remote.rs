@@ -1,20 +1,17 @@
 //! Regions that an agent has opened.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use onesided::raw::{self, Targets, Wait};
-use onesided::{ErrorKind, Result};
-use parking_lot::Mutex;
+use onesided::Result;
+use onesided::raw::{self, Targets};
 use pyo3::prelude::*;
 
 use crate::array::Held;
 use crate::batch::Batch;
 use crate::codes::Access;
 use crate::element::{Dtype, Element};
-use crate::error::{OrRaise, failure};
+use crate::error::OrRaise;
 use crate::exit::Exit;
-use crate::kept;
 use crate::operation::{Destination, Peer, operations};
 use crate::request::Aim;
 use crate::settings::{self, Timeout};
@@ -22,50 +19,9 @@ use crate::wait::blocking;
 
 type Any<'py> = Bound<'py, PyAny>;
 
-pub(crate) struct Opened {
-    /// `None` once closed.
-    raw: Mutex<Option<raw::Remote>>,
+struct Opened {
+    raw: raw::Remote,
     element: Element,
-    process: u32,
-    /// Whether there is work of whose end only a flush can tell.
-    is_unwatched: AtomicBool,
-}
-
-impl Opened {
-    pub fn new(raw: raw::Remote, element: Element) -> Self {
-        Self {
-            raw: Mutex::new(Some(raw)),
-            element,
-            process: std::process::id(),
-            is_unwatched: AtomicBool::new(false),
-        }
-    }
-
-    fn raw(&self, py: Python<'_>) -> PyResult<raw::Remote> {
-        let raw = self.raw.lock().clone();
-        raw.ok_or_else(|| failure(py, ErrorKind::Argument, "the region has been closed"))
-    }
-
-    /// The inner error is that of operations which have ended.
-    fn flush(&self, py: Python<'_>, wait: Wait) -> PyResult<Result<()>> {
-        let (raw, was_unwatched) = (self.raw(py)?, self.is_unwatched.swap(false, Relaxed));
-        let flushed = blocking(py, || match raw.flush(wait) {
-            Err(error) if matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Interrupted) => {
-                self.is_unwatched.fetch_or(was_unwatched, Relaxed);
-                Err(error)
-            }
-            ended => Ok(ended),
-        });
-        kept::release();
-        flushed
-    }
-
-    pub fn close(&self, py: Python<'_>, wait: Wait) -> PyResult<()> {
-        let needs_flush = self.raw.lock().is_some() && self.is_unwatched.load(Relaxed);
-        let flushed = if needs_flush { self.flush(py, wait)? } else { Ok(()) };
-        let _closed = self.raw.lock().take();
-        flushed.or_raise(py)
-    }
 }
 
 impl Destination for Opened {
@@ -83,18 +39,13 @@ impl Destination for Opened {
         py: Python<'_>,
         call: impl Send + FnOnce(&raw::Remote) -> Result<T>,
     ) -> PyResult<T> {
-        let raw = self.raw(py)?;
-        blocking(py, || call(&raw))
+        blocking(py, || call(&self.raw))
     }
 }
 
 impl Aim for Opened {
-    fn adopt(&self, _: usize, mut request: raw::Request, arrays: Vec<Held>) {
-        self.is_unwatched.store(true, Relaxed);
-        kept::keep(self.process, move || {
-            let (_kept, _) = (&arrays, request.is_finished());
-            request.is_done()
-        });
+    fn adopt(&self, _: usize, request: raw::Request, arrays: Vec<Held>) {
+        request.detach(Box::new(arrays));
     }
 }
 
@@ -103,9 +54,13 @@ impl Aim for Opened {
 /// Its operations take what those of an `Epoch` take, less the rank. A request is complete when its
 /// operation has taken effect at the owner. Until then, leave `data` unchanged and `result` unread.
 #[pyclass(frozen, generic, module = "onesided")]
-pub(crate) struct Remote(pub Arc<Opened>);
+pub(crate) struct Remote(Arc<Opened>);
 
 impl Remote {
+    pub fn new(raw: raw::Remote, element: Element) -> Self {
+        Self(Arc::new(Opened { raw, element }))
+    }
+
     fn peer(&self, _: Python<'_>, rank: usize) -> PyResult<Peer<'_, Opened>> {
         Ok(Peer { destination: &self.0, rank })
     }
@@ -115,8 +70,8 @@ operations!(Remote);
 
 #[pymethods]
 impl Remote {
-    fn __len__(&self, py: Python<'_>) -> PyResult<usize> {
-        Ok(self.0.raw(py)?.len() / self.0.element.size())
+    fn __len__(&self) -> usize {
+        self.0.raw.len() / self.0.element.size()
     }
 
     /// The type of its elements.
@@ -127,15 +82,15 @@ impl Remote {
 
     /// What its owner allows.
     #[getter]
-    fn access(&self, py: Python<'_>) -> PyResult<Access> {
-        let is_writable = self.0.raw(py)?.access() == raw::Access::ReadWrite;
-        Ok(if is_writable { Access::ReadWrite } else { Access::Read })
+    fn access(&self) -> Access {
+        let is_writable = self.0.raw.access() == raw::Access::ReadWrite;
+        if is_writable { Access::ReadWrite } else { Access::Read }
     }
 
     /// The route of its puts and gets: "mapped", "framed" or "rdma".
     #[getter]
-    fn route(&self, py: Python<'_>) -> PyResult<String> {
-        Ok(self.0.raw(py)?.route().to_string())
+    fn route(&self) -> String {
+        self.0.raw.route().to_string()
     }
 
     /// Checks a batch, as `Window.prepare` does. It serves any region that is long enough.
@@ -151,31 +106,30 @@ impl Remote {
         let (py, unit) = (local.py(), self.0.element.size());
         Batch::of_columns([local, remote, lengths], post_size, |[local, remote, lengths]| {
             let local_len = local_len.saturating_mul(unit);
-            self.0.raw(py)?.prepare(0, local, remote, lengths, unit, local_len).or_raise(py)
+            self.0.raw.prepare(0, local, remote, lengths, unit, local_len).or_raise(py)
         })
     }
 
     /// Adds 1 to the region's `counter`, one of 16, after the operations so far. An owner that sees
     /// the count sees what they wrote, and may overwrite what they read.
     fn notify(&self, py: Python<'_>, counter: usize) -> PyResult<()> {
-        let raw = self.0.raw(py)?;
-        blocking(py, || raw.notify(counter))?;
-        self.0.is_unwatched.store(true, Relaxed);
-        Ok(())
+        blocking(py, || self.0.raw.notify(counter))
     }
 
     /// Waits until all operations and notifications so far have taken effect, and fails if some never
     /// will.
     #[pyo3(signature = (*, mode = None, timeout = None))]
     fn flush(&self, py: Python<'_>, mode: Option<&str>, timeout: Option<Timeout>) -> PyResult<()> {
-        self.0.flush(py, settings::wait(py, mode, timeout)?)?.or_raise(py)
+        let wait = settings::wait(py, mode, timeout)?;
+        blocking(py, || self.0.raw.flush(wait))
     }
 
-    /// Lets go of the region, after a flush if there are notifications or dropped requests. Other
-    /// requests go on. After a timeout or Ctrl-C it may be called again.
+    /// Takes no more operations, and waits for those so far. After a timeout or Ctrl-C it may be
+    /// called again. If only gets with a live request are left at the timeout, they are cancelled.
     #[pyo3(signature = (*, timeout = None))]
     fn close(&self, py: Python<'_>, timeout: Option<Timeout>) -> PyResult<()> {
-        self.0.close(py, settings::wait(py, None, timeout)?)
+        let wait = settings::wait(py, None, timeout)?;
+        blocking(py, || self.0.raw.close(wait))
     }
 
     fn __enter__(this: Py<Self>) -> Py<Self> {
@@ -184,6 +138,6 @@ impl Remote {
 
     #[pyo3(signature = (_type, exit, _traceback, /))]
     fn __exit__(&self, _type: &Any<'_>, exit: Exit, _traceback: &Any<'_>) -> PyResult<()> {
-        exit.end(|wait| self.0.close(_type.py(), wait))
+        exit.end(_type.py(), |wait| blocking(_type.py(), || self.0.raw.close(wait)))
     }
 }

@@ -18,7 +18,7 @@ use crate::settings::config_from;
 use crate::wait::{blocking, signal_hook};
 use crate::whole::{self, join};
 use crate::window::Window;
-use crate::{collective, distributed, kept};
+use crate::{collective, distributed, unfreed};
 
 type Any<'py> = Bound<'py, PyAny>;
 
@@ -49,7 +49,7 @@ fn start(
             return Err(raised);
         }
     };
-    kept::release();
+    unfreed::drop_deserted();
     let (period, hook) = signal_hook(py)?;
     world.set_idle_hook(period, hook);
     Ok(World(world))

@@ -7,61 +7,16 @@ import os
 import signal
 import subprocess
 import sys
-import weakref
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
+from peers import Peer, fails, offer
 
 import onesided
 from onesided import Access, Agent, Op
 
-WAYS = {"mapped": {}, "framed": {"shm": "off"}, "rdma": {"route": "rdma"}}
-
-
-@pytest.fixture(params=WAYS)
-def route(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> str:
-    for name, value in {"timeout": "60s", **WAYS[request.param]}.items():
-        monkeypatch.setenv(f"ONESIDED_{name.upper()}", value)
-    monkeypatch.setenv("UCX_NET_DEVICES", "lo")
-    return str(request.param)
-
-
-@pytest.fixture
-def owner(route: str) -> Iterator[Agent]:
-    with Agent() as agent:
-        yield agent
-
-
-@pytest.fixture
-def origin(owner: Agent) -> Iterator[Agent]:
-    with Agent() as agent:
-        yield agent
-
-
-def fails(kind: str, words: str) -> AbstractContextManager[object]:
-    return pytest.raises(onesided.Error, match=words, check=lambda error: error.kind == kind)
-
-
-@contextmanager
-def stopped_owner() -> Iterator[tuple[subprocess.Popen[str], onesided.Remote[np.uint8]]]:
-    program = (
-        "import onesided; agent = onesided.Agent()\n"
-        "print(agent.expose(bytearray(64), onesided.Access.READ_WRITE).handle.hex(), flush=True)\n"
-        "input()"
-    )
-    pipe = subprocess.PIPE
-    with subprocess.Popen([sys.executable, "-c", program], stdin=pipe, stdout=pipe, text=True) as p:
-        try:
-            assert p.stdout
-            remote = Agent(route="framed").open(bytes.fromhex(p.stdout.readline()), np.uint8)
-            p.send_signal(signal.SIGSTOP)
-            os.waitid(os.P_PID, p.pid, os.WSTOPPED)
-            yield p, remote
-        finally:
-            p.kill()
+pytest_plugins = ["peers"]
 
 
 def test_operations(owner: Agent, origin: Agent, route: str) -> None:
@@ -106,6 +61,12 @@ def test_a_region_has_every_operation_of_an_epoch(owner: Agent, origin: Agent) -
     remote.flush()
     assert old.tolist() == [[1, 4], [19, 10], [2, 5]]
     assert (region.notifications(3), region.local.tolist()) == (2, [7, 19, 10, 5])
+
+
+def test_statistics(owner: Agent) -> None:
+    with Agent(stats=True) as agent:
+        agent.open(offer(owner, 8)).put(b"abc", 0)
+        assert (agent.stats()["puts"], agent.stats()["bytes"]) == (1, 3)
 
 
 def test_requests_are_awaited(owner: Agent, origin: Agent) -> None:
@@ -174,7 +135,7 @@ def test_bad_input(owner: Agent, origin: Agent) -> None:
             remote.rput(np.zeros(1), 0)
         with fails("range", "entry 0"):
             remote.prepare([0], np.array([-1]), [1], 1)
-    with fails("argument", "closed"):
+    with fails("epoch", "closed"):
         remote.rget(np.zeros(1, np.float32), 0)
     with fails("setting", "no/such"):
         Agent(listen="no/such")
@@ -202,31 +163,17 @@ def test_closing_finishes_dropped_requests_to_itself(route: str) -> None:
     assert sums.tolist() == [1] * 4
 
 
-def test_a_dropped_request_keeps_its_array_until_the_owner_dies() -> None:
-    with stopped_owner() as (process, remote):
-        result = np.zeros(64, np.uint8)
-        alive = weakref.ref(result)
-        remote.rget(result, 0)
-        del result
-        with fails("timeout", "the agent at"):
-            remote.close(timeout=0.02)
-        assert alive() is not None
-        process.kill()
-        with fails("peer_failed", "has ended"):
-            remote.close()
-        assert alive() is None
-
-
-def test_a_signal_ends_a_wait() -> None:
-    with stopped_owner() as (process, remote):
-        request = remote.rget(np.zeros(64, np.uint8), 0)
-        former = signal.signal(signal.SIGALRM, signal.default_int_handler)
-        signal.setitimer(signal.ITIMER_REAL, 0.05)
-        with pytest.raises(KeyboardInterrupt):
-            request.wait(timeout=60)
-        signal.signal(signal.SIGALRM, former)
-        process.send_signal(signal.SIGCONT)
-        request.wait(timeout=60)
+def test_a_signal_ends_a_wait(peer: Peer, origin: Agent) -> None:
+    remote = origin.open(peer(offer, 1))
+    peer.stall()
+    request = remote.raccumulate(b"1", 0, Op.SUM)
+    former = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.05)
+    with pytest.raises(KeyboardInterrupt):
+        request.wait()
+    signal.signal(signal.SIGALRM, former)
+    peer.resume()
+    request.wait()
 
 
 @pytest.mark.parametrize(("shm", "route"), [("on", "mapped"), ("off", "framed")])
