@@ -16,10 +16,11 @@ PLATFORM_TESTS = $(CARGO) test --test platform
 test-verbs: packages ## Long: the core tests on Soft-RoCE, in an emulated guest
 	@make/install-packages $(GUEST_PACKAGES)
 	$(IN_GUEST) --test platform -- --ignored verbs::
+	$(IN_GUEST) --test agent -- --include-ignored adapter:: endings:: operations:: revocation::
 	$(IN_GUEST) --test api -- $(VERBS_TESTS)
 
 IN_GUEST = $(CARGO) test --profile optimized --config "target.'cfg(unix)'.runner = '$(CURDIR)/make/with-soft-roce \
-    env HARNESS_SETUPS=verbs,verbs-atomic HARNESS_SLOWDOWN=10 RUST_TEST_THREADS=1'"
+    env HARNESS_SETUPS=verbs,verbs-atomic AGENT_WAY=Rdma HARNESS_SLOWDOWN=10 RUST_TEST_THREADS=1'"
 
 test-ucx: packages ## Long: the Rust tests on the UCX in UCX_DIR
 	@test -n '$(UCX_DIR)' || { echo 'usage: make test-ucx UCX_DIR=<prefix of a UCX>' >&2; exit 2; }

@@ -50,8 +50,10 @@ impl Way {
     }
 }
 
+/// `AGENT_WAY` narrows them to one.
 pub fn on_every_way(test: impl Fn(Way) -> Result<()>) {
-    for way in WAYS {
+    let is_wanted = |way: &Way| env::var("AGENT_WAY").ok().is_none_or(|it| it == format!("{way:?}"));
+    for way in WAYS.into_iter().filter(is_wanted) {
         eprintln!("on {way:?}");
         test(way).unwrap();
     }
@@ -98,9 +100,14 @@ pub struct Child {
 impl Child {
     /// `argument` is a handle, or where an owner listens.
     pub fn start(role: Role, way: Way, argument: &[u8]) -> Self {
+        Self::start_with(role, way, argument, &[])
+    }
+
+    pub fn start_with(role: Role, way: Way, argument: &[u8], variables: &[(&str, &str)]) -> Self {
         let mut process = Command::new(env::current_exe().unwrap())
             .args(["--exact", "support::child", "--ignored", "--nocapture"])
             .env("AGENT_CHILD", format!("{role:?} {way:?} {}", hex(argument)))
+            .envs(variables.iter().copied())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()

@@ -7,7 +7,7 @@ use std::{env, fs};
 use harness::{Job, Output, Setup, job, scaled};
 use onesided::{Config, Lock, Op, Result, Window, World};
 
-use crate::deaths::{assert_named, deadly_to_read, die_after, since_death, survivors};
+use crate::deaths::{assert_named, assert_survivors, meet_and_kill, deadly_to_read, die_after, since_death, survivors};
 use crate::{cluster, workload};
 
 const RANKS: usize = 4;
@@ -173,6 +173,30 @@ pub fn kill(job: &Job, seed: u64) {
 fn survivors_are_told_and_go_on() {
     let job = job(RANKS).only(&[Setup::AUTO, Setup::AUTO_TCP]);
     (0..4).for_each(|seed| kill(&job, seed));
+}
+
+#[test]
+fn a_slow_loop_of_mapped_flushes_hears_of_a_death_by_the_clock() {
+    for progress in ["auto", "manual"] {
+        let job = job(2).only(&[Setup::AUTO]).keep_alive().env("ONESIDED_PROGRESS", progress);
+        let outputs = job.try_run(|| {
+            let world = World::init(&Config::new())?;
+            let window = world.allocate::<u64>(1)?;
+            let outcome = window.lock_all(|epoch| {
+                epoch.put(&[1], 1, 0)?;
+                meet_and_kill(&world, 1);
+                loop {
+                    std::thread::sleep(Duration::from_millis(100));
+                    epoch.flush(1)?;
+                }
+            });
+            assert_named(&Result::<()>::unwrap_err(outcome), 1);
+            assert!(since_death().unwrap() < scaled(NOTICE));
+            println!("survived");
+            Result::<()>::Ok(())
+        });
+        assert_survivors(&outputs, 1);
+    }
 }
 
 #[test]

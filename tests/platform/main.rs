@@ -19,5 +19,6 @@ mod races;
 mod scale;
 mod soak;
 mod stalls;
+mod strangers;
 mod verbs;
 mod workload;

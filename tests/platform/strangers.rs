@@ -1,0 +1,39 @@
+//! A job is closed to the ranks of any other.
+
+use std::time::Duration;
+
+use harness::{Setup, job};
+use onesided::{Config, ErrorKind, Result, World};
+
+#[test]
+fn a_message_of_another_job_that_reaches_a_ranks_port_is_ignored() {
+    job(2).only(&[Setup::AUTO_TCP]).run(|| {
+        onesided::run(|outer| {
+            let (rank, mut exchanged) = (outer.rank(), Vec::new());
+            let job = World::init_with(&Config::new(), rank, 2, |mine, all| {
+                all.copy_from_slice(&outer.allgatherv(mine)?.concat());
+                exchanged.push(all.to_vec());
+                Ok(())
+            })?;
+            // The last exchange has the addresses. Rank 0 gets those of the first job, as if it had
+            // slept while that took over its partner's port.
+            let (config, mut left) = (Config::new().timeout(Duration::from_millis(300)), exchanged.len());
+            let stale = World::init_with(&config, rank, 2, |mine, all| {
+                all.copy_from_slice(&outer.allgatherv(mine)?.concat());
+                left -= 1;
+                if left == 0 && rank == 0 {
+                    all[mine.len()..].copy_from_slice(&exchanged[exchanged.len() - 1][mine.len()..]);
+                }
+                Ok(())
+            })?;
+            if rank == 0 {
+                assert_eq!(stale.allgather(666_u64).unwrap_err().kind(), ErrorKind::Timeout);
+            }
+            std::mem::forget(stale);
+            outer.barrier()?;
+            assert_eq!(job.allgather(rank as u64)?, [0, 1]);
+            job.finalize()?;
+            Result::<()>::Ok(())
+        })
+    });
+}
