@@ -21,7 +21,10 @@ fn only_a_region_that_may_be_written_gives_out_keys() -> Result<()> {
     for (access, route) in [(Access::ReadWrite, Route::Rdma), (Access::Read, Route::Framed)] {
         let region = owner.expose(vec![7_u64; 1000], access)?;
         let remote = origin.open::<u64>(region.handle())?;
-        assert_eq!((remote.route(), remote.rget(vec![0; 1000], 0)?.wait()?), (route, vec![7; 1000]));
+        assert_eq!(
+            (remote.route(), remote.rget(vec![0; 1000], 0)?.wait()?),
+            (route, vec![7; 1000])
+        );
     }
     Ok(())
 }

@@ -69,7 +69,8 @@ fn a_waker_may_be_the_last_owner_of_its_request_and_of_the_agent() {
         task.wake();
         for task in queue.try_iter() {
             let waker = Waker::from(task.clone());
-            let polled = Pin::new(&mut *task.0.lock().unwrap()).poll(&mut Context::from_waker(&waker));
+            let polled =
+                Pin::new(&mut *task.0.lock().unwrap()).poll(&mut Context::from_waker(&waker));
             assert!(polled.is_pending());
         }
         drop(queue);

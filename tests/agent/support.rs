@@ -52,7 +52,8 @@ impl Way {
 
 /// `AGENT_WAY` narrows them to one.
 pub fn on_every_way(test: impl Fn(Way) -> Result<()>) {
-    let is_wanted = |way: &Way| env::var("AGENT_WAY").ok().is_none_or(|it| it == format!("{way:?}"));
+    let is_wanted =
+        |way: &Way| env::var("AGENT_WAY").ok().is_none_or(|it| it == format!("{way:?}"));
     for way in WAYS.into_iter().filter(is_wanted) {
         eprintln!("on {way:?}");
         test(way).unwrap();

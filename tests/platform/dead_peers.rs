@@ -7,7 +7,10 @@ use std::{env, fs};
 use harness::{Job, Output, Setup, job, scaled};
 use onesided::{Config, Lock, Op, Result, Window, World};
 
-use crate::deaths::{assert_named, assert_survivors, meet_and_kill, deadly_to_read, die_after, since_death, survivors};
+use crate::deaths::{
+    assert_named, assert_survivors, deadly_to_read, die_after, meet_and_kill, since_death,
+    survivors,
+};
 use crate::{cluster, workload};
 
 const RANKS: usize = 4;

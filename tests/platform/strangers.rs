@@ -17,12 +17,14 @@ fn a_message_of_another_job_that_reaches_a_ranks_port_is_ignored() {
             })?;
             // The last exchange has the addresses. Rank 0 gets those of the first job, as if it had
             // slept while that took over its partner's port.
-            let (config, mut left) = (Config::new().timeout(Duration::from_millis(300)), exchanged.len());
+            let (config, mut left) =
+                (Config::new().timeout(Duration::from_millis(300)), exchanged.len());
             let stale = World::init_with(&config, rank, 2, |mine, all| {
                 all.copy_from_slice(&outer.allgatherv(mine)?.concat());
                 left -= 1;
                 if left == 0 && rank == 0 {
-                    all[mine.len()..].copy_from_slice(&exchanged[exchanged.len() - 1][mine.len()..]);
+                    all[mine.len()..]
+                        .copy_from_slice(&exchanged[exchanged.len() - 1][mine.len()..]);
                 }
                 Ok(())
             })?;
