@@ -132,8 +132,12 @@ impl Drop for Running {
             }
         };
         if let Some(loss) = outcome.err().filter(|_| !*self.has_ended.get_mut()) {
+            let why = match loss.kind() {
+                ErrorKind::Timeout => "an owner has stopped taking them".into(),
+                _ => loss.to_string(),
+            };
             eprintln!(
-                "onesided: an agent has ended, and some of its operations may not have arrived: {loss}"
+                "onesided: an agent has ended, and some operations may not have arrived: {why}"
             );
         }
         self.end(true);

@@ -3,7 +3,8 @@
 //! Where a wait would spin or yield, a future asks to be polled again at once. Where a wait would
 //! sleep, it hands over to the progress thread, which wakes it when its own operation has ended.
 
-use std::task::{Poll, Waker};
+use std::sync::Arc;
+use std::task::{Poll, Wake, Waker};
 use std::time::Duration;
 
 use super::alarms::Alarm;
@@ -11,7 +12,7 @@ use super::awaited::{Awaited, Wait};
 use super::client::{Client, LongWait};
 use super::runtime::Runtime;
 use crate::error::Result;
-use crate::platform;
+use crate::platform::{self, QuickMutex};
 use crate::protocol::Ticket;
 use crate::protocol::ledger::Depth;
 use crate::transport::OpenRegion;
@@ -22,6 +23,17 @@ const LATEST_ALARM: Duration = Duration::from_secs(24 * 3600);
 /// What a future remembers from one poll to the next.
 #[derive(Default)]
 pub(crate) struct Polling(Option<Box<(LongWait, Option<Alarm>)>>);
+
+/// The channel and the alarm share the program's waker. It may own the future, so the first to wake
+/// it lets go of it for both.
+struct Once(QuickMutex<Option<Waker>>);
+
+impl Wake for Once {
+    fn wake(self: Arc<Self>) {
+        let waker = self.0.lock().take();
+        waker.into_iter().for_each(Waker::wake);
+    }
+}
 
 impl<C: Client + ?Sized> Runtime<C> {
     /// One poll of a future for a request. The outer error is the wait's, after which polling it
@@ -57,9 +69,10 @@ impl<C: Client + ?Sized> Runtime<C> {
         self.offer_hook_a_turn(now);
         if !self.stays_awake(self.settings.wait, wait) {
             if self.has_thread() {
+                let waker = Waker::from(Arc::new(Once(QuickMutex::new(Some(waker.clone())))));
                 let patience = self.client.next_review(wait, &awaited).min(wait.left());
                 *alarm = Some(self.alarms.set(now + patience.min(LATEST_ALARM), waker.clone()));
-                let mut kept = Some(waker.clone());
+                let mut kept = Some(waker);
                 let is_kept = self.transport.with_used_channel(target, |channel| {
                     kept = kept.take().and_then(|waker| channel.wake_after(ticket, depth, waker));
                 });

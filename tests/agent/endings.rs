@@ -113,10 +113,10 @@ fn a_revocation_keeps_the_owners_own_stores() {
 #[test]
 fn the_buffer_of_a_dropped_request_is_freed_without_another_call() {
     on_every_way(|way| {
-        let ((owner, handle), data) = (Child::owner(way), Arc::new([1_u64; 1 << 10]));
+        let ((owner, handle), data) = (Child::owner(way), Arc::new(vec![1_u64; WORDS]));
         let agent = raw::Agent::start(&way.config())?;
         let remote = agent.open(&handle, raw::ElementType::UNTYPED, Wait::new())?;
-        let origin = Buffer::bytes(data.as_ptr().cast_mut().cast(), size_of_val(&*data));
+        let origin = Buffer::bytes(data.as_ptr().cast_mut().cast(), 8 * WORDS);
         let target = Target { rank: 0, displacement: 0, shape: origin.shape };
         stop(owner.id());
         // SAFETY: the keeper shares the data.
