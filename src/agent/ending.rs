@@ -87,7 +87,7 @@ impl Running {
         }
         let mut peers = Vec::from_iter(runtime.exports.lock().guests().map(|it| it.peer.clone()));
         peers.extend(runtime.imports.lock().owners().map(|line| line.peer.clone()));
-        let error = error!(Epoch, "the agent has been closed");
+        let error = error!(Argument, "the agent has been closed");
         let regions = runtime.imports.lock().regions();
         regions.iter().for_each(|region| transport.cancel(region, &error));
         peers.iter().for_each(|peer| transport.lose(peer, "this agent has been closed"));

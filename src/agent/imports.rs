@@ -186,7 +186,7 @@ impl Imports {
 }
 
 pub(super) fn closed() -> Error {
-    error!(Epoch, "the region has been closed")
+    error!(Argument, "the region has been closed")
 }
 
 fn open(line: &Line, descriptor: &[u8], way: Way, transport: &Engine) -> Result<OpenRegion> {

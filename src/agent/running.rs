@@ -65,7 +65,7 @@ impl Running {
     }
 
     pub(super) fn check_open(&self) -> Result<()> {
-        ensure!(!self.is_closing.load(SeqCst), Epoch, "the agent has been closed");
+        ensure!(!self.is_closing.load(SeqCst), Argument, "the agent has been closed");
         Ok(())
     }
 
@@ -139,10 +139,17 @@ fn open_network(settings: &Settings) -> Result<(Net, bool)> {
         Some(Route::Framed) => Survey::default(),
         _ => Survey::new(Transports::Network)?,
     };
-    let transports = match settings.route {
-        _ if survey.has_native_rma() => Transports::Adapters,
-        Some(Route::Rdma) => Transports::Network,
-        _ => return Ok((Net::new(&survey, Needs::messages(Transports::Only("self")))?, false)),
-    };
-    Ok((Net::for_strangers(&survey, Needs { rma: true, ..Needs::messages(transports) })?, true))
+    let open = |it| Net::for_strangers(&survey, Needs { rma: true, ..Needs::messages(it) });
+    let transports =
+        if survey.has_native_rma() { Transports::Adapters } else { Transports::Network };
+    if settings.route == Some(Route::Rdma) {
+        return Ok((open(transports)?, true));
+    }
+    // The child of a process that uses an adapter gets none, for one.
+    match survey.has_native_rma().then(|| open(transports)) {
+        Some(Ok(network)) => return Ok((network, true)),
+        Some(Err(cause)) => log::warn!("frames stand in for the adapter: {cause}"),
+        None => {}
+    }
+    Ok((Net::new(&survey, Needs::messages(Transports::Only("self")))?, false))
 }

@@ -53,7 +53,11 @@ impl WorkerHandle {
         let mut raw = ptr::null_mut();
         // SAFETY: the context is live, and both pointers are valid for the call.
         let status = unsafe { ucp.ucp_worker_create(context.handle, &params, &mut raw) };
-        check(ucp, status, "create a worker (check `ulimit -n` and the room in /dev/shm)")?;
+        check(
+            ucp,
+            status,
+            "create a worker (check `ulimit -n`, the room in /dev/shm, and that this is no fork of a process with one)",
+        )?;
         let (callbacks, retired_keys) = (Box::new(Callbacks::new(ucp)), Mutex::default());
         let context = Arc::new(context);
         let (closes_endpoints, retired_endpoints) = Default::default();

@@ -25,8 +25,8 @@ fn writes_whose_requests_were_dropped_outlast_their_agent() {
             remote.notify(3)?;
             if is_closed {
                 agent.close(Wait::new())?;
-                assert_fails(remote.rput(vec![0], 0), ErrorKind::Epoch, "closed");
-                assert_fails(agent.open::<u64>(region.handle()), ErrorKind::Epoch, "closed");
+                assert_fails(remote.rput(vec![0], 0), ErrorKind::Argument, "closed");
+                assert_fails(agent.open::<u64>(region.handle()), ErrorKind::Argument, "closed");
             }
             drop((remote, agent));
             let words = region.local().to_vec();
@@ -76,7 +76,9 @@ fn a_stalled_owner_holds_up_neither_a_post_nor_the_close_of_its_reader() {
         resume(owner.id());
         for (at, get) in (0..).zip(gets) {
             // An adapter needs no help from the owner.
-            assert!(get.wait().map_or_else(|it| it.kind() == ErrorKind::Epoch, |got| got == [at]));
+            assert!(
+                get.wait().map_or_else(|it| it.kind() == ErrorKind::Argument, |got| got == [at])
+            );
         }
     }
 }
