@@ -131,7 +131,8 @@ impl Plan {
 }
 
 fn cluster(rng: &mut Rng, longest: usize) -> Cluster {
-    let layouts: [&[usize]; 8] = [&[2], &[2], &[3], &[1, 1], &[1, 1], &[1, 1, 1], &[2, 1], &[2, 2]];
+    let layouts: [&[usize]; 9] =
+        [&[2], &[2], &[2], &[3], &[1, 1], &[1, 1], &[1, 1, 1], &[2, 1], &[2, 2]];
     let adapters =
         [Adapter::MLX5, Adapter::MLX5, Adapter::VERBS, Adapter::EFA, Adapter::TCP, Adapter::TCP];
     let (layout, usual, worker_flush) = (pick(rng, &layouts), pick(rng, &adapters), rng.bool());

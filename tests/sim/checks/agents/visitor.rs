@@ -225,6 +225,7 @@ impl<'board> Visitor<'_, 'board> {
             match self.rng.u8(..12) {
                 0 => self.flush(&remote),
                 1 => self.notify(&remote),
+                2 if remote.access() == Access::ReadWrite => self.raise_one(&remote),
                 _ => self.post(&remote, number),
             }
             while !self.pending.is_empty() && self.rng.u8(..3) == 0 {
@@ -324,6 +325,20 @@ impl<'board> Visitor<'_, 'board> {
             assert!(wrong.is_none(), "{action:?} reads what it should not: {wrong:x?}");
         }
         buffer.take_back();
+    }
+
+    /// An atomic on one word finds what all earlier operations have left there.
+    fn raise_one(&mut self, remote: &Remote<u64>) {
+        let word = self.draw_words().start;
+        let (old, at) = (self.account().model[word], self.visit.lane.start + word);
+        let raise = |rng: &mut Rng| match rng.bool() {
+            true => remote.fetch_add(VERSION, at),
+            false => remote.compare_and_swap(old, old + VERSION, at),
+        };
+        if let Some(found) = self.attempt("an atomic", raise) {
+            assert_eq!(found, old, "an atomic overtakes an earlier operation");
+            self.account().model[word] += VERSION;
+        }
     }
 
     fn flush(&mut self, remote: &Remote<u64>) {
