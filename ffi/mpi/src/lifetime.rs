@@ -49,19 +49,29 @@ impl Users {
     }
 }
 
-/// Gets ready, even if the program has initialised MPI past the shim, as through `dlsym`.
+/// Comes once `MPI_COMM_WORLD` exists.
+fn enter_world(users: &mut Users) -> Result {
+    users.prepare()?;
+    users.world = true;
+    leave_with_the_world()
+}
+
+/// Gets ready if the program has initialised MPI past the shim, as through `dlsym`.
 pub fn join() -> Result {
     let mut users = USERS.lock();
     if !users.world && has_world() {
-        users.prepare()?;
-        users.world = true;
-        return leave_with_the_world();
-    }
-    if !users.any() {
+        enter_world(&mut users)?;
+    } else if !users.any() {
         let may_have_a_session = cfg!(sessions) && !FINALIZING.load(Relaxed);
         ensure!(may_have_a_session, OTHER, "MPI is not initialised, or is finalised");
         users.prepare()?;
         users.sessions = 1;
+    } else {
+        return Ok(());
+    }
+    // Such a program may also end MPI past the shim, and MPICH would wait for the hook to go.
+    if !is_open_mpi() {
+        progress::unhook();
     }
     Ok(())
 }
@@ -122,14 +132,14 @@ fn leave_with_the_world() -> Result {
 entry! {
     #[blame(Nobody)]
     fn MPI_Init(argc: *mut c_int, argv: *mut *mut *mut c_char) {
-        check(host!(PMPI_Init(argc, argv))).and_then(|()| join())
+        check(host!(PMPI_Init(argc, argv))).and_then(|()| enter_world(&mut USERS.lock()))
     }
 
     #[blame(Nobody)]
     fn MPI_Init_thread(
         argc: *mut c_int, argv: *mut *mut *mut c_char, required: c_int, provided: *mut c_int,
     ) {
-        check(host!(PMPI_Init_thread(argc, argv, required, provided))).and_then(|()| join())
+        check(host!(PMPI_Init_thread(argc, argv, required, provided))).and_then(|()| enter_world(&mut USERS.lock()))
     }
 
     #[blame(Nobody)]

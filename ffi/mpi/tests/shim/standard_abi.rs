@@ -17,6 +17,15 @@ fn programs_run_on_the_standard_abi() {
     }
     passed(abi.preloaded(3).program(abi.build("windows.c", &[]), ["late"]));
 
+    // Unlike Debian's, this MPICH can spawn, and has a hook for progress.
+    passed(
+        native
+            .preloaded(2)
+            .only(&[Setup::AUTO])
+            .program(native.build("spawn.c", &[]), NO_ARGUMENTS),
+    );
+    passed(native.preloaded(2).program(native.build("starts.c", &[]), ["past_the_shim"]));
+
     // The two libraries give the same version, and must still be told apart.
     let onesided = command::install(&[&abi, &native]);
     for (host, other) in [(&abi, &native), (&native, &abi)] {
