@@ -11,7 +11,7 @@ use super::line::Line;
 use super::running::Running;
 use crate::config::Route;
 use crate::data::{Buffer, Shape};
-use crate::error::{ErrorKind, Result};
+use crate::error::{ErrorKind, Result, ensure};
 use crate::profile::{CallKind, Link, Span, WindowProfile};
 use crate::protocol::ledger::Depth;
 use crate::protocol::{Action, Ticket};
@@ -91,7 +91,9 @@ impl Running {
             runtime.send_queued();
             let grant = Grant { agent: self.clone(), number, answer };
             let answer = runtime.wait(awaited, wait, || grant.answer.get().cloned());
-            let region = answer.and_then(|answer| answer.map_err(|error| error.during(awaited)));
+            // A close that began before the answer came does not wait for this region's work.
+            let admit = |region| self.check_open().map(|()| region);
+            let region = answer.and_then(|it| it.and_then(admit).map_err(|it| it.during(awaited)));
             Some(region.map(|region| Import::new(region, grant)))
         };
         // The owner of a line that was kept may have ended since, which only a dial can tell.
@@ -175,7 +177,14 @@ impl Import {
         if self.agent().runtime().is_err() {
             return Ok(());
         }
-        self.agent().close_regions(std::slice::from_ref(&self.region), wait)?
+        let outcome = self.agent().close_regions(std::slice::from_ref(&self.region), wait)?;
+        ensure!(
+            self.region.is_closed(),
+            Timeout,
+            "close: the network still has the buffer of a get from {}; the call may be repeated",
+            self.region.peer.name
+        );
+        outcome
     }
 
     fn probe(&self, wait: Wait) -> Result<()> {

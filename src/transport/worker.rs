@@ -124,6 +124,10 @@ impl Worker {
     pub fn disconnect(&mut self, peer: PeerId) -> bool {
         self.endpoints.remove(&peer);
         self.early.retain(|(from, _), _| *from != peer);
+        self.has_posts(peer)
+    }
+
+    pub fn has_posts(&self, peer: PeerId) -> bool {
         self.pending.iter().any(|(_, (owner, _))| *owner == Some(peer))
     }
 

@@ -288,7 +288,9 @@ impl Engine {
             }
             advanced = true;
         }
-        let is_over = |(_, since): &mut (_, Instant)| platform::now() - *since >= DRAINING;
+        let is_over = |(peer, since): &mut (Arc<Peer>, Instant)| {
+            platform::now() - *since >= DRAINING || !self.worker.lock().has_posts(peer.id)
+        };
         while let Some((peer, _)) = round.draining.pop_front_if(is_over) {
             // An answer may have been waiting for a poll all that time.
             (0..EMPTYING_ROUNDS).all(|_| self.drive_network(true));
