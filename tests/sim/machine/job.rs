@@ -139,9 +139,7 @@ impl Cluster {
     }
 
     fn prepare_faults(&self, rank: usize) {
-        for &fault in self.faults.iter().filter(|fault| fault.rank == rank) {
-            scheduler::after_steps(rank, fault.after_steps, move || strike(fault));
-        }
+        self.faults.iter().filter(|fault| fault.rank == rank).for_each(|fault| fault.prepare());
     }
 
     /// A rank finalizes even after an error, so that only a fault takes a rank from the others.
@@ -164,6 +162,13 @@ impl Cluster {
         process::with_mine(|process| process.is_leaving = true);
         let finalized = world.finalize();
         outcome.and_then(|value| finalized.map(|()| value))
+    }
+}
+
+impl Fault {
+    /// For a program: has it happen, with its steps counted from now.
+    pub fn prepare(self) {
+        scheduler::after_steps(self.rank, self.after_steps, move || strike(self));
     }
 }
 

@@ -78,7 +78,9 @@ fn live(board: &Board, me: usize) -> Result<()> {
 
     let close = |rng: &mut Rng| {
         board.update(|facts| facts.is_closing[me] = true);
+        accounts.iter().for_each(|account| account.lock().unwrap().begin_call());
         let closed = impatiently(rng, |wait| agent.close(wait));
+        accounts.iter().for_each(|account| account.lock().unwrap().end_call(closed.is_err()));
         note(format_args!("has closed its agent: {closed:?}"));
         match closed {
             Ok(()) => {
@@ -88,7 +90,6 @@ fn live(board: &Board, me: usize) -> Result<()> {
             Err(error) => {
                 let is_due = |account: &Mutex<Account>| account.lock().unwrap().may_fail(&error);
                 assert!(accounts.iter().any(is_due), "an agent cannot close: {error:?}");
-                accounts.iter().for_each(|account| account.lock().unwrap().note_doubt());
             }
         }
     };

@@ -78,6 +78,8 @@ pub struct Visit {
     /// The words that only this visit touches.
     pub lane: Range<usize>,
     pub operations: usize,
+    /// What hits one of the two in mid-transfer. Its steps count from the operation of this number.
+    pub fault: Option<(usize, Fault)>,
 }
 
 impl Plan {
@@ -97,7 +99,11 @@ impl Plan {
                 let step = if rng.u8(..16) == 0 { 0 } else { rng.usize(1..processes.len()) };
                 let (origin, lane) = ((owner + step) % processes.len(), len..len + longest);
                 let operations = rng.usize(1..if longest > 3_000 { 8 } else { 24 });
-                visits.push(Visit { seed: rng.u64(..), origin, region, lane, operations });
+                let fault = (rng.u8(..8) == 0).then(|| {
+                    let rank = pick(rng, &[origin, owner]);
+                    (rng.usize(1..=operations), fault(rng, rank, &[10, 100]))
+                });
+                visits.push(Visit { seed: rng.u64(..), origin, region, lane, operations, fault });
                 len += longest;
             }
             regions.push(Region {
@@ -151,7 +157,11 @@ fn cluster(rng: &mut Rng, longest: usize) -> Cluster {
         hosts,
         noise,
         socket_buffer,
-        faults: (0..pick(rng, &[0, 0, 1, 1, 2])).map(|_| fault(rng, ranks)).collect(),
+        faults: Vec::from_iter(
+            rng.choice(0..ranks)
+                .filter(|_| rng.u8(..3) == 0)
+                .map(|rank| fault(rng, rank, &[300, 1_000, 3_000])),
+        ),
         processors: pick(rng, &[1, 64]),
         queue_depth: pick(rng, &[1, 8, 256]),
         may_debug: rng.u8(..4) != 0,
@@ -159,11 +169,11 @@ fn cluster(rng: &mut Rng, longest: usize) -> Cluster {
     }
 }
 
-fn fault(rng: &mut Rng, ranks: usize) -> Fault {
+fn fault(rng: &mut Rng, rank: usize, most_steps: &[u64]) -> Fault {
     let stop = Blow::Stop(Duration::from_micros(pick(rng, &[100, 5_000, 400_000])));
     let blow = pick(rng, &[stop, Blow::Stop(LONG_STOP), Blow::Kill, Blow::Cut]);
-    let steps = pick(rng, &[300, 1_000, 3_000]);
-    Fault { rank: rng.usize(..ranks), after_steps: rng.u64(..steps), blow }
+    let steps = pick(rng, most_steps);
+    Fault { rank, after_steps: rng.u64(..steps), blow }
 }
 
 fn processes(rng: &mut Rng, cluster: &Cluster) -> Vec<Process> {

@@ -27,6 +27,10 @@ pub struct Account<'a> {
     has_failed: bool,
     /// Set once a close has succeeded, which may have cancelled gets.
     is_closed: bool,
+    /// The calls under way, any of which may be the one that reports a loss.
+    calls: usize,
+    /// Set if a close has succeeded in spite of a loss.
+    owes_report: bool,
     /// The buffers of the requests that are kept until the process ends.
     buffers: Vec<Buffer>,
     requests: Vec<Box<dyn Awaited>>,
@@ -49,6 +53,8 @@ impl<'a> Account<'a> {
             model,
             has_failed: false,
             is_closed: false,
+            calls: 0,
+            owes_report: false,
             buffers: Vec::new(),
             requests: Vec::new(),
         }
@@ -62,45 +68,58 @@ impl<'a> Account<'a> {
         match error.kind() {
             ErrorKind::Revoked => is_closing || self.board.region(self.visit.region).is_ending,
             ErrorKind::PeerFailed => is_closing || is_cut || !is_alive(owner),
-            ErrorKind::Epoch => {
+            ErrorKind::Argument => {
                 self.is_closed || self.board.read(|facts| facts.is_closing[parties[0]])
             }
             _ => false,
         }
     }
 
-    /// An error that concerns some visit of this agent's has been reported.
-    pub fn note_doubt(&mut self) {
-        self.has_failed = true;
+    pub fn begin_call(&mut self) {
+        self.calls += 1;
+    }
+
+    pub fn end_call(&mut self, has_failed: bool) {
+        (self.calls, self.has_failed) = (self.calls - 1, self.has_failed || has_failed);
+        self.check_reported();
+    }
+
+    fn check_reported(&self) {
+        let is_silent = self.owes_report && !self.has_failed && self.calls == 0;
+        assert!(!is_silent, "a close returns before its data has arrived");
     }
 
     fn note_failure(&mut self, error: &Error) {
         assert!(self.may_fail(error), "visit {} fails for no reason: {error:?}", self.index);
         self.board.note_sight(match error.kind() {
             ErrorKind::Revoked => "revoked",
-            ErrorKind::Epoch => "closed in use",
+            ErrorKind::Argument => "closed in use",
             _ => "owner lost",
         });
-        self.has_failed = true;
     }
 
     /// Later writes may have raised the words further.
-    fn check_arrived(&self, start: usize, values: &[u64], call: &str) {
+    fn has_arrived(&self, start: usize, values: &[u64]) -> bool {
+        let mut has_all = true;
         self.board.inspect(self.visit.region, |words| {
             let mut pairs = words[self.visit.lane.start + start..].iter().zip(values);
             let has_arrived = |(&found, &value): (&u64, &u64)| {
                 found >= value && found % VERSION == value % VERSION
             };
-            assert!(pairs.all(has_arrived), "{call} returns before its data has arrived");
+            has_all = pairs.all(has_arrived);
         });
+        has_all
+    }
+
+    fn check_arrived(&self, start: usize, values: &[u64], call: &str) {
+        assert!(self.has_arrived(start, values), "{call} returns before its data has arrived");
     }
 
     /// A close has succeeded.
     pub fn note_close(&mut self) {
         self.is_closed = true;
-        if !self.has_failed {
-            self.check_arrived(0, &self.model, "a close");
-        }
+        self.owes_report |= !self.has_arrived(0, &self.model);
+        self.check_reported();
         self.buffers.iter_mut().for_each(Buffer::take_back);
     }
 
@@ -204,7 +223,9 @@ impl<'board> Visitor<'_, 'board> {
 
     /// Makes a call, which may fail only for a reason, and be slow only if one of the two is.
     fn attempt<R>(&mut self, name: &str, call: impl FnOnce(&mut Rng) -> Result<R>) -> Option<R> {
+        self.account().begin_call();
         let (start, outcome) = (now(), call(&mut self.rng));
+        self.account().end_call(outcome.is_err());
         note(format_args!("visit {}: {name} returns {:?}", self.index, outcome.as_ref().map(drop)));
         let may_be_slow = self.board.plan.parties(self.index).into_iter().any(was_stopped);
         assert!(may_be_slow || now() - start < LONG_STOP / 2, "{name} is held up by a bystander");
@@ -222,6 +243,9 @@ impl<'board> Visitor<'_, 'board> {
         });
         for number in 1..=self.visit.operations {
             self.board.update(|facts| facts.visits[self.index].begun += 1);
+            if let Some((_, fault)) = self.visit.fault.filter(|(at, _)| *at == number) {
+                fault.prepare();
+            }
             match self.rng.u8(..12) {
                 0 => self.flush(&remote),
                 1 => self.notify(&remote),
@@ -356,7 +380,7 @@ impl<'board> Visitor<'_, 'board> {
     fn confirm_all(&mut self) {
         let (region, added) = (self.visit.region, std::mem::take(&mut self.unconfirmed));
         let account = self.account();
-        if !account.has_failed {
+        if !account.has_failed && !account.owes_report {
             self.board.update(|facts| facts.regions[region].confirmed += added);
             let confirmed = self.board.region(region).confirmed;
             self.board.inspect(region, |words| {
