@@ -1,5 +1,7 @@
 //! The `onesided` command, as a user runs it.
 
+#[path = "cli/agents.rs"]
+mod agents;
 #[path = "cli/report.rs"]
 mod report;
 

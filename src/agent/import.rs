@@ -114,6 +114,8 @@ impl Import {
         let profile = grant.agent.runtime.profile.as_ref();
         let profile =
             profile.map(|it| it.open_window(grant.number.into(), "remote", region.remote.clone()));
+        // The report sums the regions of one name.
+        profile.iter().for_each(|profile| profile.set_name(region.peer.name.to_string()));
         Self { profile, region, grant }
     }
 

@@ -17,7 +17,7 @@ const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/profile-v1
 const NAME: &str = "<script>a&b</script>\u{1b}[2J\n\u{202e}";
 
 /// What it printed, with single spaces between words. The error is what it complained of.
-fn report(folder: &Path, flags: &[&str]) -> Result<String, String> {
+pub fn report(folder: &Path, flags: &[&str]) -> Result<String, String> {
     let output = Command::new(ONESIDED).arg("report").arg(folder).args(flags).output().unwrap();
     let [stdout, stderr] =
         [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
@@ -30,7 +30,7 @@ fn report(folder: &Path, flags: &[&str]) -> Result<String, String> {
 }
 
 #[track_caller]
-fn assert_says(text: &str, expected: &[&str]) {
+pub fn assert_says(text: &str, expected: &[&str]) {
     for words in expected {
         assert!(text.contains(words), "no {words:?} in:\n{text}");
     }
