@@ -135,7 +135,7 @@ def test_bad_input(owner: Agent, origin: Agent) -> None:
             remote.rput(np.zeros(1), 0)
         with fails("range", "entry 0"):
             remote.prepare([0], np.array([-1]), [1], 1)
-    with fails("epoch", "closed"):
+    with fails("argument", "closed"):
         remote.rget(np.zeros(1, np.float32), 0)
     with fails("setting", "no/such"):
         Agent(listen="no/such")
