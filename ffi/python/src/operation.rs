@@ -160,7 +160,7 @@ impl<D: Destination> Peer<'_, D> {
                 Operation::GetAccumulate(..) => unreachable!("no method makes such a batch"),
             }
         })?;
-        Ok(self.watch((request, held)))
+        Ok(Self { rank: batch.0.rank(), ..*self }.watch((request, held)))
     }
 
     pub fn fetch_and_op<'py>(&self, value: &Any<'py>, at: usize, op: Op) -> PyResult<Any<'py>> {
@@ -182,170 +182,109 @@ impl<D: Destination> Peer<'_, D> {
     }
 }
 
-/// Gives a class every operation as a method. It has `fn peer(&self, py, rank) -> PyResult<Peer>`,
-/// and the methods take a `rank` if one is named here.
-macro_rules! operations {
-    (@rank) => { 0 };
-    (@rank $rank:ident) => { $rank };
-    ($class:ident $(, $rank:ident)?) => {
-        const _: () = {
-            use $crate::batch::Batch;
-            use $crate::buffer::InPlace;
-            use $crate::codes::Op;
-            use $crate::layout::At;
-            use $crate::operation::Operation::{Accumulate, Get, GetAccumulate, Put};
-            use $crate::request::Request;
-
-            type Any<'py> = Bound<'py, PyAny>;
-
-            #[pymethods]
-            impl $class {
-                /// Starts copying `data` to `offset`.
-                fn put(&self, data: InPlace<'_>, $($rank: usize,)? offset: At) -> PyResult<()> {
-                    self.peer(data.py(), operations!(@rank $($rank)?))?.issue(Put(&data), offset)
-                }
-
-                /// As `put`, with a request.
-                fn rput(
-                    &self, data: InPlace<'_>, $($rank: usize,)? offset: At,
-                ) -> PyResult<Request> {
-                    self.peer(data.py(), operations!(@rank $($rank)?))?.request(Put(&data), offset)
-                }
-
-                /// Starts filling `result` from `offset`.
-                fn get(&self, result: InPlace<'_>, $($rank: usize,)? offset: At) -> PyResult<()> {
-                    self.peer(result.py(), operations!(@rank $($rank)?))?
-                        .issue(Get(&result), offset)
-                }
-
-                /// As `get`, with a request.
-                fn rget(
-                    &self, result: InPlace<'_>, $($rank: usize,)? offset: At,
-                ) -> PyResult<Request> {
-                    self.peer(result.py(), operations!(@rank $($rank)?))?
-                        .request(Get(&result), offset)
-                }
-
-                /// Starts combining `data` into the elements at `offset`, each atomically.
-                fn accumulate(
-                    &self, data: InPlace<'_>, $($rank: usize,)? offset: At, op: Op,
-                ) -> PyResult<()> {
-                    self.peer(data.py(), operations!(@rank $($rank)?))?
-                        .issue(Accumulate(&data, op), offset)
-                }
-
-                /// As `accumulate`, with a request.
-                fn raccumulate(
-                    &self, data: InPlace<'_>, $($rank: usize,)? offset: At, op: Op,
-                ) -> PyResult<Request> {
-                    self.peer(data.py(), operations!(@rank $($rank)?))?
-                        .request(Accumulate(&data, op), offset)
-                }
-
-                /// As `accumulate`, and fills `result` with the earlier values.
-                fn get_accumulate(
-                    &self,
-                    data: InPlace<'_>,
-                    result: InPlace<'_>,
-                    $($rank: usize,)?
-                    offset: At,
-                    op: Op,
-                ) -> PyResult<()> {
-                    self.peer(data.py(), operations!(@rank $($rank)?))?
-                        .issue(GetAccumulate(&data, &result, op), offset)
-                }
-
-                /// As `get_accumulate`, with a request.
-                fn rget_accumulate(
-                    &self,
-                    data: InPlace<'_>,
-                    result: InPlace<'_>,
-                    $($rank: usize,)?
-                    offset: At,
-                    op: Op,
-                ) -> PyResult<Request> {
-                    self.peer(data.py(), operations!(@rank $($rank)?))?
-                        .request(GetAccumulate(&data, &result, op), offset)
-                }
-
-                /// As `put`, and adds 1 to the target's `counter` once the data is visible there.
-                fn put_notify(
-                    &self, data: InPlace<'_>, $($rank: usize,)? offset: At, counter: usize,
-                ) -> PyResult<()> {
-                    self.peer(data.py(), operations!(@rank $($rank)?))?
-                        .notify(Put(&data), offset, counter)
-                }
-
-                /// As `get`, and adds 1 to the target's `counter` once it may overwrite the data.
-                fn get_notify(
-                    &self, result: InPlace<'_>, $($rank: usize,)? offset: At, counter: usize,
-                ) -> PyResult<()> {
-                    self.peer(result.py(), operations!(@rank $($rank)?))?
-                        .notify(Get(&result), offset, counter)
-                }
-
-                /// Atomically combines `value` into one element, and waits for the earlier value.
-                fn fetch_and_op<'py>(
-                    &self, value: &Any<'py>, $($rank: usize,)? offset: usize, op: Op,
-                ) -> PyResult<Any<'py>> {
-                    self.peer(value.py(), operations!(@rank $($rank)?))?
-                        .fetch_and_op(value, offset, op)
-                }
-
-                /// `fetch_and_op` with `Op.SUM`.
-                fn fetch_add<'py>(
-                    &self, value: &Any<'py>, $($rank: usize,)? offset: usize,
-                ) -> PyResult<Any<'py>> {
-                    self.peer(value.py(), operations!(@rank $($rank)?))?
-                        .fetch_and_op(value, offset, Op::Sum)
-                }
-
-                /// Atomically stores `new` if one element equals `expected`, and waits for the
-                /// earlier value.
-                fn compare_and_swap<'py>(
-                    &self, expected: &Any<'py>, new: &Any<'py>, $($rank: usize,)? offset: usize,
-                ) -> PyResult<Any<'py>> {
-                    self.peer(new.py(), operations!(@rank $($rank)?))?
-                        .compare_and_swap([expected, new], offset)
-                }
-
-                /// `put` for each entry of the batch. `data` must be C-contiguous.
-                fn put_batch(&self, batch: &Batch, data: InPlace<'_>) -> PyResult<()> {
-                    self.peer(data.py(), batch.0.rank())?.batch(Put(&data), batch).map(drop)
-                }
-
-                /// As `put_batch`, with one request for all entries.
-                fn rput_batch(&self, batch: &Batch, data: InPlace<'_>) -> PyResult<Request> {
-                    self.peer(data.py(), batch.0.rank())?.batch(Put(&data), batch)
-                }
-
-                /// `get` for each entry of the batch. `result` must be C-contiguous.
-                fn get_batch(&self, batch: &Batch, result: InPlace<'_>) -> PyResult<()> {
-                    self.peer(result.py(), batch.0.rank())?.batch(Get(&result), batch).map(drop)
-                }
-
-                /// As `get_batch`, with one request for all entries.
-                fn rget_batch(&self, batch: &Batch, result: InPlace<'_>) -> PyResult<Request> {
-                    self.peer(result.py(), batch.0.rank())?.batch(Get(&result), batch)
-                }
-
-                /// `accumulate` for each entry of the batch. `data` must be C-contiguous.
-                fn accumulate_batch(
-                    &self, batch: &Batch, data: InPlace<'_>, op: Op,
-                ) -> PyResult<()> {
-                    self.peer(data.py(), batch.0.rank())?
-                        .batch(Accumulate(&data, op), batch).map(drop)
-                }
-
-                /// As `accumulate_batch`, with one request for all entries.
-                fn raccumulate_batch(
-                    &self, batch: &Batch, data: InPlace<'_>, op: Op,
-                ) -> PyResult<Request> {
-                    self.peer(data.py(), batch.0.rank())?.batch(Accumulate(&data, op), batch)
-                }
+/// Gives a class a method for each line, which calls the [`Peer`] that its `peer(py, rank)` returns.
+/// If a rank is named, the methods take it in place of the semicolon.
+macro_rules! methods {
+    ($class:ident $rank:tt $($(#[$doc:meta])* fn $name:ident $given:tt -> $result:ty { $($call:tt)* })*) => {
+        $(methods!(@one $class $rank $(#[$doc])* $name $given $result, $($call)*);)*
+    };
+    (
+        @one $class:ident [$($rank:ident)?] $(#[$doc:meta])* $name:ident
+        ($($first:ident: $first_type:ty),*; $($last:ident: $last_type:ty),*) $result:ty, $($call:tt)*
+    ) => {
+        #[pymethods]
+        impl $class {
+            $(#[$doc])*
+            fn $name<'py>(
+                &self,
+                py: Python<'py>,
+                $($first: $first_type,)* $($rank: usize,)? $($last: $last_type,)*
+            ) -> PyResult<$result> {
+                self.peer(py, [$($rank,)? 0][0])?.$($call)*
             }
-        };
+        }
     };
 }
 
-pub(crate) use operations;
+/// Gives a class every operation.
+macro_rules! operations {
+    ($class:ident $(, $rank:ident)?) => { const _: () = {
+        use $crate::operation::{Operation::*, methods};
+        use $crate::{batch::Batch, buffer::InPlace, codes::Op, layout::At, request::Request};
+
+        methods! { $class [$($rank)?]
+            /// Starts copying `data` to `offset`.
+            fn put(data: InPlace<'py>; offset: At) -> () { issue(Put(&data), offset) }
+            /// As `put`, with a request.
+            fn rput(data: InPlace<'py>; offset: At) -> Request { request(Put(&data), offset) }
+            /// As `put`, and adds 1 to the target's `counter` once the data is visible there.
+            fn put_notify(data: InPlace<'py>; offset: At, counter: usize) -> () {
+                notify(Put(&data), offset, counter)
+            }
+            /// Starts filling `result` from `offset`.
+            fn get(result: InPlace<'py>; offset: At) -> () { issue(Get(&result), offset) }
+            /// As `get`, with a request.
+            fn rget(result: InPlace<'py>; offset: At) -> Request { request(Get(&result), offset) }
+            /// As `get`, and adds 1 to the target's `counter` once it may overwrite the data.
+            fn get_notify(result: InPlace<'py>; offset: At, counter: usize) -> () {
+                notify(Get(&result), offset, counter)
+            }
+            /// Starts combining `data` into the elements at `offset`, each atomically.
+            fn accumulate(data: InPlace<'py>; offset: At, op: Op) -> () {
+                issue(Accumulate(&data, op), offset)
+            }
+            /// As `accumulate`, with a request.
+            fn raccumulate(data: InPlace<'py>; offset: At, op: Op) -> Request {
+                request(Accumulate(&data, op), offset)
+            }
+            /// As `accumulate`, and fills `result` with the earlier values.
+            fn get_accumulate(data: InPlace<'py>, result: InPlace<'py>; offset: At, op: Op) -> () {
+                issue(GetAccumulate(&data, &result, op), offset)
+            }
+            /// As `get_accumulate`, with a request.
+            fn rget_accumulate(
+                data: InPlace<'py>, result: InPlace<'py>; offset: At, op: Op
+            ) -> Request { request(GetAccumulate(&data, &result, op), offset) }
+            /// Atomically combines `value` into one element, and waits for the earlier value.
+            fn fetch_and_op(value: Any<'py>; offset: usize, op: Op) -> Any<'py> {
+                fetch_and_op(&value, offset, op)
+            }
+            /// `fetch_and_op` with `Op.SUM`.
+            fn fetch_add(value: Any<'py>; offset: usize) -> Any<'py> {
+                fetch_and_op(&value, offset, Op::Sum)
+            }
+            /// Atomically stores `new` if one element is `expected`, and waits for the earlier value.
+            fn compare_and_swap(expected: Any<'py>, new: Any<'py>; offset: usize) -> Any<'py> {
+                compare_and_swap([&expected, &new], offset)
+            }
+        }
+
+        // A batch has its rank.
+        methods! { $class []
+            /// `put` for each entry of the batch. `data` must be C-contiguous.
+            fn put_batch(batch: &Batch, data: InPlace<'py>;) -> () {
+                batch(Put(&data), batch).map(drop)
+            }
+            /// As `put_batch`, with one request for all entries.
+            fn rput_batch(batch: &Batch, data: InPlace<'py>;) -> Request { batch(Put(&data), batch) }
+            /// `get` for each entry of the batch. `result` must be C-contiguous.
+            fn get_batch(batch: &Batch, result: InPlace<'py>;) -> () {
+                batch(Get(&result), batch).map(drop)
+            }
+            /// As `get_batch`, with one request for all entries.
+            fn rget_batch(batch: &Batch, result: InPlace<'py>;) -> Request {
+                batch(Get(&result), batch)
+            }
+            /// `accumulate` for each entry of the batch. `data` must be C-contiguous.
+            fn accumulate_batch(batch: &Batch, data: InPlace<'py>; op: Op) -> () {
+                batch(Accumulate(&data, op), batch).map(drop)
+            }
+            /// As `accumulate_batch`, with one request for all entries.
+            fn raccumulate_batch(batch: &Batch, data: InPlace<'py>; op: Op) -> Request {
+                batch(Accumulate(&data, op), batch)
+            }
+        }
+    }; };
+}
+
+pub(crate) use {methods, operations};

@@ -168,8 +168,8 @@ def test_a_signal_ends_a_wait(peer: Peer, origin: Agent) -> None:
     peer.stall()
     request = remote.raccumulate(b"1", 0, Op.SUM)
     former = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, 0.05)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
         request.wait()
     signal.signal(signal.SIGALRM, former)
     peer.resume()

@@ -40,8 +40,8 @@ def test_a_wait_times_out(window: Words, mode: Mode) -> None:
 
 @every_mode
 def test_ctrl_c_ends_a_wait(window: Words, mode: Mode) -> None:
-    press_ctrl_c_soon()
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        press_ctrl_c_soon()
         window.wait_notifications(0, 1, mode=mode)
 
 
@@ -50,8 +50,8 @@ def test_an_interrupted_epoch_can_be_closed_later(world: World, window: Words) -
     epoch = window.fence().__enter__()
     if world.rank == 0:
         epoch.put(np.array([-1]), 1, 0)
-        press_ctrl_c_soon()
-        with pytest.raises(KeyboardInterrupt):
+        with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+            press_ctrl_c_soon()
             epoch.close()
     side.barrier()
     epoch.close()
@@ -74,14 +74,14 @@ def test_threads_share_an_epoch(world: World, window: Words) -> None:
 
 
 def test_ctrl_c_ends_a_loop_of_polls(window: Words) -> None:
-    press_ctrl_c_soon()
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        press_ctrl_c_soon()
         all(window.notifications(0) == 0 for _ in itertools.count())
 
 
 def test_a_window_is_not_freed_under_another_thread(window: Words) -> None:
     """A signal handler stands in for the thread: it runs in the middle of the wait."""
     signal.signal(signal.SIGALRM, lambda *_: window.free())
-    signal.setitimer(signal.ITIMER_REAL, 0.05)
-    with pytest.raises(Error, match="is using the window"):
+    with pytest.raises(Error, match="is using the window"):  # noqa: PT012
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
         window.wait_notifications(0, 1)
