@@ -92,7 +92,7 @@ impl Form {
     }
 
     /// The first `limit` bytes of `count` copies.
-    #[inline]
+    #[inline(always)]
     pub fn shape(&self, count: isize, limit: usize) -> Result<Shape<'_>> {
         if self.is_dense {
             return Ok(Shape::bytes(limit));

@@ -45,11 +45,13 @@ impl Side<'_> {
         if self.is_reduced { self.datatype.whole_elements() } else { &self.datatype.exact }
     }
 
+    #[inline(always)]
     fn first(&self, bytes: usize) -> Result<Shape<'_>> {
         self.form().shape(self.count, bytes)
     }
 
     /// The first `bytes` of a buffer. Null is also `MPI_BOTTOM`, which needs a type of addresses.
+    #[inline(always)]
     fn at(&self, base: *const c_void, bytes: usize) -> Result<Buffer<'_>> {
         let (name, shape) = (self.name, self.first(bytes)?);
         let is_null = base.is_null() && bytes > 0 && shape.span().start < FIRST_PAGE_END;
@@ -108,7 +110,7 @@ impl Side<'_> {
 ///
 /// # Safety
 /// The call's buffers stay valid until it is complete; and so for each operation below.
-#[inline(never)]
+#[inline(always)]
 unsafe fn issue(window: &Window, place: Place, call: Call, mut request: Tracking) -> Result {
     // SAFETY: the caller's promise.
     in_any_epoch(window, place, || unsafe { issue::issue(window, call, &mut request) })
