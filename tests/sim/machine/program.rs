@@ -60,7 +60,7 @@ pub fn announce() {
     process::spread_news();
 }
 
-/// Runs `work`, which may wait for a mutex and for nothing else.
+/// Runs `work`, which may wait for a mutex or yield to another thread, and must not spin or sleep.
 pub fn at_once<R>(work: impl FnOnce() -> R) -> R {
     scheduler::forbid_waits(true);
     let value = work();

@@ -30,8 +30,6 @@ const LONGEST_SILENCE: Time = 50_000_000;
 /// Past either of these, some wait is taken to be endless.
 const TIME_LIMIT: Time = 120_000_000_000;
 const STEPS_PER_PROCESS: u64 = 20_000_000;
-/// A call that gives way more often than this is waiting.
-const FEW_YIELDS: u32 = 4;
 const STACK_SIZE: usize = 1 << 20;
 
 /// What a thread waits for.
@@ -60,8 +58,7 @@ struct Thread {
     turn: u64,
     awaits: Option<Signal>,
     locks_held: u32,
-    /// While it must not wait, how often it may still give way to others.
-    yields_left: Option<u32>,
+    may_wait: bool,
     idle_since: Time,
 }
 
@@ -317,7 +314,7 @@ pub unsafe fn spawn<'a>(process: usize, name: &'static str, work: impl FnOnce() 
             turn: 0,
             awaits: None,
             locks_held: 0,
-            yields_left: None,
+            may_wait: true,
             idle_since: now(),
         });
         scheduler.processes[process].threads.push(index);
@@ -393,7 +390,7 @@ pub fn step() {
 /// Sleeps until `signal` is given in this process, which is true, or until `limit` has passed.
 pub fn wait(signal: Signal, limit: Option<Time>) -> bool {
     if !matches!(signal, Signal::Lock(_)) {
-        note_wait(false);
+        note_wait();
     }
     with(|scheduler| {
         let me = scheduler.running.expect("a thread is running");
@@ -434,7 +431,7 @@ pub fn idle(longest: Time) {
     step();
     let (since, may_pause) = with(|scheduler| {
         let me = scheduler.me();
-        (me.idle_since, me.locks_held == 0 && me.yields_left.is_none())
+        (me.idle_since, me.locks_held == 0 && me.may_wait)
     });
     let pause = ((now() - since) / 2).min(longest);
     if may_pause && pause >= 10 * STEP {
@@ -466,16 +463,14 @@ pub fn expect_silences() {
 }
 
 pub fn forbid_waits(is_forbidden: bool) {
-    with(|scheduler| scheduler.me().yields_left = is_forbidden.then_some(FEW_YIELDS));
+    with(|scheduler| scheduler.me().may_wait = !is_forbidden);
 }
 
-/// The running thread spins or yields, or else sleeps.
-pub fn note_wait(is_brief: bool) {
-    with(|scheduler| match &mut scheduler.me().yields_left {
-        Some(left @ 1..) if is_brief => *left -= 1,
-        Some(_) => scheduler.fail("a call waits that should return at once".into()),
-        None => {}
-    });
+/// The running thread spins or sleeps.
+pub fn note_wait() {
+    if !with(|scheduler| scheduler.me().may_wait) {
+        fail(format_args!("a call waits that should return at once"));
+    }
 }
 
 pub fn holds_a_lock() -> bool {

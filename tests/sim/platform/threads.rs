@@ -45,12 +45,11 @@ pub(super) fn now() -> Instant {
 }
 
 pub(crate) fn spin() {
-    scheduler::note_wait(true);
+    scheduler::note_wait();
     scheduler::idle(LONGEST_SPIN);
 }
 
 pub(crate) fn yield_now() {
-    scheduler::note_wait(true);
     scheduler::idle(LONGEST_TURN);
 }
 

@@ -1,8 +1,9 @@
 //! Agents that own regions and visit each other's, while everything ends at random points.
 //!
-//! The checks follow the table of endings in docs/architecture.md.
+//! The checks follow the endings that docs/agents.md promises.
 
 mod board;
+mod closing;
 mod owner;
 mod plan;
 mod visitor;
