@@ -116,6 +116,7 @@ pub fn noise(rng: &mut Rng) -> Noise {
         jitter: Duration::from_nanos(pick(rng, &[0, 100, 3_000, 3_000, 50_000, 2_000_000])),
         held_puts: pick(rng, &[0.0, 0.5, 1.0]),
         preemption_period: pick(rng, &[None, Some(10), Some(100), Some(1000)]),
+        lag: Duration::ZERO,
         silent_losses: rng.bool(),
     }
 }

@@ -74,6 +74,8 @@ pub struct Noise {
     pub held_puts: f32,
     /// A thread loses its processor about once in this many steps.
     pub preemption_period: Option<u32>,
+    /// The longest that a thread takes to act on a shared word which it has read.
+    pub lag: Duration,
     /// Whether operations on a dead peer never complete, instead of failing.
     pub silent_losses: bool,
 }

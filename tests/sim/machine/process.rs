@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::cluster::Cluster;
-use super::scheduler::{self, Signal, log};
+use super::scheduler::{self, Signal, Time, log};
 use super::{fabric, heap, sockets};
 
 #[derive(Default)]
@@ -14,6 +14,8 @@ pub struct Process {
     pub processors: usize,
     /// Whether the kernel lets it read the memory of strangers.
     pub may_debug: bool,
+    /// See [`Noise::lag`](super::Noise::lag).
+    pub lag: Time,
     /// Whether one of its connections has been cut.
     pub was_cut: bool,
     /// What it has printed.
@@ -36,7 +38,8 @@ thread_local! {
 
 pub fn begin(cluster: &Cluster) {
     let Cluster { processors, may_debug, .. } = *cluster;
-    let process = |host| Process { host, processors, may_debug, ..Process::default() };
+    let lag = cluster.noise.lag.as_nanos() as Time;
+    let process = |host| Process { host, processors, may_debug, lag, ..Process::default() };
     PROCESSES.set(cluster.placement().map(process).collect());
 }
 

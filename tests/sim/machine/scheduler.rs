@@ -370,8 +370,15 @@ pub fn after_steps(process: usize, steps: u64, action: impl FnOnce() + 'static) 
 
 /// Lets whatever else is due go first. It comes before everything that another thread can see.
 pub fn step() {
+    long_step(0);
+}
+
+/// A step that now and then takes up to `lag` longer.
+pub fn long_step(lag: Time) {
     let goes_on = with(|scheduler| {
-        let end = now() + scheduler.take_step();
+        let delay =
+            if lag > 0 && scheduler.rng.u8(..4) == 0 { scheduler.rng.u64(..lag) } else { 0 };
+        let end = now() + scheduler.take_step() + delay;
         let is_next = scheduler.agenda.peek().is_none_or(|Reverse((due, ..))| end < *due);
         let goes_on = is_next && scheduler.violation.is_none() && scheduler.may_reach(end);
         if goes_on {

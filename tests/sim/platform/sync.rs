@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::lock_api::{self, GuardSend};
 
-use crate::machine::heap;
 use crate::machine::operation::check_atomic;
 use crate::machine::scheduler::{self, Signal, log};
 use crate::machine::trace::Address;
+use crate::machine::{heap, process};
 
 pub(crate) type Mutex<T> = lock_api::Mutex<RawMutex, T>;
 pub(crate) type QuickMutex<T> = Mutex<T>;
@@ -132,7 +132,7 @@ impl AtomicWord {
         scheduler::step();
         let value = self.0.load(Relaxed);
         // The word may change before the caller has acted on it.
-        scheduler::step();
+        scheduler::long_step(process::with_mine(|process| process.lag));
         value
     }
 

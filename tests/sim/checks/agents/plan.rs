@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
-use onesided::machine::{Adapter, Blow, Cluster, Fault, Host};
+use onesided::machine::{Adapter, Blow, Cluster, Fault, Host, Noise};
 use onesided::{Access, Config, Route};
 
 use crate::scenario::{WAITS, noise, pick};
@@ -89,7 +89,7 @@ impl Plan {
         // The longest lanes take copies that go on in the background, and long to simulate.
         let longest =
             if rng.u8(..24) == 0 { 300_000 } else { pick(rng, &[4, 300, 300, 3_000, 40_000]) };
-        let cluster = cluster(rng, longest);
+        let mut cluster = cluster(rng, longest);
         let processes = processes(rng, &cluster);
         let (mut regions, mut visits) = (Vec::new(), Vec::new());
         for region in 0..rng.usize(1..=if longest > 3_000 { 2 } else { 3 }) {
@@ -119,6 +119,14 @@ impl Plan {
                 lasts: if rng.bool() { rng.usize(..16) } else { usize::MAX },
             });
         }
+        // Too few seeds would revoke a mapping in the middle of a write by chance.
+        if cluster.hosts.len() == 1 && rng.u8(..3) == 0 {
+            cluster.noise.lag = Duration::from_micros(400);
+            for region in &mut regions {
+                (region.memory, region.access) = (Memory::Allocated, Access::ReadWrite);
+                (region.end, region.lasts) = (End::Revoke, rng.usize(1..4));
+            }
+        }
         Self { seed, cluster, processes, regions, visits }
     }
 
@@ -147,7 +155,8 @@ fn cluster(rng: &mut Rng, longest: usize) -> Cluster {
         Host { ranks, adapter: Adapter { worker_flush, ..adapter } }
     });
     let (hosts, ranks) = (hosts.collect(), layout.iter().sum());
-    let mut noise = noise(rng);
+    // A copy through a mapping takes no time, so only a lag lets a revocation fall into one.
+    let mut noise = Noise { lag: Duration::from_micros(pick(rng, &[0, 5, 100])), ..noise(rng) };
     // A lane passes through a socket in a few dozen round trips, which must not add up to a stop.
     let socket_buffer = pick(rng, &[256, 4 << 10, 64 << 10, 4 << 20]).max(longest / 2);
     if socket_buffer < 8 * longest {
