@@ -132,6 +132,12 @@ pub(crate) fn patiently<T>(mut call: impl FnMut() -> Result<T>) -> Result<T> {
     }
 }
 
+/// Prints a warning in one write, so that the lines of different ranks do not mix.
+pub(crate) fn warn(text: impl Display) {
+    let line = format!("onesided: warning: {text}\n");
+    eprint!("{line}");
+}
+
 /// Builds an [`Error`] from the name of its kind and a format string.
 macro_rules! error {
     ($kind:ident, $($message:tt)+) => {

@@ -84,11 +84,23 @@ pub(super) fn size(text: &str) -> Result<usize> {
     })
 }
 
-pub(super) fn folder(text: &str) -> Option<PathBuf> {
-    (!is_one_of(text, &OFF) && !text.trim().is_empty()).then(|| text.trim().into())
+pub(super) fn folder(text: &str) -> Result<Option<PathBuf>> {
+    Ok((!is_one_of(text, &OFF) && !text.trim().is_empty()).then(|| text.trim().into()))
 }
 
-pub(super) fn show_size(bytes: usize) -> String {
+pub(super) fn show_folder(folder: &Option<PathBuf>) -> String {
+    folder.as_ref().map_or("none".into(), |folder| folder.display().to_string())
+}
+
+pub(super) fn show_switch(is_on: &bool) -> &str {
+    if *is_on { "on" } else { "off" }
+}
+
+pub(super) fn show_limit(limit: &Option<Duration>) -> String {
+    limit.map_or("none".into(), |limit| format!("{limit:?}"))
+}
+
+pub(super) fn show_size(bytes: &usize) -> String {
     let units = [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
     let unit = units.iter().find(|(_, unit)| bytes.is_multiple_of(*unit));
     unit.map_or(bytes.to_string(), |(name, unit)| format!("{}{name}", bytes / unit))
