@@ -12,7 +12,7 @@ macro_rules! calls {
         impl CallKind {
             pub(super) const ALL: &[Self] = &[$(Self::$variant),*];
 
-            pub(super) fn name(self) -> &'static str {
+            pub fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $name,)*
                 }

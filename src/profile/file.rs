@@ -5,10 +5,11 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use serde::Serialize;
+
 use super::format::{FORMAT, Header, Record, VERSION};
-use super::json::Json;
 use crate::config::Settings;
-use crate::error::{Result, error};
+use crate::error::{Result, error, warn};
 
 /// Nanoseconds since 1970, and never 0.
 pub(crate) fn wall_clock() -> u64 {
@@ -60,21 +61,20 @@ impl ProfileFile {
     }
 
     /// The program's results stand whatever becomes of its profile, so a failure is only a warning.
-    pub(super) fn finish(self, records: impl Iterator<Item = Record>) {
+    pub(super) fn finish(self, records: impl Iterator<Item = Record<&'static str>>) {
         if let Err(cause) = write_lines(&self.file, records) {
-            let line =
-                format!("onesided: warning: the profile {:?} is cut off: {cause}\n", self.path);
-            eprint!("{line}");
+            warn(format_args!("the profile {:?} is cut off: {cause}", self.path));
         }
     }
 }
 
-fn write_lines(file: &File, values: impl IntoIterator<Item = impl Json>) -> io::Result<()> {
+fn write_lines(file: &File, values: impl IntoIterator<Item = impl Serialize>) -> io::Result<()> {
     // Passing `ulimit -f` would end the process with a signal.
     let limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
     let (mut len, mut file) = (file.metadata()?.len(), BufWriter::new(file));
     for value in values {
-        let line = value.json() + "\n";
+        // Linking `serde_json` would break type inference in programs, by its comparisons with numbers.
+        let line = serde_json_wasm::to_string(&value).map_err(io::Error::other)? + "\n";
         len += line.len() as u64;
         if limit.is_some_and(|limit| len > limit) {
             return Err(io::ErrorKind::FileTooLarge.into());

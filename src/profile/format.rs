@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// What a header's `format` says.
 pub const FORMAT: &str = "onesided-profile";
@@ -13,7 +13,7 @@ pub const FORMAT: &str = "onesided-profile";
 pub const VERSION: u32 = 1;
 
 /// Which rank of which job a file is from.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Header {
     /// [`FORMAT`].
     pub format: String,
@@ -37,10 +37,10 @@ pub struct Header {
     pub settings: BTreeMap<String, String>,
 }
 
-/// A line after the first.
-#[derive(Clone, Debug, Deserialize)]
+/// A line after the first. `Name` is the text that names an event's call.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Record {
+pub enum Record<Name = String> {
     /// How long the rank ran, and how long a call had to be to stay on its timeline.
     Run {
         /// From start-up to the writing of the file.
@@ -57,13 +57,13 @@ pub enum Record {
     /// The time for which it waited, by the rank that had to act next.
     Waits(Vec<(usize, Tally)>),
     /// A stretch of the timeline.
-    Events(Vec<Event>),
+    Events(Vec<Event<Name>>),
     /// Nothing is missing.
     End,
 }
 
 /// How often something happened, and how long that took.
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Tally {
     /// How often.
     pub count: u64,
@@ -74,7 +74,7 @@ pub struct Tally {
 }
 
 /// Operations that took one route, for one reason.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Traffic {
     /// That of puts and gets.
     pub route: String,
@@ -89,7 +89,7 @@ pub struct Traffic {
 }
 
 /// One rank's use of a window.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Window {
     /// The same on all its ranks. The lower 32 bits are its number. `None` for a sum of several.
     pub id: Option<u64>,
@@ -111,10 +111,10 @@ pub struct Window {
 }
 
 /// One call on the timeline.
-#[derive(Clone, Debug, Deserialize)]
-pub struct Event {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Event<Name = String> {
     /// Its name.
-    pub call: String,
+    pub call: Name,
     /// Since the header's `start`.
     pub start: u64,
     /// How long it took.

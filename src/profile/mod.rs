@@ -5,7 +5,6 @@
 mod call;
 mod file;
 pub mod format;
-mod json;
 mod recorder;
 mod sums;
 mod timeline;

@@ -121,16 +121,14 @@ impl Profile {
         (action, rank, route, bytes): (Action, usize, Route, usize),
         link: impl FnOnce() -> Link,
     ) {
-        let (call, time, bytes) = (
-            CallKind::of(action),
-            began.map_or(0, |began| between(began, platform::now())),
-            bytes as u64,
-        );
+        let (call, bytes) = (CallKind::of(action), bytes as u64);
+        let time = began.map_or(0, |began| between(began, platform::now()));
         window.count_operation((call, time), (rank, route, bytes), link);
         let Some(began) = began else { return };
-        self.timeline.offer(time, || {
+        self.timeline.offer(time, |thread| {
             let (start, window) = (between(self.start, began), Some(window.id));
-            Entry { call, start, time, window, rank: Some(rank), bytes: Some(bytes) }
+            let (call, rank, bytes) = (call.name(), Some(rank), Some(bytes));
+            Entry { call, start, time, thread, window, rank, bytes }
         });
     }
 
@@ -172,10 +170,10 @@ impl Drop for Span<'_> {
                     Some(window) => window.count_call(call, time),
                     None => profile.calls.lock()[call as usize].add(Tally::once(time)),
                 }
-                profile.timeline.offer(time, || {
+                profile.timeline.offer(time, |thread| {
                     let (start, window) =
                         (between(profile.start, self.began), window.map(|window| window.id));
-                    Entry { call, start, time, window, rank, bytes: None }
+                    Entry { call: call.name(), start, time, thread, window, rank, bytes: None }
                 });
             }
         }

@@ -45,7 +45,7 @@ impl Sums {
     }
 
     /// The most telling come first, in case the file is cut.
-    pub fn into_records(self) -> impl Iterator<Item = Record> {
+    pub fn into_records(self) -> impl Iterator<Item = Record<&'static str>> {
         let by_target = |(rank, all): (usize, Vec<_>)| all.into_iter().map(move |one| (rank, one));
         let traffic = Record::Traffic(self.traffic.into_iter().flat_map(by_target).collect());
         let windows = self.windows.into_values().rev().chain(self.others.into_values());

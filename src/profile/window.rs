@@ -64,14 +64,8 @@ impl WindowProfile {
     pub(super) fn new(id: u64, kind: &'static str, own: Arc<RemoteRegion>) -> Self {
         let (name, bytes, targets) = Default::default();
         let (calls, sizes) = ([Tally::default(); _], [[0; _]; _]);
-        let untimed = [const { AtomicU64::new(0) }; _];
-        Self {
-            id,
-            kind,
-            own,
-            untimed,
-            counts: QuickMutex::new(Counts { name, calls, sizes, bytes, targets }),
-        }
+        let counts = QuickMutex::new(Counts { name, calls, sizes, bytes, targets });
+        Self { id, kind, own, counts, untimed: [const { AtomicU64::new(0) }; _] }
     }
 
     pub fn set_name(&self, name: String) {
@@ -154,9 +148,9 @@ impl WindowProfile {
             }
         }
         for (owner, LockWaits { count, time, longest }) in locks {
-            window
-                .locks
-                .extend((count > 0).then_some((Some(owner), Tally { count, time, longest })));
+            if count > 0 {
+                window.locks.push((Some(owner), Tally { count, time, longest }));
+            }
         }
         (window, by_target)
     }
@@ -165,13 +159,8 @@ impl WindowProfile {
 impl Counts {
     #[inline]
     fn target(&mut self, rank: usize, link: impl FnOnce() -> Link) -> &mut Target {
-        let (operations, bytes, lock_waits) = Default::default();
-        self.targets.entry(rank).or_insert_with(|| Target {
-            link: link(),
-            operations,
-            bytes,
-            lock_waits,
-        })
+        let new = || Target { link: link(), operations: 0, bytes: 0, lock_waits: <_>::default() };
+        self.targets.entry(rank).or_insert_with(new)
     }
 }
 
