@@ -1,45 +1,23 @@
 //! One index space over all ranks.
 
+use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::{fmt, slice};
 
 use bytemuck::{Pod, cast_slice};
 
 use super::memory::bytes_of;
 use super::{Element, Request, Segment, World};
 use crate::Result;
-use crate::raw::{self, Coordinates, Distribution, ElementType, Op};
+use crate::raw::{self, Coordinates, Distribution, ElementType, Op, PerAxis};
 
 /// A box in an [`Array`]: a `Range<usize>`, or one for each axis as `[Range<usize>; N]` or
 /// `&[Range<usize>]`. Its elements are in row-major order.
-pub trait Tile: sealed::Ranges {}
+pub trait Tile: PerAxis<Range<usize>> {}
 
-mod sealed {
-    pub trait Ranges {
-        fn ranges(&self) -> &[super::Range<usize>];
-    }
-}
-
-impl<R: sealed::Ranges> Tile for R {}
-
-impl sealed::Ranges for Range<usize> {
-    fn ranges(&self) -> &[Self] {
-        slice::from_ref(self)
-    }
-}
-
-impl<const N: usize> sealed::Ranges for [Range<usize>; N] {
-    fn ranges(&self) -> &[Range<usize>] {
-        self
-    }
-}
-
-impl sealed::Ranges for &[Range<usize>] {
-    fn ranges(&self) -> &[Range<usize>] {
-        self
-    }
-}
+impl Tile for Range<usize> {}
+impl<const N: usize> Tile for [Range<usize>; N] {}
+impl Tile for &[Range<usize>] {}
 
 /// Elements of `T` along one or more axes, dealt to the ranks of a group. Any rank or thread reads
 /// and writes any of them at any time, with no epoch.
@@ -92,7 +70,7 @@ impl World {
         const { assert!(size_of::<T>() > 0, "an array cannot hold zero-sized elements") };
         bytes_of::<T>(0).map_err(|cause| self.raw.refuse(cause))?;
         let raw =
-            raw::Array::create(&self.raw, shape.numbers(), distribution, ElementType::of::<T>())?;
+            raw::Array::create(&self.raw, shape.axes(), distribution, ElementType::of::<T>())?;
         let owned = raw.partition().owned_by(self.rank());
         let local_tile = owned.into_iter().map(|(range, _)| range).collect();
         Ok(Array { raw, local_tile, elements: PhantomData })
@@ -125,14 +103,14 @@ impl<T: Pod + Send> Array<T> {
     /// ```
     #[inline]
     pub fn locate(&self, index: impl Coordinates) -> Result<(usize, usize)> {
-        self.raw.partition().locate(index.numbers())
+        self.raw.partition().locate(index.axes())
     }
 
     /// Starts to read `tile`, whoever owns it. [`put`](Self::put) has an example.
     pub fn get(&self, tile: impl Tile) -> Result<Request<Vec<T>>> {
         // The error for a bad tile comes from the read, which names the call.
-        let len = self.raw.partition().measure(tile.ranges()).unwrap_or(0);
-        Request::fetch(len, |result| self.raw.get(tile.ranges(), result))
+        let len = self.raw.partition().measure(tile.axes()).unwrap_or(0);
+        Request::fetch(len, |result| self.raw.get(tile.axes(), result))
     }
 
     /// Writes `data` over `tile`.
@@ -148,7 +126,7 @@ impl<T: Pod + Send> Array<T> {
     /// # matrix.free() }).unwrap();
     /// ```
     pub fn put(&self, tile: impl Tile, data: &[T]) -> Result<()> {
-        self.raw.put(tile.ranges(), cast_slice(data))
+        self.raw.put(tile.axes(), cast_slice(data))
     }
 
     /// Combines `data` into `tile`: `array[i] = op(array[i], data[i])`.
@@ -165,7 +143,7 @@ impl<T: Pod + Send> Array<T> {
     where
         T: Element,
     {
-        self.raw.accumulate(tile.ranges(), cast_slice(data), T::ELEMENT, op)
+        self.raw.accumulate(tile.axes(), cast_slice(data), T::ELEMENT, op)
     }
 
     /// Starts to read the element at each of `indices`. [`Array`] has an example.

@@ -2,13 +2,17 @@
 
 use crate::Result;
 
+/// A process's place in its job.
+#[derive(Clone, Copy)]
+pub(crate) struct Seat {
+    pub launcher: &'static str,
+    pub rank: usize,
+    pub size: usize,
+}
+
 /// A launcher, or what stands in for one.
 pub(crate) trait Bootstrap {
-    fn name(&self) -> &'static str;
-
-    fn rank(&self) -> usize;
-
-    fn size(&self) -> usize;
+    fn seat(&self) -> Seat;
 
     /// Returns every rank's bytes, whose lengths may differ. It blocks, and drives nothing.
     fn allgather(&mut self, mine: &[u8]) -> Result<Vec<Vec<u8>>>;

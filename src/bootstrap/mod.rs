@@ -9,7 +9,8 @@ mod supplied;
 use std::env;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub(crate) use interface::Bootstrap;
+pub(crate) use interface::{Bootstrap, Seat};
+pub use supplied::Allgather;
 pub(crate) use supplied::Supplied;
 
 use crate::Result;
@@ -79,16 +80,8 @@ fn detect(variable: impl Fn(&str) -> Option<String>) -> Result<Protocol> {
 struct Single;
 
 impl Bootstrap for Single {
-    fn name(&self) -> &'static str {
-        "single"
-    }
-
-    fn rank(&self) -> usize {
-        0
-    }
-
-    fn size(&self) -> usize {
-        1
+    fn seat(&self) -> Seat {
+        Seat { launcher: "single", rank: 0, size: 1 }
     }
 
     fn allgather(&mut self, mine: &[u8]) -> Result<Vec<Vec<u8>>> {

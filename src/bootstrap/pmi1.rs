@@ -9,7 +9,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
 use std::str::FromStr;
 
-use super::{Bootstrap, exit_guard};
+use super::{Bootstrap, Seat, exit_guard};
 use crate::error::{ensure, error};
 use crate::memory::Uninherited;
 use crate::{Error, Result};
@@ -79,16 +79,8 @@ impl Pmi1 {
 }
 
 impl Bootstrap for Pmi1 {
-    fn name(&self) -> &'static str {
-        "pmi1"
-    }
-
-    fn rank(&self) -> usize {
-        self.rank
-    }
-
-    fn size(&self) -> usize {
-        self.size
+    fn seat(&self) -> Seat {
+        Seat { launcher: "pmi1", rank: self.rank, size: self.size }
     }
 
     fn allgather(&mut self, mine: &[u8]) -> Result<Vec<Vec<u8>>> {

@@ -5,7 +5,7 @@ use std::{mem, ptr, slice};
 
 use libloading::os::unix::{Library, RTLD_LAZY};
 
-use super::Bootstrap;
+use super::{Bootstrap, Seat};
 use crate::Result;
 use crate::error::{ensure, error};
 
@@ -150,16 +150,8 @@ impl Pmix {
 }
 
 impl Bootstrap for Pmix {
-    fn name(&self) -> &'static str {
-        "pmix"
-    }
-
-    fn rank(&self) -> usize {
-        self.me.rank as usize
-    }
-
-    fn size(&self) -> usize {
-        self.size
+    fn seat(&self) -> Seat {
+        Seat { launcher: "pmix", rank: self.me.rank as usize, size: self.size }
     }
 
     fn allgather(&mut self, mine: &[u8]) -> Result<Vec<Vec<u8>>> {

@@ -1,11 +1,11 @@
 //! Start-up over the caller's own allgather, such as a host MPI's.
 
-use super::Bootstrap;
+use super::{Bootstrap, Seat};
 use crate::Result;
 use crate::error::{ensure, error};
 
 /// Like `MPI_Allgather`: every rank gives equally many bytes, and gets all of them in rank order.
-type Allgather<'a> = dyn FnMut(&[u8], &mut [u8]) -> Result<(), String> + 'a;
+pub type Allgather<'a> = dyn FnMut(&[u8], &mut [u8]) -> Result<(), String> + 'a;
 
 /// Far above any address, so a length beyond it shows an allgather that garbles data.
 const MAX_LEN: u32 = 1 << 24;
@@ -39,16 +39,8 @@ impl<'a> Supplied<'a> {
 }
 
 impl Bootstrap for Supplied<'_> {
-    fn name(&self) -> &'static str {
-        "supplied"
-    }
-
-    fn rank(&self) -> usize {
-        self.rank
-    }
-
-    fn size(&self) -> usize {
-        self.size
+    fn seat(&self) -> Seat {
+        Seat { launcher: "supplied", rank: self.rank, size: self.size }
     }
 
     fn allgather(&mut self, mine: &[u8]) -> Result<Vec<Vec<u8>>> {

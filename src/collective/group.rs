@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use bytemuck::{Pod, cast_slice, pod_collect_to_vec};
+
 use super::circle::{Circle, OUT_OF_STEP};
 use super::exchange::{Exchange, Part};
 use super::signature::{Digest, Signature, mix};
@@ -80,13 +82,12 @@ impl Group {
     pub fn subgroup(&self, ranks: &[usize], tag: u64) -> Result<Self> {
         let mut sorted = ranks.to_vec();
         sorted.sort_unstable();
-        if let Some(&rank) = sorted.last().filter(|&&rank| rank >= self.size()) {
-            return Err(error!(
-                Rank,
-                "subgroup: rank {rank} is not in the group, which has {} ranks",
-                self.size()
-            ));
-        }
+        let (last, size) = (sorted.last().copied().unwrap_or(0), self.size());
+        ensure!(
+            last < size,
+            Rank,
+            "subgroup: rank {last} is not in the group, which has {size} ranks"
+        );
         if let Some(pair) = sorted.windows(2).find(|pair| pair[0] == pair[1]) {
             return Err(error!(Rank, "subgroup: rank {} is listed twice", pair[0]));
         }
@@ -160,15 +161,10 @@ impl Group {
     /// Refuses a call, on all ranks, unless `root` is a member.
     #[inline]
     pub(super) fn check_root(&self, name: &str, root: Option<usize>) -> Result<()> {
-        let check = |root, size| {
-            ensure!(
-                root < size,
-                Rank,
-                "{name}: root {root} is not in the group, which has {size} ranks"
-            );
-            Ok(())
-        };
-        check(root.unwrap_or(0), self.size()).map_err(|cause| self.refuse(cause))
+        let size = self.size();
+        let Some(root) = root.filter(|&root| root >= size) else { return Ok(()) };
+        let cause = error!(Rank, "{name}: root {root} is not in the group, which has {size} ranks");
+        Err(self.refuse(cause))
     }
 }
 
@@ -213,12 +209,12 @@ pub(crate) struct Collective<'a> {
 
 impl Collective<'_> {
     /// Returns every rank's part, in rank order. They may differ in length.
-    pub fn allgather(&mut self, mine: &[u8], wait: Wait) -> Result<Vec<Vec<u8>>> {
+    pub fn allgather<T: Pod>(&mut self, mine: &[T], wait: Wait) -> Result<Vec<Vec<T>>> {
         self.restart();
-        self.give(None, Part::Here(mine));
+        self.give(None, Part::Here(cast_slice(mine)));
         self.exchange(wait)?;
         let mut all = vec![Vec::new(); self.group.size()];
-        self.letters().for_each(|(rank, part)| all[rank] = part.to_vec());
+        self.letters().for_each(|(rank, part)| all[rank] = pod_collect_to_vec(part));
         Ok(all)
     }
 

@@ -12,12 +12,8 @@ use crate::wait::Wait;
 impl Group {
     pub fn broadcast(&self, data: &mut [u8], root: usize, of: ElementType) -> Result<()> {
         self.check_root("broadcast", Some(root))?;
-        let (count, root_of) = (Some(data.len()), Some(root));
-        let mut call = self.begin_with(Signature {
-            count,
-            root: root_of,
-            ..Signature::moving("broadcast", of)
-        })?;
+        let call = Signature { count: Some(data.len()), ..Signature::moving("broadcast", of) };
+        let mut call = self.begin_with(Signature { root: Some(root), ..call })?;
         if self.rank == root {
             call.give(None, self.part(data));
         }
@@ -51,12 +47,7 @@ impl Group {
         of: ElementType,
     ) -> Result<Vec<Vec<T>>> {
         self.check_size::<T>(name)?;
-        let mut call = self.begin_with(Signature::moving(name, of))?;
-        call.give(None, Part::Here(cast_slice(mine)));
-        call.exchange(Wait::new())?;
-        let mut all = vec![Vec::new(); self.size()];
-        call.letters().for_each(|(rank, part)| all[rank] = pod_collect_to_vec(part));
-        Ok(all)
+        self.begin_with(Signature::moving(name, of))?.allgather(mine, Wait::new())
     }
 
     /// Fills `all` on `root` with every rank's `mine`, which are equally long.

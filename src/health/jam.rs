@@ -7,7 +7,7 @@
 
 use std::fmt::Display;
 
-use super::exit::exit;
+use super::ending::exit;
 use crate::network::Network;
 use crate::platform::Net;
 use crate::transport::Engine;

@@ -3,7 +3,6 @@
 
 mod diagnosis;
 mod ending;
-mod exit;
 mod grace;
 mod jam;
 mod monitor;
@@ -12,8 +11,7 @@ mod status;
 mod survey;
 mod watchdog;
 
-pub(crate) use ending::{FINALIZE, Job, LEAVING, finalize, is_leaving, is_part_of_finalize};
-pub(crate) use exit::exit;
+pub(crate) use ending::{FINALIZE, LEAVING, exit, is_leaving, is_part_of_finalize};
 pub(crate) use grace::Grace;
 pub(crate) use monitor::Health;
 pub(crate) use stalls::longest_sleep;

@@ -111,13 +111,13 @@ impl Health {
     }
 
     /// From now on, a rank that vanishes may only have left. Returns those that are alive.
-    pub(super) fn begin_to_leave(&mut self) -> Vec<usize> {
+    pub fn begin_to_leave(&mut self) -> Vec<usize> {
         self.leaving = true;
         (0..self.size).filter(|&rank| self.death_of(rank).is_none()).collect()
     }
 
     /// Every later call fails.
-    pub(super) fn end(&mut self, transport: &Engine) {
+    pub fn end(&mut self, transport: &Engine) {
         transport.shut_down(self.ended.insert(error!(Epoch, "the runtime has been finalized")));
     }
 }

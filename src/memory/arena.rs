@@ -117,13 +117,7 @@ impl State {
         if needed <= self.file_len {
             return Ok(());
         }
-        let allowed = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
-        let len = allowed.min(LONGEST_FILE as u64) as usize / page_size() * page_size();
-        ensure!(
-            needed <= len,
-            Resource,
-            "shared memory would take {needed} bytes, and files may have {allowed}; raise `ulimit -f`"
-        );
+        let len = file_limit(needed)?.min(LONGEST_FILE) / page_size() * page_size();
         fs::ftruncate(file, len as u64)
             .map_err(|cause| error!(Resource, "cannot enlarge shared memory: {cause}"))?;
         self.file_len = len;
@@ -154,6 +148,17 @@ impl State {
 
 fn class_of(len: usize) -> Option<usize> {
     (len <= LARGEST_SMALL).then(|| len.max(LINE).next_power_of_two().ilog2() as usize)
+}
+
+/// The length that a file may have, if that allows the whole pages that are `needed`.
+pub(super) fn file_limit(needed: usize) -> Result<usize> {
+    let allowed = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX) as usize;
+    ensure!(
+        needed.next_multiple_of(page_size()) <= allowed,
+        Resource,
+        "shared memory would take {needed} bytes, and files may have {allowed}; raise `ulimit -f`"
+    );
+    Ok(allowed)
 }
 
 /// The kernel lets a file of any size be mapped, and finds out only when the pages are touched.

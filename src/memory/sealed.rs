@@ -7,7 +7,7 @@ use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
 
-use super::arena::check_size;
+use super::arena::{check_size, file_limit};
 use super::fork::{CopiedOnFork, Uninherited};
 use super::mapping::{Mapping, View};
 use crate::error::{Result, ensure, error};
@@ -31,12 +31,7 @@ impl SealedFile {
     /// Zeroed memory that this process can write. The kernel lets others do so only if `writable`.
     pub fn new(len: usize, writable: bool) -> Result<Self> {
         let len = len.next_multiple_of(page_size());
-        let allowed = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
-        ensure!(
-            len as u64 <= allowed,
-            Resource,
-            "shared memory would take {len} bytes, and files may have {allowed}; raise `ulimit -f`"
-        );
+        file_limit(len)?;
         let failed = |cause| error!(Resource, "cannot create shared memory: {cause}");
         let file = fs::memfd_create(c"onesided", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
             .and_then(|file| fs::ftruncate(&file, len as u64).map(|()| Uninherited::new(file)))

@@ -1,9 +1,12 @@
 //! What ranks send each other, besides operations and the mail of collective calls.
 
+use bytemuck::{CheckedBitPattern, checked};
+
 use super::table::peer;
 use crate::transport::{Engine, Subject};
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, CheckedBitPattern)]
+#[repr(u32)]
 pub(crate) enum Topic {
     /// The tag is a rank that has died.
     DeathNotice,
@@ -26,19 +29,7 @@ pub(crate) enum Topic {
 
 impl Topic {
     pub fn of(subject: Subject) -> Option<Self> {
-        let all = [
-            Self::DeathNotice,
-            Self::Ping,
-            Self::CardWanted,
-            Self::Card,
-            Self::Post,
-            Self::Signal,
-            Self::Survey,
-            Self::Alarm,
-            Self::Status,
-            Self::Reported,
-        ];
-        all.get(subject.topic as usize).copied()
+        checked::try_cast(subject.topic).ok()
     }
 
     pub fn send(self, transport: &Engine, to: usize, tag: u64, bytes: &[u8]) {

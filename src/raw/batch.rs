@@ -22,15 +22,12 @@ impl Batch {
         unit: usize,
         local_len: usize,
     ) -> Result<Self> {
-        let counts = [local.len(), remote.len(), lengths.len()];
+        let counts @ [here, there, lens] = [local.len(), remote.len(), lengths.len()];
         let shortest = counts.into_iter().min().unwrap_or(0);
         ensure!(
             counts == [shortest; 3],
             Argument,
-            "entry {shortest} is incomplete: there are {} local offsets, {} remote offsets and {} lengths",
-            counts[0],
-            counts[1],
-            counts[2]
+            "entry {shortest} is incomplete: there are {here} local offsets, {there} remote offsets and {lens} lengths"
         );
         ensure!(unit > 0, Argument, "the unit is 0");
         let (step, limit) = target.map_or((1, usize::MAX), |limit| (unit, limit));

@@ -16,6 +16,21 @@ pub struct Target<'a> {
     pub shape: Shape<'a>,
 }
 
+/// The memory of one rank, or an agent's region.
+#[derive(Clone, Copy)]
+pub(crate) struct Extent {
+    /// Where it ends, as far as an origin can tell.
+    pub limit: usize,
+    /// The bytes that a displacement counts.
+    pub unit: usize,
+    /// `None` for an agent's.
+    pub rank: Option<usize>,
+    /// Whether a displacement is an address.
+    pub is_dynamic: bool,
+    /// Its first byte, if the program can have a pointer to it.
+    pub here: Option<*mut u8>,
+}
+
 /// An operation as the caller gave it.
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
@@ -78,21 +93,9 @@ impl<'a> Call<'a> {
             && (!self.action.fetches() || self.result.shape.size() == len)
     }
 
-    /// Returns where the target's shape starts.
+    /// Returns where the target's shape starts in `extent`.
     #[inline(always)]
-    pub(super) fn check(&self, part: &Part) -> Result<isize> {
-        part.check_access(self.action)?;
-        self.check_within(part.region.limit(), part.unit, Some(self.target.rank))
-    }
-
-    /// As [`Self::check`], for `limit` bytes in units of `unit`, which `rank` or an agent exposes.
-    #[inline(always)]
-    pub(super) fn check_within(
-        &self,
-        limit: usize,
-        unit: usize,
-        rank: Option<usize>,
-    ) -> Result<isize> {
+    pub(super) fn check(&self, Extent { limit, unit, rank, .. }: Extent) -> Result<isize> {
         let Call { action, origin, result, target: Target { displacement, shape, .. } } = *self;
         let len = shape.size();
         if !self.has_matching_sizes() {
@@ -101,11 +104,8 @@ impl<'a> Call<'a> {
                 .into_iter()
                 .find(|(_, buffer, used)| *used && buffer.shape.size() != len)
                 .unwrap_or(sides[0]);
-            return Err(error!(
-                Layout,
-                "the {side} has {} bytes, but the target {len}",
-                buffer.shape.size()
-            ));
+            let size = buffer.shape.size();
+            return Err(error!(Layout, "the {side} has {size} bytes, but the target {len}"));
         }
         if let Some(element) = action.element() {
             match action {

@@ -41,7 +41,7 @@ impl Window {
     /// From now on, what the single-word hint would refuse is done, and complete when its call
     /// returns. Collective.
     pub fn emulate_wide_atomics(&self) -> Result<()> {
-        if self.agreed.single_word_atomics {
+        if self.agreed.terms.has_single_words() {
             // SAFETY: no memory is borrowed.
             let locks =
                 unsafe { Self::create(self.world(), Backing::Allocate(1), 1, Hints::empty()) }?;

@@ -3,10 +3,10 @@
 use std::any::Any;
 use std::sync::Weak;
 
-use super::call::Call;
+use super::call::{Call, Extent};
 use super::operations::Targets;
 use super::overlap::check_and_start;
-use super::reach::{Checked, Extent, Manner, Reach};
+use super::reach::{Checked, Manner, Reach};
 use super::request::Request;
 use super::window::Window;
 use crate::error::{Error, Result, ensure};
@@ -80,7 +80,7 @@ impl Reach for Window {
     fn start_checked(&self, checked: Checked) -> Result<Request> {
         let Checked { call, offset, manner: Manner { requested, .. }, .. } = checked;
         let (rank, part) = (call.target.rank, &self.parts[call.target.rank]);
-        if self.agreed.single_word_atomics && !call.keeps_to_single_words(part, offset) {
+        if self.agreed.terms.has_single_words() && !call.keeps_to_single_words(part, offset) {
             ensure!(
                 self.wide_locks().get().is_some(),
                 Op,

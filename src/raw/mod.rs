@@ -2,6 +2,8 @@
 //!
 //! It counts in bytes, follows MPI's rules, and is not covered by the promise of stability.
 
+#![expect(clippy::len_without_is_empty, reason = "it has only what the bindings call")]
+
 mod agent;
 mod array;
 mod batch;
@@ -21,14 +23,16 @@ mod window;
 mod world;
 
 pub use agent::{Access, Agent, Exposed, Remote};
+pub(crate) use array::PerAxis;
 pub use array::{Array, Coordinates, Distribution, Fetch, Partition};
 pub use batch::Batch;
 pub use call::{Call, Target};
 pub use operations::Targets;
 pub use request::Request;
 pub use window::Window;
-pub use world::{Allgather, Heap, Info, Memory, World};
+pub use world::{Heap, Info, Memory, World};
 
+pub use crate::bootstrap::Allgather;
 pub use crate::config::{Completion, Config, Progress, Route, Settings, WaitMode};
 pub use crate::data::{Buffer, Element, ElementType, Layout, Op, Shape};
 pub use crate::profile::format as profile;

@@ -49,7 +49,7 @@ pub(super) unsafe fn check_and_start(
 ) -> Result<Request> {
     let start = || {
         let extent = on.extent(call.target.rank, call.action)?;
-        let offset = call.check_within(extent.limit, extent.unit, extent.rank)?;
+        let offset = call.check(extent)?;
         let target =
             extent.here.map(|base| Buffer::new(base.wrapping_offset(offset), call.target.shape));
         let is_target = |buffer| target.is_some_and(|target| meet(buffer, target));

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Weak;
 
-use super::call::Call;
+use super::call::{Call, Extent};
 use super::request::Request;
 use crate::error::{Error, Result};
 use crate::protocol::Action;
@@ -42,20 +42,6 @@ pub(crate) trait Reach {
 
     /// Names the call in an error.
     fn during(&self, call: &str, error: Error) -> Error;
-}
-
-/// The memory of one rank, or an agent's region.
-pub(crate) struct Extent {
-    /// Where it ends, as far as an origin can tell.
-    pub limit: usize,
-    /// The bytes that a displacement counts.
-    pub unit: usize,
-    /// `None` for an agent's.
-    pub rank: Option<usize>,
-    /// Whether a displacement is an address.
-    pub is_dynamic: bool,
-    /// Its first byte, if the program can have a pointer to it.
-    pub here: Option<*mut u8>,
 }
 
 /// How a call is issued.

@@ -130,20 +130,12 @@ impl Request {
     pub const DONE: Self = Self(None);
 
     #[inline(always)]
-    pub(super) fn new(
-        window: &Window,
-        rank: usize,
-        ticket: Option<Ticket>,
-        action: Action,
-    ) -> Self {
-        Self(
-            ticket
-                .map(|ticket| Pending::new(Aim::Rank(window.clone(), rank as u32), ticket, action)),
-        )
+    pub(super) fn new(on: &Window, rank: usize, ticket: Option<Ticket>, action: Action) -> Self {
+        Self(ticket.map(|ticket| Pending::new(Aim::Rank(on.clone(), rank as u32), ticket, action)))
     }
 
-    pub(super) fn on_handle(import: Arc<Import>, ticket: Ticket, action: Action) -> Self {
-        Self(Some(Pending::new(Aim::Handle(import), ticket, action)))
+    pub(super) fn on_handle(import: &Arc<Import>, ticket: Option<Ticket>, action: Action) -> Self {
+        Self(ticket.map(|ticket| Pending::new(Aim::Handle(import.clone()), ticket, action)))
     }
 
     /// Whether the buffers are known to be released. Drives no progress.

@@ -3,6 +3,7 @@
 
 use std::mem;
 
+use super::reach::Reach;
 use super::{
     Backing, Buffer, Call, Element, Layout, Op, Options, Request, Shape, Target, Targets, Wait,
     Window, World,
@@ -29,7 +30,8 @@ impl Staged {
         let action = combine.map_or(Action::Put, |(element, op)| Action::Accumulate(element, op));
         let issue = |origin: Buffer| {
             let (call, part) = (Call::new(action, origin, Buffer::NONE, to), window.part(to.rank)?);
-            let (buffers, range) = ((call.origin, call.result), (call.check(part)?, to.shape));
+            let offset = call.check(window.extent(to.rank, action)?)?;
+            let (buffers, range) = ((call.origin, call.result), (offset, to.shape));
             // SAFETY: the call has passed its checks, and `start` keeps the buffer in place and
             // untouched until the request is done.
             let mut operation = unsafe { Operation::new(action, buffers, &part.region, range) };

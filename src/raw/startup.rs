@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable, bytes_of};
 use crate::bootstrap::Bootstrap;
 use crate::collective::{agree, read_card};
 use crate::config::{Config, Progress, Route, Settings};
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, warn};
 use crate::platform::{self, Arena, Bell, Doorbell, Identity, Needs, Net, Survey, Transports};
 use crate::profile::{Profile, wall_clock};
 use crate::protocol::WIRE_VERSION;
@@ -146,11 +146,9 @@ fn start_with(
     prepared: Result<Preparation>,
     bootstrap: &mut dyn Bootstrap,
 ) -> Result<Arc<Runtime>> {
-    let rank = bootstrap.rank();
+    let rank = bootstrap.seat().rank;
     let mine = prepared.as_ref().map(|prepared| bytes_of(&prepared.card()).to_vec());
-    let cards = agree(mine.map_err(Clone::clone), |mine| {
-        same_version(WIRE_VERSION, mine, |mine| bootstrap.allgather(mine))
-    })?;
+    let cards = agree(mine.map_err(Clone::clone), |mine| exchange_first(bootstrap, mine))?;
     let cards = cards.into_iter().enumerate().map(|(other, card)| Ok(read_card(other, &card)?.0));
     let (prepared, mut cards) = (prepared?, cards.collect::<Result<Vec<Card>>>()?);
     // Puts and gets would reach a rank without an adapter over TCP, where UCX checks no key.
@@ -210,30 +208,25 @@ fn warn_of_a_divided_machine(cards: &[Card], sites: &[Site]) {
         (sites[first].host != sites[rank].host).then_some((first, rank))
     });
     if let Some((one, other)) = divided {
-        let line = format!(
-            "onesided: warning: ranks {one} and {other} are on one host but cannot share memory, \
-             so they use the network; give their containers the same /dev/shm and network namespace\n"
-        );
-        eprint!("{line}");
+        warn(format_args!(
+            " ranks {one} and {other} are on one host but cannot share memory, \
+             so they use the network; give their containers the same /dev/shm and network namespace"
+        ));
     }
 }
 
 /// The first exchange. In every release its messages begin with the wire version, as four
 /// little-endian bytes, so that no release misreads another's.
-fn same_version(
-    version: u32,
-    mine: &[u8],
-    allgather: impl FnOnce(&[u8]) -> Result<Vec<Vec<u8>>>,
-) -> Result<Vec<Vec<u8>>> {
-    let all = allgather(&[&version.to_le_bytes(), mine].concat())?;
+fn exchange_first(bootstrap: &mut dyn Bootstrap, mine: &[u8]) -> Result<Vec<Vec<u8>>> {
+    let all = bootstrap.allgather(&[&WIRE_VERSION.to_le_bytes(), mine].concat())?;
     let open = |(rank, message): (usize, Vec<u8>)| {
         let (theirs, rest) = message
             .split_first_chunk()
             .map_or((0, &[][..]), |(theirs, rest)| (u32::from_le_bytes(*theirs), rest));
         ensure!(
-            theirs == version,
+            theirs == WIRE_VERSION,
             Protocol,
-            "rank {rank} speaks wire version {theirs}, and this rank {version}; run one release of onesided on all ranks"
+            "rank {rank} speaks wire version {theirs}, and this rank {WIRE_VERSION}; run one release of onesided on all ranks"
         );
         Ok(rest.to_vec())
     };

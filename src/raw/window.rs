@@ -7,7 +7,6 @@ use parking_lot::Mutex;
 
 use super::world::World;
 use crate::config::Route;
-use crate::data::LentMut;
 use crate::error::{Result, ensure};
 use crate::window::{self, Backing, Hints, Options, Part, WindowState};
 
@@ -91,11 +90,6 @@ impl Window {
         self.len_of(self.own_part())
     }
 
-    /// Whether this rank exposes no fixed memory.
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
     /// The size of a rank's memory, and of its displacement unit, in bytes.
     pub fn extent_of(&self, rank: usize) -> Result<(usize, usize)> {
         self.part(rank).map(|part| (self.len_of(part), part.unit))
@@ -125,20 +119,5 @@ impl Window {
             Ok(part.region.mapping())
         };
         enter().map_err(|error| self.blame("segment", error))
-    }
-
-    /// Exposes memory in a dynamic window.
-    ///
-    /// # Safety
-    /// It stays valid until it has been detached, or the window freed.
-    pub unsafe fn attach(&self, base: *mut u8, len: usize) -> Result<()> {
-        // SAFETY: the caller lends the memory until then.
-        let memory = unsafe { LentMut::new(base, len) };
-        self.attach_memory(memory).map_err(|error| self.blame("attach", error))
-    }
-
-    /// Ends the exposure of the region that was attached at `base`.
-    pub fn detach(&self, base: *const u8) -> Result<()> {
-        self.detach_memory(base.addr()).map_err(|error| self.blame("detach", error))
     }
 }

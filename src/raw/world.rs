@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use super::startup;
-use crate::bootstrap::{self, Bootstrap, Supplied};
+use crate::bootstrap::{self, Allgather, Bootstrap, Seat, Supplied};
 use crate::collective::Group;
 use crate::config::{Config, Route, Settings};
 use crate::error::{Result, ensure};
@@ -15,9 +15,6 @@ use crate::ranks::Members;
 use crate::stats::Stats;
 use crate::wait::{Awaited, IdleHook, Runtime, Wait};
 use crate::window::terms_for;
-
-/// Gets this rank's part, and fills in those of all ranks, which are equally long.
-pub type Allgather<'a> = dyn FnMut(&[u8], &mut [u8]) -> Result<(), String> + 'a;
 
 /// What a runtime runs on.
 #[derive(Clone, Debug)]
@@ -79,15 +76,12 @@ impl World {
 
     fn start(heap: Option<&Heap>, config: &Config, bootstrap: &mut dyn Bootstrap) -> Result<Self> {
         let runtime = startup::start(heap.map(|heap| heap.0.clone()), config, bootstrap)?;
-        let group =
-            Arc::new(Group::new(runtime, Members::All(bootstrap.size()), bootstrap.rank(), 0));
+        let Seat { launcher: launcher_name, rank, size } = bootstrap.seat();
+        let group = Arc::new(Group::new(runtime, Members::All(size), rank, 0));
         // The links that this makes are the ones over which a death is noticed and passed on.
         group.barrier("start-up", Wait::UNLIMITED).inspect_err(|_| group.runtime.stop_thread())?;
         let (launcher, finalized) = (Mutex::new(None), AtomicBool::new(false));
-        Ok(Self {
-            group,
-            launch: Arc::new(Launch { launcher_name: bootstrap.name(), launcher, finalized }),
-        })
+        Ok(Self { group, launch: Arc::new(Launch { launcher_name, launcher, finalized }) })
     }
 
     pub(super) fn runtime(&self) -> &Arc<Runtime> {
@@ -171,12 +165,8 @@ impl World {
 
     /// The route to `rank` in an allocated window over this group, and the reason for it.
     pub fn route_to(&self, rank: usize) -> Result<(Route, &'static str)> {
-        ensure!(
-            rank < self.size(),
-            Rank,
-            "rank {rank} is not in the group, which has {} ranks",
-            self.size()
-        );
+        let size = self.size();
+        ensure!(rank < size, Rank, "rank {rank} is not in the group, which has {size} ranks");
         let distance = self.runtime().ranks.host.distance(self.group.members.get(rank));
         Ok(terms_for(&self.group, false).route(distance, true))
     }
@@ -214,10 +204,5 @@ impl Memory {
     /// Its size in bytes.
     pub fn len(&self) -> usize {
         self.len
-    }
-
-    /// Whether its size is zero.
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
     }
 }

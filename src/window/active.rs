@@ -18,8 +18,7 @@ use crate::wait::{Awaited, Core, Wait};
 impl WindowState {
     /// Exposes this rank's memory to `origins`, until [`Self::wait`].
     pub fn post(&self, origins: &[usize], assert: Assert) -> Result<()> {
-        let _span = self.span(CallKind::Post, None);
-        self.try_post(origins, assert).map_err(|error| self.blame("post", error))
+        self.call(CallKind::Post, || self.try_post(origins, assert))
     }
 
     fn try_post(&self, origins: &[usize], assert: Assert) -> Result<()> {
@@ -74,7 +73,7 @@ impl WindowState {
         let is_new = move |parity: bool| (parity != seen).then_some(());
         let Some(seat) = self.parts[target].seat else {
             let is_posted = |core: &mut Core| {
-                let posts = &core.directory.get(self.names.listing?)?.posts;
+                let posts = &core.directory.get(self.agreed.id)?.posts;
                 is_new(posts.get(&self.members.get(target)) == Some(&true))
             };
             return self.runtime.wait(awaited, Wait::new(), || self.runtime.with_core(is_posted));
@@ -86,9 +85,7 @@ impl WindowState {
 
     /// Begins an epoch on `targets`. Nothing reaches one before it has posted to this rank.
     pub fn start(&self, targets: &[usize], assert: Assert) -> Result<()> {
-        let _span = self.span(CallKind::Start, None);
-        self.try_start(targets, !assert.contains(Assert::NO_CHECK))
-            .map_err(|error| self.blame("start", error))
+        self.call(CallKind::Start, || self.try_start(targets, !assert.contains(Assert::NO_CHECK)))
     }
 
     fn try_start(&self, targets: &[usize], check: bool) -> Result<()> {
@@ -127,14 +124,13 @@ impl WindowState {
     }
 
     pub(crate) fn complete_with(&self, wait: Wait) -> Result<()> {
-        let _span = self.span(CallKind::Complete, None);
-        self.try_complete(wait).map_err(|error| self.blame("complete", error))
+        self.call(CallKind::Complete, || self.try_complete(wait))
     }
 
     fn try_complete(&self, wait: Wait) -> Result<()> {
         let mut outcome = Ok(());
         // Accumulates of the chain are not ordered before a signal through the mapping.
-        if self.agreed.rdma && self.epochs.lock().access == AccessEpoch::Start {
+        if self.agreed.terms.rdma && self.epochs.lock().access == AccessEpoch::Start {
             outcome = self.complete_all("complete", Depth::Remote, wait);
             if outcome.as_ref().is_err_and(Error::is_resumable) {
                 return outcome;
@@ -171,11 +167,11 @@ impl WindowState {
 
     /// As [`Self::wait`] if that would not wait. Otherwise false.
     pub fn test(&self) -> Result<bool> {
-        let (post, due) = self.open_post().map_err(|error| self.blame("test", error))?;
-        let done =
-            self.poll_word(words::COMPLETED).map_err(|error| self.blame("test", error))? >= due;
+        let blame = |error| self.blame("test", error);
+        let (post, due) = self.open_post().map_err(blame)?;
+        let done = self.poll_word(words::COMPLETED).map_err(blame)? >= due;
         if done {
-            self.end_post(post).map_err(|error| self.blame("test", error))?;
+            self.end_post(post).map_err(blame)?;
         }
         Ok(done)
     }

@@ -62,11 +62,8 @@ impl WindowState {
     }
 
     pub(crate) fn check_not_freed(&self) -> Result<()> {
-        ensure!(
-            self.epochs.lock().access != AccessEpoch::Freed,
-            Epoch,
-            "the window has been freed"
-        );
+        let is_freed = self.epochs.lock().access == AccessEpoch::Freed;
+        ensure!(!is_freed, Epoch, "the window has been freed");
         Ok(())
     }
 }

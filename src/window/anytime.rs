@@ -13,16 +13,11 @@ use crate::protocol::ledger::Depth;
 use crate::wait::Wait;
 
 /// Holds an access epoch that is open, and keeps its locks, while the window is in another.
+#[derive(Default)]
 pub struct SuspendedEpoch {
     access: AccessEpoch,
     touched: Vec<usize>,
     claims: Vec<(usize, Claim)>,
-}
-
-impl Default for SuspendedEpoch {
-    fn default() -> Self {
-        Self { access: AccessEpoch::None, touched: Vec::new(), claims: Vec::new() }
-    }
 }
 
 impl SuspendedEpoch {

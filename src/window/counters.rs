@@ -22,8 +22,7 @@ impl WindowState {
     pub(super) fn poll_word(&self, word: usize) -> Result<u64> {
         self.runtime.poll();
         let count = self.control().word(word).load(Acquire);
-        let death = self.first_death();
-        let Some(death) = death else { return Ok(count) };
+        let Some(death) = self.first_death() else { return Ok(count) };
         let mut epochs = self.epochs.lock();
         let (seen, grace) = epochs.standstills.entry(word).or_default();
         if std::mem::replace(seen, count) != count {
@@ -51,13 +50,19 @@ impl WindowState {
     }
 
     pub(crate) fn counter_word(&self, counter: usize) -> Result<usize> {
-        let counters = ControlBlock::NOTIFY_COUNTERS;
-        ensure!(
-            counter < counters,
-            Argument,
-            "there is no notification counter {counter}: a window has {counters}"
-        );
+        check_counter(counter, "window")?;
         self.check_not_freed()?;
         Ok(ControlBlock::NOTIFY + counter)
     }
+}
+
+/// Fails unless the `owner`, a window or a region, has this notification counter.
+pub(crate) fn check_counter(counter: usize, owner: &str) -> Result<usize> {
+    let all = ControlBlock::NOTIFY_COUNTERS;
+    ensure!(
+        counter < all,
+        Argument,
+        "there is no notification counter {counter}: a {owner} has {all}"
+    );
+    Ok(counter)
 }

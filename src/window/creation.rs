@@ -13,12 +13,12 @@ use std::sync::Arc;
 
 use bytemuck::{Zeroable, bytes_of};
 
+use super::agreed::Agreed;
 use super::backing::{Backing, Hints, Options};
 use super::memory::{self, Kept};
 use super::offer::{Card, Common, Segments};
-use super::opener::{Member, Opener};
 use super::part::Part;
-use super::state::{Agreed, Names, WindowState};
+use super::state::WindowState;
 use super::words;
 use crate::collective::{Collective, Group, agree, read_card};
 use crate::data::LentMut;
@@ -61,10 +61,9 @@ pub(crate) unsafe fn create(
     backing: Backing,
     options: Options,
 ) -> Result<WindowState> {
-    let mut creation =
-        Creation::begin(group, terms_for(group, matches!(backing, Backing::Dynamic)))?;
-    creation.read_only = options.read_only;
-    let (host, terms) = (&group.runtime.ranks.host, creation.terms);
+    let terms = terms_for(group, matches!(backing, Backing::Dynamic));
+    let mut creation = Creation::begin(group, terms, options.read_only)?;
+    let host = &group.runtime.ranks.host;
     let maps_it = |origin| terms.access_from(host.distance(origin), true).contains(Access::COPY);
     let is_mapped = || group.members.iter().any(|origin| origin != host.rank && maps_it(origin));
     let card = Card::new(&backing, options, creation.id).and_then(|card| {
@@ -85,7 +84,7 @@ pub(crate) unsafe fn create(
 }
 
 impl<'a> Creation<'a> {
-    fn begin(group: &'a Group, terms: Terms) -> Result<Self> {
+    fn begin(group: &'a Group, terms: Terms, read_only: bool) -> Result<Self> {
         let (runtime, call) = (&*group.runtime, group.begin("window creation")?);
         let host_of = |rank| runtime.ranks.sites[group.members.get(rank)].host;
         let is_acquainted =
@@ -100,7 +99,7 @@ impl<'a> Creation<'a> {
             call,
             wait,
             terms,
-            read_only: false,
+            read_only,
             acquainted,
             id,
             region,
@@ -134,29 +133,15 @@ impl<'a> Creation<'a> {
         }
         self.terms.atomics = atomics(common.hints());
 
-        let opened = self.open(&cards, &segments);
+        let opened = self.open(common, &cards, &segments);
         self.promised = opened.is_ok();
         if self.listing.is_none()
             || self.call.and_all([self.promised.into(); 4], Wait::UNLIMITED)?[0] == 0
         {
             self.exchange(opened.clone().map(|_| Vec::new()))?;
         }
-        let ((opener, region), terms) = (opened?, self.terms);
-        let agreed = Agreed {
-            shared: common.is_shared(),
-            dynamic: common.is_dynamic(),
-            rdma: terms.rdma,
-            network_atomics: terms.network_atomics,
-            single_word_atomics: terms.has_single_words(),
-        };
-        let names = Names { id: self.listing.unwrap_or(cards[0].offer.id), listing: self.listing };
-        Ok(WindowState::new(
-            self.group,
-            (names, region),
-            std::mem::take(&mut self.parts),
-            agreed,
-            opener,
-        ))
+        let (agreed, region) = opened?;
+        Ok(WindowState::new(self.group, region, std::mem::take(&mut self.parts), agreed))
     }
 
     /// The first exchanges of a large window. `None` on all ranks if it is none, or if they need
@@ -236,23 +221,34 @@ impl<'a> Creation<'a> {
     }
 
     /// Opens the regions of the acquainted ranks. Returns how, and this rank's own.
-    fn open(&mut self, cards: &[Card], segments: &[LentMut]) -> Result<(Opener, Arc<Region>)> {
+    fn open(
+        &mut self,
+        common: Common,
+        cards: &[Card],
+        segments: &[LentMut],
+    ) -> Result<(Agreed, Arc<Region>)> {
         let own =
             cards[self.acquainted.partition_point(|&rank| rank < self.group.rank)].descriptor()?;
-        let opener = Opener { terms: self.terms, is_shareable: own.is_shareable() };
+        let (shared, dynamic) = (common.is_shared(), common.is_dynamic());
+        let (id, is_listed) = (self.listing.unwrap_or(cards[0].offer.id), self.listing.is_some());
+        let is_shareable = own.is_shareable();
+        let agreed = Agreed { id, is_listed, shared, dynamic, terms: self.terms, is_shareable };
         let own = self.region.clone().expect("a rank with a card has a region");
         own.agree(self.terms);
         for (seat, (&rank, card)) in self.acquainted.iter().zip(cards).enumerate() {
             let (in_job, segment) = (self.group.members.get(rank), segments.get(rank).copied());
-            let (member, host) =
-                (Member { rank, in_job, seat: Some(seat), segment }, &self.runtime.ranks.host);
-            self.parts.push(opener.open(member, card, host, &self.runtime.transport)?);
+            self.parts.push(agreed.open(
+                self.runtime,
+                (rank, in_job, Some(seat)),
+                card,
+                segment,
+            )?);
         }
         let needs_service = |part: &Part| !part.region.has(Access::DIRECT) || part.awaits_post;
-        if self.listing.is_some() || self.parts.iter().any(needs_service) {
+        if is_listed || self.parts.iter().any(needs_service) {
             self.group.runtime.start_thread()?;
         }
-        Ok((opener, own))
+        Ok((agreed, own))
     }
 
     fn undo(&self, known_to_all: bool) {
@@ -260,9 +256,9 @@ impl<'a> Creation<'a> {
         self.parts.iter().for_each(|part| transport.close(&part.region));
         // Ranks that believe in the window may yet ask for this one's card, and use its region.
         if known_to_all || !self.promised {
-            self.listing
-                .into_iter()
-                .for_each(|it| runtime.with_core(|core| core.directory.remove(it)));
+            if let Some(name) = self.listing {
+                runtime.with_core(|core| core.directory.remove(name));
+            }
             // SAFETY: no rank has the window, so none reaches the region.
             self.region.iter().for_each(|region| unsafe { transport.withdraw(region.id) });
         }
@@ -270,10 +266,9 @@ impl<'a> Creation<'a> {
 }
 
 fn atomics(hints: Hints) -> Atomics {
-    match (hints.contains(Hints::SINGLE_WORD_ATOMICS), hints.contains(Hints::UNORDERED_ACCUMULATES))
-    {
-        (false, _) => Atomics::Locked,
-        (true, false) => Atomics::OrderedWords,
-        (true, true) => Atomics::UnorderedWords,
+    match hints.contains(Hints::SINGLE_WORD_ATOMICS) {
+        false => Atomics::Locked,
+        true if hints.contains(Hints::UNORDERED_ACCUMULATES) => Atomics::UnorderedWords,
+        true => Atomics::OrderedWords,
     }
 }

@@ -23,7 +23,7 @@ impl WindowState {
         });
         runtime.follow_up(true);
         // Once the runtime has ended, the network is never driven again.
-        let is_quiet = !(self.agreed.rdma || self.holds_buffers());
+        let is_quiet = !(self.agreed.terms.rdma || self.holds_buffers());
         let is_deserted = runtime.with_core(|Core { health, .. }| {
             (is_quiet || health.has_ended()) && health.has_outlived_all(gone)
         });

@@ -6,18 +6,25 @@ use crate::error::{Result, ensure};
 use crate::wait::Wait;
 
 impl WindowState {
-    /// The loan ends when the memory has been detached, or the window freed.
-    pub(crate) fn attach_memory(&self, memory: LentMut) -> Result<()> {
-        let len = memory.len();
-        ensure!(len == 0 || !memory.start().is_null(), Argument, "{len} bytes at a null address");
-        self.check_dynamic()?;
-        self.runtime.transport.attach(&self.region, memory)
+    /// Exposes memory in a dynamic window.
+    ///
+    /// # Safety
+    /// It stays valid until it has been detached, or the window freed.
+    pub unsafe fn attach(&self, base: *mut u8, len: usize) -> Result<()> {
+        let attach = || {
+            ensure!(len == 0 || !base.is_null(), Argument, "{len} bytes at a null address");
+            self.check_dynamic()?;
+            // SAFETY: the caller lends the memory until then.
+            self.runtime.transport.attach(&self.region, unsafe { LentMut::new(base, len) })
+        };
+        attach().map_err(|error| self.blame("attach", error))
     }
 
-    pub(crate) fn detach_memory(&self, address: usize) -> Result<()> {
-        self.check_dynamic()?;
+    /// Ends the exposure of the region that was attached at `base`.
+    pub fn detach(&self, base: *const u8) -> Result<()> {
         let transport = &self.runtime.transport;
-        let loans = transport.detach(&self.region, address)?;
+        let loans = self.check_dynamic().and_then(|()| transport.detach(&self.region, base.addr()));
+        let loans = loans.map_err(|error| self.blame("detach", error))?;
         let returned =
             || loans.iter().all(|&(peer, last)| transport.has_sent(peer, Some(last))).then_some(());
         // An answer that is still leaving reads the memory, so this wait must not end early.

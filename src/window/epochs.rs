@@ -27,8 +27,9 @@ bitflags::bitflags! {
 }
 
 /// The access epoch that this rank is in.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum AccessEpoch {
+    #[default]
     None,
     /// Until an operation is issued, the last fence may have been a closing one.
     Fence,
@@ -64,6 +65,7 @@ pub struct OpenEpochs {
     pub fence_with_operations: bool,
 }
 
+#[derive(Default)]
 pub(super) struct Epochs {
     pub access: AccessEpoch,
     pub targets: Targets,
@@ -87,20 +89,7 @@ pub(super) struct Epochs {
 
 impl Epochs {
     pub fn new(size: usize, run: Range<usize>) -> Self {
-        Self {
-            access: AccessEpoch::None,
-            targets: Targets::new(run),
-            size,
-            touched: Vec::new(),
-            exposed: false,
-            origins: Vec::new(),
-            completions_due: 0,
-            posts: 0,
-            barrier: Barrier::default(),
-            taking: 0,
-            unfinished_closes: 0,
-            standstills: BTreeMap::new(),
-        }
+        Self { targets: Targets::new(run), size, ..Self::default() }
     }
 
     /// Fails unless another kind of access epoch may begin.

@@ -25,8 +25,7 @@ impl WindowState {
     }
 
     pub(crate) fn fence_with(&self, assert: Assert, wait: Wait) -> Result<()> {
-        let _span = self.span(CallKind::Fence, None);
-        self.try_fence(assert, wait).map_err(|error| self.blame("fence", error))
+        self.call(CallKind::Fence, || self.try_fence(assert, wait))
     }
 
     /// Takes part in a fence or a free that this rank cannot make, so that it fails on all. Every
@@ -91,7 +90,7 @@ impl WindowState {
         let confirm_all = || self.complete_all("fence", Depth::Remote, wait);
         // A signal follows the operations in order, so only a third rank, a load from a shared
         // window or the network adapter could overtake them.
-        if self.size() > 2 || self.agreed.shared || self.agreed.rdma {
+        if self.size() > 2 || self.agreed.shared || self.agreed.terms.rdma {
             return confirm_all();
         }
         // No signal follows those on this rank itself.
@@ -123,11 +122,7 @@ impl WindowState {
             epochs.check_not_exposed()?;
             epochs.check_no_access()?;
         }
-        let before = if epochs.access == AccessEpoch::Fence {
-            AccessEpoch::Fence
-        } else {
-            AccessEpoch::None
-        };
+        let was_fence = epochs.access == AccessEpoch::Fence;
         // Once a peer has heard of this call it may free its part, so no epoch opens again.
         epochs.access = AccessEpoch::Freeing { running: true };
         let mut barrier = epochs.barrier;
@@ -143,7 +138,8 @@ impl WindowState {
         let next = match &met {
             Ok(()) => AccessEpoch::Freed,
             // Every rank has heard of the refusal, so none has freed its part.
-            Err(error) if error.kind() == REFUSED => before,
+            Err(error) if error.kind() == REFUSED && was_fence => AccessEpoch::Fence,
+            Err(error) if error.kind() == REFUSED => AccessEpoch::None,
             Err(_) => AccessEpoch::Freeing { running: false },
         };
         let mut epochs = self.epochs.lock();
@@ -156,7 +152,7 @@ impl WindowState {
         match self.complete_all("free", Depth::Remote, Wait::new()) {
             // The epoch that lost an operation has reported that.
             Err(error) if error.kind() != ErrorKind::Range => return Err(error),
-            _ if !self.agreed.rdma => return Ok(()),
+            _ if !self.agreed.terms.rdma => return Ok(()),
             _ => {}
         }
         // Unlocks are posted without waiting, and must not land in freed memory.
@@ -174,10 +170,9 @@ impl WindowState {
         if let (Some(profile), Some(window)) = (&runtime.profile, &self.profile) {
             profile.close_window(window, transport);
         }
-        self.names
-            .listing
-            .into_iter()
-            .for_each(|it| runtime.with_core(|core| core.directory.remove(it)));
+        if self.agreed.is_listed {
+            runtime.with_core(|core| core.directory.remove(self.agreed.id));
+        }
         self.parts.iter().for_each(|part| transport.close(&part.region));
         // SAFETY: the caller says so.
         unsafe { transport.withdraw(self.region.id) };
@@ -209,7 +204,7 @@ impl WindowState {
         if let Err(mismatch) = barrier.enter(call) {
             return Err(self.break_off(call, mismatch, barrier));
         }
-        for round in 0..size.next_power_of_two().ilog2() {
+        for round in 0..self.rounds() {
             self.signal_round(call, round, barrier)?;
             self.send_gathered();
             let from = self.rank + size - (1 << round);
@@ -235,6 +230,11 @@ impl WindowState {
         barrier.signal(call, round).map_or(Ok(()), |amount| self.signal_partner(round, amount))
     }
 
+    #[inline]
+    fn rounds(&self) -> u32 {
+        self.size().next_power_of_two().ilog2()
+    }
+
     /// The rank that this one signals in a round.
     #[inline]
     fn partner(&self, round: u32) -> usize {
@@ -257,8 +257,7 @@ impl WindowState {
 
     /// There may be no thread to send what is left of the signals once the call returns.
     fn await_departures(&self, call: Meeting, wait: Wait) -> Result<()> {
-        let rounds =
-            if self.names.listing.is_some() { self.size().next_power_of_two().ilog2() } else { 0 };
+        let rounds = if self.agreed.is_listed { self.rounds() } else { 0 };
         for partner in (0..rounds).map(|round| self.partner(round)) {
             let transport = &self.runtime.transport;
             let to = transport.rank(peer(self.members.get(partner)));
@@ -273,8 +272,7 @@ impl WindowState {
     /// Fails this call and every later one, here and on the ranks that wait for this one.
     #[cold]
     fn break_off(&self, call: Meeting, mismatch: Mismatch, barrier: &mut Barrier) -> Error {
-        let rounds = self.size().next_power_of_two().ilog2();
-        for round in barrier.break_off(mismatch, rounds) {
+        for round in barrier.break_off(mismatch, self.rounds()) {
             // A dead partner waits for nothing.
             let _ = self.signal_partner(round, mismatch as u64);
         }

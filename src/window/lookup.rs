@@ -1,7 +1,6 @@
 //! Finds a rank's part, and fetches its card if this is the first contact.
 
 use super::offer::Card;
-use super::opener::Member;
 use super::part::Part;
 use super::state::WindowState;
 use crate::error::{Result, ensure, error};
@@ -21,24 +20,14 @@ impl WindowState {
         self.parts.get(rank).is_some_and(|part| part.seat.is_some())
     }
 
-    /// Whether the first use of some rank may have to wait for its card.
-    #[inline]
-    pub(crate) fn has_strangers(&self) -> bool {
-        self.names.listing.is_some()
-    }
-
     /// Fetches those of `ranks` that are in the window.
     #[inline]
     pub(crate) fn fetch_all(&self, ranks: &[usize]) -> Result<()> {
-        if !self.has_strangers() {
+        if !self.agreed.is_listed {
             return Ok(());
         }
-        let missing = || {
-            ranks
-                .iter()
-                .copied()
-                .filter(|&rank| rank < self.size() && self.parts.get(rank).is_none())
-        };
+        let is_missing = |&rank: &usize| rank < self.size() && self.parts.get(rank).is_none();
+        let missing = || ranks.iter().copied().filter(is_missing);
         // All answer at once, while they are awaited one by one.
         self.runtime.with_core(|core| {
             missing().try_for_each(|rank| self.try_fetch(rank, core).map(drop))
@@ -58,8 +47,7 @@ impl WindowState {
 
     /// Queues a message for the directory of `rank`.
     pub(super) fn send_about(&self, topic: Topic, rank: usize, bytes: &[u8]) {
-        let name = self.names.listing.expect("only a listed window has strangers");
-        topic.send(&self.runtime.transport, self.members.get(rank), name, bytes);
+        topic.send(&self.runtime.transport, self.members.get(rank), self.agreed.id, bytes);
     }
 
     /// Asks for the card unless that has been done, and opens the part once it is there.
@@ -67,8 +55,7 @@ impl WindowState {
         if let Some(part) = self.parts.get(rank) {
             return Ok(Some(part));
         }
-        let (in_job, listing) =
-            (self.members.get(rank), self.names.listing.and_then(|name| core.directory.get(name)));
+        let (in_job, listing) = (self.members.get(rank), core.directory.get(self.agreed.id));
         let listing = listing.ok_or_else(|| error!(Epoch, "the window has been freed"))?;
         let card = match listing.cards.insert(in_job, None) {
             Some(Some(card)) => card,
@@ -80,10 +67,8 @@ impl WindowState {
         };
         listing.cards.remove(&in_job);
         ensure!(!card.is_empty(), Protocol, "rank {in_job} does not have this window");
-        let (member, card) =
-            (Member { rank, in_job, seat: None, segment: None }, Card::read(rank, &card)?);
-        let part =
-            self.opener.open(member, &card, &self.runtime.ranks.host, &self.runtime.transport)?;
+        let card = Card::read(rank, &card)?;
+        let part = self.agreed.open(&self.runtime, (rank, in_job, None), &card, None)?;
         Ok(Some(self.parts.insert(part)))
     }
 }

@@ -4,6 +4,7 @@
 
 mod active;
 mod admission;
+mod agreed;
 mod anytime;
 mod backing;
 mod completion;
@@ -18,7 +19,6 @@ mod lookup;
 mod memory;
 mod observation;
 mod offer;
-mod opener;
 mod part;
 mod parts;
 mod passive;
@@ -29,6 +29,7 @@ mod words;
 
 pub use anytime::SuspendedEpoch;
 pub use backing::{Backing, Hints, Options};
+pub(crate) use counters::check_counter;
 pub(crate) use creation::{create, terms_for};
 pub use epochs::{Assert, OpenEpochs};
 pub(crate) use part::Part;

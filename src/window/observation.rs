@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::part::Part;
 use super::state::WindowState;
 use crate::config::Route;
+use crate::error::Result;
 use crate::profile::{CallKind, Link, Span};
 use crate::protocol::Action;
 use crate::transport::LockWaits;
@@ -15,6 +16,13 @@ impl WindowState {
     #[inline(always)]
     pub(crate) fn span(&self, call: CallKind, rank: Option<usize>) -> Option<Span<'_>> {
         if self.observed { self.begin_span(call, rank) } else { None }
+    }
+
+    /// Runs a call that is on no one rank. It is timed, and its errors get its name.
+    #[inline(always)]
+    pub(super) fn call<R>(&self, call: CallKind, work: impl FnOnce() -> Result<R>) -> Result<R> {
+        let _span = self.span(call, None);
+        work().map_err(|error| self.blame(call.name(), error))
     }
 
     /// As [`Self::span`], for a call so quick that carrying one would show.
@@ -86,7 +94,7 @@ impl WindowState {
 
     fn link(&self, part: &Part) -> Link {
         let distance = self.runtime.ranks.host.distance(self.members.get(part.rank));
-        let (terms, is_mapped) = (self.opener.terms, part.region.route() == Route::Mapped);
+        let (terms, is_mapped) = (self.agreed.terms, part.region.route() == Route::Mapped);
         let could_be = !self.agreed.dynamic && terms.route(distance, true).0 == Route::Mapped;
         let reason = terms.route(distance, is_mapped).1;
         Link { region: part.region.clone(), reason, mappable: could_be && !is_mapped }

@@ -170,8 +170,7 @@ impl WindowState {
 
     /// The locks are on their way back even if `wait` times out.
     pub(crate) fn unlock_all_with(&self, wait: Wait) -> Result<()> {
-        let _span = self.span(CallKind::UnlockAll, None);
-        self.try_unlock_all(wait).map_err(|error| self.blame("unlock_all", error))
+        self.call(CallKind::UnlockAll, || self.try_unlock_all(wait))
     }
 
     fn try_unlock_all(&self, wait: Wait) -> Result<()> {
@@ -226,7 +225,7 @@ impl WindowState {
     fn acquire(&self, epochs: &mut QuickGuard<Epochs>, lock: Lock, rank: usize) -> Result<()> {
         let region = &self.parts[rank].region;
         let by_cpu = region.has(Access::DIRECT)
-            || (!self.agreed.network_atomics
+            || (!self.agreed.terms.network_atomics
                 && self.eager_locks.load(Relaxed)
                 && region.is_on_this_host());
         if by_cpu {

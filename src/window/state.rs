@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
+use super::agreed::Agreed;
 use super::epochs::Epochs;
-use super::opener::Opener;
 use super::part::Part;
 use super::parts::Parts;
 use super::unflushed::Unflushed;
@@ -22,27 +22,6 @@ use crate::wait::{Awaited, Runtime, Scope};
 /// A longer name is cut, in characters.
 const LONGEST_NAME: usize = 128;
 
-/// What all ranks of a window agreed on at its creation.
-#[derive(Clone, Copy)]
-pub(crate) struct Agreed {
-    pub shared: bool,
-    pub dynamic: bool,
-    /// Some pair uses the adapter, which keeps no order with frames, loads or stores.
-    pub rdma: bool,
-    /// Locks are taken by the network's atomics, which a CPU's must not meet.
-    pub network_atomics: bool,
-    pub single_word_atomics: bool,
-}
-
-/// What a window is called.
-#[derive(Clone, Copy)]
-pub(super) struct Names {
-    /// On all its ranks: the first of them in the upper half, and its count of windows in the lower.
-    pub id: u64,
-    /// In all ranks' directories, if some cards are fetched on first use.
-    pub listing: Option<u64>,
-}
-
 /// A window, for any number of threads.
 ///
 /// Its locks are taken in this order: `epochs`, a peer's, and then either of the others.
@@ -50,7 +29,6 @@ pub struct WindowState {
     pub(crate) parts: Parts,
     /// This rank's part, as others reach it.
     pub(super) region: Arc<Region>,
-    pub(super) opener: Opener,
     /// Counts fast flushes, so that every so many drive progress. Races only shift the count.
     ticks: AtomicU8,
     /// Zero if no thread looks for deaths, so that every flush has to.
@@ -59,7 +37,6 @@ pub struct WindowState {
     pub(crate) agreed: Agreed,
     /// This rank's place in the window.
     pub(super) rank: usize,
-    pub(super) names: Names,
     /// Whether the settings ask for statistics or a profile.
     pub(crate) observed: bool,
     /// Whether no part needs a channel, unless an accumulate meets another.
@@ -78,10 +55,9 @@ pub struct WindowState {
 impl WindowState {
     pub(super) fn new(
         group: &Group,
-        (names, region): (Names, Arc<Region>),
+        region: Arc<Region>,
         known: Vec<Part>,
         agreed: Agreed,
-        opener: Opener,
     ) -> Self {
         let all_direct =
             known.len() == group.size() && known.iter().all(|part| part.region.has(Access::DIRECT));
@@ -90,10 +66,10 @@ impl WindowState {
             let kind = match agreed {
                 Agreed { shared: true, .. } => "shared",
                 Agreed { dynamic: true, .. } => "dynamic",
-                _ if opener.is_shareable => "allocated",
+                _ if agreed.is_shareable => "allocated",
                 _ => "exposed",
             };
-            profile.open_window(names.id, kind, parts[group.rank].region.remote.clone())
+            profile.open_window(agreed.id, kind, parts[group.rank].region.remote.clone())
         });
         Self {
             all_direct,
@@ -110,8 +86,6 @@ impl WindowState {
             runtime: group.runtime.clone(),
             agreed,
             rank: group.rank,
-            names,
-            opener,
             name: Mutex::default(),
             members: group.members.clone(),
         }
@@ -229,13 +203,13 @@ impl WindowState {
 
 impl Scope for WindowState {
     fn id(&self) -> u64 {
-        self.names.id
+        self.agreed.id
     }
 
     fn label(&self) -> Option<String> {
         // Quoting escapes what a terminal would act on.
         Some(match self.name.lock().as_str() {
-            "" => format!("window {}", self.names.id as u32),
+            "" => format!("window {}", self.agreed.id as u32),
             name => format!("window {name:?}"),
         })
     }

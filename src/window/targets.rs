@@ -35,6 +35,7 @@ const UNTOUCHED: TargetState =
     TargetState { claim: Claim::None, posts_made: false, posts_seen: false, listed: false };
 
 /// A target that has never been touched takes no room, unless it is in the run.
+#[derive(Default)]
 pub(super) struct Targets {
     run: Vec<TargetState>,
     first: usize,

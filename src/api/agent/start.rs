@@ -77,16 +77,10 @@ impl Agent {
         memory: *mut [T],
         access: Access,
     ) -> Result<Exposed<T>> {
+        let len = bytes_of::<T>(memory.len())?;
         // SAFETY: the caller lends the memory until then.
-        let raw = unsafe {
-            self.0.expose(
-                memory.cast(),
-                bytes_of::<T>(memory.len())?,
-                access,
-                element::<T>(),
-                Box::new(()),
-            )
-        }?;
+        let raw =
+            unsafe { self.0.expose(memory.cast(), len, access, element::<T>(), Box::new(())) }?;
         Ok(Exposed::new(raw, Arc::new(Mutex::new(Some(())))))
     }
 

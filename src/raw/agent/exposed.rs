@@ -10,6 +10,7 @@ use crate::error::{Result, ensure};
 use crate::platform::{Mutex, SealedFile};
 use crate::transport::{ControlBlock, Region};
 use crate::wait::{Awaited, Wait};
+use crate::window::check_counter;
 
 /// Dropping it starts a revocation, but does not wait for one.
 pub struct Exposed {
@@ -99,11 +100,6 @@ impl Exposed {
         self.len
     }
 
-    /// Whether its size is zero.
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
-    }
-
     /// How many notifications `counter` has had.
     pub fn notifications(&self, counter: usize) -> Result<u64> {
         self.agent.0.runtime()?.poll();
@@ -119,7 +115,7 @@ impl Exposed {
     }
 
     fn count(&self, counter: usize) -> Result<u64> {
-        let word = ControlBlock::NOTIFY + check_counter(counter)?;
+        let word = ControlBlock::NOTIFY + check_counter(counter, "region")?;
         let count = self.region.control.word(word).load(Acquire);
         // The words of a region that has been withdrawn may be another's by now.
         ensure!(self.region.is_served(), Revoked, "the region has been revoked");
@@ -141,14 +137,4 @@ impl Drop for Exposed {
             self.agent.0.abandon(self.number, keeper);
         }
     }
-}
-
-pub(super) fn check_counter(counter: usize) -> Result<usize> {
-    let counters = ControlBlock::NOTIFY_COUNTERS;
-    ensure!(
-        counter < counters,
-        Argument,
-        "there is no notification counter {counter}: a region has {counters}"
-    );
-    Ok(counter)
 }

@@ -3,20 +3,20 @@
 use std::any::Any;
 use std::sync::{Arc, Weak};
 
-use super::exposed::check_counter;
 use super::startup::Agent;
 use crate::agent::{Access, Handle, Import};
 use crate::config::Route;
 use crate::data::ElementType;
 use crate::error::{Error, Result, ensure};
 use crate::protocol::{Action, Control};
-use crate::raw::call::Call;
+use crate::raw::call::{Call, Extent};
 use crate::raw::operations::Targets;
 use crate::raw::overlap::check_and_start;
-use crate::raw::reach::{Checked, Extent, Manner, Reach};
+use crate::raw::reach::{Checked, Manner, Reach};
 use crate::raw::request::Request;
 use crate::transport::Mark;
 use crate::wait::Wait;
+use crate::window::check_counter;
 
 /// Clones refer to the same one. It is closed with the last of them and of its requests.
 ///
@@ -90,7 +90,7 @@ impl Remote {
     /// Adds one to a counter of the region, once the operations so far have taken effect.
     pub fn notify(&self, counter: usize) -> Result<()> {
         let notify = || {
-            let control = Control::Notify(check_counter(counter)? as u32);
+            let control = Control::Notify(check_counter(counter, "region")? as u32);
             self.import.agent().runtime()?.with_channel(&self.import.region, |channel| {
                 channel.control(control).map(|_| channel.send_now())
             })
@@ -129,8 +129,7 @@ impl Reach for Remote {
     fn start_checked(&self, checked: Checked) -> Result<Request> {
         // SAFETY: the call was checked against this region, which is closed only after its work.
         let ticket = self.import.issue(unsafe { checked.on(&self.import.region) })?;
-        let request = |ticket| Request::on_handle(self.import.clone(), ticket, checked.call.action);
-        Ok(ticket.map_or(Request::DONE, request))
+        Ok(Request::on_handle(&self.import, ticket, checked.call.action))
     }
 
     unsafe fn issue_checked(&self, call: &Call, manner: Manner) -> Result<Request> {
@@ -139,7 +138,7 @@ impl Reach for Remote {
     }
 
     fn find_counter(&self, counter: usize) -> Result<usize> {
-        check_counter(counter)
+        check_counter(counter, "region")
     }
 
     fn count_up(&self, _: usize, counter: usize) -> Result<()> {

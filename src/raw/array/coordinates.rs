@@ -4,29 +4,30 @@
 /// `&[usize]`.
 ///
 /// In an array of several axes, a lone `usize` counts the elements in row-major order.
-pub trait Coordinates: sealed::Numbers {}
+pub trait Coordinates: PerAxis<usize> {}
 
-pub(crate) mod sealed {
-    pub trait Numbers: Clone {
-        fn numbers(&self) -> &[usize];
-    }
+impl Coordinates for usize {}
+impl<const N: usize> Coordinates for [usize; N] {}
+impl Coordinates for &[usize] {}
+
+/// One `T`, or one for each axis. Programs cannot name it, so it seals the traits that need it.
+pub trait PerAxis<T>: Clone {
+    fn axes(&self) -> &[T];
 }
 
-macro_rules! coordinates {
-    ($([$($generics:tt)*] $type:ty => $numbers:expr;)*) => {$(
-        impl<$($generics)*> Coordinates for $type {}
-
-        impl<$($generics)*> sealed::Numbers for $type {
+macro_rules! per_axis {
+    ($([$($generics:tt)*] $type:ty => $axes:expr;)*) => {$(
+        impl<T: Clone, $($generics)*> PerAxis<T> for $type {
             #[inline(always)]
-            fn numbers(&self) -> &[usize] {
-                $numbers(self)
+            fn axes(&self) -> &[T] {
+                $axes(self)
             }
         }
     )*};
 }
 
-coordinates! {
-    [] usize => std::slice::from_ref;
-    [const N: usize] [usize; N] => Self::as_slice;
-    [] &[usize] => Clone::clone;
+per_axis! {
+    [] T => std::slice::from_ref;
+    [const N: usize] [T; N] => Self::as_slice;
+    [] &[T] => Clone::clone;
 }

@@ -40,8 +40,7 @@ impl Array {
                     {
                         let refuse =
                             |error| self.refuse("gather", number * BATCH + position, error);
-                        let (rank, offset) =
-                            self.partition.locate(index.numbers()).map_err(refuse)?;
+                        let (rank, offset) = self.partition.locate(index.axes()).map_err(refuse)?;
                         *element =
                             mappings[rank].part(offset * size, size).expect("the owner has it");
                         element.prefetch(0);
@@ -102,9 +101,9 @@ impl Array {
 
     /// Fails, in the name of `call`, unless every index is inside the array.
     pub fn check_indices(&self, call: &str, indices: &[impl Coordinates]) -> Result<()> {
-        let outside = indices.iter().position(|index| !self.partition.contains(index.numbers()));
+        let outside = indices.iter().position(|index| !self.partition.contains(index.axes()));
         let Some(position) = outside else { return Ok(()) };
-        Err(self.refuse(call, position, self.partition.outside(indices[position].numbers())))
+        Err(self.refuse(call, position, self.partition.outside(indices[position].axes())))
     }
 
     fn check_count(&self, indices: usize, buffer: &[u8]) -> Result<()> {
@@ -120,7 +119,7 @@ impl Array {
 
     /// The ranks that own any of `indices`, each once.
     fn owners(&self, indices: &[impl Coordinates]) -> Vec<usize> {
-        let places = indices.iter().filter_map(|index| self.partition.locate(index.numbers()).ok());
+        let places = indices.iter().filter_map(|index| self.partition.locate(index.axes()).ok());
         Vec::from_iter(FxHashSet::from_iter(places.map(|(rank, _)| rank)))
     }
 
@@ -138,7 +137,7 @@ impl Array {
         for (number, indices) in indices.chunks(BATCH).enumerate() {
             // Filling a bucket waits for the entry before, and locating need not wait with it.
             for (index, place) in indices.iter().zip(&mut places) {
-                *place = self.partition.locate(index.numbers())?;
+                *place = self.partition.locate(index.axes())?;
             }
             for (position, &(rank, offset)) in (number * BATCH..).zip(&places[..indices.len()]) {
                 let bucket = &mut buckets[rank];

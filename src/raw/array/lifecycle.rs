@@ -33,11 +33,8 @@ impl Array {
         element: ElementType,
     ) -> Result<Self> {
         let allocate = |len: Result<usize>, options: Options| {
-            Window::create_owning(
-                world,
-                len.map_or_else(Backing::Refuse, Backing::Allocate),
-                options,
-            )
+            let backing = len.map_or_else(Backing::Refuse, Backing::Allocate);
+            Window::create_owning(world, backing, options)
         };
         Self::create_in(world, shape, distribution, element, allocate)
     }

@@ -16,6 +16,7 @@ mod tile;
 mod whole;
 
 pub use self::coordinates::Coordinates;
+pub(crate) use self::coordinates::PerAxis;
 pub use self::flight::Fetch;
 pub use self::lifecycle::Array;
 pub use self::partition::{Distribution, Partition};

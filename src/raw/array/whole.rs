@@ -26,7 +26,7 @@ impl Array {
         if self.overdrawn.load(Relaxed) {
             self.flush()?;
         }
-        if self.window.has_strangers() { self.window.fetch_all(&owners()) } else { Ok(()) }
+        if self.window.agreed.is_listed { self.window.fetch_all(&owners()) } else { Ok(()) }
     }
 
     /// Issues a piece for `rank`, once there is room or it is clear that none will come soon.
