@@ -73,7 +73,7 @@ fn write_lines(file: &File, values: impl IntoIterator<Item = impl Serialize>) ->
     let limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
     let (mut len, mut file) = (file.metadata()?.len(), BufWriter::new(file));
     for value in values {
-        // Linking `serde_json` would break type inference in programs, by its comparisons with numbers.
+        // The comparisons that `serde_json` adds to numbers would break inference in programs.
         let line = serde_json_wasm::to_string(&value).map_err(io::Error::other)? + "\n";
         len += line.len() as u64;
         if limit.is_some_and(|limit| len > limit) {

@@ -11,7 +11,7 @@ use crate::wait::Runtime;
 /// What all ranks of a window agreed on at its creation.
 #[derive(Clone, Copy)]
 pub(crate) struct Agreed {
-    /// Its name on all ranks: the first of them in the upper half, and its count of windows in the lower.
+    /// On all its ranks: the first of them in the upper half, and its count of windows in the lower.
     pub id: u64,
     /// Whether some cards are fetched on first use, from all ranks' directories.
     pub is_listed: bool,
