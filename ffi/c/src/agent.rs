@@ -6,7 +6,7 @@ use onesided::Result;
 use onesided::raw::{Access, Agent, ElementType, Exposed, Wait};
 
 use crate::options::{onesided_wait_options, wait_from};
-use crate::pointer::{hand_out, offer, required, retire};
+use crate::pointer::{hand_out, handle, offer, required, retire, store, with};
 use crate::status::{bad_argument, boundary, onesided_status, release};
 use crate::world::{config_from, onesided_config};
 
@@ -17,6 +17,8 @@ pub struct onesided_agent(pub(crate) Agent);
 
 /// A region that an agent exposes.
 pub struct onesided_exposed(Exposed);
+
+handle!(onesided_exposed, Exposed, "exposed");
 
 /// What the peers that open a region may do to it: an `ONESIDED_ACCESS_*`.
 pub type onesided_access = u32;
@@ -31,13 +33,6 @@ fn access_from(code: onesided_access) -> Result<Access> {
         ONESIDED_ACCESS_READ_WRITE => Ok(Access::ReadWrite),
         _ => Err(bad_argument(format_args!("{code} is not an onesided_access"))),
     }
-}
-
-fn with_exposed(
-    exposed: Option<&onesided_exposed>,
-    body: impl FnOnce(&Exposed) -> Result<()>,
-) -> onesided_status {
-    boundary(|| body(&required(exposed, "exposed")?.0))
 }
 
 /// Starts an agent. It listens, where `ONESIDED_LISTEN` says, from its first region on.
@@ -116,7 +111,7 @@ pub extern "C" fn onesided_exposed_handle(
     handle: Option<&mut *const c_void>,
     handle_len: Option<&mut usize>,
 ) -> onesided_status {
-    with_exposed(exposed, |exposed| {
+    with(exposed, |exposed| {
         let outputs = (required(handle, "handle")?, required(handle_len, "handle_len")?);
         (*outputs.0, *outputs.1) = (exposed.handle().as_ptr().cast(), exposed.handle().len());
         Ok(())
@@ -130,10 +125,7 @@ pub extern "C" fn onesided_exposed_notifications(
     counter: usize,
     value: Option<&mut u64>,
 ) -> onesided_status {
-    with_exposed(exposed, |exposed| {
-        *required(value, "value")? = exposed.notifications(counter)?;
-        Ok(())
-    })
+    with(exposed, |exposed| store(value, "value", exposed.notifications(counter)?))
 }
 
 /// Waits until a counter of a region has reached `at_least`. `value` is optional.
@@ -145,12 +137,10 @@ pub unsafe extern "C" fn onesided_exposed_wait_notifications(
     value: Option<&mut u64>,
     options: *const onesided_wait_options,
 ) -> onesided_status {
-    with_exposed(exposed, |exposed| {
+    with(exposed, |exposed| {
         // SAFETY: the caller passes options.
-        offer(
-            value,
-            exposed.wait_notifications(counter, at_least, unsafe { wait_from(options) }?)?,
-        );
+        let wait = unsafe { wait_from(options) }?;
+        offer(value, exposed.wait_notifications(counter, at_least, wait)?);
         Ok(())
     })
 }
@@ -164,7 +154,7 @@ pub unsafe extern "C" fn onesided_exposed_revoke(
     options: *const onesided_wait_options,
 ) -> onesided_status {
     // SAFETY: the caller passes options.
-    with_exposed(exposed, |exposed| exposed.revoke(unsafe { wait_from(options) }?))
+    with(exposed, |exposed| exposed.revoke(unsafe { wait_from(options) }?))
 }
 
 /// Revokes a region and frees it, with its memory if that was allocated. After a failure it is

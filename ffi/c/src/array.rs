@@ -7,9 +7,11 @@ use onesided::Result;
 use onesided::raw::{Array, Distribution, Element, ElementType};
 
 use crate::codes::{element_from, onesided_element, onesided_op, op_from};
-use crate::pointer::{array as items, array_mut, hand_out, input, null, offer, required, retire};
+use crate::pointer::{
+    array as items, array_mut, hand_out, input, null, offer, required, retire, with,
+};
 use crate::status::{bad_argument, boundary, onesided_status};
-use crate::world::{onesided_world, with_world};
+use crate::world::onesided_world;
 
 /// How an array's elements are dealt to the ranks: an `ONESIDED_DISTRIBUTION_*`.
 pub type onesided_distribution = u32;
@@ -77,7 +79,7 @@ pub unsafe extern "C" fn onesided_array_create(
         // SAFETY: the caller passes an item for each axis.
         Ok((unsafe { items(shape, axes, "shape") }?, element_from(element)?, distribution))
     };
-    with_world(world, |world| {
+    with(world, |world| {
         if array.is_none() {
             return Err(world.refuse(null("array")));
         }

@@ -4,8 +4,9 @@ use std::ffi::c_void;
 
 use crate::calls;
 use crate::codes::{onesided_element, onesided_op};
+use crate::pointer::with;
 use crate::status::onesided_status;
-use crate::window::{onesided_window, with_window};
+use crate::window::onesided_window;
 
 /// `onesided_get_accumulate` of one element. `origin` may be reused at once, and `ONESIDED_NO_OP`
 /// ignores it. The result arrives by the next flush.
@@ -20,7 +21,7 @@ pub unsafe extern "C" fn onesided_fetch_and_op(
     op: onesided_op,
 ) -> onesided_status {
     // SAFETY: the caller passes elements, and keeps the result valid until it has arrived.
-    with_window(window, |window| unsafe {
+    with(window, |window| unsafe {
         calls::fetch_and_op(window, (origin, result), (rank, displacement), (element, op))
     })
 }
@@ -38,7 +39,7 @@ pub unsafe extern "C" fn onesided_compare_and_swap(
     element: onesided_element,
 ) -> onesided_status {
     // SAFETY: the caller passes elements, and keeps the result valid until it has arrived.
-    with_window(window, |window| unsafe {
+    with(window, |window| unsafe {
         calls::compare_and_swap(window, (expected, desired, result), (rank, displacement), element)
     })
 }

@@ -8,10 +8,10 @@ use onesided::raw::{Batch, Shape, Targets};
 use crate::calls::buffer;
 use crate::codes::{element_from, onesided_element, onesided_op, op_from};
 use crate::options::{self, onesided_batch_options};
-use crate::pointer::{array, hand_out, required};
-use crate::request::{Handle, issue, onesided_request};
+use crate::pointer::{Handle, array, hand_out, required, with};
+use crate::request::{issue, onesided_request};
 use crate::status::{onesided_status, release};
-use crate::window::{onesided_window, with_window};
+use crate::window::onesided_window;
 
 /// A checked list of transfers between one local buffer and one rank's memory. It may be issued
 /// any number of times, and freed while in flight.
@@ -27,25 +27,23 @@ pub(crate) enum Direction {
 /// # Safety
 /// `base` is null, or has the prepared length until the batch is complete.
 pub(crate) unsafe fn start(
-    handle: Option<&impl Handle>,
+    handle: Option<&impl Handle<Raw: Targets>>,
     direction: Direction,
     (batch, base): (Option<&onesided_batch>, *const c_void),
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
-    issue(handle, request, |handle| {
-        let (on, batch) = (handle.targets(), &required(batch, "batch")?.0);
+    issue(handle, request, |on| {
+        let batch = &required(batch, "batch")?.0;
         let base = |name| buffer(base, Shape::bytes(batch.local_len()), name).map(|all| all.base);
         // SAFETY: this function's contract.
         unsafe {
             match direction {
                 Direction::Put => on.put_batch(batch, base("origin")?),
                 Direction::Get => on.get_batch(batch, base("result")?),
-                Direction::Accumulate(element, op) => on.accumulate_batch(
-                    batch,
-                    base("origin")?,
-                    element_from(element)?,
-                    op_from(op)?,
-                ),
+                Direction::Accumulate(element, op) => {
+                    let origin = base("origin")?;
+                    on.accumulate_batch(batch, origin, element_from(element)?, op_from(op)?)
+                }
             }
         }
     })
@@ -68,7 +66,7 @@ pub unsafe extern "C" fn onesided_batch_prepare(
 ) -> onesided_status {
     let columns = [(local, "local"), (remote, "remote"), (lengths, "lengths")];
     // SAFETY: the caller passes arrays of `count` items, and options.
-    with_window(window, |window| unsafe {
+    with(window, |window| unsafe {
         prepare((window, rank), (columns, count), local_len, options, batch)
     })
 }

@@ -6,9 +6,9 @@ use onesided::Result;
 use onesided::raw::{Element, ElementType, Op, World};
 
 use crate::codes::{element_from, onesided_element, onesided_op, op_from};
-use crate::pointer::{array, array_mut, input};
+use crate::pointer::{array, array_mut, input, with};
 use crate::status::{bad_argument, onesided_status};
-use crate::world::{onesided_world, with_world};
+use crate::world::onesided_world;
 
 /// Makes a collective call, or takes part in its failure if this rank's arguments are bad.
 fn collective<A>(
@@ -16,7 +16,7 @@ fn collective<A>(
     arguments: impl FnOnce(&World) -> Result<A>,
     call: impl FnOnce(&World, A) -> Result<()>,
 ) -> onesided_status {
-    with_world(world, |world| call(world, arguments(world).map_err(|cause| world.refuse(cause))?))
+    with(world, |world| call(world, arguments(world).map_err(|cause| world.refuse(cause))?))
 }
 
 /// # Safety
@@ -87,7 +87,7 @@ unsafe fn gatherv(
 /// Returns once every rank of the group has called it.
 #[unsafe(no_mangle)]
 pub extern "C" fn onesided_barrier(world: Option<&onesided_world>) -> onesided_status {
-    with_world(world, World::barrier)
+    with(world, World::barrier)
 }
 
 /// Copies the `len` bytes of `root` to every rank. Collective: like the calls below, it fails on all

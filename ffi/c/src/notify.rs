@@ -7,9 +7,9 @@ use onesided::raw::Targets;
 use crate::calls::{bytes, sink, source, target};
 use crate::layout::onesided_shape;
 use crate::options::{onesided_wait_options, wait_from};
-use crate::pointer::{offer, required};
+use crate::pointer::{offer, store, with};
 use crate::status::onesided_status;
-use crate::window::{onesided_window, with_window};
+use crate::window::onesided_window;
 
 /// The number of notification counters that each rank has in each window.
 pub const ONESIDED_NOTIFY_COUNTERS: usize = 16;
@@ -41,7 +41,7 @@ pub unsafe extern "C" fn onesided_put_notify_shaped(
     target_shape: Option<&onesided_shape>,
     counter: usize,
 ) -> onesided_status {
-    with_window(window, |window| {
+    with(window, |window| {
         let origin = source((origin, origin_shape))?;
         // SAFETY: the caller keeps the buffer valid until the operation is complete.
         unsafe { window.put_notify(origin, target((rank, displacement, target_shape))?, counter) }
@@ -58,7 +58,7 @@ pub unsafe extern "C" fn onesided_get_notify(
     displacement: usize,
     counter: usize,
 ) -> onesided_status {
-    with_window(window, |window| {
+    with(window, |window| {
         let shape = Some(&bytes(len));
         // SAFETY: the caller keeps the buffer valid until the operation is complete.
         unsafe {
@@ -74,10 +74,7 @@ pub extern "C" fn onesided_notifications(
     counter: usize,
     value: Option<&mut u64>,
 ) -> onesided_status {
-    with_window(window, |window| {
-        *required(value, "value")? = window.notifications(counter)?;
-        Ok(())
-    })
+    with(window, |window| store(value, "value", window.notifications(counter)?))
 }
 
 /// Waits until a counter of this rank has reached `at_least`. `value` is optional.
@@ -89,7 +86,7 @@ pub unsafe extern "C" fn onesided_wait_notifications(
     value: Option<&mut u64>,
     options: *const onesided_wait_options,
 ) -> onesided_status {
-    with_window(window, |window| {
+    with(window, |window| {
         // SAFETY: the caller passes options.
         offer(value, window.wait_notifications(counter, at_least, unsafe { wait_from(options) }?)?);
         Ok(())

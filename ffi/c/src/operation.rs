@@ -108,11 +108,8 @@ pub unsafe extern "C" fn onesided_accumulate_shaped(
     op: onesided_op,
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
-    let call = calls::accumulate(
-        (origin, origin_shape),
-        (rank, displacement, target_shape),
-        (element, op),
-    );
+    let to = (rank, displacement, target_shape);
+    let call = calls::accumulate((origin, origin_shape), to, (element, op));
     // SAFETY: the caller keeps its buffers valid until the operation is complete.
     unsafe { operate(window, request, call) }
 }
@@ -131,11 +128,8 @@ pub unsafe extern "C" fn onesided_get_accumulate(
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
     let shape = Some(&bytes(len));
-    let call = calls::get_accumulate(
-        [(origin, shape), (result, shape)],
-        (rank, displacement, shape),
-        (element, op),
-    );
+    let buffers = [(origin, shape), (result, shape)];
+    let call = calls::get_accumulate(buffers, (rank, displacement, shape), (element, op));
     // SAFETY: the caller keeps its buffers valid until the operation is complete.
     unsafe { operate(window, request, call) }
 }

@@ -6,7 +6,7 @@ use std::{ptr, slice};
 
 use onesided::{Error, Result};
 
-use crate::status::bad_argument;
+use crate::status::{bad_argument, boundary, onesided_status};
 
 /// No buffer has more bytes, so a larger count has overflowed or was negative.
 const LARGEST: usize = 1 << 47;
@@ -20,6 +20,47 @@ pub(crate) fn null(name: &str) -> Error {
 #[inline(always)]
 pub(crate) fn required<T>(pointer: Option<T>, name: &str) -> Result<T> {
     pointer.ok_or_else(|| null(name))
+}
+
+/// One of the runtime's objects, as C has it.
+pub(crate) trait Handle {
+    /// What the header calls such a parameter.
+    const NAME: &str;
+    type Raw;
+
+    fn raw(&self) -> &Self::Raw;
+}
+
+macro_rules! handle {
+    ($handle:ty, $raw:ty, $name:literal) => {
+        impl $crate::pointer::Handle for $handle {
+            const NAME: &str = $name;
+            type Raw = $raw;
+
+            #[inline(always)]
+            fn raw(&self) -> &$raw {
+                &self.0
+            }
+        }
+    };
+}
+pub(crate) use handle;
+
+/// Runs the body of an exported function on the object behind its handle.
+#[inline(always)]
+pub(crate) fn with<H: Handle>(
+    handle: Option<&H>,
+    body: impl FnOnce(&H::Raw) -> Result<()>,
+) -> onesided_status {
+    boundary(
+        #[inline(always)]
+        || body(required(handle, H::NAME)?.raw()),
+    )
+}
+
+/// Stores a result that the caller has to ask for.
+pub(crate) fn store<T>(output: Option<&mut T>, name: &str, value: T) -> Result<()> {
+    required(output, name).map(|output| *output = value)
 }
 
 /// Stores a result that the caller is free not to ask for.

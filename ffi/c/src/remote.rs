@@ -2,8 +2,7 @@
 
 use std::ffi::c_void;
 
-use onesided::Result;
-use onesided::raw::{Access, ElementType, Remote, Targets};
+use onesided::raw::{Access, ElementType, Remote};
 
 use crate::agent::{
     ONESIDED_ACCESS_READ, ONESIDED_ACCESS_READ_WRITE, onesided_access, onesided_agent,
@@ -13,8 +12,8 @@ use crate::calls::{self, bytes};
 use crate::codes::{onesided_element, onesided_op, onesided_route, route_code};
 use crate::layout::onesided_shape;
 use crate::options::{onesided_batch_options, onesided_wait_options, wait_from};
-use crate::pointer::{array, hand_out, offer, required};
-use crate::request::{Handle, onesided_request, operate};
+use crate::pointer::{array, hand_out, handle, offer, required, with};
+use crate::request::{onesided_request, operate};
 use crate::status::{boundary, onesided_status, release};
 
 /// A region that was opened by its handle. Its operations are those of a window, less the rank, and
@@ -22,21 +21,7 @@ use crate::status::{boundary, onesided_status, release};
 /// the owner; without one, a flush tells.
 pub struct onesided_remote(Remote);
 
-impl Handle for onesided_remote {
-    const NAME: &str = "remote";
-
-    #[inline(always)]
-    fn targets(&self) -> &impl Targets {
-        &self.0
-    }
-}
-
-fn with_remote(
-    remote: Option<&onesided_remote>,
-    body: impl FnOnce(&Remote) -> Result<()>,
-) -> onesided_status {
-    boundary(|| body(&required(remote, "remote")?.0))
-}
+handle!(onesided_remote, Remote, "remote");
 
 /// Opens the region of a handle. It waits for the owner's agent to answer. The message says if the
 /// handle is truncated, corrupt, foreign or stale.
@@ -66,7 +51,7 @@ pub unsafe extern "C" fn onesided_remote_close(
     options: *const onesided_wait_options,
 ) -> onesided_status {
     // SAFETY: the caller passes options.
-    with_remote(remote, |remote| remote.close(unsafe { wait_from(options) }?))
+    with(remote, |remote| remote.close(unsafe { wait_from(options) }?))
 }
 
 /// Lets go of an opened region, without waiting. Its operations go on for as long as the agent does,
@@ -84,7 +69,7 @@ pub extern "C" fn onesided_remote_query(
     access: Option<&mut onesided_access>,
     route: Option<&mut onesided_route>,
 ) -> onesided_status {
-    with_remote(remote, |remote| {
+    with(remote, |remote| {
         let writable = remote.access() == Access::ReadWrite;
         offer(len, remote.len());
         offer(access, if writable { ONESIDED_ACCESS_READ_WRITE } else { ONESIDED_ACCESS_READ });
@@ -200,11 +185,8 @@ pub unsafe extern "C" fn onesided_remote_get_accumulate(
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
     let shape = Some(&bytes(len));
-    let call = calls::get_accumulate(
-        [(origin, shape), (result, shape)],
-        (0, offset, shape),
-        (element, op),
-    );
+    let buffers = [(origin, shape), (result, shape)];
+    let call = calls::get_accumulate(buffers, (0, offset, shape), (element, op));
     // SAFETY: the caller keeps its buffers valid until the operation is complete.
     unsafe { operate(remote, request, call) }
 }
@@ -240,7 +222,7 @@ pub unsafe extern "C" fn onesided_remote_fetch_and_op(
     op: onesided_op,
 ) -> onesided_status {
     // SAFETY: the caller passes elements, and keeps the result valid until it has arrived.
-    with_remote(remote, |remote| unsafe {
+    with(remote, |remote| unsafe {
         calls::fetch_and_op(remote, (origin, result), (0, offset), (element, op))
     })
 }
@@ -256,7 +238,7 @@ pub unsafe extern "C" fn onesided_remote_compare_and_swap(
     element: onesided_element,
 ) -> onesided_status {
     // SAFETY: the caller passes elements, and keeps the result valid until it has arrived.
-    with_remote(remote, |remote| unsafe {
+    with(remote, |remote| unsafe {
         calls::compare_and_swap(remote, (expected, desired, result), (0, offset), element)
     })
 }
@@ -275,7 +257,7 @@ pub unsafe extern "C" fn onesided_remote_prepare(
 ) -> onesided_status {
     let columns = [(local, "local"), (offsets, "offsets"), (lengths, "lengths")];
     // SAFETY: the caller passes arrays of `count` items, and options.
-    with_remote(remote, |remote| unsafe {
+    with(remote, |remote| unsafe {
         batch::prepare((remote, 0), (columns, count), local_len, options, batch)
     })
 }
@@ -325,7 +307,7 @@ pub extern "C" fn onesided_remote_notify(
     remote: Option<&onesided_remote>,
     counter: usize,
 ) -> onesided_status {
-    with_remote(remote, |remote| remote.notify(counter))
+    with(remote, |remote| remote.notify(counter))
 }
 
 /// Waits until all operations and notifications so far have taken effect, and fails if some never
@@ -336,5 +318,5 @@ pub unsafe extern "C" fn onesided_remote_flush(
     options: *const onesided_wait_options,
 ) -> onesided_status {
     // SAFETY: the caller passes options.
-    with_remote(remote, |remote| remote.flush(unsafe { wait_from(options) }?))
+    with(remote, |remote| remote.flush(unsafe { wait_from(options) }?))
 }

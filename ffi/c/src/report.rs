@@ -7,9 +7,9 @@ use std::fmt::Display;
 use onesided::Result;
 
 use crate::codes::{onesided_route, route_code};
-use crate::pointer::{offer, required, text};
+use crate::pointer::{offer, store, text, with};
 use crate::status::{bad_argument, c_string, onesided_status};
-use crate::world::{onesided_world, with_world};
+use crate::world::onesided_world;
 
 /// Keeps a text alive until this thread asks for the next.
 fn lend(answer: impl Display) -> *const c_char {
@@ -43,7 +43,7 @@ pub unsafe extern "C" fn onesided_info(
     name: *const c_char,
     value: Option<&mut *const c_char>,
 ) -> onesided_status {
-    with_world(world, |world| {
+    with(world, |world| {
         let info = world.info();
         let entries = [
             ("ucx_version", info.ucx_version),
@@ -53,8 +53,7 @@ pub unsafe extern "C" fn onesided_info(
             ("settings", world.settings().to_string()),
         ];
         // SAFETY: the caller passes a string.
-        *required(value, "value")? = lend(look_up(&unsafe { text(name, "name") }?, entries)?);
-        Ok(())
+        store(value, "value", lend(look_up(&unsafe { text(name, "name") }?, entries)?))
     })
 }
 
@@ -65,11 +64,10 @@ pub unsafe extern "C" fn onesided_stat(
     name: *const c_char,
     value: Option<&mut u64>,
 ) -> onesided_status {
-    with_world(world, |world| {
+    with(world, |world| {
         // SAFETY: the caller passes a string.
         let name = unsafe { text(name, "name") }?;
-        *required(value, "value")? = look_up(&name, world.stats().counters())?;
-        Ok(())
+        store(value, "value", look_up(&name, world.stats().counters())?)
     })
 }
 
@@ -82,7 +80,7 @@ pub extern "C" fn onesided_route_to(
     route: Option<&mut onesided_route>,
     reason: Option<&mut *const c_char>,
 ) -> onesided_status {
-    with_world(world, |world| {
+    with(world, |world| {
         let (chosen, why) = world.route_to(rank)?;
         offer(route, route_code(chosen));
         offer(reason, lend(why));

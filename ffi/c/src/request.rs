@@ -6,7 +6,7 @@ use onesided::Result;
 use onesided::raw::{Call, Request, Targets, Wait};
 
 use crate::options::{onesided_wait_options, wait_from};
-use crate::pointer::{array_mut, offer, required};
+use crate::pointer::{Handle, array_mut, offer, required};
 use crate::status::{ONESIDED_OK, boundary, onesided_status, release};
 
 /// Tells when one operation is complete here: its origin buffer may be reused, and its result has
@@ -18,21 +18,13 @@ pub struct onesided_request(Request);
 /// Never the address of an allocation.
 const FINISHED: *mut onesided_request = ptr::dangling_mut();
 
-/// A window or a remote.
-pub(crate) trait Handle {
-    /// What the header calls such a parameter.
-    const NAME: &str;
-
-    fn targets(&self) -> &impl Targets;
-}
-
 /// Issues a call, and stores its request if the caller asks for one.
 ///
 /// # Safety
 /// The call's buffers stay valid until it is complete.
 #[inline(always)]
 pub(crate) unsafe fn operate(
-    handle: Option<&impl Handle>,
+    handle: Option<&impl Handle<Raw: Targets>>,
     output: Option<&mut *mut onesided_request>,
     call: Result<Call>,
 ) -> onesided_status {
@@ -40,13 +32,13 @@ pub(crate) unsafe fn operate(
     // The quick way cannot panic, so it stays outside the boundary, which would not be inlined.
     if let (Some(handle), Ok(call)) = (handle, &call)
         // SAFETY: the call's buffers stay valid until it is complete.
-        && unsafe { handle.targets().issue_quickly(*call, tracked) }
+        && unsafe { handle.raw().issue_quickly(*call, tracked) }
     {
         offer(output, FINISHED);
         return ONESIDED_OK;
     }
     // SAFETY: the same buffers, which the quick way has left alone.
-    issue(handle, output, move |handle| unsafe { handle.targets().issue_generally(call?, tracked) })
+    issue(handle, output, move |on| unsafe { on.issue_generally(call?, tracked) })
 }
 
 /// Starts an operation, and stores its request if the caller asks for one.
@@ -54,11 +46,11 @@ pub(crate) unsafe fn operate(
 pub(crate) fn issue<H: Handle>(
     handle: Option<&H>,
     mut output: Option<&mut *mut onesided_request>,
-    start: impl FnOnce(&H) -> Result<Request>,
+    start: impl FnOnce(&H::Raw) -> Result<Request>,
 ) -> onesided_status {
     offer(output.as_deref_mut(), ptr::null_mut());
     boundary(move || {
-        let request = start(required(handle, H::NAME)?)?;
+        let request = start(required(handle, H::NAME)?.raw())?;
         if let Some(output) = output {
             let boxed = |request| Box::into_raw(Box::new(onesided_request(request)));
             *output = if request.is_done() { FINISHED } else { boxed(request) };

@@ -4,40 +4,21 @@ use std::ffi::{c_char, c_void};
 use std::ptr;
 
 use onesided::Result;
-use onesided::raw::{Backing, Hints, Memory, Targets, Window, World};
+use onesided::raw::{Backing, Hints, Memory, Window, World};
 
 use crate::codes::{hints_from, onesided_route, route_code};
 use crate::options::{self, onesided_window_options};
-use crate::pointer::{hand_out, null, offer, required, retire, text};
-use crate::request::Handle;
+use crate::pointer::{hand_out, handle, null, offer, required, retire, store, text, with};
 use crate::status::{bad_argument, boundary, onesided_status, release};
-use crate::world::{onesided_world, with_world};
+use crate::world::onesided_world;
 
 /// Memory that each rank of a group exposes to the others.
-pub struct onesided_window(pub(crate) Window);
+pub struct onesided_window(Window);
 
-impl Handle for onesided_window {
-    const NAME: &str = "window";
-
-    #[inline(always)]
-    fn targets(&self) -> &impl Targets {
-        &self.0
-    }
-}
+handle!(onesided_window, Window, "window");
 
 /// Memory from `onesided_memory_allocate`.
 pub struct onesided_memory(Memory);
-
-#[inline(always)]
-pub(crate) fn with_window(
-    window: Option<&onesided_window>,
-    body: impl FnOnce(&Window) -> Result<()>,
-) -> onesided_status {
-    boundary(
-        #[inline(always)]
-        || body(&required(window, "window")?.0),
-    )
-}
 
 /// Takes part in a creation even with bad arguments, so that it fails on all ranks and hangs none.
 ///
@@ -58,7 +39,7 @@ unsafe fn create(
     options: *const onesided_window_options,
     window: Option<&mut *mut onesided_window>,
 ) -> onesided_status {
-    with_world(world, |world| {
+    with(world, |world| {
         // SAFETY: this function's contract.
         unsafe {
             if window.is_none() {
@@ -138,7 +119,7 @@ pub unsafe extern "C" fn onesided_window_refuse(
     reason: *const c_char,
 ) -> onesided_status {
     // SAFETY: the caller passes a string, and no memory is borrowed.
-    with_world(world, |world| unsafe {
+    with(world, |world| unsafe {
         let reason = text(reason, "reason").unwrap_or("the program refused the window".into());
         create_or_refuse(world, Err(bad_argument(reason))).map(drop)
     })
@@ -165,7 +146,7 @@ pub extern "C" fn onesided_window_base(
     window: Option<&onesided_window>,
     base: Option<&mut *mut c_void>,
 ) -> onesided_status {
-    with_window(window, |window| required(base, "base").map(|base| *base = window.base().cast()))
+    with(window, |window| store(base, "base", window.base().cast()))
 }
 
 /// The memory of `rank`: its bytes, its bytes per displacement, and its address in this process,
@@ -178,7 +159,7 @@ pub extern "C" fn onesided_window_segment_of(
     unit: Option<&mut usize>,
     base: Option<&mut *mut c_void>,
 ) -> onesided_status {
-    with_window(window, |window| {
+    with(window, |window| {
         let extent = window.extent_of(rank)?;
         offer(len, extent.0);
         offer(unit, extent.1);
@@ -195,7 +176,7 @@ pub unsafe extern "C" fn onesided_window_set_name(
     window: Option<&onesided_window>,
     name: *const c_char,
 ) -> onesided_status {
-    with_window(window, |window| {
+    with(window, |window| {
         // SAFETY: the caller passes a C string, or null.
         window.set_name(&unsafe { text(name, "name") }?);
         Ok(())
@@ -209,10 +190,7 @@ pub extern "C" fn onesided_window_route_to(
     rank: usize,
     route: Option<&mut onesided_route>,
 ) -> onesided_status {
-    with_window(window, |window| {
-        *required(route, "route")? = route_code(window.route_to(rank)?);
-        Ok(())
-    })
+    with(window, |window| store(route, "route", route_code(window.route_to(rank)?)))
 }
 
 /// Exposes memory in a dynamic window. It must stay valid until it is detached. Local.
@@ -223,7 +201,7 @@ pub unsafe extern "C" fn onesided_window_attach(
     len: usize,
 ) -> onesided_status {
     // SAFETY: the caller keeps the memory valid.
-    with_window(window, |window| unsafe { window.attach(exposable(base, len)?, len) })
+    with(window, |window| unsafe { window.attach(exposable(base, len)?, len) })
 }
 
 /// Withdraws the memory that was attached at `base`. Local.
@@ -232,7 +210,7 @@ pub extern "C" fn onesided_window_detach(
     window: Option<&onesided_window>,
     base: *const c_void,
 ) -> onesided_status {
-    with_window(window, |window| window.detach(base.cast()))
+    with(window, |window| window.detach(base.cast()))
 }
 
 /// Allocates `len` zeroed, 64-byte aligned bytes at `*base` that other ranks of the host can map,
@@ -244,7 +222,7 @@ pub extern "C" fn onesided_memory_allocate(
     base: Option<&mut *mut c_void>,
     memory: Option<&mut *mut onesided_memory>,
 ) -> onesided_status {
-    with_world(world, |world| {
+    with(world, |world| {
         hand_out(memory, "memory", || {
             let base = required(base, "base")?;
             let memory = onesided_memory(world.allocate_memory(len)?);

@@ -3,18 +3,20 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::time::Duration;
 
+use onesided::Config;
 use onesided::raw::World;
-use onesided::{Config, Result};
 
 use crate::options::{onesided_wait_options, wait_from};
-use crate::pointer::{array, hand_out, offer, required, retire, text};
+use crate::pointer::{array, hand_out, handle, offer, required, retire, store, text, with};
 use crate::status::{boundary, onesided_status, release};
 
 /// Settings for `onesided_init`. They win over the `ONESIDED_*` environment variables.
 pub struct onesided_config(Config);
 
 /// A group of ranks on one runtime.
-pub struct onesided_world(pub(crate) World);
+pub struct onesided_world(World);
+
+handle!(onesided_world, World, "world");
 
 /// Gathers `len` bytes from each rank into `all`, in rank order, as `MPI_Allgather` does.
 /// Returns 0 on success.
@@ -29,14 +31,6 @@ pub type onesided_allgather_fn = Option<
 
 /// A question that the runtime puts to the program during a wait.
 pub type onesided_poll_fn = Option<unsafe extern "C" fn(context: *mut c_void) -> bool>;
-
-#[inline(always)]
-pub(crate) fn with_world(
-    world: Option<&onesided_world>,
-    body: impl FnOnce(&World) -> Result<()>,
-) -> onesided_status {
-    boundary(|| body(&required(world, "world")?.0))
-}
 
 pub(crate) fn config_from(config: Option<&onesided_config>) -> Config {
     config.map(|config| config.0.clone()).unwrap_or_default()
@@ -123,7 +117,7 @@ pub unsafe extern "C" fn onesided_abort(
 ) -> onesided_status {
     // SAFETY: the caller passes a string.
     let message = unsafe { text(message, "message") }.unwrap_or("aborted".into());
-    with_world(world, |world| world.abort(exit_status, &message))
+    with(world, |world| world.abort(exit_status, &message))
 }
 
 /// The caller's rank in the group.
@@ -132,7 +126,7 @@ pub extern "C" fn onesided_rank(
     world: Option<&onesided_world>,
     rank: Option<&mut usize>,
 ) -> onesided_status {
-    with_world(world, |world| required(rank, "rank").map(|rank| *rank = world.rank()))
+    with(world, |world| store(rank, "rank", world.rank()))
 }
 
 /// The number of ranks in the group.
@@ -141,7 +135,7 @@ pub extern "C" fn onesided_size(
     world: Option<&onesided_world>,
     size: Option<&mut usize>,
 ) -> onesided_status {
-    with_world(world, |world| required(size, "size").map(|size| *size = world.size()))
+    with(world, |world| store(size, "size", world.size()))
 }
 
 /// Makes the group whose rank `i` is `ranks[i]` of `world`. Each member calls it, and it waits for
@@ -154,7 +148,7 @@ pub unsafe extern "C" fn onesided_subgroup(
     tag: u64,
     subgroup: Option<&mut *mut onesided_world>,
 ) -> onesided_status {
-    with_world(world, |world| {
+    with(world, |world| {
         hand_out(subgroup, "subgroup", || {
             // SAFETY: the caller passes `count` ranks.
             world.subgroup(unsafe { array(ranks, count, "ranks") }?, tag).map(onesided_world)
@@ -175,7 +169,7 @@ pub extern "C" fn onesided_progress(
     world: Option<&onesided_world>,
     progressed: Option<&mut bool>,
 ) -> onesided_status {
-    with_world(world, |world| {
+    with(world, |world| {
         offer(progressed, world.progress());
         Ok(())
     })
@@ -191,7 +185,7 @@ pub unsafe extern "C" fn onesided_wait_until(
     context: *mut c_void,
     options: *const onesided_wait_options,
 ) -> onesided_status {
-    with_world(world, |world| {
+    with(world, |world| {
         let done = required(done, "done")?;
         // SAFETY: the caller passes a string, options, and a function that takes this context.
         unsafe { world.wait_until(&text(what, "what")?, wait_from(options)?, || Ok(done(context))) }
@@ -208,7 +202,7 @@ pub unsafe extern "C" fn onesided_set_idle_hook(
     hook: onesided_poll_fn,
     context: *mut c_void,
 ) -> onesided_status {
-    with_world(world, |world| {
+    with(world, |world| {
         let hook = required(hook, "hook")?;
         let context = context.expose_provenance();
         // SAFETY: the caller passes a function that takes this context on any thread.
