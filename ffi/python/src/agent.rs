@@ -7,24 +7,22 @@ use std::sync::Arc;
 use numpy::PyUntypedArray;
 use numpy::prelude::*;
 use onesided::ErrorKind;
-use onesided::raw::{self, ElementType, Wait};
+use onesided::raw::{self, Wait};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict};
 
-use crate::array::{self, Array, Elements, Held};
+use crate::array::{self, Any, Array, Elements, Held, Keeper};
 use crate::buffer::InPlace;
 use crate::codes::Access;
 use crate::element::Element;
 use crate::error::OrRaise;
-use crate::exit::Exit;
+use crate::exit::{Exit, context_manager};
 use crate::remote::Remote;
-use crate::settings::{self, Timeout, config_from};
+use crate::settings::{self, Mode, Timeout, config_from};
 use crate::slot::Slot;
 use crate::wait::{blocking, signal_hook};
-
-type Any<'py> = Bound<'py, PyAny>;
 
 /// Exposes memory and opens that of other processes, with no launcher and no collective call. A
 /// thread serves its peers, which may join, leave and die at any time.
@@ -85,10 +83,10 @@ impl Agent {
     fn allocate(&self, len: usize, dtype: &Any<'_>, access: Access) -> PyResult<Exposed> {
         let (py, element) = (dtype.py(), Element::given_as(dtype)?);
         let bytes = len.saturating_mul(element.size());
-        let raw = self.raw.allocate(bytes, access.into(), type_of(element)).or_raise(py)?;
-        let keeper = Bound::new(py, Keeper { _memory: raw.keeper() })?.into_any();
-        // SAFETY: the keeper holds so many bytes in place.
-        let array = unsafe { array::view(raw.base(), bytes, keeper, element) }?;
+        let raw = self.raw.allocate(bytes, access.into(), element.in_handles()).or_raise(py)?;
+        let keeper = Keeper(Box::new(raw.keeper()));
+        // SAFETY: the keeper holds so many bytes in place, also once the region has gone.
+        let array = unsafe { array::view(py, raw.base(), bytes, keeper, element) }?;
         Ok(self.list(Region { raw, array: array.clone().unbind() }, &array))
     }
 
@@ -98,10 +96,10 @@ impl Agent {
         let (py, view) = (array.py(), InPlace::of(array)?.0);
         let (element, held) = (Element::of(&view.dtype())?, Held::new(&view)?);
         let needs = if access == Access::Read { array::Access::Read } else { array::Access::Write };
-        let (memory, of) = (Elements::contiguous(&view, needs)?, type_of(element));
+        let (memory, of) = (Elements::contiguous(&view, needs)?, element.in_handles());
         // SAFETY: the keeper holds the memory in place.
         let raw = unsafe {
-            self.raw.expose(memory.base(), memory.bytes(), access.into(), of, Box::new(held))
+            self.raw.expose(memory.base(), memory.bytes, access.into(), of, Box::new(held))
         };
         Ok(self.list(Region { raw: raw.or_raise(py)?, array: view.unbind() }, array))
     }
@@ -116,14 +114,17 @@ impl Agent {
         py: Python<'_>,
         handle: PyBackedBytes,
         dtype: Option<&Any<'_>>,
-        timeout: Option<Timeout>,
+        timeout: Timeout,
     ) -> PyResult<Remote> {
         let element = match dtype {
             Some(dtype) => Element::given_as(dtype)?,
-            None => element_called(&raw::Agent::element_of(&handle).or_raise(py)?),
+            None => Element::of_handle(&raw::Agent::element_of(&handle).or_raise(py)?),
         };
         let wait = settings::wait(py, None, timeout)?;
-        Ok(Remote::new(blocking(py, || self.raw.open(&handle, type_of(element), wait))?, element))
+        Ok(Remote::new(
+            blocking(py, || self.raw.open(&handle, element.in_handles(), wait))?,
+            element,
+        ))
     }
 
     /// Its counters, as `ONESIDED_STATS` prints them.
@@ -135,62 +136,19 @@ impl Agent {
     /// its writes have arrived, and it touches no memory. After a timeout or Ctrl-C it may be called
     /// again.
     #[pyo3(signature = (*, timeout = None))]
-    fn close(&self, py: Python<'_>, timeout: Option<Timeout>) -> PyResult<()> {
+    fn close(&self, py: Python<'_>, timeout: Timeout) -> PyResult<()> {
         self.close_with(py, settings::wait(py, None, timeout)?)
     }
+}
 
-    fn __enter__(this: Py<Self>) -> Py<Self> {
-        this
+context_manager!(Agent, |agent, py, exit| {
+    let ended = exit.end(py, |wait| agent.close_with(py, wait));
+    if exit != Exit::Clean {
+        py.detach(|| agent.raw.abort());
+        agent.release_regions();
     }
-
-    #[pyo3(signature = (_type, exit, _traceback, /))]
-    fn __exit__(&self, _type: &Any<'_>, exit: Exit, _traceback: &Any<'_>) -> PyResult<()> {
-        let py = _type.py();
-        let ended = exit.end(py, |wait| self.close_with(py, wait));
-        if exit != Exit::Clean {
-            py.detach(|| self.raw.abort());
-            self.release_regions();
-        }
-        ended
-    }
-}
-
-/// The dtypes that a handle calls as Rust does, so that the languages understand each other.
-const RUST_NAMES: [(&str, &str); 15] = [
-    ("uint8", "u8"),
-    ("uint16", "u16"),
-    ("uint32", "u32"),
-    ("uint64", "u64"),
-    ("int8", "i8"),
-    ("int16", "i16"),
-    ("int32", "i32"),
-    ("int64", "i64"),
-    ("float16", "f16"),
-    ("bfloat16", "bf16"),
-    ("float32", "f32"),
-    ("float64", "f64"),
-    ("complex64", "Complex<f32>"),
-    ("complex128", "Complex<f64>"),
-    ("bool", "Bool"),
-];
-
-fn type_of(element: Element) -> ElementType<'static> {
-    let known = RUST_NAMES.iter().find(|(name, _)| *name == element.name);
-    ElementType { name: known.map_or(element.name, |(_, rust)| rust), size: element.size() }
-}
-
-/// A type that Python lacks is opened as bytes.
-fn element_called(name: &str) -> Element {
-    let known = RUST_NAMES.iter().find(|(_, rust)| *rust == name);
-    let element = Element::named(known.map_or(name, |(name, _)| name));
-    element.unwrap_or(Element { raw: raw::Element::U8, name: "uint8" })
-}
-
-/// The base of the arrays over allocated memory, which so outlasts its region.
-#[pyclass(frozen, module = "onesided")]
-struct Keeper {
-    _memory: Option<Arc<dyn Send + Sync>>,
-}
+    ended
+});
 
 struct Region {
     raw: raw::Exposed,
@@ -245,8 +203,8 @@ impl Exposed {
         py: Python<'_>,
         counter: usize,
         at_least: u64,
-        mode: Option<&str>,
-        timeout: Option<Timeout>,
+        mode: Mode,
+        timeout: Timeout,
     ) -> PyResult<u64> {
         let (region, wait) = (self.region.get(py)?, settings::wait(py, mode, timeout)?);
         blocking(py, || region.raw.wait_notifications(counter, at_least, wait))
@@ -256,16 +214,9 @@ impl Exposed {
     /// operations fail with the kind "revoked". It waits for peers on the `rdma` route and for those
     /// in the middle of a write through a mapping, and may be called again.
     #[pyo3(signature = (*, timeout = None))]
-    fn revoke(&self, py: Python<'_>, timeout: Option<Timeout>) -> PyResult<()> {
+    fn revoke(&self, py: Python<'_>, timeout: Timeout) -> PyResult<()> {
         self.revoke_with(py, settings::wait(py, None, timeout)?)
     }
-
-    fn __enter__(this: Py<Self>) -> Py<Self> {
-        this
-    }
-
-    #[pyo3(signature = (_type, exit, _traceback, /))]
-    fn __exit__(&self, _type: &Any<'_>, exit: Exit, _traceback: &Any<'_>) -> PyResult<()> {
-        exit.end(_type.py(), |wait| self.revoke_with(_type.py(), wait))
-    }
 }
+
+context_manager!(Exposed, |exposed, py, exit| exit.end(py, |wait| exposed.revoke_with(py, wait)));

@@ -13,6 +13,7 @@ use pyo3::types::{PyMemoryView, PyWeakrefReference};
 use crate::element::Element;
 use crate::error::OrRaise;
 
+pub(crate) type Any<'py> = Bound<'py, PyAny>;
 pub(crate) type Array<'py> = Bound<'py, PyUntypedArray>;
 
 /// What the runtime does with an array.
@@ -25,8 +26,8 @@ pub(crate) enum Access {
 /// Where an array's elements are, in row-major order. It does not keep the array alive.
 pub(crate) struct Elements {
     base: *mut u8,
-    bytes: usize,
-    is_writable: bool,
+    pub bytes: usize,
+    pub is_writable: bool,
     /// Unless the elements are one block.
     strides: Option<Layout>,
 }
@@ -65,14 +66,6 @@ impl Elements {
 
     pub(crate) fn base(&self) -> *mut u8 {
         self.base
-    }
-
-    pub(crate) fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    pub(crate) fn is_writable(&self) -> bool {
-        self.is_writable
     }
 
     pub(crate) fn buffer(&self) -> onesided::Result<Buffer<'_>> {
@@ -120,9 +113,9 @@ pub(crate) fn for_program(array: Array<'_>, element: Element) -> PyResult<Array<
     Ok(array.call_method1("view", (class,))?.cast_into()?)
 }
 
-/// The base of every array over runtime-allocated memory, which so lasts as long as they do.
+/// The base of an array over memory that numpy does not own. It keeps that memory in place.
 #[pyclass(frozen, module = "onesided")]
-struct Memory(raw::Memory);
+pub(crate) struct Keeper(#[expect(dead_code)] pub Box<dyn Send + Sync>);
 
 /// A zeroed array in memory that the other ranks of the host can map.
 pub(crate) fn allocate<'py>(
@@ -132,26 +125,26 @@ pub(crate) fn allocate<'py>(
     element: Element,
 ) -> PyResult<Array<'py>> {
     let bytes = len.saturating_mul(element.size());
-    let owner = Bound::new(py, Memory(world.allocate_memory(bytes).or_raise(py)?))?;
-    let base = owner.get().0.as_ptr();
-    // SAFETY: the memory has this length, and stays in place while its owner lives.
-    unsafe { view(base, bytes, owner.into_any(), element) }
+    let memory = world.allocate_memory(bytes).or_raise(py)?;
+    // SAFETY: the memory has this length, and stays in place while it lives.
+    unsafe { view(py, memory.as_ptr(), bytes, Keeper(Box::new(memory)), element) }
 }
 
 /// An array over memory that numpy does not own.
 ///
 /// # Safety
-/// `base` has so many `bytes` for as long as `owner` lives.
-pub(crate) unsafe fn view<'py>(
+/// `base` has so many `bytes` for as long as `keeper` lives.
+pub(crate) unsafe fn view(
+    py: Python<'_>,
     base: *mut u8,
     bytes: usize,
-    owner: Bound<'py, PyAny>,
+    keeper: Keeper,
     element: Element,
-) -> PyResult<Array<'py>> {
-    let dtype = element.dtype(owner.py())?;
+) -> PyResult<Array<'_>> {
+    let (dtype, keeper) = (element.dtype(py)?, Bound::new(py, keeper)?.into_any());
     let base = if bytes == 0 { std::ptr::dangling::<u128>().cast() } else { base.cast_const() };
-    // SAFETY: the array keeps `owner` alive, and so the bytes.
+    // SAFETY: the array keeps `keeper` alive, and so the bytes.
     let array =
-        unsafe { PyArray1::borrow_from_array(&ArrayView1::from_shape_ptr(bytes, base), owner) };
+        unsafe { PyArray1::borrow_from_array(&ArrayView1::from_shape_ptr(bytes, base), keeper) };
     for_program(array.call_method1("view", (dtype,))?.cast_into()?, element)
 }

@@ -43,7 +43,7 @@ impl Batch {
         access: Access,
     ) -> PyResult<Elements> {
         let elements = Elements::contiguous(array, access)?;
-        if elements.bytes() < self.0.local_len() {
+        if elements.bytes < self.0.local_len() {
             return Err(PyValueError::new_err(format!(
                 "the batch needs an array of {} elements, but this one has {}",
                 self.0.local_len() / element.size(),

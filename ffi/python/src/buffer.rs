@@ -7,10 +7,8 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyMemoryView;
 
-use crate::array::Array;
+use crate::array::{Any, Array};
 use crate::{dlpack, torch};
-
-type Any<'py> = Bound<'py, PyAny>;
 
 /// An argument that is used without a copy. The array keeps the memory alive and in place.
 pub(crate) struct InPlace<'py>(pub Array<'py>);

@@ -9,13 +9,11 @@ use onesided::raw::{self, ElementType};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::array::{Access, Array, Elements, Held, for_program};
+use crate::array::{Access, Any, Array, Elements, Held, for_program};
 use crate::buffer::InPlace;
 use crate::element::Element;
 use crate::values::Values;
 use crate::whole::join;
-
-type Any<'py> = Bound<'py, PyAny>;
 
 /// Creates a window over `memory`, and gives that back unless the creation fails.
 pub(crate) fn create_over<T: Send>(
@@ -56,7 +54,7 @@ pub(crate) fn broadcast(world: &raw::World, array: &Any<'_>, root: usize) -> PyR
     let values = Values::new(InPlace::of(array)?.0)?;
     Elements::contiguous(&values.array, Access::Write)?;
     let mut bytes = values.write()?;
-    let (data, of) = (bytes.as_slice_mut()?, values.element_type());
+    let (data, of) = (bytes.as_slice_mut()?, values.element.in_collectives());
     join(array.py(), || world.broadcast(data, root, of))
 }
 
@@ -69,7 +67,8 @@ pub(crate) fn exchange<'py>(
     let (py, values) = (values.py(), Values::of(values, false)?);
     let result = Values::zeros(py, &shape(values.array.shape()), values.element)?;
     let (mine, mut room) = (values.read()?, result.write()?);
-    let (mine, room, of) = (mine.as_slice()?, room.as_slice_mut()?, values.element_type());
+    let (mine, room, of) =
+        (mine.as_slice()?, room.as_slice_mut()?, values.element.in_collectives());
     join(py, || call(mine, room, of))?;
     result.into_array()
 }
@@ -81,7 +80,7 @@ pub(crate) fn gatherv<'py>(
 ) -> PyResult<Vec<Array<'py>>> {
     let (py, values) = (values.py(), Values::of(values, false)?);
     let bytes = values.read()?;
-    let (mine, of) = (bytes.as_slice()?, values.element_type());
+    let (mine, of) = (bytes.as_slice()?, values.element.in_collectives());
     arrays(py, join(py, || world.gatherv(mine, root, of))?, values.element)
 }
 
@@ -96,7 +95,7 @@ pub(crate) fn alltoallv<'py>(world: &raw::World, parts: &Any<'py>) -> PyResult<V
     }
     let bytes = parts.iter().map(Values::read).collect::<PyResult<Vec<_>>>()?;
     let slices = bytes.iter().map(|part| part.as_slice()).collect::<Result<Vec<_>, _>>()?;
-    let of = first.element_type();
+    let of = first.element.in_collectives();
     arrays(py, join(py, || world.alltoallv(&slices, of))?, first.element)
 }
 

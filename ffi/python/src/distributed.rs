@@ -3,26 +3,24 @@
 use std::ops::Range;
 
 use numpy::PyUntypedArray;
-use onesided::raw::{self, Backing, ElementType};
+use onesided::raw::{self, Backing};
 use onesided::{ErrorKind, Result};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PySlice, PyTuple};
 
-use crate::array::{self, Access, Elements, Held};
+use crate::array::{self, Access, Any, Elements, Held};
 use crate::batch::Column;
 use crate::codes::{Distribution, Op};
 use crate::collective::create_over;
 use crate::element::Element;
 use crate::error::OrRaise;
-use crate::exit::Exit;
+use crate::exit::{Exit, context_manager};
 use crate::list::List;
 use crate::slot::Slot;
 use crate::values::Values;
 use crate::wait::blocking;
 use crate::{unfreed, whole};
-
-type Any<'py> = Bound<'py, PyAny>;
 
 /// Elements along one or more axes, dealt to the ranks of a group, which reach all of them with no
 /// epoch. A tile is a slice for each axis, and an index counts in row-major order.
@@ -60,7 +58,7 @@ impl Array {
         let local = flat.call_method1("reshape", (counts,))?.cast_into::<PyUntypedArray>()?;
         let memory = Elements::of(&local, Access::Write)?;
         let open = create_over(py, Held::new(&local)?, || {
-            let of = ElementType { name: element.name, size: element.size() };
+            let of = element.in_collectives();
             raw::Array::create_in(world, &shape, distribution.into(), of, |len, options| {
                 let borrowed = |len| Backing::Borrowed { base: memory.base(), len };
                 let backing = len.map_or_else(Backing::Refuse, borrowed);
@@ -225,19 +223,12 @@ impl Array {
         self.put(tile, values)
     }
 
-    fn __enter__(this: Py<Self>) -> Py<Self> {
-        this
-    }
-
-    #[pyo3(signature = (_type, exit, _traceback, /))]
-    fn __exit__(&self, _type: &Any<'_>, exit: Exit, _traceback: &Any<'_>) -> PyResult<()> {
-        exit.if_clean(|| self.free(_type.py()))
-    }
-
     fn __repr__(&self) -> String {
         format!("<onesided.Array of {:?} {}>", self.shape, self.element.name)
     }
 }
+
+context_manager!(Array, |array, py, exit| exit.if_clean(|| array.free(py)));
 
 impl Drop for Array {
     /// Until the collective `free`, peers may use this rank's part.

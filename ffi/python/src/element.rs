@@ -3,7 +3,7 @@
 use numpy::PyArrayDescr;
 use numpy::npyffi::NPY_TYPES;
 use numpy::prelude::*;
-use onesided::raw;
+use onesided::raw::{self, ElementType};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
@@ -17,24 +17,26 @@ pub(crate) struct Element {
     pub name: &'static str,
 }
 
-/// numpy's own, each with the letter of its kind.
-const BUILT_IN: [(u8, raw::Element, &str); 14] = {
+/// Each with the letter of its kind in numpy, and its names there and in Rust.
+const NUMBERS: [(u8, raw::Element, &str, &str); 15] = {
     use raw::Element::*;
     [
-        (b'f', F64, "float64"),
-        (b'f', F32, "float32"),
-        (b'f', F16, "float16"),
-        (b'i', I64, "int64"),
-        (b'i', I32, "int32"),
-        (b'i', I16, "int16"),
-        (b'i', I8, "int8"),
-        (b'u', U64, "uint64"),
-        (b'u', U32, "uint32"),
-        (b'u', U16, "uint16"),
-        (b'u', U8, "uint8"),
-        (b'b', Bool, "bool"),
-        (b'c', ComplexF32, "complex64"),
-        (b'c', ComplexF64, "complex128"),
+        (b'f', F64, "float64", "f64"),
+        (b'f', F32, "float32", "f32"),
+        (b'f', F16, "float16", "f16"),
+        (b'i', I64, "int64", "i64"),
+        (b'i', I32, "int32", "i32"),
+        (b'i', I16, "int16", "i16"),
+        (b'i', I8, "int8", "i8"),
+        (b'u', U64, "uint64", "u64"),
+        (b'u', U32, "uint32", "u32"),
+        (b'u', U16, "uint16", "u16"),
+        (b'u', U8, "uint8", "u8"),
+        (b'b', Bool, "bool", "Bool"),
+        (b'c', ComplexF32, "complex64", "Complex<f32>"),
+        (b'c', ComplexF64, "complex128", "Complex<f64>"),
+        // The package `ml_dtypes` adds it to numpy, with no letter of its own.
+        (0, Bf16, "bfloat16", "bf16"),
     ]
 };
 
@@ -58,7 +60,7 @@ impl Element {
         } else if (0..=NPY_TYPES::NPY_HALF as i32).contains(&dtype.num()) {
             Self::built_in(dtype.kind(), dtype.itemsize())
         } else {
-            Self::added(&dtype.typeobj().name()?.to_cow()?)
+            Self::named(&dtype.typeobj().name()?.to_cow()?).filter(|added| added.is_small_float())
         };
         element.ok_or_else(|| {
             PyTypeError::new_err(format!(
@@ -93,22 +95,30 @@ impl Element {
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        let built_in = BUILT_IN.iter().find(|entry| entry.2 == name);
-        built_in.map(|&(_, raw, name)| Self { raw, name }).or_else(|| Self::added(name))
+        let of_8_bits = FLOATS_OF_8_BITS.map(|name| Self { raw: raw::Element::F8, name });
+        let numbers = NUMBERS.map(|(_, raw, name, _)| Self { raw, name });
+        numbers.into_iter().chain(of_8_bits).find(|element| element.name == name)
     }
 
     pub fn built_in(kind: u8, size: usize) -> Option<Self> {
-        let entry = BUILT_IN.iter().find(|entry| entry.0 == kind && entry.1.size() == size);
-        entry.map(|&(_, raw, name)| Self { raw, name })
+        let entry = NUMBERS.iter().find(|entry| entry.0 == kind && entry.1.size() == size);
+        entry.map(|&(_, raw, name, _)| Self { raw, name })
     }
 
-    /// One of those that the package `ml_dtypes` adds to numpy.
-    fn added(name: &str) -> Option<Self> {
-        if name == "bfloat16" {
-            return Some(Self { raw: raw::Element::Bf16, name: "bfloat16" });
-        }
-        let name = FLOATS_OF_8_BITS.into_iter().find(|&known| known == name)?;
-        Some(Self { raw: raw::Element::F8, name })
+    /// The one that a handle names. A type that Python lacks is opened as bytes.
+    pub fn of_handle(name: &str) -> Self {
+        let name = NUMBERS.iter().find(|entry| entry.3 == name).map_or(name, |entry| entry.2);
+        Self::named(name).unwrap_or(Self { raw: raw::Element::U8, name: "uint8" })
+    }
+
+    /// A handle calls it as Rust does, so that the languages understand each other.
+    pub fn in_handles(self) -> ElementType<'static> {
+        let known = NUMBERS.iter().find(|entry| entry.2 == self.name);
+        ElementType { name: known.map_or(self.name, |entry| entry.3), size: self.size() }
+    }
+
+    pub fn in_collectives(self) -> ElementType<'static> {
+        ElementType { name: self.name, size: self.size() }
     }
 
     pub fn size(self) -> usize {

@@ -4,20 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use onesided::ErrorKind;
-use onesided::raw::Assert;
+use onesided::raw::{Assert, Wait};
 use pyo3::prelude::*;
 
-use crate::array::Array;
+use crate::array::{Any, Array};
 use crate::closing::Close;
 use crate::codes::Lock;
 use crate::error::failure;
 use crate::exit::Exit;
 use crate::exposure::Exposure;
 use crate::operation::{Destination, Peer, operations};
-use crate::settings::{self, Timeout};
+use crate::settings::{self, Mode, Timeout};
 use crate::whole;
-
-type Any<'py> = Bound<'py, PyAny>;
 
 pub(crate) enum Kind {
     Lock(Lock, usize),
@@ -57,26 +55,18 @@ impl Epoch {
         }
     }
 
-    fn window(&self, py: Python<'_>) -> PyResult<&Arc<Exposure>> {
+    fn window(&self, py: Python) -> PyResult<&Arc<Exposure>> {
         if !self.is_open.load(Relaxed) {
             return Err(failure(py, ErrorKind::Epoch, "the epoch is not open; enter it by `with`"));
         }
         Ok(&self.window)
     }
 
-    fn peer(&self, py: Python<'_>, rank: usize) -> PyResult<Peer<'_, Exposure>> {
+    fn peer(&self, py: Python, rank: usize) -> PyResult<Peer<'_, Exposure>> {
         Ok(Peer { destination: self.window(py)?, rank })
     }
 
-    fn flush_with(
-        &self,
-        py: Python<'_>,
-        rank: Option<usize>,
-        local: bool,
-        mode: Option<&str>,
-        timeout: Option<Timeout>,
-    ) -> PyResult<()> {
-        let wait = settings::wait(py, mode, timeout)?;
+    fn flush_with(&self, py: Python, rank: Option<usize>, local: bool, wait: Wait) -> PyResult<()> {
         self.window(py)?.complete(py, rank, |raw| raw.flush_with(rank, local, wait))
     }
 }
@@ -119,7 +109,7 @@ impl Epoch {
 
     /// Ends the epoch, or waits for its end. The `with` statement does that, unless Ctrl-C, a timeout
     /// or a stalled peer cuts it short.
-    fn close(&self, py: Python<'_>) -> PyResult<()> {
+    fn close(&self, py: Python) -> PyResult<()> {
         whole::accept();
         let (window, close) = (&self.window, self.closer());
         if !self.is_open.load(Relaxed) {
@@ -134,7 +124,7 @@ impl Epoch {
         Ok(())
     }
 
-    fn _refuse(&self, py: Python<'_>, call: &str, cause: &str) -> PyResult<()> {
+    fn _refuse(&self, py: Python, call: &str, cause: &str) -> PyResult<()> {
         if self.closer() == Close::Fence && self.is_open.load(Relaxed) {
             self.window.refuse(py, call, whole::refusal(call, cause))?;
         }
@@ -150,52 +140,30 @@ impl Epoch {
 
     /// Waits until the operations to `rank` are complete here and visible there. Needs a lock.
     #[pyo3(signature = (rank, *, mode = None, timeout = None))]
-    fn flush(
-        &self,
-        py: Python<'_>,
-        rank: usize,
-        mode: Option<&str>,
-        timeout: Option<Timeout>,
-    ) -> PyResult<()> {
-        self.flush_with(py, Some(rank), false, mode, timeout)
+    fn flush(&self, py: Python, rank: usize, mode: Mode, timeout: Timeout) -> PyResult<()> {
+        self.flush_with(py, Some(rank), false, settings::wait(py, mode, timeout)?)
     }
 
     /// `flush` for every rank.
     #[pyo3(signature = (*, mode = None, timeout = None))]
-    fn flush_all(
-        &self,
-        py: Python<'_>,
-        mode: Option<&str>,
-        timeout: Option<Timeout>,
-    ) -> PyResult<()> {
-        self.flush_with(py, None, false, mode, timeout)
+    fn flush_all(&self, py: Python, mode: Mode, timeout: Timeout) -> PyResult<()> {
+        self.flush_with(py, None, false, settings::wait(py, mode, timeout)?)
     }
 
     /// Waits until the operations to `rank` are complete here. Needs a lock.
     #[pyo3(signature = (rank, *, mode = None, timeout = None))]
-    fn flush_local(
-        &self,
-        py: Python<'_>,
-        rank: usize,
-        mode: Option<&str>,
-        timeout: Option<Timeout>,
-    ) -> PyResult<()> {
-        self.flush_with(py, Some(rank), true, mode, timeout)
+    fn flush_local(&self, py: Python, rank: usize, mode: Mode, timeout: Timeout) -> PyResult<()> {
+        self.flush_with(py, Some(rank), true, settings::wait(py, mode, timeout)?)
     }
 
     /// `flush_local` for every rank.
     #[pyo3(signature = (*, mode = None, timeout = None))]
-    fn flush_local_all(
-        &self,
-        py: Python<'_>,
-        mode: Option<&str>,
-        timeout: Option<Timeout>,
-    ) -> PyResult<()> {
-        self.flush_with(py, None, true, mode, timeout)
+    fn flush_local_all(&self, py: Python, mode: Mode, timeout: Timeout) -> PyResult<()> {
+        self.flush_with(py, None, true, settings::wait(py, mode, timeout)?)
     }
 
     /// Orders this rank's reads and writes of `Window.local` with the operations of other ranks.
-    fn sync(&self, py: Python<'_>) -> PyResult<()> {
+    fn sync(&self, py: Python) -> PyResult<()> {
         self.window(py)?.ask(py, |raw| raw.sync())
     }
 }

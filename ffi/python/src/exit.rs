@@ -53,3 +53,22 @@ impl Exit {
             .or_else(|raised| if raised.is_instance_of::<Error>(py) { Ok(()) } else { Err(raised) })
     }
 }
+
+/// Makes a class a context manager that enters as itself, and leaves by the closure.
+macro_rules! context_manager {
+    ($class:ident, $leave:expr) => {
+        #[pymethods]
+        impl $class {
+            fn __enter__(this: Py<Self>) -> Py<Self> {
+                this
+            }
+
+            #[pyo3(signature = (_type, exit, _traceback, /))]
+            fn __exit__(&self, _type: &Any<'_>, exit: Exit, _traceback: &Any<'_>) -> PyResult<()> {
+                let leave: fn(&Self, Python<'_>, Exit) -> PyResult<()> = $leave;
+                leave(self, _type.py(), exit)
+            }
+        }
+    };
+}
+pub(crate) use context_manager;

@@ -12,7 +12,7 @@ use onesided::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 
-use crate::array::{self, Access, Array, Elements, Held};
+use crate::array::{self, Access, Array, Elements, Held, Keeper};
 use crate::buffer::InPlace;
 use crate::closing::{Close, Closing};
 use crate::element::Element;
@@ -39,7 +39,7 @@ struct Open {
     exposed: Option<Held>,
     /// The arrays that are attached to a dynamic window, by address.
     attached: Mutex<HashMap<usize, Held>>,
-    /// Has a clone for each [`Lease`].
+    /// Each array over a shared window's memory has a clone, and while one lives that is not released.
     leases: Arc<()>,
     /// Whether any rank had a lease at `free`, so that a repeated call does not ask again.
     is_leased: OnceLock<bool>,
@@ -74,12 +74,6 @@ impl Open {
         });
         outcome.or_raise(py)
     }
-}
-
-/// The base of an array over a shared window's memory, which is not released while it lives.
-#[pyclass(frozen, module = "onesided")]
-struct Lease {
-    _count: Arc<()>,
 }
 
 impl Exposure {
@@ -118,9 +112,9 @@ impl Exposure {
         let rank = rank.unwrap_or(raw.world().rank());
         let base = raw.segment_of(rank).or_raise(py)?;
         let bytes = if base.is_some() { raw.extent_of(rank).or_raise(py)?.0 } else { 0 };
-        let lease = Bound::new(py, Lease { _count: leases.clone() })?.into_any();
+        let lease = Keeper(Box::new(leases.clone()));
         // SAFETY: the segment has this length, and no rank frees it while a lease lives.
-        unsafe { array::view(base.unwrap_or_default(), bytes, lease, self.element) }
+        unsafe { array::view(py, base.unwrap_or_default(), bytes, lease, self.element) }
     }
 
     /// Returns the array's address.
@@ -130,7 +124,7 @@ impl Exposure {
         let memory = Elements::contiguous(array, Access::Write)?;
         let open = self.open.get(py)?;
         // SAFETY: the array is kept until it is detached or the window freed, or else for good.
-        unsafe { open.raw.attach(memory.base(), memory.bytes()) }.or_raise(py)?;
+        unsafe { open.raw.attach(memory.base(), memory.bytes) }.or_raise(py)?;
         let _same = open.attached.lock().insert(memory.base().addr(), held);
         Ok(memory.base().addr())
     }

@@ -7,15 +7,13 @@ use onesided::Result;
 use onesided::raw::{self, Call, Targets};
 use pyo3::prelude::*;
 
-use crate::array::{Access, Array, Elements, Held};
+use crate::array::{Access, Any, Array, Elements, Held};
 use crate::batch::Batch;
 use crate::codes::Op;
 use crate::element::Element;
 use crate::layout::At;
 use crate::request::{Aim, Request};
 use crate::values::Values;
-
-type Any<'py> = Bound<'py, PyAny>;
 
 /// A window, or a region that an agent has opened.
 pub(crate) trait Destination: Aim + 'static {
@@ -81,7 +79,7 @@ impl<'py> Operation<&Array<'py>> {
 
 impl Operation<Elements> {
     fn call<'a>(&'a self, rank: usize, at: &'a At, element: raw::Element) -> Result<Call<'a>> {
-        let target = |elements: &Elements| at.target(rank, elements.bytes());
+        let target = |elements: &Elements| at.target(rank, elements.bytes);
         Ok(match self {
             Self::Put(data) => Call::put(data.buffer()?, target(data)?),
             Self::Get(result) => Call::get(result.buffer()?, target(result)?),

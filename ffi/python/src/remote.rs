@@ -6,18 +6,16 @@ use onesided::Result;
 use onesided::raw::{self, Targets};
 use pyo3::prelude::*;
 
-use crate::array::Held;
+use crate::array::{Any, Held};
 use crate::batch::Batch;
 use crate::codes::Access;
 use crate::element::{Dtype, Element};
 use crate::error::OrRaise;
-use crate::exit::Exit;
+use crate::exit::{Exit, context_manager};
 use crate::operation::{Destination, Peer, operations};
 use crate::request::Aim;
-use crate::settings::{self, Timeout};
+use crate::settings::{self, Mode, Timeout};
 use crate::wait::blocking;
-
-type Any<'py> = Bound<'py, PyAny>;
 
 struct Opened {
     raw: raw::Remote,
@@ -119,7 +117,7 @@ impl Remote {
     /// Waits until all operations and notifications so far have taken effect, and fails if some never
     /// will.
     #[pyo3(signature = (*, mode = None, timeout = None))]
-    fn flush(&self, py: Python<'_>, mode: Option<&str>, timeout: Option<Timeout>) -> PyResult<()> {
+    fn flush(&self, py: Python<'_>, mode: Mode, timeout: Timeout) -> PyResult<()> {
         let wait = settings::wait(py, mode, timeout)?;
         blocking(py, || self.0.raw.flush(wait))
     }
@@ -127,17 +125,10 @@ impl Remote {
     /// Takes no more operations, and waits for those so far. After a timeout or Ctrl-C it may be
     /// called again. If only gets with a live request are left at the timeout, they are cancelled.
     #[pyo3(signature = (*, timeout = None))]
-    fn close(&self, py: Python<'_>, timeout: Option<Timeout>) -> PyResult<()> {
+    fn close(&self, py: Python<'_>, timeout: Timeout) -> PyResult<()> {
         let wait = settings::wait(py, None, timeout)?;
         blocking(py, || self.0.raw.close(wait))
     }
-
-    fn __enter__(this: Py<Self>) -> Py<Self> {
-        this
-    }
-
-    #[pyo3(signature = (_type, exit, _traceback, /))]
-    fn __exit__(&self, _type: &Any<'_>, exit: Exit, _traceback: &Any<'_>) -> PyResult<()> {
-        exit.end(_type.py(), |wait| blocking(_type.py(), || self.0.raw.close(wait)))
-    }
 }
+
+context_manager!(Remote, |it, py, exit| exit.end(py, |wait| blocking(py, || it.0.raw.close(wait))));

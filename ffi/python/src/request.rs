@@ -11,7 +11,7 @@ use crate::array::Held;
 use crate::awaiting::Bell;
 use crate::error::OrRaise;
 use crate::list::List;
-use crate::settings::{self, Timeout};
+use crate::settings::{self, Mode, Timeout};
 use crate::wait::blocking;
 
 /// What an operation was aimed at, which takes over the arrays of a request that is dropped.
@@ -69,12 +69,7 @@ impl Request {
 
     /// Waits until the operation is complete. After a timeout or Ctrl-C it may be called again.
     #[pyo3(signature = (*, mode = None, timeout = None))]
-    fn wait(
-        &mut self,
-        py: Python<'_>,
-        mode: Option<&str>,
-        timeout: Option<Timeout>,
-    ) -> PyResult<()> {
+    fn wait(&mut self, py: Python<'_>, mode: Mode, timeout: Timeout) -> PyResult<()> {
         self.wait_with(py, settings::wait(py, mode, timeout)?)
     }
 
@@ -99,8 +94,8 @@ impl Request {
     fn wait_all(
         py: Python<'_>,
         requests: List<Bound<'_, Self>>,
-        mode: Option<&str>,
-        timeout: Option<Timeout>,
+        mode: Mode,
+        timeout: Timeout,
     ) -> PyResult<()> {
         let wait = settings::wait(py, mode, timeout)?;
         requests.iter().try_for_each(|request| request.try_borrow_mut()?.wait_with(py, wait))
@@ -112,11 +107,10 @@ impl Request {
     fn wait_any(
         py: Python<'_>,
         requests: List<PyRefMut<'_, Self>>,
-        mode: Option<&str>,
-        timeout: Option<Timeout>,
+        mode: Mode,
+        timeout: Timeout,
     ) -> PyResult<Option<usize>> {
-        let wait = settings::wait(py, mode, timeout)?;
-        let List(mut requests) = requests;
+        let (List(mut requests), wait) = (requests, settings::wait(py, mode, timeout)?);
         let mut pending: Vec<_> = requests.iter_mut().map(|request| &mut request.raw).collect();
         let waited = blocking(py, || raw::Request::wait_any(&mut pending, wait));
         match requests.iter_mut().find(|request| request.raw.is_done()) {

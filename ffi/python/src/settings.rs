@@ -52,11 +52,15 @@ fn seconds_or_number(value: &Bound<'_, PyAny>) -> PyResult<f64> {
     }
 }
 
-/// A `timeout` keyword: seconds or a `timedelta`. `False` and infinity lift the limit.
-#[derive(Clone, Copy)]
-pub(crate) struct Timeout(Duration);
+/// The keywords of a wait. `None` leaves either to the settings.
+pub(crate) type Mode<'a> = Option<&'a str>;
+pub(crate) type Timeout = Option<Limit>;
 
-impl FromPyObject<'_, '_> for Timeout {
+/// Seconds or a `timedelta`. `False` and infinity lift the limit.
+#[derive(Clone, Copy)]
+pub(crate) struct Limit(Duration);
+
+impl FromPyObject<'_, '_> for Limit {
     type Error = PyErr;
 
     fn extract(value: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
@@ -75,11 +79,10 @@ impl FromPyObject<'_, '_> for Timeout {
     }
 }
 
-/// The `mode` and `timeout` keywords of a wait. `None` leaves either to the settings.
-pub(crate) fn wait(py: Python<'_>, mode: Option<&str>, timeout: Option<Timeout>) -> PyResult<Wait> {
+pub(crate) fn wait(py: Python<'_>, mode: Mode, timeout: Timeout) -> PyResult<Wait> {
     let mut wait = Wait::new();
     if let Some(mode) = mode {
         wait = wait.mode(mode.parse().or_raise(py)?);
     }
-    Ok(timeout.map_or(wait, |Timeout(limit)| wait.timeout(limit)))
+    Ok(timeout.map_or(wait, |Limit(limit)| wait.timeout(limit)))
 }

@@ -11,11 +11,9 @@ use pyo3::exceptions::{PyBufferError, PyException, PyTypeError};
 use pyo3::intern;
 use pyo3::prelude::*;
 
-use crate::array::Array;
+use crate::array::{Any, Array, Keeper};
 use crate::dlpack::on_a_device;
 use crate::element::Element;
-
-type Any<'py> = Bound<'py, PyAny>;
 
 /// The methods through which `share_memory_` and `multiprocessing` move a storage.
 const SHARING: [&str; 2] = ["_share_fd_cpu_", "_share_filename_cpu_"];
@@ -68,13 +66,8 @@ fn pinned_array<'py>(
         tensor = tensor.call_method1(intern!(py, "view"), (bits,))?;
     }
     let array = tensor.call_method0(intern!(py, "numpy"))?;
-    array.getattr(intern!(py, "base"))?.setattr(intern!(py, "_pin"), Pinned { _pin: pin })?;
+    array.getattr(intern!(py, "base"))?.setattr(intern!(py, "_pin"), Keeper(Box::new(pin)))?;
     Ok(array.call_method1(intern!(py, "view"), (element.dtype(py)?,))?.cast_into()?)
-}
-
-#[pyclass(frozen, module = "onesided")]
-struct Pinned {
-    _pin: Option<Arc<Pin>>,
 }
 
 /// Keeps a storage in place.

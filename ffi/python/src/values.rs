@@ -2,7 +2,6 @@
 
 use numpy::prelude::*;
 use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1};
-use onesided::raw::ElementType;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -76,10 +75,6 @@ impl<'py> Values<'py> {
         let value = Self::zeros(py, &[], element)?;
         value.write()?.as_slice_mut()?.copy_from_slice(&fetch()?[..element.size()]);
         value.into_result()
-    }
-
-    pub fn element_type(&self) -> ElementType<'_> {
-        ElementType { name: self.element.name, size: self.element.size() }
     }
 
     pub fn read(&self) -> PyResult<PyReadonlyArray1<'py, u8>> {

@@ -7,22 +7,20 @@ use onesided::raw::{self, Backing, Options, Targets};
 use onesided::{Error, ErrorKind};
 use pyo3::prelude::*;
 
-use crate::array::{Access, Array, Elements, Held};
+use crate::array::{Access, Any, Array, Elements, Held};
 use crate::batch::Batch;
 use crate::buffer::InPlace;
 use crate::codes::Lock;
 use crate::collective::create_over;
 use crate::element::Element;
 use crate::epoch::{Epoch, Kind};
-use crate::exit::Exit;
+use crate::exit::{Exit, context_manager};
 use crate::exposure::Exposure;
 use crate::list::List;
 use crate::operation::Destination;
-use crate::settings::{self, Timeout};
+use crate::settings::{self, Mode, Timeout};
 use crate::values::Values;
 use crate::whole::{self, join};
-
-type Any<'py> = Bound<'py, PyAny>;
 
 /// An array on each rank that the others can read and write. Offsets count its elements.
 ///
@@ -36,11 +34,11 @@ impl Window {
         let (element, held) = (Element::of(&array.dtype())?, Held::new(&array)?);
         let memory = Elements::contiguous(&array, Access::Read)?;
         let (raw, held) = create_over(py, held, || {
-            let backing = Backing::Borrowed { base: memory.base(), len: memory.bytes() };
+            let backing = Backing::Borrowed { base: memory.base(), len: memory.bytes };
             let options = Options {
                 unit: element.size(),
                 element: Some(element.name),
-                read_only: !memory.is_writable(),
+                read_only: !memory.is_writable,
                 ..Options::default()
             };
             // SAFETY: the array lives until the window is freed or refused by all, or else for good.
@@ -174,8 +172,8 @@ impl Window {
         py: Python<'_>,
         counter: usize,
         at_least: u64,
-        mode: Option<&str>,
-        timeout: Option<Timeout>,
+        mode: Mode,
+        timeout: Timeout,
     ) -> PyResult<u64> {
         let wait = settings::wait(py, mode, timeout)?;
         self.0.call(py, |raw| raw.wait_notifications(counter, at_least, wait))
@@ -191,17 +189,10 @@ impl Window {
         self.0.refuse(py, call, whole::refusal(call, cause))
     }
 
-    fn __enter__(this: Py<Self>) -> Py<Self> {
-        this
-    }
-
-    #[pyo3(signature = (_type, exit, _traceback, /))]
-    fn __exit__(&self, _type: &Any<'_>, exit: Exit, _traceback: &Any<'_>) -> PyResult<()> {
-        exit.if_clean(|| self.free(_type.py()))
-    }
-
     fn __repr__(&self, py: Python<'_>) -> String {
         let (len, dtype) = (self.0.ask(py, |raw| Ok(raw.len())).unwrap_or(0), self.0.element);
         format!("<onesided.Window of {} {}>", len / dtype.size(), dtype.name)
     }
 }
+
+context_manager!(Window, |window, py, exit| exit.if_clean(|| window.free(py)));

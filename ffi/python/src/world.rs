@@ -8,19 +8,17 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict};
 
-use crate::array::{self, Array};
+use crate::array::{self, Any, Array};
 use crate::codes::{Distribution, Op};
 use crate::element::Element;
 use crate::error::OrRaise;
-use crate::exit::Exit;
+use crate::exit::{Exit, context_manager};
 use crate::list::List;
 use crate::settings::config_from;
 use crate::wait::{blocking, signal_hook};
 use crate::whole::{self, join};
 use crate::window::Window;
 use crate::{collective, distributed, unfreed};
-
-type Any<'py> = Bound<'py, PyAny>;
 
 /// Joins the job that `mpirun`, `mpiexec`, `srun` or `torchrun` started, or the default group of
 /// `torch.distributed`, or else starts a job of one rank. Collective.
@@ -64,7 +62,7 @@ fn start(
 pub(crate) fn init_with(
     rank: usize,
     size: usize,
-    allgather: &Bound<'_, PyAny>,
+    allgather: &Any<'_>,
     settings: Option<&Bound<'_, PyDict>>,
 ) -> PyResult<World> {
     let py = allgather.py();
@@ -73,9 +71,7 @@ pub(crate) fn init_with(
         if parts.len() != size || parts.iter().any(|part| part.len() != mine.len()) {
             return Err(PyValueError::new_err("allgather must return the bytes of each rank"));
         }
-        all.copy_from_slice(
-            &parts.iter().flat_map(|part| part.iter().copied()).collect::<Vec<_>>(),
-        );
+        all.copy_from_slice(&Vec::from_iter(parts.iter().map(|part| &part[..])).concat());
         Ok(())
     };
     start(py, settings, |config| {
@@ -213,7 +209,7 @@ impl World {
     /// Creates a window over a C-contiguous array, buffer or tensor. Collective.
     ///
     /// If it is read-only, the only operation that any rank can do on it is get.
-    fn expose(&self, array: &Bound<'_, PyAny>) -> PyResult<Window> {
+    fn expose(&self, array: &Any<'_>) -> PyResult<Window> {
         Window::create(&self.0, array)
     }
 
@@ -241,17 +237,10 @@ impl World {
         whole::refuse(py, || self.0.refuse(whole::refusal(call, cause)))
     }
 
-    fn __enter__(this: Py<Self>) -> Py<Self> {
-        this
-    }
-
-    // After an exception the other ranks may never come. The launcher ends them when we exit.
-    #[pyo3(signature = (_type, exit, _traceback, /))]
-    fn __exit__(&self, _type: &Any<'_>, exit: Exit, _traceback: &Any<'_>) -> PyResult<()> {
-        exit.if_clean(|| self.finalize(_type.py()))
-    }
-
     fn __repr__(&self) -> String {
         format!("<onesided.World: rank {} of {}>", self.0.rank(), self.0.size())
     }
 }
+
+// After an exception the other ranks may never come. The launcher ends them when we exit.
+context_manager!(World, |world, py, exit| exit.if_clean(|| world.finalize(py)));
