@@ -2,6 +2,7 @@
 
 #![deny(unsafe_code)]
 
+mod ancestors;
 mod bench;
 mod info;
 mod report;

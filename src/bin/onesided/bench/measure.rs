@@ -147,13 +147,9 @@ impl Trial<'_> {
             }
             Mode::Batched => {
                 let local: Vec<_> = (0..count).map(|block| block * len).collect();
-                let batch = window.prepare(
-                    self.target,
-                    &local,
-                    &remote(),
-                    &vec![len; count],
-                    count * len,
-                )?;
+                let lengths = vec![len; count];
+                let batch =
+                    window.prepare(self.target, &local, &remote(), &lengths, count * len)?;
                 Blocks::Batch(match self.options.post_batch_size {
                     Some(blocks) => batch.with_post_size(blocks.get()),
                     None => batch,

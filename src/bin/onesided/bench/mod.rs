@@ -32,10 +32,10 @@ pub fn run(options: &Options, cases: &[Case]) -> Result<ExitCode> {
         OpenOptions::new().create(true).append(true).open(path).map_err(cannot_write(path))?;
     }
 
-    let status = StatusLine::new(reports, cases.len());
+    let shows_status = reports && status::has_terminal();
     let mut results = Vec::new();
     for (done, case) in cases.iter().enumerate() {
-        let shown = status.show(done, case);
+        let shown = shows_status.then(|| StatusLine::show(done, cases.len(), case));
         let outcome = measure::run(&world, options, case)?;
         drop(shown);
         match outcome {

@@ -16,41 +16,26 @@ const WIDTH: u32 = 1140;
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
 /// What the horizontal axis shows. Each combination of the other flags is a curve.
-#[derive(Clone, Copy)]
-enum Swept {
-    Size,
-    BatchSize,
+struct Swept {
+    title: &'static str,
+    value: fn(&Case) -> usize,
+    tick: fn(usize) -> String,
+    curve_of: fn(&Case) -> String,
 }
 
-impl Swept {
-    fn value(self, case: &Case) -> usize {
-        match self {
-            Self::Size => case.size,
-            Self::BatchSize => case.batch_size,
-        }
-    }
+const SIZE: Swept = Swept {
+    title: "block size",
+    value: |case| case.size,
+    tick: show_size,
+    curve_of: |case| format!("{}, batch of {}", case.method(), case.batch_size),
+};
 
-    fn curve_of(self, case: &Case) -> String {
-        match self {
-            Self::Size => format!("{}, batch of {}", case.method(), case.batch_size),
-            Self::BatchSize => format!("{}, {}", case.method(), show_size(case.size)),
-        }
-    }
-
-    fn title(self) -> &'static str {
-        match self {
-            Self::Size => "block size",
-            Self::BatchSize => "blocks per flush",
-        }
-    }
-
-    fn tick(self, value: usize) -> String {
-        match self {
-            Self::Size => show_size(value),
-            Self::BatchSize => value.to_string(),
-        }
-    }
-}
+const BATCH_SIZE: Swept = Swept {
+    title: "blocks per flush",
+    value: |case| case.batch_size,
+    tick: |blocks| blocks.to_string(),
+    curve_of: |case| format!("{}, {}", case.method(), show_size(case.size)),
+};
 
 struct Plot<'a> {
     swept: Swept,
@@ -59,7 +44,7 @@ struct Plot<'a> {
 
 pub fn draw(results: &[Measurement]) -> Result<String> {
     // The longer sweep goes along the axis, which makes the fewest curves.
-    let plots = [Swept::Size, Swept::BatchSize].map(|swept| Plot::new(swept, results));
+    let plots = [SIZE, BATCH_SIZE].map(|swept| Plot::new(swept, results));
     let plot = plots.iter().min_by_key(|plot| plot.curves.len()).expect("there are two");
 
     let mut svg = String::new();
@@ -82,7 +67,7 @@ impl<'a> Plot<'a> {
     fn new(swept: Swept, results: &'a [Measurement]) -> Self {
         let mut curves: Vec<(String, Vec<_>)> = Vec::new();
         for result in results {
-            let name = swept.curve_of(&result.case);
+            let name = (swept.curve_of)(&result.case);
             match curves.iter_mut().find(|(known, _)| *known == name) {
                 Some((_, points)) => points.push(result),
                 None => curves.push((name, vec![result])),
@@ -99,7 +84,7 @@ impl<'a> Plot<'a> {
     fn panel(&self, area: &Area<'_>, title: &str, y: fn(&Measurement) -> f64) -> Result<()> {
         // A clock that is too coarse to see an iteration must not put a point at infinity.
         let point = |result: &&Measurement| {
-            ((self.swept.value(&result.case) as f64).log2(), y(result).clamp(1e-3, 1e9))
+            (((self.swept.value)(&result.case) as f64).log2(), y(result).clamp(1e-3, 1e9))
         };
         let range = |pick: fn((f64, f64)) -> f64| {
             let values = self.curves.iter().flat_map(|(_, results)| results).map(point).map(pick);
@@ -120,9 +105,9 @@ impl<'a> Plot<'a> {
             .configure_mesh()
             .light_line_style(TRANSPARENT)
             .label_style(FONT)
-            .x_desc(self.swept.title())
+            .x_desc(self.swept.title)
             .x_labels(((right - left) as usize + 1).min(10))
-            .x_label_formatter(&|doublings| self.swept.tick(doublings.exp2().round() as usize))
+            .x_label_formatter(&|doublings| (self.swept.tick)(doublings.exp2().round() as usize))
             .y_label_formatter(&|value| format!("{}", *value as f32))
             .draw()?;
         for (curve, (_, results)) in self.curves.iter().enumerate() {

@@ -1,5 +1,7 @@
 //! Measurements as a table, and as JSON.
 
+use std::fmt::Display;
+
 use onesided::{Route, World};
 use serde_json::{Value, json};
 
@@ -25,35 +27,24 @@ pub fn heading(world: &World, options: &Options, route: Route) -> String {
             options.iters,
         ),
         format!("{:47}{:>20}{:>20}{:>20}", "", "launch, µs", "transfer, µs", "total, µs"),
-        line(columns.map(String::from), numbers.map(String::from)),
+        line(columns, numbers),
     ]
     .join("\n")
 }
 
 pub fn row(result: &Measurement) -> String {
     let Measurement { case, timing, .. } = result;
-    let columns = [
-        name(case.operation),
-        name(case.mode),
-        name(case.pattern),
-        show_size(case.size),
-        case.batch_size.to_string(),
-    ];
-    let numbers = [
-        timing.launch.median,
-        timing.launch.p99,
-        timing.transfer.median,
-        timing.transfer.p99,
-        timing.total.median,
-        timing.total.p99,
-        result.bandwidth() / 1e6,
-        result.rate() / 1e6,
-    ];
+    let spreads = [timing.launch, timing.transfer, timing.total];
+    let times = spreads.iter().flat_map(|spread| [spread.median, spread.p99]);
+    let numbers = times.chain([result.bandwidth() / 1e6, result.rate() / 1e6]);
+    let (size, batch) = (show_size(case.size), case.batch_size.to_string());
+    let columns = [name(case.operation), name(case.mode), name(case.pattern), size, batch];
     line(columns, numbers.map(significant))
 }
 
-fn line([operation, mode, pattern, size, batch]: [String; 5], numbers: [String; 8]) -> String {
-    let numbers = numbers.map(|number| format!(" {number:>9}")).concat();
+fn line(columns: [impl Display; 5], numbers: impl IntoIterator<Item: Display>) -> String {
+    let [operation, mode, pattern, size, batch] = columns;
+    let numbers = String::from_iter(numbers.into_iter().map(|number| format!(" {number:>9}")));
     format!("{operation:<12} {mode:<7} {pattern:<10} {size:>7} {batch:>7}{numbers}")
 }
 

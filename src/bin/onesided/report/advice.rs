@@ -144,10 +144,8 @@ fn latecomer(summary: &Summary) -> Option<Advice> {
 fn creations(summary: &Summary) -> Option<Advice> {
     let creations = summary.calls.get("window creation")?;
     let frees = summary.windows.iter().map(|(_, window)| calls(window, |call| call == "free").time);
-    let (share, each) = (
-        summary.share(sum(frees.chain([creations.time]))),
-        creations.count / summary.times.len() as u64,
-    );
+    let share = summary.share(sum(frees.chain([creations.time])));
+    let each = creations.count / summary.times.len() as u64;
     (each >= MANY / 10 && share >= NOTABLE).then(|| Advice {
         finding: format!(
             "Making and freeing {} on each rank took {} of the ranks' time, waits for each other included.",

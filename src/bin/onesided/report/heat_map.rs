@@ -18,24 +18,13 @@ const LEGEND_STEPS: usize = 5;
 type Cells<T> = BTreeMap<(usize, usize), T>;
 
 pub fn all(summary: &Summary) -> Result<Vec<Markup>> {
-    let volumes = || summary.pairs.iter().map(|(pair, traffic)| (*pair, volume(traffic)));
     let (bins, axes) = (Bins::new(summary.job.size), ("origin", "target"));
+    let bytes = summary.pairs.iter().map(|(pair, traffic)| (*pair, volume(traffic).1));
+    let operations = summary.pairs.iter().map(|(pair, traffic)| (*pair, volume(traffic).0));
     let waits = summary.waits.iter().map(|(pair, tally)| (*pair, tally.time));
     Ok(vec![
-        amounts(
-            "Bytes",
-            axes,
-            bins,
-            volumes().map(|(pair, (_, bytes))| (pair, bytes)),
-            words::bytes,
-        )?,
-        amounts(
-            "Operations",
-            axes,
-            bins,
-            volumes().map(|(pair, (count, _))| (pair, count)),
-            words::count,
-        )?,
+        amounts("Bytes", axes, bins, bytes, words::bytes)?,
+        amounts("Operations", axes, bins, operations, words::count)?,
         amounts("Time waited", ("waiting rank", "rank waited for"), bins, waits, words::time)?,
         routes(summary, bins)?,
     ])

@@ -37,7 +37,7 @@ pub struct RankFile {
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum State {
+pub enum State {
     Begun,
     CutOff,
     Damaged,
@@ -174,11 +174,7 @@ fn read(path: PathBuf, header: Header) -> RankFile {
 }
 
 /// Visits the records of a file that can be read.
-pub fn visit(path: &Path, visitor: impl FnMut(Record)) {
-    scan(path, visitor);
-}
-
-fn scan(path: &Path, mut visitor: impl FnMut(Record)) -> State {
+pub fn scan(path: &Path, mut visitor: impl FnMut(Record)) -> State {
     let Ok((header, file)) = open(path) else { return State::Damaged };
     let (mut state, mut is_damaged) = (State::Begun, false);
     for line in file.split(b'\n').map_while(std::io::Result::ok) {

@@ -23,7 +23,7 @@ pub fn write(summary: &Summary, out: &mut dyn Write) -> Result<()> {
             json!({ "ph": "M", "pid": pid, "name": "process_name", "args": { "name": name } }),
             json!({ "ph": "M", "pid": pid, "name": "process_sort_index", "args": { "sort_index": rank } }),
         ];
-        load::visit(&file.path, |record| {
+        load::scan(&file.path, |record| {
             if let Record::Events(calls) = record {
                 let offset = file.header.start - origin;
                 events.extend(calls.iter().map(|call| slice(summary, (rank, offset), call)));

@@ -179,10 +179,8 @@ impl Bars<'_> {
                     let corners = [(x - 0.42, base + amount), (x + 0.42, base)];
                     chart.draw_series([Rectangle::new(corners, colour.filled())])?;
                     let words = format!("{}, {part}: {}", name(place), (self.show)(amount as u64));
-                    tips.push(Tip {
-                        corners: corners.map(|corner| chart.backend_coord(&corner)),
-                        words,
-                    });
+                    let corners = corners.map(|corner| chart.backend_coord(&corner));
+                    tips.push(Tip { corners, words });
                     base += amount;
                 }
             }

@@ -127,13 +127,8 @@ impl Summary {
     }
 
     pub fn title(&self) -> String {
-        let (ranks, hosts) = (self.job.size as u64, self.hosts() as u64);
-        format!(
-            "{}: {} on {}",
-            self.header().program,
-            counted(ranks, "rank"),
-            counted(hosts, "host")
-        )
+        let ranks = counted(self.job.size as u64, "rank");
+        format!("{}: {ranks} on {}", self.header().program, counted(self.hosts() as u64, "host"))
     }
 
     /// Each with what it is.

@@ -10,7 +10,7 @@ use super::words::{self, bytes, count, percent, sum, time};
 
 pub struct Table {
     pub title: &'static str,
-    pub columns: &'static [&'static str],
+    pub columns: Vec<&'static str>,
     /// The most telling come first.
     pub rows: Vec<Vec<String>>,
 }
@@ -26,20 +26,21 @@ impl Table {
     }
 }
 
-fn by_time(mut rows: Vec<(Vec<String>, Tally)>, summary: &Summary) -> Vec<Vec<String>> {
+/// A table in which each row's own cells are followed by the figures of its tally.
+fn by_time(
+    summary: &Summary,
+    title: &'static str,
+    columns: [&'static str; 3],
+    rows: impl Iterator<Item = (Vec<String>, Tally)>,
+) -> Table {
+    let mut rows = Vec::from_iter(rows);
     rows.sort_by_key(|(_, tally)| Reverse(tally.time));
-    let row = |(mut row, tally): (Vec<String>, Tally)| {
-        let (share, mean) = (summary.share(tally.time), tally.time / tally.count.max(1));
-        row.extend([
-            count(tally.count),
-            time(tally.time),
-            percent(share),
-            time(mean),
-            time(tally.longest),
-        ]);
-        row
+    let row = |(own, Tally { count: calls, time: all, longest }): (Vec<String>, Tally)| {
+        let (share, mean) = (percent(summary.share(all)), time(all / calls.max(1)));
+        [own, vec![count(calls), time(all), share, mean, time(longest)]].concat()
     };
-    rows.into_iter().map(row).collect()
+    let columns = [&columns[..], &["time", "share", "mean", "longest"]].concat();
+    Table { title, columns, rows: rows.into_iter().map(row).collect() }
 }
 
 pub fn windows(summary: &Summary) -> Table {
@@ -51,17 +52,10 @@ pub fn windows(summary: &Summary) -> Table {
             many => format!("{label} ({} of them)", count(many)),
         };
         let (routes, share) = (words::list(routes, 3), percent(summary.share(window.time())));
-        vec![
-            label,
-            window.kind.clone(),
-            routes,
-            count(operations),
-            bytes(moved),
-            time(window.time()),
-            share,
-        ]
+        let (kind, spent) = (window.kind.clone(), time(window.time()));
+        vec![label, kind, routes, count(operations), bytes(moved), spent, share]
     });
-    let columns = &["window", "kind", "routes", "operations", "bytes", "time", "share"];
+    let columns = vec!["window", "kind", "routes", "operations", "bytes", "time", "share"];
     Table { title: "Windows", columns, rows: rows.collect() }
 }
 
@@ -70,8 +64,7 @@ pub fn calls(summary: &Summary) -> Table {
     let rows = scopes.chain([("none", &summary.calls)]).flat_map(|(label, calls)| {
         calls.iter().map(move |(call, tally)| (vec![label.into(), call.clone()], *tally))
     });
-    let columns = &["window", "call", "calls", "time", "share", "mean", "longest"];
-    Table { title: "Time in each call", columns, rows: by_time(rows.collect(), summary) }
+    by_time(summary, "Time in each call", ["window", "call", "calls"], rows)
 }
 
 pub fn locks(summary: &Summary) -> Table {
@@ -81,8 +74,7 @@ pub fn locks(summary: &Summary) -> Table {
             (vec![label.clone(), owner], *tally)
         })
     });
-    let columns = &["window", "lock of", "waits", "time", "share", "mean", "longest"];
-    Table { title: "Time waited for each lock", columns, rows: by_time(rows.collect(), summary) }
+    by_time(summary, "Time waited for each lock", ["window", "lock of", "waits"], rows)
 }
 
 pub fn waits(summary: &Summary) -> Table {
@@ -95,8 +87,7 @@ pub fn waits(summary: &Summary) -> Table {
     let rows = by_rank.into_iter().map(|(rank, (tally, (_, most)))| {
         (vec![format!("rank {rank}"), format!("rank {most}")], tally)
     });
-    let columns = &["rank", "most by", "waits", "time", "share", "mean", "longest"];
-    Table { title: "Time waited for each rank", columns, rows: by_time(rows.collect(), summary) }
+    by_time(summary, "Time waited for each rank", ["rank", "most by", "waits"], rows)
 }
 
 pub fn sizes(summary: &Summary) -> Table {
@@ -112,7 +103,7 @@ pub fn sizes(summary: &Summary) -> Table {
         };
         vec![call.into(), count(all), up_to(0.5), up_to(0.9), up_to(1.0)]
     });
-    let columns = &["call", "operations", "half up to", "90% up to", "all up to"];
+    let columns = vec!["call", "operations", "half up to", "90% up to", "all up to"];
     Table { title: "Sizes", columns, rows: rows.collect() }
 }
 
@@ -135,16 +126,10 @@ pub fn routes(summary: &Summary) -> Table {
     let mut routes = Vec::from_iter(routes);
     routes.sort_by_key(|(_, pairs)| Reverse(volume(pairs.iter().copied())));
     let rows = routes.into_iter().map(|((route, reason), pairs)| {
-        let (operations, moved) = volume(pairs.iter().copied());
-        vec![
-            route.clone(),
-            count(pairs.len() as u64),
-            count(operations),
-            bytes(moved),
-            reason.clone(),
-        ]
+        let (len, (operations, moved)) = (count(pairs.len() as u64), volume(pairs));
+        vec![route.clone(), len, count(operations), bytes(moved), reason.clone()]
     });
-    let columns = &["route", "pairs", "operations", "bytes", "reason"];
+    let columns = vec!["route", "pairs", "operations", "bytes", "reason"];
     Table { title: "Routes", columns, rows: rows.collect() }
 }
 
@@ -159,16 +144,10 @@ pub fn pairs(summary: &Summary) -> Table {
         }
     }
     let rows = alike.into_iter().map(|((origin, route, reason), (targets, traffic))| {
-        let ((operations, moved), from) = (volume(traffic), format!("rank {origin}"));
-        vec![
-            from,
-            words::ranks(targets),
-            route.clone(),
-            count(operations),
-            bytes(moved),
-            reason.clone(),
-        ]
+        let (from, to) = (format!("rank {origin}"), words::ranks(targets));
+        let (operations, moved) = volume(traffic);
+        vec![from, to, route.clone(), count(operations), bytes(moved), reason.clone()]
     });
-    let columns = &["from", "to", "route", "operations", "bytes", "reason"];
+    let columns = vec!["from", "to", "route", "operations", "bytes", "reason"];
     Table { title: "The route of each pair", columns, rows: rows.collect() }
 }

@@ -4,7 +4,7 @@ use comfy_table::{CellAlignment, presets};
 
 use super::advice::Advice;
 use super::summary::Summary;
-use super::tables::{self, Table};
+use super::tables::{Table, calls, locks, routes, sizes, waits, windows};
 
 const ROWS: usize = 8;
 
@@ -21,14 +21,7 @@ pub fn render(summary: &Summary, advice: &[Advice]) -> String {
         lines
             .extend(advice.iter().map(|each| format!("  - {}\n    {}", each.finding, each.remedy)));
     }
-    let all = [
-        tables::windows,
-        tables::calls,
-        tables::locks,
-        tables::waits,
-        tables::sizes,
-        tables::routes,
-    ];
+    let all = [windows, calls, locks, waits, sizes, routes];
     for table in all.map(|table| table(summary)).iter().filter(|table| !table.rows.is_empty()) {
         lines.push(format!("\n{}", table.title));
         lines.extend(lay_out(table));
@@ -39,7 +32,7 @@ pub fn render(summary: &Summary, advice: &[Advice]) -> String {
 fn lay_out(table: &Table) -> Vec<String> {
     let mut grid = comfy_table::Table::new();
     grid.load_preset(presets::NOTHING)
-        .set_header(table.columns)
+        .set_header(&table.columns)
         .add_rows(table.rows.iter().take(ROWS));
     for (_, column) in grid.column_iter_mut().enumerate().filter(|(nth, _)| table.is_figure(*nth)) {
         column.set_cell_alignment(CellAlignment::Right);

@@ -2,8 +2,9 @@
 
 use std::env::consts::ARCH;
 use std::fs;
-use std::os::unix::process::parent_id;
 use std::path::PathBuf;
+
+use crate::ancestors;
 
 pub struct Launcher {
     /// How the names of its shims begin.
@@ -16,8 +17,8 @@ pub struct Launcher {
 impl Launcher {
     /// The nearest among this process's ancestors. Slurm belongs to no MPI.
     pub fn find() -> Option<Self> {
-        let ancestors = std::iter::successors(Some(parent_id()), |&process| parent_of(process));
-        let programs = ancestors.filter_map(|id| fs::read_link(format!("/proc/{id}/exe")).ok());
+        let programs =
+            ancestors::all().filter_map(|id| fs::read_link(format!("/proc/{id}/exe")).ok());
         programs.take_while(|program| !program.ends_with("slurmstepd")).find_map(|program| {
             let (family, libraries): (_, &[_]) = match program.file_name()?.to_str()? {
                 "orterun" | "orted" | "prte" | "prterun" | "prted" => {
@@ -40,10 +41,4 @@ impl Launcher {
             folders.iter().find_map(|folder| folder.join(name).canonicalize().ok())
         })
     }
-}
-
-fn parent_of(process: u32) -> Option<u32> {
-    let status = fs::read(format!("/proc/{process}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
 }
