@@ -62,8 +62,8 @@ impl Epoch {
         Ok(&self.window)
     }
 
-    fn peer(&self, py: Python, rank: usize) -> PyResult<Peer<'_, Exposure>> {
-        Ok(Peer { destination: self.window(py)?, rank })
+    fn peer<'a>(&'a self, py: Python<'a>, rank: usize) -> PyResult<Peer<'a, Exposure>> {
+        Ok(Peer { py, destination: self.window(py)?, rank })
     }
 
     fn flush_with(&self, py: Python, rank: Option<usize>, local: bool, wait: Wait) -> PyResult<()> {

@@ -43,14 +43,6 @@ pub(crate) enum Operation<A> {
 }
 
 impl<'py> Operation<&Array<'py>> {
-    fn py(self) -> Python<'py> {
-        let (Self::Put(array)
-        | Self::Get(array)
-        | Self::Accumulate(array, _)
-        | Self::GetAccumulate(array, ..)) = self;
-        array.py()
-    }
-
     /// Holds each array, and has `check` find its elements.
     fn lend<D: Destination>(
         self,
@@ -97,6 +89,7 @@ impl Operation<Elements> {
 /// One rank of a window, or a region, for which the rank means nothing. Its methods hold their
 /// arrays until the operation is complete, which is what the runtime's `unsafe` calls ask for.
 pub(crate) struct Peer<'a, D> {
+    pub py: Python<'a>,
     pub destination: &'a Arc<D>,
     pub rank: usize,
 }
@@ -108,7 +101,7 @@ impl<D: Destination> Peer<'_, D> {
         at: &At,
         start: impl Send + FnOnce(&D::Raw, Call) -> Result<raw::Request>,
     ) -> PyResult<(raw::Request, Vec<Held>)> {
-        let (py, element, rank) = (operation.py(), self.destination.element(), self.rank);
+        let (py, element, rank) = (self.py, self.destination.element(), self.rank);
         let (operation, held) = operation.lend(&**self.destination, Elements::of)?;
         at.check(element)?;
         let start = |raw: &D::Raw| start(raw, operation.call(rank, at, element.raw)?);
@@ -144,7 +137,7 @@ impl<D: Destination> Peer<'_, D> {
     }
 
     pub fn batch(&self, operation: Operation<&Array<'_>>, batch: &Batch) -> PyResult<Request> {
-        let (py, element) = (operation.py(), self.destination.element());
+        let (py, element) = (self.py, self.destination.element());
         let (operation, held) =
             operation.lend(&**self.destination, |array, to| batch.elements(element, array, to))?;
         // SAFETY: the array covers the batch, and the request holds it.

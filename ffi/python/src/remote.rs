@@ -59,8 +59,8 @@ impl Remote {
         Self(Arc::new(Opened { raw, element }))
     }
 
-    fn peer(&self, _: Python<'_>, rank: usize) -> PyResult<Peer<'_, Opened>> {
-        Ok(Peer { destination: &self.0, rank })
+    fn peer<'a>(&'a self, py: Python<'a>, rank: usize) -> PyResult<Peer<'a, Opened>> {
+        Ok(Peer { py, destination: &self.0, rank })
     }
 }
 
