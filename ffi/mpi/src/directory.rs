@@ -18,15 +18,10 @@ struct Slot<T> {
     value: AtomicPtr<T>,
 }
 
-impl<T> Slot<T> {
-    const fn empty() -> Self {
-        Self { handle: AtomicUsize::new(0), value: AtomicPtr::new(null_mut()) }
-    }
-}
-
 impl<T: Sync, const SLOTS: usize> Directory<T, SLOTS> {
     pub const fn new() -> Self {
-        let slots = [const { Slot::empty() }; SLOTS];
+        let slots = [const { Slot { handle: AtomicUsize::new(0), value: AtomicPtr::new(null_mut()) } };
+            SLOTS];
         Self { multiplier: AtomicUsize::new(0), slots }
     }
 

@@ -52,16 +52,9 @@ impl Group {
     pub fn ranks_of(&self, other: MPI_Group) -> Result<Option<Vec<usize>>> {
         let theirs: Vec<c_int> = (0..size_of_group(other)? as c_int).collect();
         let (count, mut ours) = (theirs.len() as c_int, theirs.clone());
+        let (from, to) = (theirs.as_ptr(), ours.as_mut_ptr());
         // SAFETY: both arrays have `count` ranks.
-        check(unsafe {
-            host!(PMPI_Group_translate_ranks(
-                other,
-                count,
-                theirs.as_ptr(),
-                self.handle(),
-                ours.as_mut_ptr(),
-            ))
-        })?;
+        check(unsafe { host!(PMPI_Group_translate_ranks(other, count, from, self.handle(), to)) })?;
         Ok(ours.into_iter().map(|rank| usize::try_from(rank).ok()).collect())
     }
 }

@@ -102,21 +102,13 @@ impl Team {
         let group = Group::of(comm)?;
         roll_call::take(comm, &group)?;
         let serving = runtime::serving(&group)?;
-        let (id, is_full) = (
-            serving.as_ref().map_or(0, |(common, _)| common.id),
-            !runtime::has_room_for_a_common_one(),
-        );
+        let id = serving.as_ref().map_or(0, |(common, _)| common.id);
+        let is_full = !runtime::has_room_for_a_common_one();
         let mine = [propose_tag(&group)?, id, -id, is_full.into()];
+        let (int64, max) = (HANDLES.int64_t, HANDLES.max);
         // SAFETY: both buffers hold four such integers.
         let [tag, highest_id, negated_lowest_id, any_is_full] = ask::<[i64; 4]>(|out| unsafe {
-            host!(PMPI_Allreduce(
-                mine.as_ptr().cast(),
-                out.cast(),
-                4,
-                HANDLES.int64_t,
-                HANDLES.max,
-                comm
-            ))
+            host!(PMPI_Allreduce(mine.as_ptr().cast(), out.cast(), 4, int64, max, comm))
         })?;
         // Members may find different runtimes while another thread is starting one.
         let (world, ranks, _runtime) =

@@ -1,10 +1,12 @@
 //! Changes which functions a loaded library calls, in its table of imports and nowhere else.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char};
+use std::slice;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
-use std::{mem, ptr, slice};
 
-use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
+use libc::{Elf64_Phdr, Elf64_Sym, RTLD_LAZY, RTLD_NODELETE, RTLD_NOLOAD, dl_phdr_info};
+
+use crate::loaded::{each_library, file_of};
 
 // The tags of ELF's dynamic section that are needed here.
 const DT_PLTRELSZ: usize = 2;
@@ -30,27 +32,18 @@ type Replacement<'a> = &'a dyn Fn(&[u8]) -> Option<*const ()>;
 /// # Safety
 /// A replacement can be called wherever the function that it replaces can.
 pub unsafe fn redirect(names: &[&str], replacement: Replacement) {
-    unsafe extern "C" fn visit(library: *mut dl_phdr_info, _: usize, task: *mut c_void) -> c_int {
-        // SAFETY: the loader describes a loaded library, and passes the pair from below on.
-        unsafe {
-            let (names, replacement) = *task.cast::<(&[&str], Replacement)>();
-            let path = CStr::from_ptr((*library).dlpi_name).to_string_lossy();
-            let file = path.rsplit('/').next().unwrap_or_default();
-            if names.iter().any(|name| file.starts_with(name)) {
-                redirect_in(&*library, replacement);
-            }
-        }
-        0
+    // The libraries will call this code from now on, so it must never be unloaded.
+    if let Some(this) = file_of(redirect as *const () as usize) {
+        // SAFETY: the file is loaded already, so none of its code runs.
+        unsafe { libc::dlopen(this.as_ptr(), RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE) };
     }
-    // SAFETY: `Dl_info` is plain data, and the pair outlives the walk.
-    unsafe {
-        // The libraries will call this code from now on, so it must never be unloaded.
-        let mut this = mem::zeroed();
-        if libc::dladdr(visit as *const c_void, &mut this) != 0 {
-            libc::dlopen(this.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
+    each_library(&mut |path, library| {
+        let file = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        if names.iter().any(|name| file.starts_with(name.as_bytes())) {
+            // SAFETY: this function's contract, and the library comes from the loader.
+            unsafe { redirect_in(library, replacement) };
         }
-        libc::dl_iterate_phdr(Some(visit), ptr::from_mut(&mut (names, replacement)).cast());
-    }
+    });
 }
 
 /// # Safety

@@ -6,6 +6,7 @@
 mod hooks;
 mod imports;
 mod load;
+mod loaded;
 mod signals;
 mod traps;
 
@@ -15,10 +16,11 @@ mod bindings {
 }
 
 pub use bindings::*;
-#[doc(hidden)]
-pub use hooks::{Unmapped, share_memory_hooks};
-#[doc(hidden)]
-pub use imports::redirect;
-#[doc(hidden)]
-pub use load::fall_back_on;
 pub use load::{Loaded, OLDEST_VERSION, WorkerFlushNb, load};
+#[doc(hidden)]
+pub use {
+    hooks::{Unmapped, share_memory_hooks},
+    imports::redirect,
+    load::fall_back_on,
+    loaded::{each_library, file_of},
+};

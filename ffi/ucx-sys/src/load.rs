@@ -1,7 +1,7 @@
 //! Finds and opens `libucp`.
 
 use std::env;
-use std::ffi::{CStr, OsStr, c_uint, c_void};
+use std::ffi::{CStr, OsStr, c_uint};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
@@ -9,6 +9,7 @@ use libloading::os::unix::{Library, RTLD_LAZY};
 
 use crate::bindings::{Ucp, ucp_send_callback_t, ucp_worker_h, ucs_status_ptr_t};
 use crate::hooks::{EarlierHooks, patch_in_one_store};
+use crate::loaded::file_of;
 use crate::signals::SignalHandling;
 use crate::traps::Masked;
 
@@ -67,7 +68,8 @@ pub fn load() -> Result<Loaded, String> {
         ucp.ucp_get_version(&mut major, &mut minor, &mut patch);
         CStr::from_ptr(ucp.ucp_get_version_string()).to_string_lossy().into_owned()
     };
-    let path = file_of(ucp.ucp_init_version as *const c_void);
+    let path = file_of(ucp.ucp_init_version as usize);
+    let path = path.map_or(SONAME.into(), |path| path.to_string_lossy().into_owned());
     if (major, minor) < OLDEST_VERSION {
         return Err(format!("{path} is UCX {version}, which is too old"));
     }
@@ -129,15 +131,4 @@ fn open(file: impl AsRef<OsStr>, flags: i32) -> Result<Library, String> {
     // SAFETY: UCX's constructors need nothing from the caller, and it is never unloaded.
     unsafe { Library::open(Some(file), RTLD_LAZY | libc::RTLD_NODELETE | flags) }
         .map_err(|cause| cause.to_string())
-}
-
-fn file_of(symbol: *const c_void) -> String {
-    // SAFETY: `Dl_info` is plain data, and on success names a file that stays loaded.
-    unsafe {
-        let mut info = std::mem::zeroed();
-        match libc::dladdr(symbol, &mut info) {
-            0 => SONAME.into(),
-            _ => CStr::from_ptr(info.dli_fname).to_string_lossy().into_owned(),
-        }
-    }
 }

@@ -10,30 +10,22 @@ use crate::host::{ask, host};
 
 /// The element that a type of this family and size is, if the runtime has one.
 fn element(family: Family, size: usize) -> Option<Element> {
-    Some(match (family, size) {
-        (Family::Signed, 1) => Element::I8,
-        (Family::Signed, 2) => Element::I16,
-        (Family::Signed, 4) => Element::I32,
-        (Family::Signed, 8) => Element::I64,
-        (Family::Signed, 16) => Element::I128,
-        (Family::Unsigned, _) => word(size)?,
-        (Family::Boolean, 1) => Element::Bool,
-        (Family::Real, 4) => Element::F32,
-        (Family::Real, 8) => Element::F64,
-        (Family::LongReal, 16) => Element::LongDouble,
-        (Family::Complex, 8) => Element::ComplexF32,
-        (Family::Complex, 16) => Element::ComplexF64,
-        (Family::LongComplex, 32) => Element::ComplexLongDouble,
-        (Family::IntegerIndex, 6) => Element::I16Index,
-        (Family::IntegerIndex, 8) => Element::I32Index,
-        (Family::IntegerIndex, 12) => Element::I64Index,
-        (Family::RealIndex, 8) => Element::F32Index,
-        (Family::RealIndex, 12) => Element::F64Index,
-        (Family::RealIndex, 20) => Element::LongDoubleIndex,
-        (Family::RealPair, 8) => Element::F32Pair,
-        (Family::RealPair, 16) => Element::F64Pair,
-        _ => return None,
-    })
+    use Element::*;
+    let members: &[Element] = match family {
+        Family::Signed => &[I8, I16, I32, I64, I128],
+        Family::Unsigned => return word(size),
+        Family::Boolean => &[Bool],
+        Family::Real => &[F32, F64],
+        Family::LongReal => &[LongDouble],
+        Family::Complex => &[ComplexF32, ComplexF64],
+        Family::LongComplex => &[ComplexLongDouble],
+        // The host's size leaves out the hole in it.
+        Family::IntegerIndex if size == 6 => return Some(I16Index),
+        Family::IntegerIndex => &[I32Index, I64Index],
+        Family::RealIndex => &[F32Index, F64Index, LongDoubleIndex],
+        Family::RealPair => &[F32Pair, F64Pair],
+    };
+    members.iter().copied().find(|member| member.size() == size)
 }
 
 fn content(family: Option<Family>, size: usize) -> Content {

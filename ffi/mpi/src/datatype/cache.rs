@@ -1,7 +1,6 @@
 //! Finds the translation of a datatype quickly.
 
 use std::ffi::{c_int, c_void};
-use std::ops::Deref;
 use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
@@ -9,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::basic;
-use super::form::{Datatype, KNOWN, known};
+use super::form::{Datatype, KNOWN, Translation, known};
 use super::recent::Recent;
 use crate::failure::{Result, ensure};
 use crate::host::sys::*;
@@ -45,24 +44,6 @@ pub fn prepare() -> Result {
     })?;
     KEYVAL.store(keyval, Relaxed);
     Ok(())
-}
-
-/// A translation that lasts for one call.
-pub enum Translation<'a> {
-    Kept(&'a Datatype),
-    Passing(Arc<Datatype>),
-}
-
-impl Deref for Translation<'_> {
-    type Target = Datatype;
-
-    #[inline(always)]
-    fn deref(&self) -> &Datatype {
-        match self {
-            Self::Kept(datatype) => datatype,
-            Self::Passing(datatype) => datatype,
-        }
-    }
 }
 
 #[inline(always)]

@@ -7,7 +7,7 @@ use onesided::raw::Layout;
 use smallvec::SmallVec;
 
 use super::basic;
-use super::form::{Content, Datatype, Form, known};
+use super::form::{Content, Datatype, Form, Translation, known};
 use super::recipe::{Recipe, extent_of};
 use crate::failure::{Result, failure};
 use crate::host::sys::*;
@@ -17,41 +17,27 @@ pub fn describe(handle: MPI_Datatype, recipe: &Recipe) -> Result<Datatype> {
         return basic::describe(handle, |size| recipe.fortran_family(size));
     }
     let described = recipe.parts.iter().map(|&part| match known(part) {
-        Some(known) => Ok(Part::Known(known)),
-        None => describe(part, &Recipe::of(part)?).map(|new| Part::New(Box::new(new))),
+        Some(known) => Ok(Translation::Kept(known)),
+        None => describe(part, &Recipe::of(part)?).map(|new| Translation::Passing(new.into())),
     });
     let parts = described.collect::<Result<SmallVec<[_; 2]>>>()?;
 
     let extent = extent_of(handle)?;
     let form = |view: fn(&Datatype) -> &Form| -> Result<_> {
-        let layouts: SmallVec<[_; 2]> = parts.iter().map(|part| &view(part.get()).layout).collect();
+        let layouts: SmallVec<[_; 2]> = parts.iter().map(|part| &view(part).layout).collect();
         let layout = assemble(recipe, &layouts)?;
         // A lower bound moves no byte, so none is carried along.
         Ok(Form::new(if layout.extent() == extent { layout } else { layout.resized(0, extent)? }))
     };
     let exact = form(|part| &part.exact)?;
-    let is_padded = parts.iter().any(|part| part.get().padded.is_some());
+    let is_padded = parts.iter().any(|part| part.padded.is_some());
     let padded = is_padded.then(|| form(Datatype::whole_elements)).transpose()?;
 
     let is_struct = recipe.combiner == MPI_COMBINER_STRUCT as u32;
     let is_used = |index: usize| exact.size > 0 && !(is_struct && recipe.numbers[1 + index] == 0);
     let contents = parts.iter().enumerate().filter(|&(index, _)| is_used(index));
-    let content = contents.fold(Content::Nothing, |all, (_, part)| all.joined(part.get().content));
+    let content = contents.fold(Content::Nothing, |all, (_, part)| all.joined(part.content));
     Ok(Datatype { exact, padded, content, is_predefined: false })
-}
-
-enum Part<'a> {
-    Known(&'a Datatype),
-    New(Box<Datatype>),
-}
-
-impl Part<'_> {
-    fn get(&self) -> &Datatype {
-        match self {
-            Self::Known(datatype) => datatype,
-            Self::New(datatype) => datatype,
-        }
-    }
 }
 
 /// The type's bytes. Its extent is left to the caller, who has it from the host.
@@ -130,12 +116,8 @@ fn distributed(rank: isize, lists: &[isize], order: isize, of: &Layout) -> Resul
         let whole_blocks = (size - first - block + period).max(0) / period.max(1);
         let last = first + whole_blocks * period;
         let blocks = strided(whole_blocks, block, period * step, &share)?;
-        let row = composite(
-            &[first * step, last * step],
-            &[1, (size - last).max(0)],
-            &[&blocks, &share],
-        )?;
-        share = row.resized(0, size * step)?;
+        let (offsets, counts) = ([first * step, last * step], [1, (size - last).max(0)]);
+        share = composite(&offsets, &counts, &[&blocks, &share])?.resized(0, size * step)?;
     }
     Ok(share)
 }

@@ -1,5 +1,8 @@
 //! What the shim knows about a datatype.
 
+use std::ops::Deref;
+use std::sync::Arc;
+
 use onesided::raw::{Element, Layout, Shape};
 
 use crate::directory::Directory;
@@ -13,12 +16,6 @@ pub static KNOWN: Directory<Datatype, 1024> = Directory::new();
 #[inline(always)]
 pub fn known<'a>(handle: MPI_Datatype) -> Option<&'a Datatype> {
     KNOWN.get(handle)
-}
-
-#[inline(always)]
-pub fn is_integer(element: Element) -> bool {
-    use Element::*;
-    matches!(element, I8 | I16 | I32 | I64 | I128 | U8 | U16 | U32 | U64 | U128)
 }
 
 /// The unsigned integer of this size.
@@ -51,7 +48,7 @@ impl Content {
     /// The same, with any signed integer taken for the unsigned one of its size.
     pub fn unsigned(self) -> Self {
         match self {
-            Self::Elements(integer) if is_integer(integer) => {
+            Self::Elements(integer) if integer.is_integer() => {
                 word(integer.size()).map_or(self, Self::Elements)
             }
             other => other,
@@ -106,5 +103,23 @@ impl Datatype {
     /// The form that accumulates use.
     pub fn whole_elements(&self) -> &Form {
         self.padded.as_ref().unwrap_or(&self.exact)
+    }
+}
+
+/// A translation that lasts for one call.
+pub enum Translation<'a> {
+    Kept(&'a Datatype),
+    Passing(Arc<Datatype>),
+}
+
+impl Deref for Translation<'_> {
+    type Target = Datatype;
+
+    #[inline(always)]
+    fn deref(&self) -> &Datatype {
+        match self {
+            Self::Kept(datatype) => datatype,
+            Self::Passing(datatype) => datatype,
+        }
     }
 }

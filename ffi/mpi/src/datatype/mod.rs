@@ -7,5 +7,5 @@ mod form;
 mod recent;
 mod recipe;
 
-pub use cache::{Translation, prepare, translate};
-pub use form::{Content, Form, is_integer, known};
+pub use cache::{prepare, translate};
+pub use form::{Content, Form, Translation, known};

@@ -26,7 +26,7 @@ struct Envelope {
     combiner: c_int,
     integers: Count,
     addresses: Count,
-    large_counts: Count,
+    large: Count,
     parts: Count,
 }
 
@@ -39,18 +39,11 @@ impl Envelope {
     fn of(handle: MPI_Datatype) -> Result<Self> {
         let mut envelope = Self::default();
         #[allow(unused_variables)]
-        let Self { combiner, integers, addresses, large_counts, parts } = &mut envelope;
+        let Self { combiner, integers, addresses, large, parts } = &mut envelope;
         #[cfg(large_counts)]
         // SAFETY: the host checks the handle.
         check(unsafe {
-            host!(PMPI_Type_get_envelope_c(
-                handle,
-                integers,
-                addresses,
-                large_counts,
-                parts,
-                combiner
-            ))
+            host!(PMPI_Type_get_envelope_c(handle, integers, addresses, large, parts, combiner))
         })?;
         #[cfg(not(large_counts))]
         // SAFETY: the host checks the handle.
@@ -100,38 +93,21 @@ impl Recipe {
         }
         let mut integers: Arguments<c_int> = smallvec![0; envelope.integers as usize];
         let mut addresses: Arguments<MPI_Aint> = smallvec![0; envelope.addresses as usize];
-        #[allow(unused_mut)]
-        let mut large: Arguments<MPI_Count> = smallvec![0; envelope.large_counts as usize];
+        let mut large: Arguments<MPI_Count> = smallvec![0; envelope.large as usize];
         let mut parts: SmallVec<_> = smallvec![HANDLES.datatype_null; envelope.parts as usize];
-        let Envelope { integers: i, addresses: a, parts: p, .. } = envelope;
+        #[allow(unused_variables)]
+        let Envelope { integers: i, addresses: a, large: l, parts: p, .. } = envelope;
+        #[allow(unused_variables)]
+        let (to_i, to_a, to_l, to_p) =
+            (integers.as_mut_ptr(), addresses.as_mut_ptr(), large.as_mut_ptr(), parts.as_mut_ptr());
         #[cfg(large_counts)]
         // SAFETY: each array has the length given for it.
         check(unsafe {
-            host!(PMPI_Type_get_contents_c(
-                handle,
-                i,
-                a,
-                envelope.large_counts,
-                p,
-                integers.as_mut_ptr(),
-                addresses.as_mut_ptr(),
-                large.as_mut_ptr(),
-                parts.as_mut_ptr(),
-            ))
+            host!(PMPI_Type_get_contents_c(handle, i, a, l, p, to_i, to_a, to_l, to_p))
         })?;
         #[cfg(not(large_counts))]
         // SAFETY: each array has the length given for it.
-        check(unsafe {
-            host!(PMPI_Type_get_contents(
-                handle,
-                i,
-                a,
-                p,
-                integers.as_mut_ptr(),
-                addresses.as_mut_ptr(),
-                parts.as_mut_ptr(),
-            ))
-        })?;
+        check(unsafe { host!(PMPI_Type_get_contents(handle, i, a, p, to_i, to_a, to_p)) })?;
 
         // In every constructor the addresses follow the integers, and the large counts are
         // adjacent.

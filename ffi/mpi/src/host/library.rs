@@ -11,6 +11,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use libloading::os::unix::{Library, RTLD_LAZY};
+use ucx_sys::file_of;
 
 use crate::failure::stop;
 
@@ -26,18 +27,8 @@ const BUILT_FOR: (&str, c_int) = ("abi", super::sys::MPI_ABI_VERSION);
 
 /// The files that were loaded by the program's first call, in their order.
 static LOADED: LazyLock<Vec<CString>> = LazyLock::new(|| {
-    unsafe extern "C" fn note(
-        object: *mut libc::dl_phdr_info,
-        _: usize,
-        paths: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader passes a valid description, and the vector below.
-        unsafe { (*paths.cast::<Vec<CString>>()).push(CStr::from_ptr((*object).dlpi_name).into()) };
-        0
-    }
     let mut paths = Vec::new();
-    // SAFETY: `note` takes its last argument for this vector.
-    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut paths).cast()) };
+    ucx_sys::each_library(&mut |path, _| paths.push(path.into()));
     paths
 });
 
@@ -83,7 +74,7 @@ fn find_from(scope: *mut c_void, name: &CStr) -> *mut c_void {
 /// ahead of that tool. Whoever also defines one of its `twins` is a part of MPI.
 #[cold]
 pub fn tool(name: &CStr, twins: &[&CStr]) -> Option<*mut c_void> {
-    let shim = file_of(tool as *mut c_void)?;
+    let shim = file_of(tool as *const () as usize)?;
     let mut behind = LOADED.iter().skip_while(|file| **file != shim).skip(1);
     let (file, function) = behind.find_map(|file| Some((file, defined_in(file, name)?)))?;
     let is_mpi = twins.iter().any(|twin| defined_in(file, twin).is_some());
@@ -93,11 +84,9 @@ pub fn tool(name: &CStr, twins: &[&CStr]) -> Option<*mut c_void> {
 }
 
 fn reopen(file: &CStr) -> Option<Library> {
+    let file = OsStr::from_bytes(file.to_bytes());
     // SAFETY: the library is loaded already, so none of its code runs.
-    unsafe {
-        Library::open(Some(OsStr::from_bytes(file.to_bytes())), RTLD_LAZY | libc::RTLD_NOLOAD)
-    }
-    .ok()
+    unsafe { Library::open(Some(file), RTLD_LAZY | libc::RTLD_NOLOAD) }.ok()
 }
 
 fn symbol(library: &Library, name: &CStr) -> Option<*mut c_void> {
@@ -107,15 +96,7 @@ fn symbol(library: &Library, name: &CStr) -> Option<*mut c_void> {
 
 /// A symbol of the file itself, and not of a library that it needs.
 fn defined_in(file: &CStr, name: &CStr) -> Option<*mut c_void> {
-    symbol(&reopen(file)?, name).filter(|&address| file_of(address).as_deref() == Some(file))
-}
-
-fn file_of(address: *mut c_void) -> Option<CString> {
-    // SAFETY: `Dl_info` is plain data, and on success names a file.
-    unsafe {
-        let mut found = std::mem::zeroed();
-        (libc::dladdr(address, &mut found) != 0).then(|| CStr::from_ptr(found.dli_fname).into())
-    }
+    symbol(&reopen(file)?, name).filter(|address| file_of(address.addr()).as_deref() == Some(file))
 }
 
 fn imports(file: &CStr, names: &[&CStr]) -> bool {

@@ -3,17 +3,18 @@
 use std::ffi::{c_int, c_void};
 
 use super::issue::{Items, Place};
-use super::plain;
+use super::plain::{self, Transfer};
 use crate::entry::entry;
 use crate::host::sys::*;
 use crate::request::tracked;
 use crate::window::OnWindow;
 
 /// Exports an operation, and its form with a request, for one type of count. The parentheses
-/// list the caller's own buffers, each with its count and datatype.
+/// list what the function is to do, and the caller's own buffers with their counts and datatypes.
 macro_rules! operation {
     (
         $call:ident, $request_call:ident, $Count:ty => $function:ident(
+            $how:expr,
             $(($buffer:ident: $Buffer:ty, $count:ident, $datatype:ident)),+ $(; $op:ident)?
         )
     ) => {
@@ -26,7 +27,7 @@ macro_rules! operation {
             ) {
                 plain::$function(
                     win, $($buffer, Items($count as isize, $datatype),)+
-                    Place(rank, displacement), Items(count as isize, datatype), $($op,)? None,
+                    Place(rank, displacement), Items(count as isize, datatype), $how, None,
                 )
             }
 
@@ -38,8 +39,7 @@ macro_rules! operation {
             ) {
                 tracked(win, request, #[inline(always)] |started| plain::$function(
                     win, $($buffer, Items($count as isize, $datatype),)+
-                    Place(rank, displacement), Items(count as isize, datatype),
-                    $($op,)? Some(started),
+                    Place(rank, displacement), Items(count as isize, datatype), $how, Some(started),
                 ))
             }
         }
@@ -60,14 +60,14 @@ macro_rules! operations {
 
 operations! {
     MPI_Put, MPI_Rput, MPI_Put_c, MPI_Rput_c =>
-        put((origin: *const c_void, origin_count, origin_type));
+        transfer(Transfer::Put, (origin: *const c_void, origin_count, origin_type));
     MPI_Get, MPI_Rget, MPI_Get_c, MPI_Rget_c =>
-        get((result: *mut c_void, result_count, result_type));
+        transfer(Transfer::Get, (result: *mut c_void, result_count, result_type));
     MPI_Accumulate, MPI_Raccumulate, MPI_Accumulate_c, MPI_Raccumulate_c =>
-        accumulate((origin: *const c_void, origin_count, origin_type); op);
+        transfer(Transfer::Accumulate(op), (origin: *const c_void, origin_count, origin_type); op);
     MPI_Get_accumulate, MPI_Rget_accumulate, MPI_Get_accumulate_c, MPI_Rget_accumulate_c =>
         get_accumulate(
-            (origin: *const c_void, origin_count, origin_type),
+            op, (origin: *const c_void, origin_count, origin_type),
             (result: *mut c_void, result_count, result_type); op
         );
 }

@@ -8,6 +8,7 @@ use std::ffi::c_void;
 use onesided::ErrorKind;
 use onesided::raw::{Buffer, Call, Element, Op, Shape, Targets};
 
+use self::Transfer::{Accumulate, Get, Put};
 use super::issue::{Items, Place, Tracking, issue};
 use super::shaped;
 use crate::datatype::{self, Content};
@@ -15,6 +16,14 @@ use crate::failure::{Result, ensure};
 use crate::host::sys::*;
 use crate::op;
 use crate::window::window;
+
+/// An operation with one buffer. Its operator is the host's at first, and then the runtime's.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Transfer<O> {
+    Put,
+    Get,
+    Accumulate(O),
+}
 
 /// The buffer and the content of a transfer that can skip `shaped`.
 #[inline(always)]
@@ -44,71 +53,45 @@ fn settled(outcome: onesided::Result<()>) -> Option<Result> {
     outcome.map_or_else(failed, |()| Some(Ok(())))
 }
 
+/// Each export passes a constant kind, so nothing of the others is left in it.
 #[inline(always)]
-pub unsafe fn put(
+pub unsafe fn transfer(
     win: MPI_Win,
-    origin: *const c_void,
-    sent: Items,
+    base: *const c_void,
+    origin: Items,
     place: Place,
     target: Items,
+    kind: Transfer<MPI_Op>,
     mut request: Tracking,
 ) -> Result {
     let window = window(win)?;
+    let kind = match kind {
+        Put => Put,
+        Get => Get,
+        Accumulate(op) => Accumulate(op::translate(op)?),
+    };
+    ensure!(kind != Accumulate(Op::NoOp), OP, "MPI_NO_OP is only for calls that fetch");
     // SAFETY: the program keeps its buffer valid until the operation completes.
     unsafe {
-        if let Some((from, _)) = plain(origin, sent, place, target)
-            && let call = Call::put(from, place.target(from.shape))
+        if let Some((buffer, content)) = plain(base, origin, place, target)
+            && let at = place.target(buffer.shape)
+            && let Some(call) = match (kind, content) {
+                (Put, _) => Some(Call::put(buffer, at)),
+                (Get, _) => Some(Call::get(buffer, at)),
+                (Accumulate(op), Content::Elements(of)) => {
+                    Some(Call::accumulate(buffer, at, of, op))
+                }
+                (Accumulate(_), _) => None,
+            }
             && let Some(outcome) = settled(issue(window, call, &mut request))
         {
             return outcome;
         }
-        shaped::write(window, origin, sent, place, target, None, request)
-    }
-}
-
-#[inline(always)]
-pub unsafe fn get(
-    win: MPI_Win,
-    result: *mut c_void,
-    room: Items,
-    place: Place,
-    target: Items,
-    mut request: Tracking,
-) -> Result {
-    let window = window(win)?;
-    // SAFETY: the program keeps its buffer valid until the operation completes.
-    unsafe {
-        if let Some((into, _)) = plain(result, room, place, target)
-            && let call = Call::get(into, place.target(into.shape))
-            && let Some(outcome) = settled(issue(window, call, &mut request))
-        {
-            return outcome;
+        match kind {
+            Put => shaped::write(window, base, origin, place, target, None, request),
+            Get => shaped::get(window, base.cast_mut(), origin, place, target, request),
+            Accumulate(op) => shaped::write(window, base, origin, place, target, Some(op), request),
         }
-        shaped::get(window, result, room, place, target, request)
-    }
-}
-
-#[inline(always)]
-pub unsafe fn accumulate(
-    win: MPI_Win,
-    origin: *const c_void,
-    sent: Items,
-    place: Place,
-    target: Items,
-    op: MPI_Op,
-    mut request: Tracking,
-) -> Result {
-    let (window, op) = (window(win)?, op::translate(op)?);
-    ensure!(op != Op::NoOp, OP, "MPI_NO_OP is only for calls that fetch");
-    // SAFETY: the program keeps its buffer valid until the operation completes.
-    unsafe {
-        if let Some((from, Content::Elements(element))) = plain(origin, sent, place, target)
-            && let call = Call::accumulate(from, place.target(from.shape), element, op)
-            && let Some(outcome) = settled(issue(window, call, &mut request))
-        {
-            return outcome;
-        }
-        shaped::write(window, origin, sent, place, target, Some(op), request)
     }
 }
 
@@ -189,7 +172,7 @@ pub unsafe fn compare_and_swap(
     let (window, rank, at) = (window(win)?, place.rank(), place.displacement());
     // SAFETY: the program keeps the result valid until the operation completes.
     unsafe {
-        if let Some(element) = single(handle).filter(|&element| datatype::is_integer(element))
+        if let Some(element) = single(handle).filter(|element| element.is_integer())
             && place.is_ordinary()
             && !(new.is_null() || expected.is_null() || result.is_null())
             && let swapped = window.core.compare_and_swap(new, expected, result, rank, at, element)

@@ -251,7 +251,7 @@ pub unsafe fn compare_and_swap(
     let refusal = || failure!(TYPE, "compare-and-swap takes only integers, logicals and bytes");
     let element = match datatype.content {
         Content::Elements(Element::Bool) if datatype.is_predefined => Element::U8,
-        Content::Elements(it) if datatype::is_integer(it) && datatype.is_predefined => it,
+        Content::Elements(it) if it.is_integer() && datatype.is_predefined => it,
         // The bytes of a `long double` include padding, which equal values need not share.
         Content::Elements(Element::LongDouble) => return Err(refusal()),
         _ => {

@@ -41,20 +41,18 @@ unsafe fn test(
 ) -> c_int {
     let ended =
         if flag.is_null() { Err(failure!(ARG, "flag is a null pointer")) } else { request.test() };
+    let has_ended = match ended {
+        Ok(has_ended) => has_ended,
+        Err(failure) => return failure.raise(call, OnWindow(request.win())),
+    };
     // SAFETY: the arguments of `MPI_Test`.
     unsafe {
-        match ended {
-            Err(failure) => failure.raise(call, OnWindow(request.win())),
-            Ok(false) => {
-                *flag = 0;
-                MPI_SUCCESS
-            }
-            Ok(true) => {
-                *flag = 1;
-                let keep = handle.map(|handle| *handle = HANDLES.request_null).is_none();
-                request.report(call, keep, status)
-            }
+        *flag = has_ended.into();
+        if !has_ended {
+            return MPI_SUCCESS;
         }
+        let keep = handle.map(|handle| *handle = HANDLES.request_null).is_none();
+        request.report(call, keep, status)
     }
 }
 

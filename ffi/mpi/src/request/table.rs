@@ -6,6 +6,7 @@
 
 use onesided::raw::{self, Wait};
 use parking_lot::Mutex;
+use slab::Slab;
 
 use crate::entry::at;
 use crate::failure::{Failure, Result, failure};
@@ -43,12 +44,7 @@ impl Pending {
     }
 }
 
-struct Slots {
-    all: Vec<Option<Pending>>,
-    vacant: Vec<usize>,
-}
-
-static SLOTS: Mutex<Slots> = Mutex::new(Slots { all: Vec::new(), vacant: Vec::new() });
+static SLOTS: Mutex<Slab<Pending>> = Mutex::new(Slab::new());
 
 impl Request {
     pub const FINISHED: Self = Self(0);
@@ -78,22 +74,17 @@ impl Request {
     #[inline(never)]
     fn pending(mut raw: Box<raw::Request>, win: MPI_Win) -> Result<Self> {
         let mut slots = SLOTS.lock();
-        let slot = slots.vacant.pop().unwrap_or(slots.all.len());
-        if slot + 1 == Self::COUNT {
+        if slots.vacant_key() + 1 == Self::COUNT {
             drop(slots);
             // Out of handles: the operation ends here instead.
             return Ok(raw.wait(Wait::new()).map(|()| Self::FINISHED)?);
         }
-        if slot == slots.all.len() {
-            slots.all.push(None);
-        }
-        slots.all[slot] = Some(Pending { raw: Some(raw), failure: None, win });
-        Ok(Self(slot + 1))
+        Ok(Self(slots.insert(Pending { raw: Some(raw), failure: None, win }) + 1))
     }
 
     fn with<T>(self, action: impl FnOnce(&mut Pending) -> T) -> Option<T> {
         let slot = self.0.checked_sub(1)?;
-        SLOTS.lock().all.get_mut(slot)?.as_mut().map(action)
+        SLOTS.lock().get_mut(slot).map(action)
     }
 
     /// Whose error handler hears of the request's failure.
@@ -137,17 +128,13 @@ impl Request {
             return Ok(());
         }
         let mut slots = SLOTS.lock();
-        let Some(slot @ Some(_)) = slots.all.get_mut(self.0 - 1) else {
-            return Err((
-                failure!(REQUEST, "the request was completed or freed before"),
-                HANDLES.win_null,
-            ));
+        let Some(pending) = slots.get(self.0 - 1) else {
+            let stale = failure!(REQUEST, "the request was completed or freed before");
+            return Err((stale, HANDLES.win_null));
         };
-        let failure =
-            slot.as_ref().and_then(|pending| Some((pending.failure.clone()?, pending.win)));
+        let failure = pending.failure.clone().map(|failure| (failure, pending.win));
         if !keep {
-            *slot = None;
-            slots.vacant.push(self.0 - 1);
+            slots.remove(self.0 - 1);
         }
         failure.map_or(Ok(()), Err)
     }
@@ -174,11 +161,8 @@ impl Request {
             runtime::progress_if_several();
             Ok(done())
         };
-        Ok(window(self.win())?.team.world.wait_until(
-            "one of several requests",
-            Wait::new(),
-            ask,
-        )?)
+        let world = &window(self.win())?.team.world;
+        Ok(world.wait_until("one of several requests", Wait::new(), ask)?)
     }
 }
 

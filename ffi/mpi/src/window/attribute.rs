@@ -141,13 +141,10 @@ impl Key {
                 Delete::C(Some(delete)) => {
                     code = delete(win, number, value.c, state as *mut c_void)
                 }
-                Delete::Fortran(delete) => delete(
-                    &mut to_fortran(win),
-                    &mut number,
-                    &mut { value.fortran },
-                    &mut state,
-                    &mut code,
-                ),
+                Delete::Fortran(delete) => {
+                    let (mut win, mut value) = (to_fortran(win), value.fortran);
+                    delete(&mut win, &mut number, &mut value, &mut state, &mut code)
+                }
             }
         }
         if code == MPI_SUCCESS {

@@ -66,11 +66,8 @@ impl Hints {
         unsafe {
             let info = ask(|out| host!(PMPI_Info_create(out)))?;
             for (value, (key, default)) in self.0.iter().zip(DEFAULTS) {
-                check(host!(PMPI_Info_set(
-                    info,
-                    key.as_ptr(),
-                    value.as_deref().unwrap_or(default).as_ptr(),
-                )))?;
+                let value = value.as_deref().unwrap_or(default);
+                check(host!(PMPI_Info_set(info, key.as_ptr(), value.as_ptr())))?;
             }
             Ok(info)
         }
