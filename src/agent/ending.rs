@@ -127,7 +127,9 @@ impl Drop for Running {
             let before = self.headway(&regions);
             match self.close_regions(&regions, ON_DROP) {
                 Err(late)
-                    if late.kind() == ErrorKind::Timeout && self.headway(&regions) != before => {}
+                    if late.kind() == ErrorKind::Timeout
+                        && (self.runtime.transport.is_copying()
+                            || self.headway(&regions) != before) => {}
                 outcome => break outcome.flatten(),
             }
         };

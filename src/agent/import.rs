@@ -1,7 +1,7 @@
 //! A region that an agent has opened, from the dial to the close.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::dial::Dial;
@@ -48,7 +48,8 @@ impl Running {
     /// Waits for the owner's agent.
     pub fn open(self: &Arc<Self>, handle: &Handle, wait: Wait) -> Result<Import> {
         let (runtime, import) = (self.runtime()?, self.obtain(handle, wait)?);
-        if import.region.route() != Route::Rdma || import.region.limit() == 0 {
+        let is_reached = import.region.peer.is_reached.load(Relaxed);
+        if is_reached || import.region.route() != Route::Rdma || import.region.limit() == 0 {
             return Ok(import);
         }
         // UCX connects on first use, and may find that its network does not reach the owner.
@@ -67,7 +68,9 @@ impl Running {
                 runtime.transport.leave_network(&import.region.peer, &error);
                 self.obtain(handle, wait)
             }
-            outcome => outcome.map(|()| import),
+            outcome => outcome
+                .map(|()| import.region.peer.is_reached.store(true, Relaxed))
+                .map(|()| import),
         }
     }
 

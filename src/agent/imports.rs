@@ -93,7 +93,7 @@ impl Imports {
         let answer = wanted.map_or(&unwanted, |(_, answer)| answer);
         match (Message::from_bytes(bytes), answer.get()) {
             (Some(Message::Granted { descriptor, way }), None) => {
-                let opened = open(line, descriptor, way, transport);
+                let opened = open(line, (grant, descriptor), way, transport);
                 opened.iter().filter(|_| wanted.is_none()).for_each(|it| transport.close(it));
                 answer.get_or_init(|| opened);
             }
@@ -189,14 +189,20 @@ pub(super) fn closed() -> Error {
     error!(Argument, "the region has been closed")
 }
 
-fn open(line: &Line, descriptor: &[u8], way: Way, transport: &Engine) -> Result<OpenRegion> {
+fn open(
+    line: &Line,
+    (grant, descriptor): (u32, &[u8]),
+    way: Way,
+    transport: &Engine,
+) -> Result<OpenRegion> {
     let file =
         line.rings.as_ref().filter(|_| matches!(way, Way::File(_))).and_then(|it| it.take_file());
     let descriptor = Descriptor::from_bytes(descriptor)?;
+    let is_sound = descriptor.is_plain(grant) && !matches!(way, Way::File(lease::WRITERS..));
+    ensure!(is_sound, Protocol, "{} sent a malformed grant", line.peer.name);
     let (route, bypass) = match way {
         Way::Frames => (Route::Framed, None),
         Way::File(writer) => {
-            ensure!(writer < lease::WRITERS, Protocol, "{} sent a malformed grant", line.peer.name);
             let (len, writable) =
                 (SealedFile::PREFIX + descriptor.len(), !descriptor.is_read_only());
             // Without a descriptor or address space for the file, frames do as well.

@@ -90,8 +90,12 @@ impl ChannelState {
     }
 
     pub fn holds_buffers(&self, link: &Link) -> bool {
-        let is_copying = || self.bypass.as_ref().is_some_and(|held| Arc::strong_count(held) > 1);
-        self.driver.holds_buffers(link) || (!self.is_working() && is_copying())
+        self.driver.holds_buffers(link) || (!self.is_working() && self.is_copying())
+    }
+
+    /// Whether some thread is copying around the frames, with no lock held.
+    pub fn is_copying(&self) -> bool {
+        self.bypass.as_ref().is_some_and(|held| Arc::strong_count(held) > 1)
     }
 
     /// Whether a request has reached `depth`, or has failed and let go of its buffers.
@@ -109,8 +113,8 @@ impl ChannelState {
 
     pub fn fail(&mut self, error: &Error, link: &mut Link, clock: &LossClock) {
         if self.is_working() {
-            let (was_busy, is_untold) =
-                (!self.driver.is_settled(Depth::Remote, link), self.owes(link));
+            let was_busy = !self.driver.is_settled(Depth::Remote, link);
+            let is_untold = self.owes(link) || self.losses.untold().is_some();
             if was_busy {
                 self.losses.record(error.clone(), None, clock);
             }

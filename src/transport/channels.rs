@@ -213,8 +213,9 @@ impl Channels {
         let mut over = Vec::new();
         self.awaited.retain(|&id| {
             let Some(Opened { state: Some(state), .. }) = self.table.get(id) else { return false };
-            let is_over =
-                state.is_retiring && state.has_ended(state.driver.last(), Depth::Remote, link);
+            let is_over = state.is_retiring
+                && !state.is_copying()
+                && state.has_ended(state.driver.last(), Depth::Remote, link);
             over.extend(is_over.then_some(id));
             state.is_awaited = state.release_waiters(false, link, bulletin) || state.is_retiring;
             state.is_awaited && !is_over

@@ -81,6 +81,11 @@ impl Descriptor {
         self.summary.region
     }
 
+    /// Whether it is one range of its owner's memory, under this id.
+    pub fn is_plain(&self, region: u32) -> bool {
+        (self.summary.kind, self.region()) == (PRIVATE, region)
+    }
+
     pub fn is_read_only(&self) -> bool {
         self.summary.read_only != 0
     }

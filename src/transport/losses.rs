@@ -40,8 +40,9 @@ pub(crate) struct Losses {
     /// The latest of those with one, until that request has been told.
     requested: Option<(Ticket, Loss)>,
     of_requests: BTreeMap<Ticket, Error>,
-    /// A refusal names no write, so it stands against all that were under way.
-    of_writes: Option<(RangeInclusive<Ticket>, Error)>,
+    /// A refusal names no write, so it stands against all that were under way. By the last of
+    /// those, the first.
+    of_writes: BTreeMap<Ticket, (Ticket, Error)>,
     pub(super) cut: Option<Cut>,
 }
 
@@ -78,8 +79,7 @@ impl Losses {
 
     #[cold]
     pub(super) fn doubt_writes(&mut self, tickets: RangeInclusive<Ticket>, error: Error) {
-        let first = *self.of_writes.as_ref().map_or(&tickets, |(earlier, _)| earlier).start();
-        self.of_writes = Some((first..=*tickets.end(), error));
+        self.of_writes.entry(*tickets.end()).or_insert((*tickets.start(), error));
     }
 
     #[inline]
@@ -118,9 +118,9 @@ impl Losses {
             cut.is_untold = false;
             return Err(cut.error.clone());
         }
-        if let Some((tickets, error)) = &self.of_writes
-            && depth == Depth::Remote
-            && tickets.contains(&request)
+        if depth == Depth::Remote
+            && let Some((_, (first, error))) = self.of_writes.range(request..).next()
+            && *first <= request
         {
             return Err(error.clone());
         }
@@ -142,7 +142,7 @@ impl Losses {
     /// For a close: the loss that no request or flush has reported.
     pub fn untold(&self) -> Option<Error> {
         let refusal = self.plain.as_ref().filter(|loss| loss.told.is_empty());
-        match &self.cut {
+        match self.cut.as_ref().filter(|cut| cut.was_busy) {
             Some(cut) => cut.is_untold.then(|| cut.error.clone()),
             None => refusal.map(|loss| loss.error.clone()),
         }

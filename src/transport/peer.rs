@@ -68,6 +68,8 @@ pub(crate) struct Peer {
     pub(super) process: Option<Arc<Neighbour>>,
     /// A stranger's address on the network, once it has given keys.
     pub address: OnceLock<Box<[u8]>>,
+    /// Whether a stranger has answered through the network.
+    pub is_reached: AtomicBool,
     /// What errors call it.
     pub name: Box<str>,
 }
@@ -119,6 +121,7 @@ impl Peer {
             distance,
             process,
             address,
+            is_reached: false.into(),
             name: name.into(),
         })
     }
@@ -152,7 +155,9 @@ impl Peer {
         // A thread on its way to sleep sees new work here, or else is seen to sleep.
         match self.attention() {
             former if former == attention => {}
-            former if former.contains(attention) => self.attention.store(attention.bits(), Release),
+            former if former.contains(attention) && !former.contains(Attention::PAUSED) => {
+                self.attention.store(attention.bits(), Release)
+            }
             _ => self.attention.store(attention.bits(), SeqCst),
         }
     }

@@ -1,5 +1,6 @@
 //! What a close, a drop and a revocation guarantee.
 
+use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::{ptr, thread};
 
 use harness::process::{resume, stop};
 use onesided::raw::{self, Buffer, Target, Targets};
-use onesided::{Access, ErrorKind, Op, Wait};
+use onesided::{Access, ErrorKind, Exposed, Op, Result, Wait};
 
 use crate::support::{Child, WORDS, Way, assert_fails, eventually, on_every_way};
 
@@ -132,18 +133,43 @@ fn the_buffer_of_a_dropped_request_is_freed_without_another_call() {
 }
 
 #[test]
+fn a_refused_write_fails_no_later_one_and_is_not_forgotten() {
+    on_every_way(|way| {
+        let (file, mut region) = served_file(way, Access::ReadWrite)?;
+        let remote = way.agent().open::<u8>(region.handle())?;
+        file.set_len(LEN as u64 / 2).unwrap();
+        assert_fails(remote.rput(vec![1], LEN - 1)?.wait(), ErrorKind::Range, "cut short");
+        remote.rput(vec![1], 0)?.wait()?;
+
+        let unheard = way.agent().open::<u8>(region.handle())?;
+        drop(unheard.rput(vec![1], LEN - 1)?);
+        unheard.rget(vec![0], 0)?.wait()?;
+        region.revoke(Wait::new())?;
+        eventually("it hears of that", || unheard.rget(vec![0], 0).is_err());
+        assert!(unheard.close(Wait::new()).is_err());
+        Ok(())
+    });
+}
+
+const LEN: usize = 1 << 20;
+
+/// A file that is served whole.
+fn served_file(way: Way, access: Access) -> Result<(File, Exposed<u8>)> {
+    let file = tempfile::tempfile().unwrap();
+    file.set_len(LEN as u64).unwrap();
+    let (protection, shared) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED);
+    // SAFETY: a new mapping, which is never unmapped.
+    let region = unsafe {
+        let memory = libc::mmap(ptr::null_mut(), LEN, protection, shared, file.as_raw_fd(), 0);
+        way.agent().expose_borrowed(ptr::slice_from_raw_parts_mut(memory.cast(), LEN), access)
+    };
+    Ok((file, region?))
+}
+
+#[test]
 fn a_file_that_is_cut_short_fails_only_the_reads_past_its_end() {
     on_every_way(|way| {
-        const LEN: usize = 1 << 20;
-        let file = tempfile::tempfile().unwrap();
-        file.set_len(LEN as u64).unwrap();
-        let (access, shared) = (libc::PROT_READ, libc::MAP_SHARED);
-        // SAFETY: a new mapping, which is never unmapped.
-        let region = unsafe {
-            let memory = libc::mmap(ptr::null_mut(), LEN, access, shared, file.as_raw_fd(), 0);
-            let memory = ptr::slice_from_raw_parts_mut(memory.cast::<u8>(), LEN);
-            way.agent().expose_borrowed(memory, Access::Read)?
-        };
+        let (file, region) = served_file(way, Access::Read)?;
         let remote = way.agent().open::<u8>(region.handle())?;
         file.set_len(LEN as u64 / 2).unwrap();
         for len in [1, 4096, LEN / 2] {

@@ -12,7 +12,7 @@ use super::ring;
 use crate::data::Span;
 use crate::network::Edge;
 use crate::platform::{AtomicWord, LINE, PassedFile, QuickMutex, SealedFile, Socket, View};
-use crate::protocol::frame::{Header, RECORD_OVERHEAD, Reader};
+use crate::protocol::frame::{Header, RECORD_OVERHEAD, Reader, Record};
 
 const RING_SIZE: usize = 256 << 10;
 /// The first page of the shared memory holds a word for each end, which says what should wake it.
@@ -79,6 +79,15 @@ impl RingLine {
         files.pop_front().flatten()
     }
 
+    /// True if there may have been anything to read.
+    #[inline]
+    fn drain_socket(&self) -> bool {
+        let is_readable = self.is_readable.load(Relaxed);
+        let files = is_readable.then(|| self.files.try_lock()).flatten();
+        files.into_iter().for_each(|mut files| self.read_socket(&mut files));
+        is_readable
+    }
+
     /// Reads up to the next file, or a few wake-ups.
     #[cold]
     fn read_socket(&self, files: &mut VecDeque<Option<PassedFile>>) {
@@ -137,15 +146,15 @@ impl Carrier for RingLine {
             self.wake_for(MESSAGE_OR_ROOM);
         } else if has_ended && self.reader.is_empty() {
             return Err("its connection was lost");
-        } else if self.is_readable.load(Relaxed) {
-            self.files.try_lock().into_iter().for_each(|mut files| self.read_socket(&mut files));
         } else {
-            return Ok(false);
+            return Ok(self.drain_socket());
         }
         Ok(true)
     }
 
     fn arm(&self, is_waiting: bool) {
+        // A socket that has filled up with wake-ups would take no more.
+        self.drain_socket();
         let wish = if is_waiting { MESSAGE_OR_ROOM } else { MESSAGE };
         self.wish_of(self.has_called).store(wish, SeqCst);
         fence(SeqCst);
@@ -170,7 +179,7 @@ fn secure<'a>(frame: &'a [u8], copy: &'a mut Vec<u8>) -> Reader<'a> {
     let mut probe = Reader::new(copy, back);
     let is_one_write = back.len() > RECORD_OVERHEAD
         && probe.read::<Header>().is_ok()
-        && probe.record().is_ok()
+        && matches!(probe.record(), Ok(Record::Block(_)))
         && probe.unread() == 0;
     if is_one_write {
         return Reader::new(copy, back);

@@ -73,7 +73,6 @@ impl Origins {
     }
 
     /// `None` if the region has been withdrawn.
-    #[cold]
     fn meet(&mut self, region: &Arc<Region>) -> Option<&mut Origin> {
         if !self.known.contains_key(&region.id) {
             region.served.lock().as_mut()?.ranks.push(self.peer);
@@ -84,8 +83,7 @@ impl Origins {
 
     /// Lets it past the next point at which it awaits admission.
     pub fn admit(&mut self, region: &Arc<Region>) {
-        let known = self.known.get_mut(&region.id).map(|origin| origin.rights.admitted = true);
-        known.or_else(|| self.meet(region).map(|origin| origin.rights.admitted = true));
+        self.meet(region).into_iter().for_each(|origin| origin.rights.admitted = true);
     }
 
     /// Applies a frame, or parks it. One for a region that has ended holds only late work.

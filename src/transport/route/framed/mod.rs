@@ -385,7 +385,7 @@ impl Driver for Frames {
         records: Reader,
         refused: OnRefusal,
     ) -> Result<(), Malformed> {
-        let under_way = self.confirmed + 1..=self.encoded + 1;
+        let under_way = self.confirmed + 1..=self.issued.min(self.encoded + 1);
         self.reads.receive(records, |address, read| refused(address, read, under_way.clone()))?;
         if header.flag != 0 {
             self.confirmed = self.confirmed.max(header.ticket.min(self.encoded));
@@ -402,8 +402,10 @@ impl Driver for Frames {
         let released = self.released(link);
         let confirmed = if self.is_confirmed(released) { released } else { self.confirmed };
         (self.backlog, self.reads, self.open) = Default::default();
-        self.holds.retain(|&(_, position)| position != UNSENT);
         // Earlier pieces of a dropped transfer may be on their way.
+        self.holds
+            .iter_mut()
+            .for_each(|(_, position)| *position = link.last_position().min(*position));
         self.holds.push_back((self.encoded + 1, link.last_position()));
         (self.encoded, self.confirmed, self.wanted) = (self.issued, self.issued, 0);
         [released, confirmed]
