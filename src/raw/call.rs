@@ -38,6 +38,8 @@ pub struct Call<'a> {
     pub(super) origin: Buffer<'a>,
     pub(super) result: Buffer<'a>,
     pub(super) target: Target<'a>,
+    /// Set if the origin is the runtime's own copy, which overlaps nothing.
+    pub(super) has_own_origin: bool,
 }
 
 impl<'a> Call<'a> {
@@ -78,7 +80,8 @@ impl<'a> Call<'a> {
         result: Buffer<'a>,
         target: Target<'a>,
     ) -> Self {
-        Self { action, origin: if action.writes() { origin } else { Buffer::NONE }, result, target }
+        let origin = if action.writes() { origin } else { Buffer::NONE };
+        Self { action, origin, result, target, has_own_origin: false }
     }
 
     #[inline(always)]
@@ -96,7 +99,7 @@ impl<'a> Call<'a> {
     /// Returns where the target's shape starts in `extent`.
     #[inline(always)]
     pub(super) fn check(&self, Extent { limit, unit, rank, .. }: Extent) -> Result<isize> {
-        let Call { action, origin, result, target: Target { displacement, shape, .. } } = *self;
+        let Call { action, origin, result, target: Target { displacement, shape, .. }, .. } = *self;
         let len = shape.size();
         if !self.has_matching_sizes() {
             let sides = [("origin", origin, action.writes()), ("result", result, action.fetches())];

@@ -41,7 +41,7 @@ impl Window {
 
     #[inline(always)]
     unsafe fn issue_if_plain(&self, call: Call, requested: bool) -> bool {
-        let Call { action, origin, result, target } = call;
+        let Call { action, origin, result, target, .. } = call;
         let (len, atomic) = (target.shape.size(), action.element().is_some());
         let Some(part) = self.parts.in_run(target.rank) else { return false };
         let Some(offset) = part.offset_of(action, target.displacement, len) else { return false };

@@ -107,10 +107,12 @@ pub trait Targets: Reach {
     #[inline(always)]
     unsafe fn issue_generally(&self, call: Call, requested: bool) -> Result<Request> {
         // Building the call anew keeps it out of memory until here.
-        let Call { action, origin, result, target } = call;
+        let Call { action, origin, result, target, has_own_origin } = call;
         let manner = Manner { requested, post_size: None };
         // SAFETY: the caller keeps the buffers valid until local completion.
-        unsafe { self.issue_checked(&Call { action, origin, result, target }, manner) }
+        unsafe {
+            self.issue_checked(&Call { action, origin, result, target, has_own_origin }, manner)
+        }
     }
 
     /// [`Self::get_accumulate`] on one element.
@@ -335,6 +337,7 @@ unsafe fn issue_joined(
             copy(joined.add(index * len), operand, len);
         }
         let origin = Buffer::bytes(joined, action.operand_len(len));
-        on.issue(Call::new(action, origin, Buffer::bytes(result, len), target))
+        let call = Call::new(action, origin, Buffer::bytes(result, len), target);
+        on.issue(Call { has_own_origin: true, ..call })
     }
 }

@@ -20,8 +20,8 @@ impl Call<'_> {
     pub(super) fn plainly_overlaps(&self, target: *mut u8) -> bool {
         let (origin, result, len) = (self.origin.base, self.result.base, self.target.shape.size());
         let meet = |one: *mut u8, other: *mut u8| one.addr().abs_diff(other.addr()) < len;
-        meet(origin, target)
-            || (self.action.fetches() && (meet(origin, result) || meet(result, target)))
+        let is_met = |other| !self.has_own_origin && meet(origin, other);
+        is_met(target) || (self.action.fetches() && (is_met(result) || meet(result, target)))
     }
 }
 

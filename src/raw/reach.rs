@@ -75,7 +75,7 @@ impl<'a> Checked<'a> {
     /// `region` is the memory that the call was checked against, and stays open until it is complete.
     #[inline(always)]
     pub unsafe fn on(self, region: &'a RemoteRegion) -> Operation<'a> {
-        let Call { action, origin, result, target } = *self.call;
+        let Call { action, origin, result, target, .. } = *self.call;
         // SAFETY: this function's promise, and that of `new`.
         let mut operation = unsafe {
             Operation::new(action, (origin, result), region, (self.offset, target.shape))

@@ -76,8 +76,7 @@ impl<C: Client + ?Sized> Runtime<C> {
                 let is_kept = self.transport.with_used_channel(target, |channel| {
                     kept = kept.take().and_then(|waker| channel.wake_after(ticket, depth, waker));
                 });
-                self.thread.take_over();
-                self.wake();
+                self.call_thread();
                 if is_kept.is_some() && self.alarms.generation() == generation {
                     return Poll::Pending;
                 }

@@ -21,6 +21,9 @@ impl<C: Client + ?Sized> Runtime<C> {
     ) -> Result<Issued> {
         let issued = self.transport.issue(target, operation, requested, before_queueing);
         self.leave(&target.peer);
+        if self.transport.is_copying() {
+            self.call_thread();
+        }
         issued
     }
 
@@ -56,24 +59,27 @@ impl<C: Client + ?Sized> Runtime<C> {
     /// To be called after any other work with a peer.
     #[inline(always)]
     pub fn leave(&self, peer: &Peer) {
-        if peer.has_work() || self.transport.bulletin.is_filled() {
+        if peer.has_work() {
             self.hand_over();
+        }
+        if self.transport.bulletin.is_filled() {
+            self.call_thread();
         }
     }
 
     /// Sends the messages that were queued under a lock.
     pub fn send_queued(&self) {
-        if self.transport.pump() || self.transport.bulletin.is_filled() {
+        if self.transport.pump() {
             self.hand_over();
+        }
+        if self.transport.bulletin.is_filled() {
+            self.call_thread();
         }
     }
 
     #[inline(always)]
     fn hand_over(&self) {
         self.issued.store(true, Relaxed);
-        if self.needs_thread() {
-            self.thread.take_over();
-        }
         self.wake();
     }
 }

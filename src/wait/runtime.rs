@@ -141,10 +141,16 @@ impl<C: Client + ?Sized> Runtime<C> {
         let advanced = self.follow_up(polled);
         self.thread.stand_aside(advanced, self.alarms.is_any_set());
         if self.needs_thread() {
-            self.thread.take_over();
-            self.wake();
+            self.call_thread();
         }
         advanced
+    }
+
+    /// Has the progress thread get to work, whether it naps or sleeps.
+    #[cold]
+    pub(super) fn call_thread(&self) {
+        self.thread.take_over();
+        self.wake();
     }
 
     /// A round for a thread of the runtime's.

@@ -67,8 +67,7 @@ impl<C: Client + ?Sized> Runtime<C> {
 
     pub fn stop_thread(&self) {
         self.thread.stop.set();
-        self.thread.take_over();
-        self.wake();
+        self.call_thread();
         let handles = [&self.thread.handle, &self.thread.watcher].map(|kept| kept.lock().take());
         // A waker that the thread drops may be the last owner of an agent.
         if self.thread.id.get() != Some(&platform::thread_id()) {

@@ -8,7 +8,7 @@ use crate::error::{Result, ensure, error};
 
 impl WindowState {
     /// Records a claim on a target, and opens the fast paths to it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn claim(&self, epochs: &mut Epochs, rank: usize, claim: Claim) {
         epochs.targets[rank].claim = claim;
         self.parts[rank].set_gate(if epochs.is_passive() { Gate::Passive } else { Gate::Open });

@@ -31,8 +31,6 @@ pub struct WindowState {
     pub(super) region: Arc<Region>,
     /// Counts fast flushes, so that every so many drive progress. Races only shift the count.
     ticks: AtomicU8,
-    /// Zero if no thread looks for deaths, so that every flush has to.
-    tick_step: u8,
     pub(crate) runtime: Arc<Runtime>,
     pub(crate) agreed: Agreed,
     /// This rank's place in the window.
@@ -81,8 +79,7 @@ impl WindowState {
             epochs: QuickMutex::new(Epochs::new(group.size(), parts.run())),
             parts,
             region,
-            ticks: AtomicU8::new(0),
-            tick_step: (group.runtime.settings.progress != Progress::Manual).into(),
+            ticks: AtomicU8::new(first_tick(&group.runtime)),
             runtime: group.runtime.clone(),
             agreed,
             rank: group.rank,
@@ -175,11 +172,17 @@ impl WindowState {
     /// A program may loop on calls that never wait. Every 256th does what a wait would.
     #[inline(always)]
     pub(crate) fn tick(&self) {
-        let ticks = self.ticks.load(Relaxed).wrapping_add(self.tick_step);
+        let ticks = self.ticks.load(Relaxed).wrapping_add(1);
         self.ticks.store(ticks, Relaxed);
         if ticks == 0 {
-            self.runtime.poll();
+            self.poll_for_tick();
         }
+    }
+
+    #[cold]
+    fn poll_for_tick(&self) {
+        self.runtime.poll();
+        self.ticks.store(first_tick(&self.runtime), Relaxed);
     }
 
     /// Names the window on this rank, for errors, the watchdog and the profile.
@@ -199,6 +202,11 @@ impl WindowState {
             error.during(context)
         }
     }
+}
+
+/// Where no thread looks for deaths, every tick has to.
+fn first_tick(runtime: &Runtime) -> u8 {
+    if runtime.settings.progress == Progress::Manual { u8::MAX } else { 0 }
 }
 
 impl Scope for WindowState {

@@ -63,7 +63,7 @@ macro_rules! through_tool {
 
             unsafe extern "C" fn first_call($($argument: $type),*) -> $returns {
                 let tool = tool(c_name!($start, $name), &[$(c_name!($prefix, $name)),+]);
-                NEXT.store(tool.unwrap_or($own as Function as _), Relaxed);
+                NEXT.store(tool.unwrap_or_default(), Relaxed);
                 // SAFETY: the same contract.
                 unsafe { exported($($argument),*) }
             }
@@ -71,7 +71,12 @@ macro_rules! through_tool {
             #[unsafe(export_name = concat!($start, $name))]
             unsafe extern "C" fn exported($($argument: $type),*) -> $returns {
                 // SAFETY: each function that is stored there has this type and contract.
-                unsafe { std::mem::transmute::<*mut c_void, Function>(NEXT.load(Relaxed))($($argument),*) }
+                unsafe {
+                    match std::mem::transmute::<*mut c_void, Option<Function>>(NEXT.load(Relaxed)) {
+                        None => $own($($argument),*),
+                        Some(tool) => tool($($argument),*),
+                    }
+                }
             }
         };
     };
