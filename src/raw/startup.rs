@@ -111,7 +111,11 @@ impl Preparation {
         let network = Net::new(&self.survey, needs)?;
         let bell = Bell::new(self.doorbell.clone(), &network)?;
         let (id, job, process) = (peer(rank), cards[0].secret, host.process.clone());
-        let transport = Engine::new(Local { id, job, process, network, poller: None }, settings);
+        let mut transport =
+            Engine::new(Local { id, job, process, network, poller: None }, settings);
+        let near = host.neighbours.iter().cloned().chain([(rank, host.process.clone())]);
+        let near = near.map(|(rank, process)| (peer(rank), host.distance(rank), process));
+        transport.add_ranks(cards.len(), &Vec::from_iter(near), &host.arena)?;
         Ok((host, transport, bell))
     }
 }
@@ -170,10 +174,7 @@ fn start_with(
     });
     let answers = agree(mine.map_err(Clone::clone), |mine| bootstrap.allgather(mine))?;
     let (Preparation { settings, .. }, (host, mut transport, bell)) = (prepared, connected?);
-    let near = host.neighbours.iter().cloned().chain([(rank, host.process.clone())]);
-    let near =
-        Vec::from_iter(near.map(|(rank, process)| (peer(rank), host.distance(rank), process)));
-    transport.add_ranks(read_answers(answers, &mut sites)?, &near, &host.arena)?;
+    transport.set_roster(read_answers(answers, &mut sites)?);
     if let Some(cards) = cards {
         warn_of_a_divided_machine(&cards, &sites);
     }

@@ -6,8 +6,12 @@ use std::{fs, ptr, slice, thread};
 use harness::{Output, process};
 use onesided::{Error, ErrorKind, World};
 
-fn die() {
+pub fn note_death() {
     fs::write(harness::scratch().join("death"), "").unwrap();
+}
+
+pub fn die() {
+    note_death();
     process::signal(std::process::id(), libc::SIGKILL);
 }
 

@@ -134,18 +134,17 @@ impl Engine {
         }
     }
 
-    /// Makes a job's ranks known, at the cost of their addresses. They are on other hosts, but for
+    /// Makes a job's ranks known. They are on other hosts, but for
     /// the `neighbours`, of which this process is one.
     pub fn add_ranks(
         &mut self,
-        roster: Roster,
+        size: usize,
         neighbours: &[(PeerId, Distance, Arc<Neighbour>)],
         arena: &Arena,
     ) -> Result<()> {
         let near = neighbours.iter().filter(|(_, distance, _)| distance.is_near()).count();
-        *self.is_networked.get_mut() |= near < roster.len() as usize;
-        self.ranks = (0..roster.len()).map(|_| OnceBox::new()).collect();
-        self.worker.get_mut().roster = roster;
+        *self.is_networked.get_mut() |= near < size;
+        self.ranks = (0..size).map(|_| OnceBox::new()).collect();
         for (id, distance, process) in neighbours.iter().cloned() {
             let mut carrier = self.network_carrier();
             if distance.is_near() {
@@ -158,6 +157,11 @@ impl Engine {
                 self.ranks[id.0 as usize].set(self.new_rank(id, carrier, distance, Some(process)));
         }
         Ok(())
+    }
+
+    /// Gives the ranks their addresses.
+    pub fn set_roster(&mut self, roster: Roster) {
+        self.worker.get_mut().roster = roster;
     }
 
     #[inline]
