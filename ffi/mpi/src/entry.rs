@@ -34,12 +34,19 @@ macro_rules! export {
         const _: () = {
             const _: unsafe extern "C" fn($($type),*) -> $returns = $crate::host::sys::$name;
 
-            #[unsafe(export_name = concat!("P", stringify!($name)))]
-            #[inline(never)]
-            #[allow(unused_unsafe)]
-            unsafe extern "C" fn own($($argument: $type),*) -> $returns {
+            // Each name has a copy, since one more jump would show in a small operation.
+            #[inline(always)]
+            #[allow(unused_unsafe, clippy::too_many_arguments)]
+            unsafe fn own($($argument: $type),*) -> $returns {
                 // SAFETY: the program keeps to what the MPI standard asks of this call.
                 unsafe { $body }
+            }
+
+            #[unsafe(export_name = concat!("P", stringify!($name)))]
+            #[inline(never)]
+            unsafe extern "C" fn twin($($argument: $type),*) -> $returns {
+                // SAFETY: the same contract.
+                unsafe { own($($argument),*) }
             }
 
             $crate::entry::through_tool! {
@@ -70,11 +77,20 @@ macro_rules! through_tool {
 
             #[unsafe(export_name = concat!($start, $name))]
             unsafe extern "C" fn exported($($argument: $type),*) -> $returns {
+                // SAFETY: the same contract.
+                unsafe {
+                    if NEXT.load(Relaxed).is_null() { $own($($argument),*) } else { forward($($argument),*) }
+                }
+            }
+
+            #[cold]
+            #[inline(never)]
+            unsafe extern "C" fn forward($($argument: $type),*) -> $returns {
                 // SAFETY: each function that is stored there has this type and contract.
                 unsafe {
                     match std::mem::transmute::<*mut c_void, Option<Function>>(NEXT.load(Relaxed)) {
-                        None => $own($($argument),*),
                         Some(tool) => tool($($argument),*),
+                        None => exported($($argument),*),
                     }
                 }
             }

@@ -54,6 +54,11 @@ impl Place {
     }
 }
 
+/// Marks a way that is slow anyway, so that the registers go to the quick one.
+#[cold]
+#[inline(always)]
+pub fn unlikely() {}
+
 /// # Safety
 /// The call's buffers stay valid until it is complete.
 #[inline(always)]
@@ -61,6 +66,7 @@ pub unsafe fn issue(window: &Window, call: Call, request: &mut Tracking) -> ones
     // SAFETY: the caller's promise.
     unsafe {
         if !window.core.issue_quickly(call, request.is_some()) {
+            unlikely();
             let started = window.core.issue_generally(call, request.is_some())?;
             if let Some(request) = request.as_mut().filter(|_| !started.is_done()) {
                 **request = Some(Box::new(started));

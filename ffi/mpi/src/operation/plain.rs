@@ -9,7 +9,7 @@ use onesided::ErrorKind;
 use onesided::raw::{Buffer, Call, Element, Op, Shape, Targets};
 
 use self::Transfer::{Accumulate, Get, Put};
-use super::issue::{Items, Place, Tracking, issue};
+use super::issue::{Items, Place, Tracking, issue, unlikely};
 use super::shaped;
 use crate::datatype::{self, Content};
 use crate::failure::{Result, ensure};
@@ -87,6 +87,7 @@ pub unsafe fn transfer(
         {
             return outcome;
         }
+        unlikely();
         match kind {
             Put => shaped::write(window, base, origin, place, target, None, request),
             Get => shaped::get(window, base.cast_mut(), origin, place, target, request),
@@ -122,6 +123,7 @@ pub unsafe fn get_accumulate(
         {
             return outcome;
         }
+        unlikely();
         shaped::get_accumulate(window, origin, sent, result, room, place, target, op, request)
     }
 }
@@ -157,6 +159,7 @@ pub unsafe fn fetch_and_op(
         {
             return outcome;
         }
+        unlikely();
         shaped::fetch_and_op(window, origin, result, handle, place, op)
     }
 }
@@ -180,6 +183,7 @@ pub unsafe fn compare_and_swap(
         {
             return outcome;
         }
+        unlikely();
         shaped::compare_and_swap(window, [new, expected], result, handle, place)
     }
 }
