@@ -231,7 +231,7 @@ impl Channel<'_> {
 
     /// Does what it takes for the work up to `ticket` to reach `depth`. True once it has, or has
     /// failed and let go of its buffers.
-    #[inline]
+    #[inline(always)]
     pub fn flush(&mut self, ticket: Ticket, depth: Depth) -> bool {
         match self.state.is_working() {
             true => self.state.driver.flush(ticket, depth, self.link),

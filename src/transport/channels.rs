@@ -203,13 +203,13 @@ impl Channels {
         }
     }
 
-    /// Hands on what has waited long enough, and returns the regions whose retirement is over.
     #[inline(always)]
-    pub fn release_waiters(&mut self, link: &mut Link, bulletin: &Bulletin) -> Vec<Opened> {
-        if self.awaited.is_empty() { Vec::new() } else { self.release_each(link, bulletin) }
+    pub fn are_awaited(&self) -> bool {
+        !self.awaited.is_empty()
     }
 
-    fn release_each(&mut self, link: &mut Link, bulletin: &Bulletin) -> Vec<Opened> {
+    /// Hands on what has waited long enough, and returns the regions whose retirement is over.
+    pub fn release_waiters(&mut self, link: &mut Link, bulletin: &Bulletin) -> Vec<Opened> {
         let mut over = Vec::new();
         self.awaited.retain(|&id| {
             let Some(Opened { state: Some(state), .. }) = self.table.get(id) else { return false };

@@ -143,7 +143,7 @@ impl Peer {
         state.has_ended || state.awaits_client || (self.role == Role::Guest && is_backed_up())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn publish_attention(&self, state: &PeerState) {
         let PeerState { link, channels: Channels { schedule, .. }, origins, .. } = state;
         let can_step = link.has_posts() || (origins.is_blocked() && !link.has_packets());

@@ -102,7 +102,7 @@ impl Engine {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn run(&self, round: &mut Round, is_last: bool, shares: &mut Shares) -> bool {
         if self.has_ended.load(Relaxed) {
             return false;
@@ -142,7 +142,7 @@ impl Engine {
         advanced
     }
 
-    #[inline]
+    #[inline(always)]
     fn visit(&self, peer: &Arc<Peer>, shares: &mut Shares) -> bool {
         let received = self.receive(peer);
         received
@@ -220,9 +220,19 @@ impl Engine {
     }
 
     /// Lists the peers that have new work, or have begun to write to a ring.
-    #[inline]
+    #[inline(always)]
     fn take_up_peers(&self, round: &mut Round) {
         let announcements = self.process.header().announcements();
+        if announcements != round.announcements
+            || !round.unadopted.is_empty()
+            || self.joining.is_filled()
+        {
+            self.take_up_new_peers(round, announcements);
+        }
+    }
+
+    #[inline(never)]
+    fn take_up_new_peers(&self, round: &mut Round, announcements: usize) {
         if announcements != round.announcements || !round.unadopted.is_empty() {
             round.announcements = announcements;
             round.unadopted.extend(self.process.header().collect_rings());

@@ -53,8 +53,30 @@ impl Engine {
     }
 
     /// Sends what is queued, says what the peer needs now, and lets it go. True if anything left.
+    #[inline(always)]
+    pub(super) fn settle(&self, peer: &Arc<Peer>, state: QuickGuard<PeerState>) -> bool {
+        // Messages to a ring have mostly been written already.
+        if state.link.has_queued() || state.channels.are_awaited() || !peer.has_network() {
+            return self.settle_in_full(peer, state);
+        }
+        self.let_go(peer, state);
+        false
+    }
+
     #[inline(never)]
-    pub(super) fn settle(&self, peer: &Arc<Peer>, mut state: QuickGuard<PeerState>) -> bool {
+    fn let_go(&self, peer: &Arc<Peer>, mut state: QuickGuard<PeerState>) {
+        let needs_alert = mem::take(&mut state.link.needs_alert);
+        (state.link.is_stirred, state.link.is_put_off) = (false, false);
+        peer.publish_attention(&state);
+        drop(state);
+        needs_alert.then(|| peer.carrier.alert());
+        if !peer.is_listed.load(SeqCst) && (peer.has_work() || peer.role != Role::Rank) {
+            self.list(peer);
+        }
+    }
+
+    #[inline(never)]
+    fn settle_in_full(&self, peer: &Arc<Peer>, mut state: QuickGuard<PeerState>) -> bool {
         let mut batches = 0;
         self.discard_if_cut_off(peer, &mut state);
         while batches < MOST_BATCHES
@@ -77,16 +99,9 @@ impl Engine {
         }
         let PeerState { channels, link, .. } = &mut *state;
         let retired = channels.release_waiters(link, &self.bulletin);
-        let (needs_alert, calls) = (mem::take(&mut link.needs_alert), mem::take(&mut link.calls));
-        (link.is_stirred, link.is_put_off) = (false, false);
-        let is_cut_off = mem::take(&mut state.is_newly_cut_off);
-        peer.publish_attention(&state);
-        drop(state);
-
-        needs_alert.then(|| peer.carrier.alert());
-        if !peer.is_listed.load(SeqCst) && (peer.has_work() || peer.role != Role::Rank) {
-            self.list(peer);
-        }
+        let (calls, is_cut_off) =
+            (mem::take(&mut link.calls), mem::take(&mut state.is_newly_cut_off));
+        self.let_go(peer, state);
         if is_cut_off {
             self.cut_off.push(peer.clone());
         }

@@ -200,6 +200,12 @@ impl Link {
         self.released != self.last
     }
 
+    /// Whether there is anything to do once the peer is let go, but to alert it.
+    #[inline(always)]
+    pub fn has_queued(&self) -> bool {
+        !(self.queued.is_empty() && self.calls.is_empty())
+    }
+
     #[inline]
     pub fn has_packets(&self) -> bool {
         !self.queued.packets.is_empty()
