@@ -8,7 +8,7 @@ use harness::{Job, Output, Setup, job, scaled};
 use onesided::{Config, Lock, Op, Result, Window, World};
 
 use crate::deaths::{
-    assert_named, assert_survivors, deadly_to_read, die, die_after, meet_and_kill, note_death,
+    assert_named, assert_survivors, deadly_to_read, die_after, meet_and_kill, note_death,
     since_death, survivors,
 };
 use crate::{cluster, workload};
@@ -78,11 +78,10 @@ impl Kill {
         if let Point::InCopy = point {
             window.fence(|epoch| epoch.put(&data[..8], owner, 0))?;
             if dies {
-                // Over TCP the kernel copies. It fails the send instead, which ends the connection.
+                // If UCX aborts it, no handler of ours runs.
                 note_death();
                 let put = window.lock_all(|epoch| epoch.put(deadly_to_read(LEN / 2), owner, 0));
-                assert!(put.is_err() && !world.settings().shm);
-                die();
+                panic!("the victim has outlived its copy: {put:?}");
             }
             return world.barrier();
         }

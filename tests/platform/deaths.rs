@@ -10,7 +10,7 @@ pub fn note_death() {
     fs::write(harness::scratch().join("death"), "").unwrap();
 }
 
-pub fn die() {
+fn die() {
     note_death();
     process::signal(std::process::id(), libc::SIGKILL);
 }

@@ -23,7 +23,12 @@ fn over_shared_memory_of_ucx() -> [Job; 2] {
 
 #[test]
 fn by_default_a_death_in_mid_copy_jams_nobody() {
-    for job in [job(4).only(&[Setup::AUTO, Setup::FRAMED_SHM]), as_if_remote()] {
+    // Over TCP the kernel copies, and only fails the send. UCX is to abort the victim right there,
+    // or it would live to tell the others that its target has failed.
+    let fatal = "[ $PMI_RANK$PMIX_RANK != 0 ] || export UCX_LOG_LEVEL_TRIGGER=error; \
+                 ulimit -c 0; exec \"$@\"";
+    let over_tcp = as_if_remote().inside(&["sh", "-c", fatal, "sh"]);
+    for job in [job(4).only(&[Setup::AUTO, Setup::FRAMED_SHM]), over_tcp] {
         assert_survivors(&Kill::IN_COPY.run(&job), 3);
     }
 }
