@@ -210,7 +210,7 @@ fn warn_of_a_divided_machine(cards: &[Card], sites: &[Site]) {
     });
     if let Some((one, other)) = divided {
         warn(format_args!(
-            " ranks {one} and {other} are on one host but cannot share memory, \
+            "ranks {one} and {other} are on one host but cannot share memory, \
              so they use the network; give their containers the same /dev/shm and network namespace"
         ));
     }
