@@ -132,10 +132,14 @@ pub(crate) fn patiently<T>(mut call: impl FnMut() -> Result<T>) -> Result<T> {
     }
 }
 
-/// Prints a warning in one write, so that the lines of different ranks do not mix.
-pub(crate) fn warn(text: impl Display) {
-    let line = format!("onesided: warning: {text}\n");
+/// Prints a line in one write, so that those of different processes do not mix.
+pub(crate) fn report(text: impl Display) {
+    let line = format!("onesided: {text}\n");
     eprint!("{line}");
+}
+
+pub(crate) fn warn(text: impl Display) {
+    report(format_args!("warning: {text}"));
 }
 
 /// Builds an [`Error`] from the name of its kind and a format string.

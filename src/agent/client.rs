@@ -9,7 +9,7 @@ use super::greeting::Refusal;
 use super::imports::Imports;
 use super::line::Line;
 use super::listener::Listener;
-use crate::error::Result;
+use crate::error::{Result, report};
 use crate::platform::{Mutex, Poller};
 use crate::transport::{Engine, Message, News, Role};
 use crate::wait::{Awaited, Client, LongWait};
@@ -100,11 +100,9 @@ impl Client for AgentState {
             && last.is_none_or(|last| last < wait.start)
         {
             *last = Some(wait.start + waited);
-            // One write, so that the lines of different processes do not mix.
-            let line = format!(
-                "onesided: an agent has waited {waited:.1?} in {awaited} for {whom}, and goes on waiting\n"
-            );
-            eprint!("{line}");
+            report(format_args!(
+                "an agent has waited {waited:.1?} in {awaited} for {whom}, and goes on waiting"
+            ));
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::imports::closed;
 use super::running::Running;
-use crate::error::{ErrorKind, Result, error};
+use crate::error::{ErrorKind, Result, error, report};
 use crate::transport::OpenRegion;
 use crate::wait::{Awaited, Wait};
 
@@ -73,15 +73,15 @@ impl Running {
         }
         let transport = &runtime.transport;
         self.is_closing.store(true, SeqCst);
-        let (numbers, awaited) = (runtime.exports.lock().numbers(), Awaited::call("close"));
-        let revoke_all =
-            || numbers.iter().for_each(|&it| _ = runtime.exports.lock().revoke(it, transport));
-        revoke_all();
+        let numbers = runtime.exports.lock().numbers();
+        for number in numbers {
+            runtime.exports.lock().revoke(number, transport);
+        }
         // An owner takes a guest that leaves with keys for dead, and holds its revocations back.
         runtime.imports.lock().forget_closed(transport);
         runtime.send_queued();
         *runtime.listener.lock() = None;
-        let awaited = Awaited { silent: true, ..awaited };
+        let awaited = Awaited { silent: true, ..Awaited::call("close") };
         if lingers {
             let _ = runtime.wait(awaited, LINGER, || (!transport.is_sending()).then_some(()));
         }
@@ -138,9 +138,9 @@ impl Drop for Running {
                 ErrorKind::Timeout => "an owner has stopped taking them".into(),
                 _ => loss.to_string(),
             };
-            eprintln!(
-                "onesided: an agent has ended, and some operations may not have arrived: {why}"
-            );
+            report(format_args!(
+                "an agent has ended, and some operations may not have arrived: {why}"
+            ));
         }
         self.end(true);
     }

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
@@ -16,11 +16,9 @@ use super::message::{Message, Way};
 use crate::config::Route;
 use crate::network::PeerId;
 use crate::platform::{self, SealedFile, Token};
-use crate::transport::{Descriptor, Distance, Engine, Region, Terms, lease};
+use crate::transport::{DRAINING, Descriptor, Distance, Engine, Region, Terms, lease};
 
 const MOST_GRANTS: usize = 1 << 16;
-/// By this time, what a lost holder had begun has arrived, or never will.
-const DRAINING: Duration = Duration::from_millis(100);
 /// Every line carries a message of this size whole.
 const LONGEST_MESSAGE: usize = 8 << 10;
 

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use crate::error::report;
 use crate::platform;
 
 /// The call after which a rank makes no other.
@@ -20,9 +21,7 @@ pub(crate) fn is_leaving(call: &str) -> bool {
 
 /// Says why `rank` ends, runs `last_words`, and ends the process without its exit handlers.
 pub(crate) fn exit(rank: usize, status: i32, reason: impl Display, last_words: impl FnOnce()) -> ! {
-    // One write, so that the lines of different ranks do not mix.
-    let line = format!("onesided: rank {rank}: {reason}\n");
-    eprint!("{line}");
+    report(format_args!("rank {rank}: {reason}"));
     last_words();
     platform::exit(status)
 }

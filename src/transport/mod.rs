@@ -33,7 +33,7 @@ pub(crate) use census::{Fact, RegionName, Relation};
 pub(crate) use channel::{Channel, Issued};
 pub(crate) use control::ControlBlock;
 pub(crate) use descriptor::Descriptor;
-pub(crate) use engine::{Engine, FIRST_CLIENT_TOKEN, Local, OpenRegion, Rest};
+pub(crate) use engine::{DRAINING, Engine, FIRST_CLIENT_TOKEN, Local, OpenRegion, Rest};
 pub(crate) use link::{Position, RingLine, StreamLine};
 pub(crate) use lock_attempt::{CpuAttempt, LockWaits};
 pub use losses::Mark;

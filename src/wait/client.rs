@@ -23,7 +23,7 @@ pub(crate) trait Client: Send + Sync + 'static {
     fn next_review(&self, wait: &LongWait, awaited: &Awaited) -> Duration;
 
     /// For a timeout: whom to blame if that is a rank, and words to follow the name.
-    fn explain(&self, _: &LongWait, _: &Awaited) -> (Option<usize>, String) {
+    fn explain(&self, _: &LongWait) -> (Option<usize>, String) {
         (None, String::new())
     }
 

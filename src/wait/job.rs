@@ -156,7 +156,7 @@ impl Client for Job {
         if awaited.collective { longest.min(asking_period(wait)) } else { longest }
     }
 
-    fn explain(&self, wait: &LongWait, _: &Awaited) -> (Option<usize>, String) {
+    fn explain(&self, wait: &LongWait) -> (Option<usize>, String) {
         let stalls = &mut self.core.lock().health.stalls;
         let judged = wait.listed.as_ref().zip(wait.timeout);
         let verdict = judged.and_then(|(listed, timeout)| stalls.judge(listed, timeout));

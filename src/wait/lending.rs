@@ -59,27 +59,22 @@ impl<C: Client + ?Sized> Runtime<C> {
     /// To be called after any other work with a peer.
     #[inline(always)]
     pub fn leave(&self, peer: &Peer) {
-        if peer.has_work() {
-            self.hand_over();
-        }
-        if self.transport.bulletin.is_filled() {
-            self.call_thread();
-        }
+        self.hand_over(peer.has_work());
     }
 
     /// Sends the messages that were queued under a lock.
     pub fn send_queued(&self) {
-        if self.transport.pump() {
-            self.hand_over();
+        self.hand_over(self.transport.pump());
+    }
+
+    #[inline(always)]
+    fn hand_over(&self, has_work: bool) {
+        if has_work {
+            self.issued.store(true, Relaxed);
+            self.wake();
         }
         if self.transport.bulletin.is_filled() {
             self.call_thread();
         }
-    }
-
-    #[inline(always)]
-    fn hand_over(&self) {
-        self.issued.store(true, Relaxed);
-        self.wake();
     }
 }

@@ -176,7 +176,7 @@ impl<C: Client + ?Sized> Runtime<C> {
         let bulletin = &self.transport.bulletin;
         for news in std::iter::from_fn(|| bulletin.news.pop()).take(NEWS_PER_ROUND) {
             if self.client.hear(news, &self.transport) {
-                self.alarms.ring(None).into_iter().for_each(|waker| bulletin.wakers.push(waker));
+                self.ring_alarms(None);
             }
             self.transport.pump();
         }
@@ -189,17 +189,23 @@ impl<C: Client + ?Sized> Runtime<C> {
         self.transport.bulletin.wakers.is_filled() || self.transport.is_copying()
     }
 
+    /// Queues the wakers of the alarms that are due by `now`, or else of all.
+    pub(super) fn ring_alarms(&self, now: Option<Instant>) {
+        for waker in self.alarms.ring(now) {
+            self.transport.bulletin.wakers.push(waker);
+        }
+    }
+
     /// Wakes futures and frees buffers. That runs the program's code, so the caller holds no lock.
     pub fn release_waiters(&self) {
-        let bulletin = &self.transport.bulletin;
-        if let Some(due) = self.alarms.first().filter(|&due| due <= platform::now()) {
-            self.alarms
-                .ring(Some(due.max(platform::now())))
-                .into_iter()
-                .for_each(|it| bulletin.wakers.push(it));
+        if let Some(due) = self.alarms.first()
+            && let now = platform::now()
+            && due <= now
+        {
+            self.ring_alarms(Some(now));
         }
         // One future's panic is no reason to leave the others waiting.
-        while let Some(waker) = bulletin.wakers.pop() {
+        while let Some(waker) = self.transport.bulletin.wakers.pop() {
             let _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
         }
         self.free_buffers();

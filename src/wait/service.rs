@@ -36,7 +36,7 @@ impl<C: Client + ?Sized> Runtime<C> {
     /// Until the progress thread is needed, this one notices deaths and answers questions. It asks
     /// for no wake-ups, which would slow the neighbours' signals.
     pub fn start_watching(self: &Arc<Self>) -> Result<()> {
-        if self.has_thread() || !self.may_start_threads() {
+        if !self.may_start_threads() {
             return Ok(());
         }
         let is_asked = self.settings.watchdog.or(self.settings.timeout).is_some();
@@ -78,7 +78,7 @@ impl<C: Client + ?Sized> Runtime<C> {
 
     /// Has every future look for itself. The caller holds no lock.
     pub fn wake_futures(&self) {
-        self.alarms.ring(None).into_iter().for_each(|it| self.transport.bulletin.wakers.push(it));
+        self.ring_alarms(None);
         self.release_waiters();
     }
 

@@ -188,7 +188,7 @@ impl<C: Client + ?Sized> Runtime<C> {
     }
 
     fn timed_out(&self, wait: &LongWait, awaited: &Awaited) -> Error {
-        let (culprit, why) = self.client.explain(wait, awaited);
+        let (culprit, why) = self.client.explain(wait);
         let (culprit, waited) = (culprit.or(awaited.rank), wait.waited);
         let whom = culprit.map_or_else(|| awaited.others.into(), |rank| format!("rank {rank}"));
         let error = error!(

@@ -22,7 +22,7 @@ use once_cell::race::OnceBox;
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::opened::OpenRegion;
-pub(crate) use self::rounds::Rest;
+pub(crate) use self::rounds::{DRAINING, Rest};
 use super::census::Fact;
 use super::link::{ActiveMessages, Carrier, NeighbourRings, Position, Shared, ring_size_for};
 use super::losses::LossClock;
@@ -134,8 +134,8 @@ impl Engine {
         }
     }
 
-    /// Makes a job's ranks known. They are on other hosts, but for
-    /// the `neighbours`, of which this process is one.
+    /// Makes a job's ranks known. They are on other hosts, but for the `neighbours`, of which this
+    /// process is one.
     pub fn add_ranks(
         &mut self,
         size: usize,

@@ -26,7 +26,7 @@ const EMPTYING_ROUNDS: usize = 8192;
 const LOOK_PERIOD: Duration = Duration::from_micros(400);
 /// A death may be known before the network has given the peer up, which it may never do. By this
 /// time, what was on its way has left or arrived.
-const DRAINING: Duration = Duration::from_millis(100);
+pub(crate) const DRAINING: Duration = Duration::from_millis(100);
 
 /// How long a thread that has nothing to do may sleep.
 pub(crate) enum Rest {

@@ -3,12 +3,11 @@
 use crate::data::Lent;
 use crate::network::PeerId;
 use crate::protocol::frame::{self, Header, OpenData};
-use crate::transport::link::{Address, Limits, Link, Packet, Position};
+use crate::transport::link::{Address, Link, Packet, Position};
 
 pub(super) struct Replier<'a> {
     pub link: &'a mut Link,
     pub to: (PeerId, Address),
-    limits: Limits,
     packet: Option<Packet>,
     data: Option<OpenData>,
     /// The last reply that is sent straight from the region.
@@ -17,7 +16,7 @@ pub(super) struct Replier<'a> {
 
 impl<'a> Replier<'a> {
     pub fn new(link: &'a mut Link, to: (PeerId, Address), lent_until: Position) -> Self {
-        Self { limits: link.limits, link, to, packet: None, data: None, lent_until }
+        Self { link, to, packet: None, data: None, lent_until }
     }
 
     /// A message to which `len` bytes of fetched data can be appended.
@@ -30,7 +29,7 @@ impl<'a> Replier<'a> {
     }
 
     pub fn would_lend(&self, len: usize) -> bool {
-        len >= self.limits.lend
+        len >= self.link.limits.lend
     }
 
     /// Answers with bytes that are not copied, and are read until the link has released
@@ -79,11 +78,9 @@ impl<'a> Replier<'a> {
 
     #[inline(always)]
     fn make_room(&mut self, len: usize) {
-        if self
-            .packet
-            .as_ref()
-            .is_some_and(|packet| packet.lent_len() > 0 || packet.len() + len > self.limits.piece)
-        {
+        if self.packet.as_ref().is_some_and(|packet| {
+            packet.lent_len() > 0 || packet.len() + len > self.link.limits.piece
+        }) {
             self.send(None);
         }
     }
