@@ -82,8 +82,10 @@ impl Action {
     #[inline(always)]
     pub fn fits(self, len: usize) -> bool {
         let grain = self.grain();
-        // A single element is the common case, and needs no division.
-        len == grain || (!matches!(self, Self::CompareSwap(_)) && len.is_multiple_of(grain))
+        // Bytes and single elements are the common cases, and need no division.
+        len == grain
+            || self.element().is_none()
+            || (!matches!(self, Self::CompareSwap(_)) && len.is_multiple_of(grain))
     }
 
     /// Whether CPUs and network adapters do this in one instruction.

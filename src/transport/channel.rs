@@ -77,8 +77,10 @@ impl ChannelState {
     /// Tells the schedule what it needs now. One that is listed for a step is looked at then.
     #[inline(always)]
     pub fn reschedule(&mut self, schedule: &mut Schedule, link: &mut Link) {
-        if self.filed != Need::Step {
-            self.refile(schedule, link);
+        match self.filed {
+            Need::Step => {}
+            Need::Nothing if self.driver.is_plainly_idle() => {}
+            _ => self.refile(schedule, link),
         }
     }
 

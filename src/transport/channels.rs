@@ -10,6 +10,7 @@ use super::link::Link;
 use super::link::posts::Finished;
 use super::losses::LossClock;
 use super::news::Bulletin;
+use super::operation::PlainOperation;
 use super::remote::RemoteRegion;
 use super::route::bypass::Share;
 use super::route::{AnyDriver, Bypass, Driver};
@@ -94,6 +95,13 @@ impl Channels {
         Some(Channel { state: opened.state.as_mut()?, link, schedule, awaited, clock })
     }
 
+    /// See [`AnyDriver::top_up`]. A channel that has failed has no message that is gathering.
+    #[inline(always)]
+    pub fn top_up(&mut self, remote: &RemoteRegion, operation: &PlainOperation) -> bool {
+        let opened = self.table.get(remote.channel).filter(|it| std::ptr::eq(&*it.remote, remote));
+        opened.and_then(|it| it.state.as_mut()).is_some_and(|state| state.driver.top_up(operation))
+    }
+
     fn working(table: &mut Table<Opened>, id: u32) -> Option<&mut ChannelState> {
         table.get(id)?.state.as_deref_mut().filter(|state| state.is_working())
     }
@@ -113,7 +121,7 @@ impl Channels {
     }
 
     /// Steps the channels that are ready, and takes a `share` if there is one. True if any did something.
-    pub fn step(&mut self, link: &mut Link, share: &mut Option<Share>) -> bool {
+    pub fn step(&mut self, link: &mut Link, share: &mut Option<Box<Share>>) -> bool {
         while let Some(id) = self.schedule.pop_rested() {
             if let Some(state) = Self::working(&mut self.table, id) {
                 self.schedule.file(id, &mut state.filed, Need::Step);
@@ -122,7 +130,9 @@ impl Channels {
         let mut advanced = false;
         self.for_each_ready(link, |driver, link| {
             advanced |= driver.step(link);
-            *share = share.take().or_else(|| driver.take_share());
+            if share.is_none() {
+                *share = driver.take_share();
+            }
         });
         advanced
     }
@@ -154,7 +164,7 @@ impl Channels {
     }
 
     /// Hands a reply to its channel. One for a channel that is closed is a late confirmation.
-    #[inline]
+    #[inline(always)]
     pub fn receive(
         &mut self,
         (header, records): (Header, Reader),

@@ -170,7 +170,7 @@ impl Peer {
     }
 
     /// The one place where frames are told apart.
-    #[inline]
+    #[inline(always)]
     pub(super) fn dispatch(
         &self,
         state: &mut PeerState,

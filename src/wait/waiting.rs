@@ -12,6 +12,7 @@ use crate::platform;
 
 /// Most waits end within this many rounds, and so never read the clock.
 const EAGER_ROUNDS: u32 = 64;
+const IDLE_ROUNDS_PER_LOOK: u32 = 8;
 const WAITS_PER_LOOK: u8 = 64;
 /// An adaptive wait spins for the first of these times, yields until the second, and then sleeps.
 const SPIN: Duration = Duration::from_micros(50);
@@ -63,9 +64,12 @@ impl<C: Client + ?Sized> Runtime<C> {
         self.count_wait();
         let mode = wait.mode.unwrap_or(self.settings.wait);
         let eager = mode == WaitMode::Spin || (mode == WaitMode::Adaptive && !self.crowded);
-        for _ in 0..if eager { EAGER_ROUNDS } else { 1 } {
-            self.progress_for(awaited.peer);
-            if let Some(value) = done() {
+        for round in 0..if eager { EAGER_ROUNDS } else { 1 } {
+            // Asking about a peer takes its lock, and mostly only progress changes the answer.
+            let may_be_done = self.progress_for(awaited.peer) || awaited.peer.is_none();
+            if (may_be_done || round % IDLE_ROUNDS_PER_LOOK == 0)
+                && let Some(value) = done()
+            {
                 return Some(value);
             }
             // Polling without a pause slows the writer of the polled line.

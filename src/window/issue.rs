@@ -1,12 +1,13 @@
 //! Hands operations that have passed their checks to the transport.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::part::{Gate, Part};
 use super::state::WindowState;
 use crate::error::{ErrorKind, Result};
 use crate::protocol::Ticket;
-use crate::transport::{Access, Issued, ListOperation, Operation, PlainOperation, mapped};
+use crate::transport::{Access, Engine, Issued, ListOperation, Operation, PlainOperation, mapped};
 use crate::wait::{Awaited, Wait};
 
 /// A list waits for the accumulate lock for as long as any holder that runs keeps it.
@@ -33,6 +34,12 @@ impl WindowState {
 
     #[inline(never)]
     fn gather(&self, part: &Part, operation: &PlainOperation) -> bool {
+        Engine::top_up(&part.region, operation, || part.unflushed.load(Relaxed))
+            || self.gather_in_full(part, operation)
+    }
+
+    #[inline(never)]
+    fn gather_in_full(&self, part: &Part, operation: &PlainOperation) -> bool {
         let gathered = self.runtime.with_used_channel(
             &part.region,
             #[inline(always)]

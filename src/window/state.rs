@@ -147,7 +147,12 @@ impl WindowState {
             region.signal(word, amount);
             return Ok(());
         }
-        self.send(rank, Control::Signal { word: word as u32, amount }).map(drop)
+        self.with_channel(rank, |channel| {
+            channel.control(Control::Signal { word: word as u32, amount })?;
+            // In a dynamic window a flush follows, whose question shares the signal's frame.
+            (!self.agreed.dynamic).then(|| channel.send_now());
+            Ok(())
+        })
     }
 
     /// Lets the open frames leave at once.

@@ -15,7 +15,7 @@ use crate::transport::channel::{Channel, Issued};
 use crate::transport::control::ControlBlock;
 use crate::transport::descriptor::{Area, Descriptor};
 use crate::transport::news::News;
-use crate::transport::operation::Operation;
+use crate::transport::operation::{Operation, PlainOperation};
 use crate::transport::peer::Peer;
 use crate::transport::remote::{Mapped, RemoteRegion};
 use crate::transport::route::{Bypass, bypass, mapped};
@@ -131,6 +131,18 @@ impl Engine {
             before_queueing();
             channel.issue(operation, requested)
         })
+    }
+
+    /// The way of most small operations in a burst: into a frame that progress knows of already.
+    /// `is_allowed` runs under the peer's lock. False if the operation has to be issued in full.
+    #[inline(always)]
+    pub fn top_up(
+        target: &OpenRegion,
+        operation: &PlainOperation,
+        is_allowed: impl FnOnce() -> bool,
+    ) -> bool {
+        let state = target.peer.state.try_lock();
+        state.is_some_and(|mut state| is_allowed() && state.channels.top_up(target, operation))
     }
 
     #[inline(never)]

@@ -39,7 +39,7 @@ pub(crate) enum Rest {
 }
 
 /// Long copies that are done once the round is over, so that another thread can take more meanwhile.
-type Shares = Vec<(Arc<Peer>, Share)>;
+type Shares = Vec<(Arc<Peer>, Box<Share>)>;
 
 impl Engine {
     /// Runs one round, and says whether anything happened. `None` if another thread is at it.
@@ -177,6 +177,7 @@ impl Engine {
     }
 
     /// Takes the steps that need no wait. Gathered operations leave with them.
+    #[inline(never)]
     fn step(&self, peer: &Arc<Peer>, shares: &mut Shares) -> bool {
         let (mut state, mut share) = (peer.state.lock(), None);
         let PeerState { channels, origins, link, .. } = &mut *state;

@@ -51,6 +51,11 @@ impl Shared {
             ..Self::default()
         }
     }
+
+    #[inline(never)]
+    fn buffer(&self) -> Vec<u8> {
+        self.buffers.lock().pop().unwrap_or_else(|| Vec::with_capacity(128))
+    }
 }
 
 pub(in crate::transport) struct Link {
@@ -106,10 +111,9 @@ impl Link {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn packet(&mut self) -> Packet {
-        let spare = self.buffer.take().or_else(|| self.shared.buffers.lock().pop());
-        Packet::new(spare.unwrap_or_else(|| Vec::with_capacity(128)))
+        Packet::new(self.buffer.take().unwrap_or_else(|| self.shared.buffer()))
     }
 
     #[inline]
@@ -124,15 +128,21 @@ impl Link {
     }
 
     /// Writes a message to a carrier that has room, or else queues it until the peer is let go.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, header: Header, mut packet: Packet) -> Position {
-        let (job, from, sequence) = (self.shared.job, self.shared.me, self.last as u32);
-        packet.address(Envelope { job, from, sequence }, header);
+        packet.set_header(header);
         self.stats.frames += u64::from(header.kind == Header::REQUEST);
         self.stats.replies += u64::from(header.kind == Header::REPLY);
+        self.send_headed(packet)
+    }
+
+    #[inline(never)]
+    fn send_headed(&mut self, mut packet: Packet) -> Position {
         if self.write(packet.split().1, packet.lent) {
             self.recycle(packet.bytes);
         } else {
+            let (job, from, sequence) = (self.shared.job, self.shared.me, self.last as u32);
+            packet.set_envelope(Envelope { job, from, sequence });
             packet.position = self.count_message();
             self.queued.packets.push_back(packet);
         }

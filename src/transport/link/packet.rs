@@ -48,6 +48,7 @@ impl Packet {
     /// The most bytes of records that may precede lent data. UCX sends them as the header.
     pub const LENDING_ROOM: usize = 72 - PREAMBLE;
 
+    #[inline(always)]
     pub(super) fn new(mut bytes: Vec<u8>) -> Self {
         bytes.clear();
         bytes.extend_from_slice(&[0; PREAMBLE]);
@@ -71,8 +72,12 @@ impl Packet {
         self.lent.len()
     }
 
-    pub(super) fn address(&mut self, envelope: Envelope, header: Header) {
+    pub(super) fn set_envelope(&mut self, envelope: Envelope) {
         self.bytes[..ENVELOPE].copy_from_slice(bytemuck::bytes_of(&envelope));
+    }
+
+    #[inline(always)]
+    pub(super) fn set_header(&mut self, header: Header) {
         self.bytes[ENVELOPE..PREAMBLE].copy_from_slice(bytemuck::bytes_of(&header));
     }
 

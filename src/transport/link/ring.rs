@@ -127,6 +127,19 @@ impl Writer {
     /// Writes `front` and `back` as one message, of at most half the ring. False if it is full.
     #[inline]
     pub fn write(&mut self, front: &[u8], back: Span) -> bool {
+        let is_one_line = front.len() <= LINE - WORD && back.len() == 0;
+        if !(is_one_line && self.end.at + LINE <= self.lap && self.has_room(0)) {
+            return self.write_any(front, back);
+        }
+        self.publish(front.len() as u32, |body, _| {
+            // SAFETY: the line lies inside the ring, and the reader is done with it.
+            unsafe { SpanMut::new(body, front.len()) }.copy_from(front.into())
+        });
+        true
+    }
+
+    #[inline(never)]
+    fn write_any(&mut self, front: &[u8], back: Span) -> bool {
         assert!(2 * (LINE + front.len() + back.len()) < self.end.capacity);
         let len = (front.len() + back.len()) as u32;
         if self.end.at + self.end.footprint(len) > self.lap && !self.lengthen_lap(len) {
@@ -168,6 +181,7 @@ impl Writer {
     }
 
     /// The line after the message must be free too, for [`Self::publish`].
+    #[inline(always)]
     fn has_room(&mut self, len: u32) -> bool {
         let needed = (self.end.passed + (self.end.footprint(len) + LINE) as u64)
             .saturating_sub(self.end.capacity as u64);

@@ -218,10 +218,10 @@ impl LongCopy {
             && !(self.is_refused || (self.is_ordered && self.shares_out > 0))
     }
 
-    pub fn take_share(&mut self) -> Option<Share> {
+    pub fn take_share(&mut self) -> Option<Box<Share>> {
         let part = self.has_share().then(|| self.whole.part(self.taken, SHARE))?;
         (self.taken, self.shares_out) = (self.taken + part.remaining(), self.shares_out + 1);
-        Some(Share { part, way: self.way.clone(), streams: self.streams })
+        Some(Box::new(Share { part, way: self.way.clone(), streams: self.streams }))
     }
 
     /// `Some` after the last share, with the transfer if it is still to be done.

@@ -39,6 +39,19 @@ impl AnyDriver {
             _ => Self::Framed(Box::new(Frames::new(to, link))),
         }
     }
+
+    /// A quick way to see that it needs nothing. False proves nothing.
+    #[inline(always)]
+    pub fn is_plainly_idle(&self) -> bool {
+        matches!(self, Self::Framed(frames) if frames.is_idle())
+    }
+
+    /// Adds a small operation to a message that is gathering, if that takes nothing else.
+    #[inline(always)]
+    pub fn top_up(&mut self, operation: &PlainOperation) -> bool {
+        let Self::Framed(frames) = self else { return false };
+        frames.top_up(operation)
+    }
 }
 
 macro_rules! forward {
@@ -68,7 +81,7 @@ impl Driver for AnyDriver {
         fn flush(self: &mut Self, ticket: Ticket, depth: Depth, link: &mut Link) -> bool;
         fn resume(self: &mut Self, link: &mut Link) -> ();
         fn issue_copy(self: &mut Self, copy: LongCopy, link: &mut Link) -> Ticket;
-        fn take_share(self: &mut Self) -> Option<Share>;
+        fn take_share(self: &mut Self) -> Option<Box<Share>>;
         fn return_share(self: &mut Self, is_copied: bool, link: &mut Link) -> ();
         fn is_released_early(self: &Self, ticket: Ticket) -> Option<bool>;
         fn is_fetching(self: &Self) -> bool;

@@ -51,7 +51,7 @@ pub(in crate::transport) trait Driver {
         unreachable!("only frames can be bypassed")
     }
 
-    fn take_share(&mut self) -> Option<Share> {
+    fn take_share(&mut self) -> Option<Box<Share>> {
         None
     }
 

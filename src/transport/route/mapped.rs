@@ -207,6 +207,7 @@ impl Driver for Backlog {
         self.entries.len() < before
     }
 
+    #[inline(never)]
     fn flush(&mut self, ticket: Ticket, _: Depth, link: &mut Link) -> bool {
         self.step(link);
         self.applied() >= ticket

@@ -72,34 +72,37 @@ impl Origins {
         self.known.insert(number, Origin { region: region.clone(), rights, lent_until, parked });
     }
 
-    /// `None` if the region has been withdrawn.
-    fn meet(&mut self, region: &Arc<Region>) -> Option<&mut Origin> {
-        if !self.known.contains_key(&region.id) {
-            region.served.lock().as_mut()?.ranks.push(self.peer);
-            self.grant(region.id, region);
-        }
-        self.known.get_mut(&region.id)
+    /// For a rank's first use of a region. False if that has been withdrawn.
+    #[cold]
+    fn meet(&mut self, region: &Arc<Region>) -> bool {
+        let is_served = region.served.lock().as_mut().map(|it| it.ranks.push(self.peer)).is_some();
+        is_served.then(|| self.grant(region.id, region));
+        is_served
     }
 
     /// Lets it past the next point at which it awaits admission.
     pub fn admit(&mut self, region: &Arc<Region>) {
-        self.meet(region).into_iter().for_each(|origin| origin.rights.admitted = true);
+        match self.known.get_mut(&region.id) {
+            Some(origin) => origin.rights.admitted = true,
+            None => _ = self.meet(region).then(|| self.admit(region)),
+        }
     }
 
     /// Applies a frame, or parks it. One for a region that has ended holds only late work.
-    #[inline]
+    #[inline(always)]
     pub fn receive(
         &mut self,
         (mut header, mut records): (Header, Reader),
         regions: &Regions,
         link: &mut Link,
     ) -> Result<(), Malformed> {
-        let Some(origin) = self.known.get_mut(&header.region) else {
-            let region = (!self.is_guest).then(|| regions.get(header.region)).flatten();
-            return match region.and_then(|region| self.meet(&region)) {
-                Some(_) => self.receive((header, records), regions, link),
-                None => Ok(()),
-            };
+        let origin = loop {
+            if let Some(origin) = self.known.get_mut(&header.region) {
+                break origin;
+            }
+            if self.is_guest || regions.get(header.region).is_none_or(|it| !self.meet(&it)) {
+                return Ok(());
+            }
         };
         // Confirming every frame lets a guest know what was done before a revocation.
         header.flag |= u16::from(self.is_guest);

@@ -11,6 +11,15 @@ use crate::transport::operation::Transfer;
 const MOST_RUNS: usize = 512;
 
 impl Frames {
+    #[inline(never)]
+    pub(super) fn encode_backlog(&mut self, link: &mut Link) {
+        while let Some(mut entry) = self.backlog.pop_front() {
+            if !self.encode(&mut entry, link) {
+                return self.backlog.push_front(entry);
+            }
+        }
+    }
+
     /// False if credit ran out first, or the link wants a turn. The entry then remembers how far it got.
     pub(super) fn encode(&mut self, entry: &mut Entry, link: &mut Link) -> bool {
         let held = match entry {
@@ -126,7 +135,10 @@ impl Frames {
         if self.open.as_ref().is_some_and(crowded) {
             self.seal(link);
         }
-        self.open.get_or_insert_with(|| link.packet())
+        match &mut self.open {
+            Some(packet) => packet,
+            none => none.insert(link.packet()),
+        }
     }
 
     #[inline(always)]

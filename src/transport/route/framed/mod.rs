@@ -50,6 +50,10 @@ pub(in crate::transport) struct Frames {
     attached: Option<Box<Attached>>,
     /// Whether the next operation would have gone around the frames, and so asks for confirmation.
     was_in_the_way: bool,
+    /// The last ticket that somebody has flushed.
+    flushed: Ticket,
+    /// Whether that flush waited for the answer to a single operation, as the next then mostly does.
+    is_in_lockstep: bool,
     encoded: Ticket,
     /// How far confirmation is wanted, has been asked for, and has arrived.
     wanted: Ticket,
@@ -83,6 +87,8 @@ impl Frames {
             last_admission: 0,
             attached: None,
             was_in_the_way: false,
+            flushed: 0,
+            is_in_lockstep: false,
             encoded: 0,
             wanted: 0,
             asked: 0,
@@ -135,6 +141,11 @@ impl Frames {
             || self.needs_confirmation()
     }
 
+    #[inline(always)]
+    pub(super) fn is_idle(&self) -> bool {
+        self.open.is_none() && self.backlog.is_empty() && self.wanted <= self.asked
+    }
+
     fn can_start(&self, next: &Entry) -> bool {
         match next {
             Entry::Copy(copy) => self.confirmed >= self.encoded && copy.has_share(),
@@ -160,27 +171,58 @@ impl Frames {
         request: Option<Ticket>,
         link: &mut Link,
     ) -> bool {
-        let (action, len, (operand, result)) =
-            (operation.action(), operation.len(), operation.buffers());
-        if !((1..self.limits.lend).contains(&len)
-            && self.backlog.is_empty()
-            && self.credit.is_left())
-        {
+        if !((1..self.limits.lend).contains(&operation.len()) && self.can_append()) {
             return false;
         }
-        self.issued += 1;
-        (self.last_effect, self.encoded) = (self.issued, self.issued);
-        if action.fetches() {
-            self.reads.expect(self.issued, request, Destination::Block(result), len);
-        }
-        let frame = &mut self.packet_with_room(operand.len(), link).bytes;
-        frame::write_access(frame, action, &Grid::contiguous(operation.offset() as isize, len));
-        operand.append_to(frame);
-        self.credit.spend_on_record(len);
-        if self.is_full() {
+        self.count_appended(operation, request);
+        let operand = operation.buffers().0.len();
+        write_plain(&mut self.packet_with_room(operand, link).bytes, operation);
+        if self.is_in_lockstep && self.issued == self.flushed + 1 {
+            // It travels while the program gets to its flush.
+            self.wanted = self.issued;
+            self.seal(link);
+        } else if self.is_full() {
             self.seal(link);
         }
         true
+    }
+
+    /// As [`Self::append`] for a word or less, if the open frame has room and stays open. So nothing
+    /// has to be allocated, sent or rescheduled.
+    #[inline(always)]
+    pub(super) fn top_up(&mut self, operation: &PlainOperation) -> bool {
+        /// A head and the two operands of a compare-and-swap.
+        const LONGEST: usize = 32;
+        let has_room = self.can_append()
+            && (1..=8).contains(&operation.len())
+            && operation.buffers().0.len() <= 16
+            && (!operation.action().fetches() || self.reads.has_spare_room());
+        let is_roomy = |packet: &&mut Packet| {
+            has_room
+                && packet.lent_len() == 0
+                && packet.len() + LONGEST < self.limits.frame
+                && packet.bytes.capacity() - packet.bytes.len() >= LONGEST
+        };
+        let Some(packet) = self.open.as_mut().filter(is_roomy) else { return false };
+        write_plain(&mut packet.bytes, operation);
+        self.count_appended(operation, None);
+        true
+    }
+
+    #[inline(always)]
+    fn can_append(&self) -> bool {
+        self.backlog.is_empty() && self.credit.is_left()
+    }
+
+    #[inline(always)]
+    fn count_appended(&mut self, operation: &PlainOperation, request: Option<Ticket>) {
+        self.issued += 1;
+        (self.last_effect, self.encoded) = (self.issued, self.issued);
+        self.credit.spend_on_record(operation.len());
+        if operation.action().fetches() {
+            let into = Destination::Block(operation.buffers().1);
+            self.reads.expect(self.issued, request, into, operation.len());
+        }
     }
 
     fn push(&mut self, mut entry: Entry, link: &mut Link) -> Ticket {
@@ -192,14 +234,17 @@ impl Frames {
     }
 
     /// The last ticket up to which every operation is locally complete.
-    #[inline]
+    #[inline(always)]
     fn released(&self, link: &Link) -> Ticket {
         let answered = self.reads.oldest().map_or(self.encoded, |read| self.encoded.min(read - 1));
-        if self.holds.is_empty() {
-            return answered;
-        }
+        if self.holds.is_empty() { answered } else { answered.min(self.unheld(link)) }
+    }
+
+    /// The last ticket before the first that the link still holds.
+    #[inline(never)]
+    fn unheld(&self, link: &Link) -> Ticket {
         let first_held = self.holds.partition_point(|&(_, position)| self.has_left(position, link));
-        self.holds.get(first_held).map_or(answered, |&(held, _)| answered.min(held - 1))
+        self.holds.get(first_held).map_or(Ticket::MAX, |&(held, _)| held - 1)
     }
 
     fn has_left(&self, position: Position, link: &Link) -> bool {
@@ -213,6 +258,13 @@ impl Frames {
     fn needs_confirmation(&self) -> bool {
         self.wanted > self.asked && self.encoded >= self.wanted
     }
+}
+
+#[inline(always)]
+fn write_plain(frame: &mut Vec<u8>, operation: &PlainOperation) {
+    let block = Grid::contiguous(operation.offset() as isize, operation.len());
+    frame::write_access(frame, operation.action(), &block);
+    operation.buffers().0.append_to(frame);
 }
 
 impl Driver for Frames {
@@ -269,7 +321,7 @@ impl Driver for Frames {
 
     fn gather_list(&mut self, operation: &ListOperation, link: &mut Link) -> Option<Ticket> {
         let list = operation.list;
-        if !(self.backlog.is_empty() && self.credit.is_left()) {
+        if !self.can_append() {
             return None;
         }
         self.issued += 1;
@@ -299,7 +351,7 @@ impl Driver for Frames {
         self.push(Entry::Copy(Box::new(copy)), link)
     }
 
-    fn take_share(&mut self) -> Option<Share> {
+    fn take_share(&mut self) -> Option<Box<Share>> {
         let Entry::Copy(copy) = self.backlog.front_mut()? else { return None };
         (self.confirmed >= self.encoded).then(|| copy.take_share())?
     }
@@ -347,15 +399,18 @@ impl Driver for Frames {
 
     #[inline]
     fn resume(&mut self, link: &mut Link) {
-        while let Some(mut entry) = self.backlog.pop_front() {
-            if !self.encode(&mut entry, link) {
-                return self.backlog.push_front(entry);
-            }
+        if !self.backlog.is_empty() {
+            self.encode_backlog(link);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn flush(&mut self, ticket: Ticket, depth: Depth, link: &mut Link) -> bool {
+        if ticket > self.flushed {
+            let needs_answer = depth == Depth::Remote || self.is_fetching();
+            self.is_in_lockstep = self.limits.eager && needs_answer && ticket == self.flushed + 1;
+            self.flushed = ticket;
+        }
         if self.has_reached(ticket, depth, link) {
             return true;
         }
@@ -373,12 +428,12 @@ impl Driver for Frames {
         self.reads.oldest().is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     fn has_reached(&self, ticket: Ticket, depth: Depth, link: &Link) -> bool {
         (depth == Depth::Local || self.is_confirmed(ticket)) && self.released(link) >= ticket
     }
 
-    #[inline]
+    #[inline(always)]
     fn receive(
         &mut self,
         header: Header,

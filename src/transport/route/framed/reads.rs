@@ -42,6 +42,11 @@ impl Reads {
         self.pending.extend(std::iter::once(Read { ticket, request, into, missing: len }));
     }
 
+    #[inline(always)]
+    pub fn has_spare_room(&self) -> bool {
+        self.pending.len() < self.pending.capacity()
+    }
+
     pub fn put_latest_first(&mut self) {
         self.pending.rotate_right(1);
     }

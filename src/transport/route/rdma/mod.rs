@@ -314,6 +314,7 @@ impl Driver for Rdma {
         self.ledger.unfinished() < UNFINISHED && self.frames.has_room()
     }
 
+    #[inline(never)]
     fn need(&self, link: &Link) -> Need {
         let awaits_target = !self.delegated.is_empty() || self.accumulator.awaits_target();
         if self.can_go_on
@@ -374,6 +375,7 @@ impl Driver for Rdma {
         self.frames.resume(link);
     }
 
+    #[inline(never)]
     fn flush(&mut self, ticket: Ticket, depth: Depth, link: &mut Link) -> bool {
         if depth == Depth::Remote && ticket > self.wanted {
             self.wanted = ticket;
@@ -384,6 +386,7 @@ impl Driver for Rdma {
         self.ledger.reached(depth) >= ticket && self.frames.flush(self.frames.last(), depth, link)
     }
 
+    #[inline(never)]
     fn has_reached(&self, ticket: Ticket, depth: Depth, link: &Link) -> bool {
         self.ledger.reached(depth) >= ticket && self.frames.is_settled(depth, link)
     }
@@ -400,6 +403,7 @@ impl Driver for Rdma {
         self.port.holds_buffers() || self.frames.holds_buffers(link)
     }
 
+    #[inline(never)]
     fn receive(
         &mut self,
         header: Header,
