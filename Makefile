@@ -40,16 +40,16 @@ run test: export CARGO_INCREMENTAL ?= 0
 run test: export CARGO_PROFILE_DEV_DEBUG ?= false
 
 run: PROFILE = dev
+run: export CARGO_PROFILE_DEV_DEBUG_ASSERTIONS ?= false
 run: build-packages ## Counts the byte pairs of FILE on RANKS ranks; PROFILE=release optimises it
 	$(CARGO) build --package onesided-quickstart --profile $(PROFILE)
 	$(MPIRUN) -n $(RANKS) $(TARGET_DIR)/$(PROFILE:dev=debug)/histogram $(FILE)
 
 # Ranks spend much of a test waiting. The checks, which have no time limits, take the cores meanwhile.
 test: packages ## Every check, and every test that is not listed here as long
-	$(CARGO) build $(EVERYTHING) --tests --examples
-	make/side-by-side '$(MAKE) test-rust' 'nice -n 19 $(MAKE) check'
-	make/side-by-side '$(MAKE) -o develop-python test-python' \
-	    '$(MAKE) -o develop-python $(filter-out test-python,$(TESTS))'
+	$(CARGO) build $(EVERYTHING) --lib --tests --examples
+	make/side-by-side '$(MAKE) test-rust' \
+	    'nice -n 19 $(MAKE) check && $(MAKE) -o develop-python $(TESTS)'
 
 check: $(CHECKS) ## The linters, and the examples in the documentation
 

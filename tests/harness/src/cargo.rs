@@ -20,14 +20,17 @@ pub fn example(name: &str) -> PathBuf {
 /// Compiles each program in `folder` against `onesided`, and panics unless it is refused for the
 /// reasons in the `.stderr` file beside it. `UPDATE_ERRORS=1` writes those files.
 pub fn assert_none_compiles(folder: &str) {
-    build(&["--lib"]);
+    let library = profile().join("libonesided.rlib");
+    if is_fresh(&library) != Some(true) {
+        build(&["--lib"]);
+    }
     let files = fs::read_dir(folder).expect("a folder").map(|file| file.expect("a file").path());
     let programs = Vec::from_iter(files.filter(|file| file.extension() == Some("rs".as_ref())));
     assert!(!programs.is_empty(), "{folder} has no programs");
     for program in programs {
         let (mut rustc, scratch) = (Command::new("rustc"), TempDir::new().expect("a folder"));
         rustc.args(["--edition=2024", "--emit=metadata", "--error-format=short", "-Awarnings"]);
-        rustc.arg(format!("--extern=onesided={}/libonesided.rlib", profile().display()));
+        rustc.arg(format!("--extern=onesided={}", library.display()));
         rustc.arg("-L").arg(profile().join("deps")).arg("--out-dir").arg(scratch.path());
         let output = rustc.arg(&program).output().expect("rustc runs");
         let (errors, expected) =
