@@ -1,6 +1,7 @@
 """One picture of the comparison: a panel per table, and in it a bar per case."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
@@ -19,6 +20,11 @@ def text(x: float, y: float, content: str, anchor: str = "start", kind: str = ""
     return f'<text x="{x:.1f}" y="{y}" text-anchor="{anchor}" class="{kind}">{content}</text>'
 
 
+def title_of(results: Results) -> str:
+    """Its name, short enough for a panel. The cases tell the suites apart."""
+    return re.sub("^(patterns|programs)-", "", results.name).replace(" --share-heap", "+heap")
+
+
 def panel(results: Results, cases: Sequence[str], left: float) -> Iterator[str]:
     low, high = DOUBLINGS
 
@@ -26,7 +32,7 @@ def panel(results: Results, cases: Sequence[str], left: float) -> Iterator[str]:
         return left + PANEL * (min(max(math.log2(ratio), low), high) - low) / (high - low)
 
     parity, ratios = x_of(1), results.steady_ratios()
-    yield text(parity, TOP - 26, results.name.removeprefix("patterns-"), kind="head")
+    yield text(parity, TOP - 26, title_of(results), kind="head")
     if (mean := results.geometric_mean()) is not None:
         yield text(parity, TOP - 10, f"mean {mean:.2f}")
     for row, case in enumerate(cases):

@@ -5,10 +5,12 @@ import os
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 OURS = "onesided"
+SHARED_HEAP = "--share-heap"
+LIMIT = "limit"
 OSC_UCX = "ompi5-ucx"
 PEERS = Path(os.environ.get("PEERS", Path.home() / ".cache/onesided-peers"))
 
@@ -47,6 +49,7 @@ class Mpi:
         if not binary.exists():
             flags = ["-O2", "-Wall", "-Wextra", "-Werror", f"-Wl,-rpath,{self.lib}", *extra]
             env = {**os.environ, "OMPI_CC": "gcc", "MPICH_CC": "gcc"}
+            env["I_MPI_ROOT"] = str(Path(self.lib).parent)
             subprocess.run([self.cc, source, "-o", binary, *flags], env=env, check=True)
         return binary
 
@@ -61,14 +64,14 @@ class Contender:
     name: str
     mpi: Mpi
     env: Mapping[str, str] = field(default_factory=dict)
-    preload: Path | None = None
+    through: tuple[str, ...] = ()
+    """The command that starts each rank."""
 
     def run(self, command: Sequence[str | Path], seconds: int = 40, cwd: Path | None = None) -> str:
         """Runs `command` on two ranks and returns what it printed, even if it then failed."""
         limit = ["timeout", "-k", "3", str(seconds)]
-        preload = ["env", f"LD_PRELOAD={self.preload}"] if self.preload else []
         done = subprocess.run(
-            [*private_network(), *limit, *self.mpi.launch, "-n", "2", *preload, *command],
+            [*private_network(), *limit, *self.mpi.launch, "-n", "2", *self.through, *command],
             env={**os.environ, **EVERY_RUN, **self.env},
             cwd=cwd,
             stdin=subprocess.DEVNULL,
@@ -85,15 +88,30 @@ class Contender:
 
     def time(self, command: Sequence[str | Path]) -> dict[str, float]:
         """Reads lines of `CASE NANOSECONDS`. A case that is wrong, crashes or hangs has none."""
-        rows = (line.split() for line in self.run(command).splitlines())
-        return {row[0]: float(row[1]) for row in rows if len(row) == 2 and row[1][0].isdigit()}
+        return times_in(self.run(command))
+
+
+def times_in(output: str) -> dict[str, float]:
+    rows = (line.split() for line in output.splitlines())
+    return {row[0]: float(row[1]) for row in rows if len(row) == 2 and row[1][0].isdigit()}
+
+
+def limits(transport: str, unit: int, folder: Path) -> dict[str, float]:
+    """What the bare machine takes to move the same bytes, with no library and no checks."""
+    source, binary = Path(__file__).with_name("limits.c"), folder / "limits"
+    if not binary.exists():
+        flags = ["-O3", "-march=native", "-Wall", "-Wextra", "-Werror", f"-DUNIT={unit}"]
+        subprocess.run(["cc", *flags, source, "-o", binary], check=True)
+    command = [*private_network(), "timeout", "40", str(binary), transport]
+    return times_in(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
 
 
 def peers(transport: str) -> list[Contender]:
     """Every other implementation that works on `transport`, which is `shm` or `tcp`."""
-    ompi, mpich = PEERS / "ompi", PEERS / "mpich"
-    if not (ompi / "bin/mpirun").exists() or not (mpich / "bin/mpiexec").exists():
-        sys.exit(f"no Open MPI 5 and MPICH 5 in {PEERS}; run: make bench-peers")
+    ompi, mpich, intel = PEERS / "ompi", PEERS / "mpich", PEERS / "intel"
+    if not all((prefix / "bin/mpiexec").exists() for prefix in (ompi, mpich, intel)):
+        sys.exit(f"no Open MPI 5, MPICH 5 and Intel MPI in {PEERS}; run: make bench-peers")
+    impi = Mpi(f"{intel}/bin/mpicc", (f"{intel}/bin/mpiexec",), f"{intel}/lib")
     ompi5 = Mpi(f"{ompi}/bin/mpicc", (f"{ompi}/bin/mpirun",), f"{ompi}/lib")
     mpich5 = Mpi(f"{mpich}/bin/mpicc", (f"{mpich}/bin/mpiexec", "-bind-to", "core"), f"{mpich}/lib")
     if transport == "shm":
@@ -102,6 +120,7 @@ def peers(transport: str) -> list[Contender]:
             Contender(OSC_UCX, ompi5, USE_OSC_UCX),
             Contender("mpich5", mpich5),
             Contender("ompi4-pt2pt", OMPI4, USE_PT2PT),
+            Contender("intel", impi, {"I_MPI_FABRICS": "shm"}),
         ]
     return [
         Contender(OSC_UCX, ompi5, UCX_TCP | USE_OSC_UCX),
@@ -120,7 +139,14 @@ def ours(shim: Path, transport: str, settings: Mapping[str, str] | None = None) 
     if missing := needed - set(listing.stdout.split()):
         sys.exit(f"{shim} does not define {', '.join(sorted(missing))}")
     remote = UCX_TCP | USE_BTL_TCP | {"ONESIDED_SHM": "off"} if transport == "tcp" else {}
-    return Contender(OURS, OMPI4, {**NO_HOST_RMA, **remote, **(settings or {})}, shim.resolve())
+    preload = ("env", f"LD_PRELOAD={shim.resolve()}")
+    return Contender(OURS, OMPI4, {**NO_HOST_RMA, **remote, **(settings or {})}, preload)
+
+
+def with_shared_heap(shim: Path, command: Path) -> Contender:
+    """As `ours` on shared memory, under `onesided run --share-heap`."""
+    through = (str(command.resolve()), "run", "--shim", str(shim.resolve()), SHARED_HEAP)
+    return replace(ours(shim, "shm"), name=SHARED_HEAP, through=through)
 
 
 @functools.cache

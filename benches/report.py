@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import chart
+from contenders import LIMIT
 from tables import TABLES, Results
 
 BEGIN, END = "<!-- begin tables -->", "<!-- end tables -->"
@@ -27,8 +28,10 @@ def markdown(rows: Sequence[Sequence[str]], numeric: range) -> str:
     return "".join(map(line, [rows[0], rule, *rows[1:]]))
 
 
-def nanoseconds(time: float | None) -> str:
-    return "failed" if time is None else f"{time:,.{1 if time < 100 else 0}f}"
+def nanoseconds(time: float | None, contender: str) -> str:
+    if time is None:
+        return "" if contender == LIMIT else "failed"
+    return f"{time:,.{1 if time < 100 else 0}f}"
 
 
 def factor(ratio: float | None) -> str:
@@ -37,28 +40,31 @@ def factor(ratio: float | None) -> str:
 
 def details(results: Results) -> str:
     """Every time of one table."""
-    names = results.contenders()
-    rows = [["ns per step", *names, "best peer / onesided"]]
+    names, views = results.contenders(), results.views()
+    rows = [["ns per step", *names, *(f"best peer / {view.ours}" for view in views)]]
     for case in results.cases():
-        times = [nanoseconds(results.time(name, case)) for name in names]
-        rows.append([case, *times, factor(results.ratio(case))])
-    rows.append(["geometric mean", *[""] * len(names), factor(results.geometric_mean())])
-    text = f"### {results.name}\n\n{markdown(rows, range(1, len(names) + 2))}"
-    if failures := results.our_failures():
-        text += f"\nonesided failed: {', '.join(failures)}\n"
+        times = [nanoseconds(results.time(name, case), name) for name in names]
+        rows.append([case, *times, *(factor(view.ratio(case)) for view in views)])
+    means = [factor(view.geometric_mean()) for view in views]
+    rows.append(["geometric mean", *[""] * len(names), *means])
+    text = f"### {results.name}\n\n{markdown(rows, range(1, len(rows[0])))}"
+    for view in views:
+        if failures := view.our_failures():
+            text += f"\n{view.ours} failed: {', '.join(failures)}\n"
     return text
 
 
 def summary(tables: Sequence[Results]) -> str:
     """The score of each table, and the rows where a peer is faster."""
-    rows = [["table", "rounds", "geometric mean", "worst row", "rows where a peer is faster"]]
-    for results in tables:
+    rows = [["table", "rounds", "mean", "worst row", "ours / limit", "rows where a peer is faster"]]
+    for results in (view for table in tables for view in table.views()):
         ranked = sorted((ratio, case) for case, ratio in results.steady_ratios().items())
         losses = [f"{case} {factor(ratio)}" for ratio, case in ranked if round(ratio, 2) < 1]
         losses += [f"{case} failed" for case in results.our_failures()]
-        scores = [factor(results.geometric_mean()), factor(ranked[0][0] if ranked else None)]
-        rows.append([results.name, str(len(results.runs)), *scores, ", ".join(losses) or "none"])
-    return markdown(rows, range(1, 4))
+        scores = [results.geometric_mean(), ranked[0][0] if ranked else None, results.over_limit()]
+        rounds = str(len(results.runs))
+        rows.append([results.name, rounds, *map(factor, scores), ", ".join(losses) or "none"])
+    return markdown(rows, range(1, 5))
 
 
 def splice(page: str, tables: str) -> str:
@@ -87,7 +93,7 @@ def main() -> None:
         page = args.page.read_text() if args.page.exists() else f"{BEGIN}\n{END}\n"
         args.page.write_text(splice(page, everything))
     if args.chart:
-        args.chart.write_text(chart.draw(tables))
+        args.chart.write_text(chart.draw([view for each in tables for view in each.views()]))
 
 
 if __name__ == "__main__":

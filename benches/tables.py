@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import geometric_mean, median
 
-from contenders import OURS
+from contenders import LIMIT, OURS, SHARED_HEAP
 
 Run = dict[str, dict[str, float]]
 """Nanoseconds per step, by contender and case. A case that failed has no entry."""
@@ -27,22 +27,32 @@ class Table:
         suite = "" if self.suite == SUITES[0] else f"{self.suite}-"
         return f"{suite}{self.transport}-{self.window}" + ("-rdma" if self.forces_rdma else "")
 
+    @property
+    def can_share_heap(self) -> bool:
+        return self.transport == "shm" and self.window != "allocate"
+
+    @property
+    def threaded_case(self) -> str | None:
+        """The case that needs a job of its own, with `MPI_THREAD_MULTIPLE`."""
+        return THREADED.get(self.suite) if self.transport == "shm" else None
+
 
 WINDOWS = ("allocate", "create", "dynamic")
-SUITES = ("yardstick", "patterns")
+SUITES = ("yardstick", "patterns", "programs")
+THREADED = {"programs": "thread_adds"}
 TABLES = tuple(
     table
     for suite in SUITES
     for table in (
         *(Table(suite, transport, window) for transport in ("shm", "tcp") for window in WINDOWS),
-        Table(suite, "tcp", "create", forces_rdma=True),
+        *([Table(suite, "tcp", "create", forces_rdma=True)] if suite != "programs" else []),
     )
 )
 
 
 def is_steady(case: str) -> bool:
-    """The ratios of the `busy_*` cases reach the thousands, and would swamp a mean."""
-    return not case.startswith("busy_")
+    """Whether it counts in a mean, which the `busy_*` cases would swamp with their thousands."""
+    return not case.startswith("busy_") and case not in THREADED.values()
 
 
 def median_or_none(values: Iterable[float]) -> float | None:
@@ -56,6 +66,13 @@ class Results:
 
     name: str
     runs: list[Run]
+    ours: str = OURS
+    """The contender that is scored."""
+
+    def views(self) -> list["Results"]:
+        """These, and the same rounds as scored for `--share-heap`, if that took part."""
+        shared = replace(self, name=f"{self.name} {SHARED_HEAP}", ours=SHARED_HEAP)
+        return [self, shared] if SHARED_HEAP in self.contenders() else [self]
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -80,10 +97,16 @@ class Results:
 
     def ratio(self, case: str) -> float | None:
         """The time of the fastest peer, divided by onesided's."""
-        times = {name: self.time(name, case) for name in self.contenders()}
-        ours = times.pop(OURS, None)
-        theirs = [time for time in times.values() if time is not None]
+        peers = (name for name in self.contenders() if name not in (OURS, SHARED_HEAP, LIMIT))
+        theirs = [time for name in peers if (time := self.time(name, case)) is not None]
+        ours = self.time(self.ours, case)
         return min(theirs) / ours if ours and theirs else None
+
+    def over_limit(self) -> float | None:
+        """The geometric mean of onesided's times over the bare machine's, where those exist."""
+        pairs = ((self.time(self.ours, case), self.time(LIMIT, case)) for case in self.cases())
+        ratios = [ours / limit for ours, limit in pairs if ours and limit]
+        return geometric_mean(ratios) if ratios else None
 
     def steady_ratios(self) -> dict[str, float]:
         steady = filter(is_steady, self.cases())
@@ -95,5 +118,5 @@ class Results:
 
     def our_failures(self) -> list[str]:
         """The cases that onesided did not finish with the right data in some round."""
-        ours = [run[OURS] for run in self.runs if OURS in run]
+        ours = [run[self.ours] for run in self.runs if self.ours in run]
         return [case for case in self.cases() if any(case not in times for times in ours)]

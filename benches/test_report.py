@@ -27,6 +27,14 @@ def test_a_row_is_scored_against_its_fastest_peer_in_the_median_round() -> None:
     assert RESULTS.geometric_mean() == pytest.approx(2)
 
 
+def test_neither_the_limit_nor_a_shared_heap_counts_as_a_peer() -> None:
+    more: Run = {"--share-heap": {"put": 4, "get": 5, "busy_get": 1}, "limit": {"put": 2}}
+    plain, shared = Results("shm-create", [run(1) | more]).views()
+    assert plain.steady_ratios() == {"put": 8, "get": 0.5}
+    assert shared.steady_ratios() == {"put": 20, "get": 2}
+    assert (plain.over_limit(), shared.over_limit()) == (pytest.approx(5), pytest.approx(2))
+
+
 def test_losses_and_failures_are_reported() -> None:
     assert "get 0.50" in report.summary([RESULTS])
     assert re.search(r"get +\| +10.0 \| +failed \| +20.0 \| +0.50", report.details(RESULTS))

@@ -7,7 +7,9 @@ BENCH_DIR := $(TARGET_DIR)/bench
 
 # COMPARE takes the flags of benches/compare.py, such as --tables tcp-create --rounds 1.
 bench: bench-shim ## Windows against other MPI libraries
-	benches/compare.py --shim $(BENCH_DIR)/libonesided_mpi.so --save $(BENCH_DIR) $(COMPARE)
+	$(MAKE) install-command PREFIX=$(BENCH_DIR)
+	benches/compare.py --shim $(BENCH_DIR)/libonesided_mpi.so --command $(BENCH_DIR)/bin/onesided \
+	    --save $(BENCH_DIR) $(COMPARE)
 	benches/report.py $(BENCH_DIR) --page $(BENCH_DIR)/tables.md --chart $(BENCH_DIR)/chart.svg
 
 bench-docs: ## Copies what `make bench` measured into the manual
@@ -23,7 +25,7 @@ bench-collectives: bench-peers ## Collective calls against MPI's
 	python3 benches/collectives.py $(BENCH_DIR)/c $(LINKS)
 
 bench-peers: build-packages
-	@make/install-packages libopenmpi-dev iproute2 binutils python3
+	@make/install-packages libopenmpi-dev iproute2 binutils python3-venv
 	benches/install-peers $(PEERS)
 
 bench-shim: bench-peers
