@@ -9,7 +9,7 @@ use bytemuck::{Pod, cast_slice, pod_collect_to_vec};
 use super::circle::{Circle, OUT_OF_STEP};
 use super::exchange::{Exchange, Part};
 use super::signature::{Digest, Signature, mix};
-use super::stream;
+use super::{direct, stream};
 use crate::data::{Element, Op};
 use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::platform::{Mutex, QuickMutex};
@@ -282,6 +282,20 @@ impl Collective<'_> {
         self.is_streaming = true;
         stream::transfer(self.group, self.signature.name, sends, receives, reduction)
             .map_err(|cause| self.abandon(cause))
+    }
+
+    /// As [`Self::transfer`], where all ranks send and receive at once. See [`direct::swap`].
+    pub(super) fn swap<'a>(
+        &mut self,
+        sends: impl IntoIterator<Item = (usize, &'a [u8])>,
+        receives: impl IntoIterator<Item = (usize, &'a mut [u8])>,
+        meanwhile: impl FnOnce(),
+    ) -> Result<()> {
+        let (mut sends, mut receives) = (Vec::from_iter(sends), Vec::from_iter(receives));
+        self.is_streaming = true;
+        direct::swap(self.group, self.signature.name, &mut sends, &mut receives, meanwhile)
+            .map_err(|cause| self.abandon(cause))?;
+        self.transfer(sends, receives, None)
     }
 
     #[inline]

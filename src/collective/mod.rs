@@ -5,6 +5,7 @@
 
 mod agreement;
 mod circle;
+mod direct;
 mod exchange;
 mod group;
 mod movement;

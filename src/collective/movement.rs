@@ -115,18 +115,17 @@ impl Group {
             result[from * len..][..len].copy_from_slice(part);
             missing -= len;
         }
-        if missing > 0 || !is_small {
-            let mut is_missing = vec![true; self.size()];
-            call.letters().for_each(|(from, _)| is_missing[from] = false);
-            is_missing[self.rank] = false;
-            let rooms = result.chunks_mut(len).enumerate().filter(|&(from, _)| is_missing[from]);
-            let sends = self.others().filter(|_| !is_small).map(|to| (to, part_for(to)));
-            call.transfer(sends, rooms, None)?;
+        let keep = |room: &mut [u8]| room.copy_from_slice(part_for(self.rank));
+        if missing == 0 && is_small {
+            result.get_mut(self.rank * len..(self.rank + 1) * len).into_iter().for_each(keep);
+            return Ok(());
         }
-        if !result.is_empty() {
-            result[self.rank * len..][..len].copy_from_slice(part_for(self.rank));
-        }
-        Ok(())
+        let mut is_missing = vec![true; self.size()];
+        call.letters().for_each(|(from, _)| is_missing[from] = false);
+        let rooms = result.chunks_mut(len).enumerate().filter(|&(from, _)| is_missing[from]);
+        let (mut own, rooms): (Vec<_>, Vec<_>) = rooms.partition(|&(from, _)| from == self.rank);
+        let sends = self.others().filter(|_| !is_small).map(|to| (to, part_for(to)));
+        call.swap(sends, rooms, || own.iter_mut().for_each(|(_, room)| keep(room)))
     }
 
     fn deal_unevenly<'a, T: Pod>(
@@ -148,12 +147,13 @@ impl Group {
         }
         let rooms = all.iter_mut().enumerate().filter(|&(from, _)| follows[from]);
         let sends = self.others().map(|to| (to, part_for(to)));
-        call.transfer(
+        let mut own = Vec::new();
+        call.swap(
             sends.filter(|(_, part)| part.len() > self.small),
             rooms.map(|(from, room)| (from, cast_slice_mut(room))),
-            None,
+            || own = pod_collect_to_vec(part_for(self.rank)),
         )?;
-        all[self.rank] = pod_collect_to_vec(part_for(self.rank));
+        all[self.rank] = own;
         Ok(all)
     }
 

@@ -30,7 +30,7 @@ pub(crate) use runs::{Run, Runs};
 pub use shape::Shape;
 pub(crate) use span::{
     Blocks, Lent, LentMut, PAST_THE_CACHES, SHORTEST_STREAMED, Span, SpanMut, append_value,
-    fence_streams,
+    fence_streams, prefetch_for_writing,
 };
 pub use stream::Buffer;
 pub(crate) use stream::{SCRATCH, Stream, StreamMut};

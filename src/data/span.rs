@@ -83,6 +83,15 @@ impl<'a, const WRITABLE: bool> Span<'a, WRITABLE> {
         front
     }
 
+    /// Loads the byte at `offset`, if there is one, for the sake of the page fault alone.
+    #[inline(always)]
+    pub fn touch(self, offset: usize) {
+        if offset < self.len {
+            // SAFETY: the byte lies in the span, and its value is not used.
+            unsafe { self.start.add(offset).cast::<std::mem::MaybeUninit<u8>>().read_volatile() };
+        }
+    }
+
     /// Starts to bring the byte at `offset` into the cache. Any offset is harmless.
     #[inline(always)]
     pub fn prefetch(self, offset: usize) {
@@ -286,6 +295,16 @@ impl<'a> Blocks<'a> {
         assert!(self.len == operand.len);
         // SAFETY: the blocks are writable, and the span holds enough for them all.
         unsafe { either!(self.reduce(operand.start, element, op)) }
+    }
+}
+
+/// Starts to bring a line into the cache, for this core alone. Any address is harmless.
+#[inline(always)]
+pub(crate) fn prefetch_for_writing<T>(_address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch accesses no memory, and a CPU that lacks this one skips it.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _address, options(nostack, preserves_flags, readonly));
     }
 }
 

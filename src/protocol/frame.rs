@@ -316,6 +316,14 @@ impl<'a> Reader<'a> {
         Ok(Some(Block { action, offset: head.offset as isize, len, operand }))
     }
 
+    /// Passes a put, a get or an accumulate of one block, and returns its offset, which is unchecked.
+    #[inline(always)]
+    pub fn skip_block(&mut self) -> Option<usize> {
+        let head = self.read::<Head>().ok().filter(|it| it.axes == 0 && it.code <= ACCUMULATE)?;
+        self.front = self.front.get(if head.code == GET { 0 } else { head.len as usize }..)?;
+        Some(head.offset as usize)
+    }
+
     /// An access that comes out is well-typed, but may lie anywhere.
     #[inline(always)]
     pub fn record(&mut self) -> Result<Record<'a>, Malformed> {

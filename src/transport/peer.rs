@@ -4,9 +4,9 @@
 //! engine does that when the lock is let go.
 
 use std::fmt::Display;
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::*};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::channels::Channels;
 use super::link::posts::Receipt;
@@ -62,6 +62,8 @@ pub(crate) struct Peer {
     pub(super) is_listed: AtomicBool,
     /// Set once nothing more may be posted to it.
     pub(super) is_cut_off: AtomicBool,
+    /// So many more short reads may go around the frames. See [`Self::note_silence`].
+    pub(super) reads_around: AtomicU32,
     pub(super) is_near: bool,
     pub(super) distance: Distance,
     /// Present if it is a rank on this host.
@@ -122,6 +124,7 @@ impl Peer {
             process,
             address,
             is_reached: false.into(),
+            reads_around: 0.into(),
             name: name.into(),
         })
     }
@@ -135,6 +138,17 @@ impl Peer {
     #[inline(always)]
     pub fn has_work(&self) -> bool {
         !(self.attention() - Attention::PAUSED).is_empty()
+    }
+
+    /// A neighbour that has kept a wait silent for long is probably computing. The kernel reads its memory
+    /// without disturbing it, but is slower than a neighbour that polls. So it takes over for as many reads
+    /// as would waste about twice that silence, were the guess wrong.
+    pub fn note_silence(&self, silence: Duration) {
+        const LOSS_PER_READ: Duration = Duration::from_nanos(500);
+        const MOST_READS: u128 = 4096;
+        const INTERRUPT: Duration = Duration::from_micros(10);
+        let reads = 2 * silence.saturating_sub(INTERRUPT).as_nanos() / LOSS_PER_READ.as_nanos();
+        self.reads_around.fetch_max(reads.min(MOST_READS) as u32, Relaxed);
     }
 
     pub(super) fn is_paused(&self, state: &PeerState) -> bool {

@@ -3,12 +3,16 @@
 use std::sync::atomic::{AtomicU16, Ordering::*};
 use std::sync::{Arc, OnceLock};
 
+use once_cell::race::OnceBox;
+
 use super::census::{Marks, RegionName};
 use super::control::ControlBlock;
 use super::descriptor::{DYNAMIC, Descriptor};
 use super::losses::Losses;
+use super::route::lanes::Lanes;
 use super::terms::{Access, Terms};
 use crate::config::Route;
+use crate::data::LentMut;
 use crate::error::{Error, Result};
 use crate::network::PeerId;
 use crate::platform::{Neighbour, QuickMutex};
@@ -42,6 +46,8 @@ pub(crate) struct RemoteRegion {
     /// What its owner calls it.
     id: u32,
     pub marks: Marks,
+    /// Made for the first burst.
+    pub(super) lanes: OnceBox<Lanes>,
     /// Once its channel has been closed, what its requests and flushes have yet to hear of.
     pub remains: QuickMutex<Option<Box<Losses>>>,
 }
@@ -81,6 +87,7 @@ impl RemoteRegion {
             failure: OnceLock::new(),
             id: descriptor.region(),
             marks: Marks::default(),
+            lanes: OnceBox::new(),
             remains: QuickMutex::default(),
         }
     }
@@ -93,6 +100,11 @@ impl RemoteRegion {
     #[inline(always)]
     pub fn has(&self, access: Access) -> bool {
         self.access.contains(access)
+    }
+
+    #[inline(always)]
+    pub fn has_any(&self, access: Access) -> bool {
+        self.access.intersects(access)
     }
 
     /// Whether that can be done at once: the peer lives, and no earlier work would be overtaken.
@@ -174,6 +186,12 @@ impl RemoteRegion {
     /// The address that the byte at `offset` has for its owner.
     pub fn address_of(&self, offset: usize) -> usize {
         self.address.wrapping_add(offset)
+    }
+
+    pub(super) fn lanes(&self) -> &Lanes {
+        // SAFETY: a region stays mapped until its channel has emptied or abandoned its lanes.
+        let memory = || unsafe { LentMut::new(self.mapping(), self.limit) };
+        self.lanes.get_or_init(|| Box::new(Lanes::new(memory(), self.control().clone())))
     }
 
     pub(super) fn is_dynamic(&self) -> bool {

@@ -1,9 +1,11 @@
 //! The accumulate lock, in stripes, so that origins on different parts of a region run together.
 
 use std::ops::Range;
+use std::ptr;
 use std::sync::atomic::Ordering::*;
 
 use super::control::ControlBlock;
+use crate::data::prefetch_for_writing;
 use crate::platform;
 
 /// The lock is given up after this many bytes, so that other origins get a turn.
@@ -71,6 +73,11 @@ impl ControlBlock {
 
     /// Takes all of `stripes` or none, and spins for a few microseconds for each.
     pub(super) fn contend_for_accumulates(&self, stripes: Stripes) -> bool {
+        // The lines then travel together, and not one after each swap.
+        stripes
+            .numbers()
+            .skip(1)
+            .for_each(|it| prefetch_for_writing(ptr::from_ref(self.stripe(it))));
         let take = |&number: &usize| {
             let stripe = self.stripe(number);
             PAUSES.into_iter().any(|pause| {

@@ -104,11 +104,13 @@ impl<C: Client + ?Sized> Runtime<C> {
         let mut wait = LongWait::new(platform::now(), self.timeout_of(how));
         let (mut hook_due, mut is_done) = (HOOK_PERIOD, false);
         loop {
+            let silent_since = wait.last_work;
             self.step(&mut wait, awaited, &mut || {
                 is_done = done();
                 is_done
             })?;
             if is_done {
+                awaited.peer.inspect(|peer| peer.note_silence(platform::now() - silent_since));
                 return Ok(());
             }
             if let Some(hook) = hook.filter(|_| wait.waited >= hook_due) {

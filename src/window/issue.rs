@@ -24,10 +24,17 @@ impl WindowState {
         requested: bool,
     ) -> bool {
         let region = &*part.region;
+        let may_wait = !(requested && operation.action().fetches());
+        let begins_burst = || {
+            may_wait
+                && mapped::suits_a_lane(region, &operation)
+                && region.allows(Access::UPDATE)
+                && part.counts_to_burst(self.ticks())
+        };
         part.is(Gate::Open)
-            && (mapped::apply_plain(region, &operation)
-                || (region.has(Access::GATHER)
-                    && !(requested && operation.action().fetches())
+            && ((!begins_burst() && mapped::apply_plain(region, &operation))
+                || (may_wait
+                    && region.has_any(Access::GATHER | Access::UPDATE)
                     // A copy made here keeps the operation out of memory on the way above.
                     && self.gather(part, &{ operation })))
     }
@@ -40,15 +47,17 @@ impl WindowState {
 
     #[inline(never)]
     fn gather_in_full(&self, part: &Part, operation: &PlainOperation) -> bool {
-        let gathered = self.runtime.with_used_channel(
-            &part.region,
-            #[inline(always)]
-            |channel| {
-                self.unflushed.add(part);
-                channel.gather(operation)
-            },
-        );
-        gathered == Some(true)
+        let region = &part.region;
+        let is_welcome = match region.has(Access::GATHER) {
+            // Such reads never wait, so a peer would take this rank for absent in its turn.
+            true if region.prefers_read_around(operation.action()) => {
+                self.runtime.progress();
+                false
+            }
+            true => true,
+            false => mapped::suits_a_lane(region, operation) || region.has_backlog(),
+        };
+        is_welcome && self.with_channel(part.rank, |it| Ok(it.gather(operation))).is_ok_and(|it| it)
     }
 
     /// Issues any operation on `rank`. Returns a ticket, unless it is locally complete.

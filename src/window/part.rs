@@ -1,10 +1,13 @@
 //! One rank's part of a window, as an origin sees it.
 
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, Ordering::*};
 
 use crate::error::{Result, ensure};
 use crate::protocol::Action;
 use crate::transport::{Access, OpenRegion};
+
+/// So many small operations with no flush between them are taken for the start of a burst.
+const BURST: u8 = 16;
 
 /// What the current epoch lets a thread do to a part, without asking further.
 #[derive(Clone, Copy)]
@@ -20,6 +23,8 @@ pub(crate) struct Part {
     gate: AtomicU8,
     /// Whether it is listed as having work that no flush has seen finished.
     pub(super) unflushed: AtomicBool,
+    /// The window's count of flushes, and the count of small operations since that last changed.
+    streak: AtomicU16,
     /// Whether its rank sends frames to this one, which holds them back until it posts.
     pub(super) awaits_post: bool,
     /// Its rank in the window.
@@ -42,7 +47,7 @@ impl Part {
     ) -> Self {
         let (gate, unflushed) = (AtomicU8::new(Gate::Shut as u8), AtomicBool::new(false));
         let mapping = region.mapping().expose_provenance();
-        Self { gate, unflushed, awaits_post, rank, seat, unit, region, mapping }
+        Self { gate, unflushed, streak: 0.into(), awaits_post, rank, seat, unit, region, mapping }
     }
 
     /// Its first byte in this process, or null.
@@ -59,6 +64,15 @@ impl Part {
     #[inline]
     pub(super) fn set_gate(&self, gate: Gate) {
         self.gate.store(gate as u8, Release);
+    }
+
+    /// Counts a small operation, and says whether a burst has begun. Races only shift the count.
+    #[inline(always)]
+    pub(super) fn counts_to_burst(&self, flushes: u8) -> bool {
+        let [seen, count] = self.streak.load(Relaxed).to_le_bytes();
+        let count = if seen == flushes { count.wrapping_add(1) } else { 1 };
+        self.streak.store(u16::from_le_bytes([flushes, count]), Relaxed);
+        count.is_multiple_of(BURST)
     }
 
     /// Whether a flush is allowed, and needs nothing but a memory fence.

@@ -184,6 +184,11 @@ impl WindowState {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn ticks(&self) -> u8 {
+        self.ticks.load(Relaxed)
+    }
+
     #[cold]
     fn poll_for_tick(&self) {
         self.runtime.poll();

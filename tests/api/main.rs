@@ -5,6 +5,7 @@ mod arrays;
 mod atomicity;
 mod bad_input;
 mod batches;
+mod bursts;
 mod collectives;
 mod disagreement;
 mod dynamic;

@@ -43,13 +43,48 @@ fn move_blocks(world: &World, kind: Kind, stops_target: bool) -> Result<()> {
     site.close(window)
 }
 
+fn is_kept_out_by_yama() -> bool {
+    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
+    let is_kept_out =
+        scope.is_ok_and(|it| it.trim() != "0") && !rustix::process::geteuid().is_root();
+    is_kept_out.then(|| eprintln!("skipped: Yama keeps ranks out of each other's memory")).is_some()
+}
+
+#[test]
+fn short_reads_go_around_a_neighbour_that_has_been_away() {
+    if is_kept_out_by_yama() {
+        return;
+    }
+    within(two_neighbours().env("ONESIDED_TIMEOUT", "20s"), |world| {
+        let window = world.expose(Vec::from_iter(0..100_u64))?;
+        window.lock_all(|epoch| {
+            let read = |at: usize| {
+                let mut word = [u64::MAX];
+                epoch.scope(|epoch| epoch.get(&mut word, 1, at))?;
+                epoch.flush(1).map(|()| assert_eq!(word, [at as u64]))
+            };
+            (0..2).try_for_each(read)?;
+            if let Some(stopped) = Stopped::by_rank_0(world, &[1])? {
+                let sleeps = world.stats().sleeps;
+                std::thread::scope(|scope| {
+                    // A fetching atomic needs the target, and is kept waiting.
+                    let atomic = scope.spawn(|| epoch.fetch_add(0, 1, 0));
+                    sleep_until(|| Ok(world.stats().sleeps > sleeps + 1))?;
+                    drop(stopped);
+                    atomic.join().unwrap()
+                })?;
+            }
+            let stopped = Stopped::by_rank_0(world, &[1])?;
+            stopped.map_or(Ok(()), |_stopped| (2..100).try_for_each(read))
+        })?;
+        window.free().map(drop)
+    });
+}
+
 #[test]
 fn a_stopped_neighbour_delays_no_large_put_or_get() {
-    if std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope")
-        .is_ok_and(|scope| scope.trim() != "0")
-        && !rustix::process::geteuid().is_root()
-    {
-        return eprintln!("skipped: Yama keeps ranks out of each other's memory");
+    if is_kept_out_by_yama() {
+        return;
     }
     within(two_neighbours().env("ONESIDED_TIMEOUT", "20s"), |world| {
         [Kind::Heap, Kind::Dynamic].into_iter().try_for_each(|kind| move_blocks(world, kind, true))
@@ -63,6 +98,30 @@ fn frames_carry_what_the_kernel_refuses() {
         move_blocks(world, Kind::Heap, false)?;
         forbid(&[libc::SYS_process_vm_readv, libc::SYS_process_vm_writev]);
         [Kind::Heap, Kind::Dynamic].into_iter().try_for_each(|kind| move_blocks(world, kind, false))
+    });
+}
+
+#[test]
+fn large_parts_are_swapped_whether_or_not_the_kernel_helps() {
+    within(job(3).only(&[Setup::AUTO]), |world| {
+        let (me, word) = (world.rank(), |from: usize, to: usize, at: usize| at * 9 + from * 3 + to);
+        for is_refused in [false, me == 1, true] {
+            if is_refused {
+                forbid(&[libc::SYS_process_vm_readv]);
+            }
+            let data = Vec::from_iter((0..3 * LEN).map(|at| word(me, at / LEN, at % LEN)));
+            let mut result = vec![0; 3 * LEN];
+            world.alltoall(&data, &mut result)?;
+            assert_all(&result, |at| word(at / LEN, me, at % LEN));
+            // Letters, streams and the kernel's copies meet in one call.
+            let len = |from: usize, to: usize| [1, 1000, LEN][(from + 2 * to) % 3];
+            let parts = Vec::from_iter((0..3).map(|to| &data[to * LEN..][..len(me, to)]));
+            for (from, part) in world.alltoallv(&parts)?.iter().enumerate() {
+                assert_eq!(part.len(), len(from, me));
+                assert_all(part, |at| word(from, me, at));
+            }
+        }
+        Ok(())
     });
 }
 

@@ -9,8 +9,8 @@ use crate::config::Route;
 use crate::data::LentMut;
 use crate::error::{Error, Result, ensure, error};
 use crate::platform::{self, Neighbour, SealedFile, View};
-use crate::protocol::Ticket;
 use crate::protocol::ledger::Depth;
+use crate::protocol::{Action, Ticket};
 use crate::transport::channel::{Channel, Issued};
 use crate::transport::control::ControlBlock;
 use crate::transport::descriptor::{Area, Descriptor};
@@ -34,6 +34,25 @@ impl Deref for OpenRegion {
     #[inline(always)]
     fn deref(&self) -> &RemoteRegion {
         &self.remote
+    }
+}
+
+impl OpenRegion {
+    /// Whether even a short read had better go around the frames, since the owner has lately been away.
+    #[inline(always)]
+    pub fn prefers_read_around(&self, action: Action) -> bool {
+        action == Action::Get
+            && self.peer.reads_around.load(Relaxed) > 0
+            && self.allows(Access::KERNEL_COPY)
+            && self.owner().memory().may_be_open()
+    }
+
+    /// Threads that race lose a count, which does no harm.
+    #[inline(always)]
+    fn take_read_around(&self, action: Action) -> bool {
+        let left = &self.peer.reads_around;
+        let take = || left.store(left.load(Relaxed).saturating_sub(1), Relaxed);
+        self.prefers_read_around(action).then(take).is_some()
     }
 }
 
@@ -122,7 +141,7 @@ impl Engine {
         {
             return Ok(Issued::Done);
         }
-        if bypass::suits(operation)
+        if (bypass::suits(operation) || target.take_read_around(action))
             && let Some(issued) = self.bypass_frames(target, operation, &before_queueing)?
         {
             return Ok(issued);
@@ -133,14 +152,17 @@ impl Engine {
         })
     }
 
-    /// The way of most small operations in a burst: into a frame that progress knows of already.
-    /// `is_allowed` runs under the peer's lock. False if the operation has to be issued in full.
+    /// The way of most small operations in a burst: into a lane or a frame that progress knows of
+    /// already. For a frame, `is_allowed` runs under the peer's lock. False if the operation has to be issued in full.
     #[inline(always)]
     pub fn top_up(
         target: &OpenRegion,
         operation: &PlainOperation,
         is_allowed: impl FnOnce() -> bool,
     ) -> bool {
+        if let Some(lanes) = target.lanes.get() {
+            return mapped::add_to_lane(lanes, operation);
+        }
         let state = target.peer.state.try_lock();
         state.is_some_and(|mut state| is_allowed() && state.channels.top_up(target, operation))
     }

@@ -52,6 +52,12 @@ pub(in crate::transport) fn is_long(operation: &Operation) -> bool {
     operation.len() >= LONG && operation.target().has(Access::LEASED)
 }
 
+/// Whether a copy pays only while its target is away.
+pub(in crate::transport) fn is_short(operation: &Operation) -> bool {
+    operation.target().has(Access::KERNEL_COPY)
+        && operation.len() < SHORTEST_READ * operation.blocks()
+}
+
 fn suits_lease(operation: &Operation) -> bool {
     match (operation.action(), operation.target().mapping().is_null()) {
         (Action::Put | Action::Get, false) => true,

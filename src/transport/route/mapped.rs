@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::driver::Driver;
+use super::lanes::{Kind, LaneSet, Lanes};
 use crate::platform;
 use crate::protocol::ledger::Depth;
 use crate::protocol::{Control, Ticket};
@@ -38,6 +39,22 @@ pub(crate) fn apply_plain(target: &RemoteRegion, operation: &PlainOperation) -> 
             #[inline(always)]
             || operation.apply(),
         )
+}
+
+/// Whether the operation would gain from waiting in a lane, were it part of a burst.
+#[inline(always)]
+pub(crate) fn suits_a_lane(target: &RemoteRegion, operation: &PlainOperation) -> bool {
+    kind_of(operation).suits_a_lane(target.limit())
+}
+
+#[inline(always)]
+pub(in crate::transport) fn add_to_lane(lanes: &Lanes, operation: &PlainOperation) -> bool {
+    lanes.add(kind_of(operation), operation.offset(), operation.buffers())
+}
+
+#[inline(always)]
+fn kind_of(operation: &PlainOperation) -> Kind {
+    Kind(operation.action(), operation.len())
 }
 
 /// Does all of a list of accumulates, or none of it, if somebody else has the accumulate lock.
@@ -123,21 +140,30 @@ fn advance(target: &RemoteRegion, transfer: &mut Transfer) {
     }
 }
 
-/// An accumulate that found the accumulate lock taken, and all that was issued after it.
+/// A burst in its [`Lanes`], or an accumulate that found the accumulate lock taken, and all that was
+/// issued after it.
 pub(in crate::transport) struct Backlog {
     target: Arc<RemoteRegion>,
     entries: VecDeque<Entry>,
     issued: Ticket,
+    /// Set once two threads have met in a burst whose order matters. Such bursts then take no lane.
+    has_rival_threads: bool,
 }
 
 enum Entry {
+    /// They take more only while they are the only entry, and no step has closed them.
+    Lanes {
+        kind: Kind,
+        used: LaneSet,
+        are_open: bool,
+    },
     Transfer(Box<Transfer>),
     Control(Control),
 }
 
 impl Backlog {
     pub(super) fn new(target: Arc<RemoteRegion>) -> Self {
-        Self { target, entries: VecDeque::new(), issued: 0 }
+        Self { target, entries: VecDeque::new(), issued: 0, has_rival_threads: false }
     }
 
     fn applied(&self) -> Ticket {
@@ -146,9 +172,41 @@ impl Backlog {
 
     fn push(&mut self, entry: Entry) -> Ticket {
         self.target.set_backlog(true);
+        let ends_burst = matches!(self.entries.front(), Some(Entry::Lanes { are_open: true, .. }));
         self.entries.push_back(entry);
         self.issued += 1;
+        if ends_burst {
+            self.apply();
+        }
         self.issued
+    }
+
+    /// True if some entry has ended.
+    fn apply(&mut self) -> bool {
+        let before = self.entries.len();
+        while self.entries.pop_front_if(|entry| entry.advance(&self.target)).is_some() {}
+        if before > 0 && self.entries.is_empty() {
+            self.target.set_backlog(false);
+        }
+        self.entries.len() < before
+    }
+
+    /// Opens the calling thread's lane, unless its operations could then overtake others.
+    fn open_lane(&mut self, wanted: Kind) -> bool {
+        if self.entries.is_empty() && (wanted.commutes() || !self.has_rival_threads) {
+            self.push(Entry::Lanes { kind: wanted, used: Lanes::own(), are_open: true });
+        }
+        let Some(Entry::Lanes { kind, used, are_open: true }) = self.entries.front_mut() else {
+            return false;
+        };
+        let is_rival = *kind == wanted && !wanted.commutes() && *used != Lanes::own();
+        self.has_rival_threads |= is_rival;
+        if *kind != wanted || is_rival {
+            return false;
+        }
+        *used |= Lanes::own();
+        self.target.lanes().open(wanted);
+        true
     }
 }
 
@@ -156,6 +214,10 @@ impl Entry {
     /// True once it is done.
     fn advance(&mut self, target: &RemoteRegion) -> bool {
         match *self {
+            Self::Lanes { kind, ref mut used, ref mut are_open } => {
+                (*used, *are_open) = (target.lanes().close(*used, kind), false);
+                return *used == 0;
+            }
             Self::Transfer(ref mut transfer) => {
                 advance(target, transfer);
                 return transfer.remaining() == 0;
@@ -194,22 +256,29 @@ impl Driver for Backlog {
         Some(self.push(Entry::Transfer(transfer))).filter(|_| borrows)
     }
 
+    #[inline(never)]
+    fn gather(&mut self, operation: &PlainOperation, _: &mut Link) -> bool {
+        let is_added = suits_a_lane(&self.target, operation)
+            && self.open_lane(kind_of(operation))
+            && add_to_lane(self.target.lanes(), operation);
+        if !is_added {
+            // The operation may then find the way free.
+            self.apply();
+        }
+        is_added
+    }
+
     fn control(&mut self, control: Control, _: &mut Link) -> Ticket {
         self.push(Entry::Control(control))
     }
 
     fn step(&mut self, _: &mut Link) -> bool {
-        let before = self.entries.len();
-        while self.entries.pop_front_if(|entry| entry.advance(&self.target)).is_some() {}
-        if self.entries.is_empty() {
-            self.target.set_backlog(false);
-        }
-        self.entries.len() < before
+        self.apply()
     }
 
     #[inline(never)]
-    fn flush(&mut self, ticket: Ticket, _: Depth, link: &mut Link) -> bool {
-        self.step(link);
+    fn flush(&mut self, ticket: Ticket, _: Depth, _: &mut Link) -> bool {
+        self.apply();
         self.applied() >= ticket
     }
 
@@ -223,6 +292,9 @@ impl Driver for Backlog {
 
     fn abandon(&mut self, _: &mut Link) -> [Ticket; 2] {
         let applied = self.applied();
+        if let Some(Entry::Lanes { .. }) = self.entries.front() {
+            self.target.lanes().abandon();
+        }
         self.entries.clear();
         [applied; 2]
     }

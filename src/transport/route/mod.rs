@@ -4,6 +4,7 @@ pub(super) mod bypass;
 mod dispatch;
 mod driver;
 mod framed;
+pub(super) mod lanes;
 pub(crate) mod lease;
 pub(crate) mod mapped;
 mod rdma;

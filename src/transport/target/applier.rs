@@ -7,7 +7,7 @@ use super::extent::{Exposed, Extent};
 use super::fragile;
 use super::queues::{Places, Queues};
 use super::replier::Replier;
-use crate::data::Blocks;
+use crate::data::{Blocks, LentMut, PAST_THE_CACHES};
 use crate::protocol::frame::{Block, Malformed, Reader, Record};
 use crate::protocol::list::List;
 use crate::protocol::lock::Lock;
@@ -20,6 +20,8 @@ use crate::transport::stripes::{BYTES_PER_HOLD, Stripes};
 /// A guest's frame of a few bytes can ask for megabytes. So it stops after this many pieces' worth,
 /// until the replies have left.
 const PIECES_PER_SLICE: usize = 2;
+/// The bytes of a few small records.
+const SHORTEST_BURST: usize = 128;
 
 /// What an origin holds or waits for.
 #[derive(Default)]
@@ -123,6 +125,9 @@ impl<'a> Applier<'a> {
     #[inline(always)]
     fn apply_all(&mut self, records: &mut Reader) -> Result<(), Malformed> {
         let mut rest = *records;
+        if rest.unread() >= SHORTEST_BURST {
+            self.look_ahead(rest);
+        }
         while !rest.is_empty() {
             let unapplied = rest;
             let applied = match rest.block()? {
@@ -140,6 +145,20 @@ impl<'a> Applier<'a> {
         }
         *records = rest;
         Ok(())
+    }
+
+    /// Has the cache misses of a burst overlap.
+    #[inline(never)]
+    fn look_ahead(&self, mut records: Reader) {
+        let memory = match self.memory.extent {
+            Extent::Fixed(memory) if memory.len() < PAST_THE_CACHES => return,
+            Extent::Fixed(memory) => memory,
+            // Its offsets are addresses.
+            _ => LentMut::EMPTY,
+        };
+        while let Some(offset) = records.skip_block() {
+            memory.prefetch(offset);
+        }
     }
 
     /// Applies one record, and returns the rest. Inlined, it would slow the loop over blocks.

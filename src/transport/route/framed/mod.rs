@@ -16,7 +16,7 @@ use std::collections::VecDeque;
 use self::attached::Attached;
 use self::credit::Credit;
 use self::reads::{Destination, Reads};
-use super::bypass::{LongCopy, Share};
+use super::bypass::{self, LongCopy, Share};
 use super::driver::{Driver, OnRefusal};
 use crate::data::Grid;
 use crate::protocol::frame::{self, Header, Location, Malformed, Reader};
@@ -54,6 +54,8 @@ pub(in crate::transport) struct Frames {
     flushed: Ticket,
     /// Whether that flush waited for the answer to a single operation, as the next then mostly does.
     is_in_lockstep: bool,
+    /// Whether all that has happened since is one short read around the frames.
+    has_read_alone: bool,
     encoded: Ticket,
     /// How far confirmation is wanted, has been asked for, and has arrived.
     wanted: Ticket,
@@ -89,6 +91,7 @@ impl Frames {
             was_in_the_way: false,
             flushed: 0,
             is_in_lockstep: false,
+            has_read_alone: false,
             encoded: 0,
             wanted: 0,
             asked: 0,
@@ -316,7 +319,11 @@ impl Driver for Frames {
     }
 
     fn clear_way(&mut self, operation: &Operation, link: &mut Link) -> bool {
-        self.is_clear(operation.target(), operation.bounds(), link)
+        // A burst of short reads is quicker in a frame, even if that has to wake the target.
+        let is_worth_a_call =
+            !bypass::is_short(operation) || std::mem::take(&mut self.is_in_lockstep);
+        self.has_read_alone = is_worth_a_call && bypass::is_short(operation);
+        is_worth_a_call && self.is_clear(operation.target(), operation.bounds(), link)
     }
 
     fn gather_list(&mut self, operation: &ListOperation, link: &mut Link) -> Option<Ticket> {
@@ -406,6 +413,7 @@ impl Driver for Frames {
 
     #[inline(always)]
     fn flush(&mut self, ticket: Ticket, depth: Depth, link: &mut Link) -> bool {
+        self.is_in_lockstep |= std::mem::take(&mut self.has_read_alone);
         if ticket > self.flushed {
             let needs_answer = depth == Depth::Remote || self.is_fetching();
             self.is_in_lockstep = self.limits.eager && needs_answer && ticket == self.flushed + 1;

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use onesided::{Hints, Layout, Op, Result, World};
 
-use super::{dawdle, numbers};
+use super::{dawdle, numbers, times};
 use crate::kinds::Kind;
 
 // The words of a target.
@@ -17,7 +17,12 @@ enum Update {
     Ticket,
     TicketBySwap,
     Flip(u64),
-    Add(usize, u64),
+    /// So many times in a row.
+    Add {
+        index: usize,
+        amount: u64,
+        times: u64,
+    },
     /// To every `stride`th of the sums.
     AddToMany {
         stride: usize,
@@ -32,7 +37,9 @@ fn updates(rng: &mut Rng, targets: usize, is_single: bool) -> Vec<(usize, Update
             0 | 1 => Update::Ticket,
             2 => Update::TicketBySwap,
             3 => Update::Flip(rng.u64(..)),
-            4 => Update::Add(SUMS + rng.usize(..2), rng.u64(..)),
+            4 => {
+                Update::Add { index: SUMS + rng.usize(..2), amount: rng.u64(..), times: times(rng) }
+            }
             _ => Update::AddToMany { stride: rng.usize(1..=2), amount: rng.u64(..) },
         };
         (rng.usize(..targets), update)
@@ -64,8 +71,10 @@ pub fn check(world: &World, kind: Kind, seed: u64) -> Result<()> {
                 Update::Flip(bits) => {
                     drop(epoch.raccumulate(vec![bits], target, at(BITS), Op::BitXor)?);
                 }
-                Update::Add(index, amount) => {
-                    drop(epoch.raccumulate(vec![amount], target, at(index), Op::Sum)?);
+                Update::Add { index, amount, times } => {
+                    for _ in 0..times {
+                        drop(epoch.raccumulate(vec![amount], target, at(index), Op::Sum)?);
+                    }
                 }
                 Update::AddToMany { stride, amount } => {
                     let layout = Layout::strided(SPAN / stride, 1, stride as isize)?;
@@ -85,7 +94,9 @@ pub fn check(world: &World, kind: Kind, seed: u64) -> Result<()> {
         match update {
             Update::Ticket | Update::TicketBySwap => expected[TICKETS] += 1,
             Update::Flip(bits) => expected[BITS] ^= bits,
-            Update::Add(index, amount) => add(&mut expected[index], amount),
+            Update::Add { index, amount, times } => {
+                add(&mut expected[index], amount.wrapping_mul(times))
+            }
             Update::AddToMany { stride, amount } => {
                 expected[SUMS..].iter_mut().step_by(stride).for_each(|word| add(word, amount));
             }

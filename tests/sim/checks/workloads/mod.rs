@@ -108,3 +108,8 @@ fn dawdle(rng: &mut Rng) {
         compute(Duration::from_micros([1, 5, 30, 400, 3_000][rng.usize(..5)]));
     }
 }
+
+/// How often to repeat an operation: mostly once, and now and then in a burst.
+fn times(rng: &mut Rng) -> u64 {
+    if rng.u8(..6) == 0 { rng.u64(16..24) } else { 1 }
+}

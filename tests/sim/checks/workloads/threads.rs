@@ -5,7 +5,7 @@ use std::time::Duration;
 use onesided::machine::{block_on, now, rest, threads};
 use onesided::{Request, Result, Wait, World};
 
-use super::{dawdle, numbers};
+use super::{dawdle, numbers, times};
 use crate::kinds::Kind;
 
 const THREADS: usize = 3;
@@ -22,8 +22,10 @@ pub fn check(world: &World, kind: Kind, seed: u64) -> Result<()> {
             let (target, value) = (rng.usize(..size), rng.u64(..));
             let mine = site.at(target, me * THREADS + thread);
             window.put(value, target, mine)?;
-            window.add(1, target, site.at(target, common))?;
-            added += 1;
+            for _ in 0..times(rng) {
+                window.add(1, target, site.at(target, common))?;
+                added += 1;
+            }
             dawdle(rng);
             if rng.bool() { window.flush(target) } else { window.flush_all() }?;
             drop(window.rget(vec![0], target, mine)?);
