@@ -1,7 +1,11 @@
 //! The `onesided` command, as a user runs it.
 
+#[path = "cli/advice.rs"]
+mod advice;
 #[path = "cli/agents.rs"]
 mod agents;
+#[path = "cli/killed.rs"]
+mod killed;
 #[path = "cli/report.rs"]
 mod report;
 

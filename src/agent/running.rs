@@ -47,8 +47,9 @@ impl Running {
         }
         let state = AgentState::new(platform::random()?, poller, settings.watchdog);
         let mut runtime = Runtime::new(state, settings, transport, bell);
-        runtime.profile = Profile::new(&runtime.settings, wall_clock(), (0, 1))?;
+        runtime.profile = Profile::new(&runtime.settings, wall_clock(), None)?;
         let (runtime, (is_closing, has_ended)) = (Arc::new(runtime), Default::default());
+        runtime.start_saving()?;
         runtime.start_thread()?;
         Ok(Self { runtime, arena, address, kernel, has_rdma, is_closing, has_ended })
     }

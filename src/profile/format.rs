@@ -2,6 +2,9 @@
 //!
 //! The first line is a [`Header`], written at start-up. Each later one is a [`Record`], so what
 //! precedes a cut can still be read. Ranks are numbered as in the job, and times are nanoseconds.
+//!
+//! While the job runs, each rank replaces its file every few seconds. Those files end with
+//! [`Record::Unfinished`], and the last one with [`Record::End`].
 
 use std::collections::BTreeMap;
 
@@ -11,6 +14,8 @@ use serde::{Deserialize, Serialize};
 pub const FORMAT: &str = "onesided-profile";
 /// It changes only if an earlier reader would misread a file. Readers skip what they do not know.
 pub const VERSION: u32 = 1;
+/// The extension of a file that is still being written.
+pub const DRAFT: &str = "part";
 
 /// Which rank of which job a file is from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,6 +40,21 @@ pub struct Header {
     pub start: u64,
     /// The values of all settings, by variable.
     pub settings: BTreeMap<String, String>,
+    /// Known for a rank that a launcher started.
+    #[serde(default)]
+    pub process: Option<Process>,
+    /// Whether it ran under `onesided run --share-heap`.
+    #[serde(default)]
+    pub shares_heap: bool,
+}
+
+/// A process, which has a file for each runtime that it takes part in.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Process {
+    /// No other process on its host has had the same.
+    pub id: String,
+    /// The number that the launcher gave it.
+    pub rank: usize,
 }
 
 /// A line after the first. `Name` is the text that names an event's call.
@@ -56,10 +76,41 @@ pub enum Record<Name = String> {
     Traffic(Vec<(usize, Traffic)>),
     /// The time for which it waited, by the rank that had to act next.
     Waits(Vec<(usize, Tally)>),
+    /// By name, the time within which a quarter of the calls ended. Operations are left out.
+    Usual(BTreeMap<String, u64>),
+    /// The binaries that frames refer to.
+    Binaries(Vec<Binary>),
+    /// The time in calls, by where they were made.
+    Sites(Vec<Site>),
     /// A stretch of the timeline.
     Events(Vec<Event<Name>>),
+    /// The rank was still running, and was in these calls. The tallies include their time so far.
+    Unfinished(Vec<Event<Name>>),
     /// Nothing is missing.
     End,
+}
+
+/// A program or a library that was loaded.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Binary {
+    /// From the root.
+    pub path: String,
+    /// Empty if the linker gave it none.
+    pub build_id: Vec<u8>,
+}
+
+/// A place in the list of binaries, and a return address as that binary's symbols give it.
+pub type Frame = (usize, u64);
+
+/// The calls of one kind that had one stack.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Site {
+    /// Their name.
+    pub call: String,
+    /// In all. Short calls are sampled.
+    pub time: u64,
+    /// It begins in onesided, and may stop short of `main`. Empty for a sum of lesser sites.
+    pub stack: Vec<Frame>,
 }
 
 /// How often something happened, and how long that took.
@@ -97,6 +148,9 @@ pub struct Window {
     pub name: String,
     /// `allocated`, `shared`, `exposed` or `dynamic`.
     pub kind: String,
+    /// The stack at its creation, if that is known.
+    #[serde(default)]
+    pub made_at: Vec<Frame>,
     /// How many windows are summed here.
     pub windows: u64,
     /// By name.

@@ -6,8 +6,11 @@ mod call;
 mod file;
 pub mod format;
 mod recorder;
+mod sites;
+mod stack;
 mod sums;
 mod timeline;
+mod usual;
 mod window;
 
 pub(crate) use call::CallKind;

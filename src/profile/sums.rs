@@ -3,20 +3,21 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::format::{Record, Tally, Traffic, Window};
+use super::format::{Frame, Record, Tally, Traffic, Window};
 
 /// So many windows keep a record of their own: those with the most time in their calls.
 const WINDOWS: usize = 128;
-/// The others are summed by name and kind, and past so many names by kind alone.
+/// The others are summed by name, or else by where they were made, and by kind. Past so many
+/// such sums, they are summed by kind alone.
 const NAMES: usize = 128;
 /// So many locks of one record are told apart: those that were waited for longest.
 const LOCKS: usize = 128;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Sums {
     /// By time, and then by id.
     windows: BTreeMap<(u64, Option<u64>), Window>,
-    others: BTreeMap<(String, String), Window>,
+    others: BTreeMap<(String, Vec<Frame>, String), Window>,
     traffic: BTreeMap<usize, Vec<Traffic>>,
 }
 
@@ -29,12 +30,14 @@ impl Sums {
         let displaced = self.windows.insert((window.time(), window.id), window);
         let lightest = (self.windows.len() > WINDOWS).then(|| self.windows.pop_first()).flatten();
         let Some(light) = displaced.or(lightest.map(|(_, window)| window)) else { return };
-        let mut key = (light.name.clone(), light.kind.clone());
+        let made_at = if light.name.is_empty() { light.made_at.clone() } else { Vec::new() };
+        let mut key = (light.name.clone(), made_at, light.kind.clone());
         if self.others.len() >= NAMES && !self.others.contains_key(&key) {
-            key.0.clear();
+            (key.0, key.1) = Default::default();
         }
-        let empty = |(name, kind): &(String, String)| Window {
+        let empty = |(name, made_at, kind): &(String, Vec<Frame>, String)| Window {
             name: name.clone(),
+            made_at: made_at.clone(),
             kind: kind.clone(),
             ..Window::default()
         };

@@ -1,5 +1,6 @@
 //! The longest calls of a run, however many it makes.
 
+use std::cmp::Reverse;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use super::format::Event;
@@ -11,6 +12,11 @@ const CAPACITY: usize = 8192;
 static THREADS: AtomicU32 = AtomicU32::new(0);
 thread_local!(static THREAD: u32 = THREADS.fetch_add(1, Relaxed));
 
+/// The number of the calling thread.
+pub(super) fn thread() -> u32 {
+    THREAD.with(|thread| *thread)
+}
+
 pub(super) type Entry = Event<&'static str>;
 
 #[derive(Default)]
@@ -20,15 +26,14 @@ pub(super) struct Timeline {
 }
 
 impl Timeline {
-    pub fn shortest(&self) -> u64 {
+    fn shortest(&self) -> u64 {
         self.shortest.load(Relaxed)
     }
 
-    /// `entry` is given the number of this thread.
     #[inline]
-    pub fn offer(&self, time: u64, entry: impl FnOnce(u32) -> Entry) {
+    pub fn offer(&self, time: u64, entry: impl FnOnce() -> Entry) {
         if time >= self.shortest() {
-            self.keep(entry(THREAD.with(|thread| *thread)));
+            self.keep(entry());
         }
     }
 
@@ -36,19 +41,24 @@ impl Timeline {
         let mut entries = self.entries.lock();
         entries.push(entry);
         if entries.len() >= CAPACITY {
-            let middle = entries.select_nth_unstable_by_key(CAPACITY / 2, |entry| entry.time);
-            let shortest = middle.1.time + 1;
-            entries.retain(|entry| entry.time >= shortest);
-            self.shortest.store(shortest, Relaxed);
+            self.shortest.store(thin(&mut entries, CAPACITY / 2), Relaxed);
         }
     }
 
-    /// In the order of their starts.
-    pub fn take(&self) -> Vec<Entry> {
-        let mut entries = std::mem::take(&mut *self.entries.lock());
+    /// At most so many, in the order of their starts, with the time from which none is missing.
+    pub fn longest(&self, most: usize) -> (Vec<Entry>, u64) {
+        let mut entries = self.entries.lock().clone();
+        let shortest = if entries.len() > most { thin(&mut entries, most) } else { 0 };
         entries.sort_unstable_by_key(|entry| entry.start);
-        entries
+        (entries, shortest.max(self.shortest()))
     }
+}
+
+/// Keeps at most so many of a larger number, and returns the time from which all were kept.
+fn thin(entries: &mut Vec<Entry>, most: usize) -> u64 {
+    let shortest = entries.select_nth_unstable_by_key(most, |entry| Reverse(entry.time)).1.time + 1;
+    entries.retain(|entry| entry.time >= shortest);
+    shortest
 }
 
 #[cfg(test)]
@@ -59,8 +69,8 @@ mod tests {
     fn the_longest_calls_of_a_long_run_are_kept() {
         let (timeline, times) = (Timeline::default(), (0..100_000).map(|nth| nth * 7919 % 100_003));
         for (start, time) in (0..).zip(times.clone()) {
-            let (window, rank, bytes) = Default::default();
-            timeline.offer(time, |thread| Entry {
+            let (thread, window, rank, bytes) = Default::default();
+            timeline.offer(time, || Entry {
                 call: "put",
                 thread,
                 start,
@@ -70,8 +80,11 @@ mod tests {
                 bytes,
             });
         }
-        let kept = Vec::from_iter(timeline.take().iter().map(|event| event.time));
-        assert!((CAPACITY / 2 - 1..CAPACITY).contains(&kept.len()), "{}", kept.len());
-        assert!(times.filter(|&time| time >= timeline.shortest()).eq(kept));
+        for (most, least) in [(usize::MAX, CAPACITY / 2), (100, 100)] {
+            let (kept, shortest) = timeline.longest(most);
+            assert!((least..=most.min(CAPACITY)).contains(&kept.len()), "{}", kept.len());
+            let kept = kept.iter().map(|event| event.time);
+            assert!(times.clone().filter(|&time| time >= shortest).eq(kept));
+        }
     }
 }

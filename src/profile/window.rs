@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rustc_hash::FxHashMap;
 
 use super::call::CallKind;
-use super::format::{Tally, Traffic, Window};
+use super::format::{Frame, Tally, Traffic, Window};
 use crate::config::Route;
 use crate::platform::QuickMutex;
 use crate::transport::{Engine, LockWaits, OpenRegion, RemoteRegion};
@@ -16,6 +16,7 @@ use crate::transport::{Engine, LockWaits, OpenRegion, RemoteRegion};
 const SIZES: usize = 41;
 
 /// The way to one rank of the window.
+#[derive(Clone)]
 pub(crate) struct Link {
     pub region: OpenRegion,
     pub reason: &'static str,
@@ -25,15 +26,17 @@ pub(crate) struct Link {
 
 pub(crate) struct WindowProfile {
     pub(super) id: u64,
-    kind: &'static str,
     own: Arc<RemoteRegion>,
     counts: QuickMutex<Counts>,
     /// By call.
     untimed: [AtomicU64; CallKind::ALL.len()],
 }
 
+#[derive(Clone)]
 struct Counts {
     name: String,
+    kind: &'static str,
+    made_at: Vec<Frame>,
     calls: [Tally; CallKind::ALL.len()],
     sizes: [[u64; SIZES]; CallKind::OPERATIONS],
     /// By the route that each operation took.
@@ -42,10 +45,13 @@ struct Counts {
     targets: FxHashMap<usize, Target>,
 }
 
+#[derive(Clone)]
 struct Target {
     link: Link,
-    operations: u64,
-    bytes: u64,
+    /// The operations and bytes on the link's route.
+    volume: (u64, u64),
+    /// Those that were mapped though the link is not, as in a dynamic window.
+    mapped: (u64, u64),
     /// Those of this rank's CPU.
     lock_waits: LockWaits,
 }
@@ -62,14 +68,22 @@ pub(crate) struct Totals {
 
 impl WindowProfile {
     pub(super) fn new(id: u64, kind: &'static str, own: Arc<RemoteRegion>) -> Self {
-        let (name, bytes, targets) = Default::default();
+        let (name, made_at, bytes, targets) = Default::default();
         let (calls, sizes) = ([Tally::default(); _], [[0; _]; _]);
-        let counts = QuickMutex::new(Counts { name, calls, sizes, bytes, targets });
-        Self { id, kind, own, counts, untimed: [const { AtomicU64::new(0) }; _] }
+        let counts = QuickMutex::new(Counts { name, kind, made_at, calls, sizes, bytes, targets });
+        Self { id, own, counts, untimed: [const { AtomicU64::new(0) }; _] }
     }
 
     pub fn set_name(&self, name: String) {
         self.counts.lock().name = name;
+    }
+
+    pub fn set_kind(&self, kind: &'static str) {
+        self.counts.lock().kind = kind;
+    }
+
+    pub(super) fn set_made_at(&self, stack: Vec<Frame>) {
+        self.counts.lock().made_at = stack;
     }
 
     pub fn count_untimed(&self, call: CallKind) {
@@ -93,7 +107,9 @@ impl WindowProfile {
         counts.sizes[call as usize][(class as usize).min(SIZES - 1)] += 1;
         counts.bytes[route as usize] += bytes;
         let target = counts.target(rank, link);
-        (target.operations, target.bytes) = (target.operations + 1, target.bytes + bytes);
+        let is_exception = route == Route::Mapped && target.link.region.route() != route;
+        let volume = if is_exception { &mut target.mapped } else { &mut target.volume };
+        *volume = (volume.0 + 1, volume.1 + bytes);
     }
 
     /// Notes that a lock of `rank` is taken, and what this rank's CPU has waited for it.
@@ -113,11 +129,13 @@ impl WindowProfile {
 
     /// The window's record, and its traffic by target. The transport has seen the other lock waits.
     pub(super) fn sum_up(&self, transport: Option<&Engine>) -> (Window, Vec<(usize, Traffic)>) {
-        let (counts, own) = (self.counts.lock(), self.own.name());
+        // This is a copy, since the transport's locks come before ours.
+        let (counts, own) = (self.counts.lock().clone(), self.own.name());
         let mut window = Window {
             id: Some(self.id),
-            name: counts.name.clone(),
-            kind: self.kind.into(),
+            name: counts.name,
+            kind: counts.kind.into(),
+            made_at: counts.made_at,
             windows: 1,
             ..Window::default()
         };
@@ -125,7 +143,7 @@ impl WindowProfile {
         for (tally, untimed) in calls.iter_mut().zip(&self.untimed) {
             tally.count += untimed.load(Relaxed);
         }
-        window.calls = named(&calls);
+        window.calls = named(CallKind::ALL.iter().copied().zip(calls));
         for (call, sizes) in CallKind::ALL.iter().zip(&counts.sizes) {
             if let Some(largest) = sizes.iter().rposition(|&count| count > 0) {
                 window.sizes.insert(call.name().into(), sizes[..=largest].into());
@@ -135,14 +153,21 @@ impl WindowProfile {
         if let Some(region) = transport.and_then(|transport| transport.region(own.id)) {
             locks.insert(own.owner, region.lock_waits());
         }
-        for (&rank, &Target { ref link, operations, bytes, lock_waits }) in &counts.targets {
+        for (rank, Target { link, volume, mapped, lock_waits }) in counts.targets {
             let of_route = |it: &Engine| it.with_used_channel(&link.region, |it| it.lock_waits());
             let waits = locks.entry(rank).or_default();
             waits.add(lock_waits);
             waits.add(transport.and_then(of_route).unwrap_or_default());
-            if operations > 0 {
-                let (route, reason) = (link.region.route().to_string(), link.reason.into());
-                let traffic = Traffic { route, reason, mappable: link.mappable, operations, bytes };
+            let ways = [
+                (volume, link.region.route(), link.reason, link.mappable),
+                (mapped, Route::Mapped, "same host, and the memory can be shared", false),
+            ];
+            for ((operations, bytes), route, reason, mappable) in ways {
+                let (route, reason) = (route.to_string(), reason.into());
+                let traffic = Traffic { route, reason, mappable, operations, bytes };
+                if operations == 0 {
+                    continue;
+                }
                 traffic.add_to(&mut window.traffic);
                 by_target.push((rank, traffic));
             }
@@ -159,13 +184,14 @@ impl WindowProfile {
 impl Counts {
     #[inline]
     fn target(&mut self, rank: usize, link: impl FnOnce() -> Link) -> &mut Target {
-        let new = || Target { link: link(), operations: 0, bytes: 0, lock_waits: <_>::default() };
+        let (volume, mapped, lock_waits) = Default::default();
+        let new = || Target { link: link(), volume, mapped, lock_waits };
         self.targets.entry(rank).or_insert_with(new)
     }
 }
 
-/// The calls that were made, of a list by [`CallKind`].
-pub(super) fn named(calls: &[Tally]) -> BTreeMap<String, Tally> {
-    let made = CallKind::ALL.iter().zip(calls).filter(|(_, tally)| tally.count > 0);
-    made.map(|(call, tally)| (call.name().into(), *tally)).collect()
+/// The calls that were made, by name.
+pub(super) fn named(calls: impl IntoIterator<Item = (CallKind, Tally)>) -> BTreeMap<String, Tally> {
+    let made = calls.into_iter().filter(|(_, tally)| tally.count > 0);
+    made.map(|(call, tally)| (call.name().into(), tally)).collect()
 }

@@ -163,7 +163,7 @@ fn start_with(
     let mut profile = None;
     let connected = prepared.connect(rank, &cards).and_then(|connected| {
         let job = cards.iter().map(|card| card.job).find(|&job| job != 0).unwrap_or(0);
-        profile = Profile::new(&prepared.settings, job, (rank, cards.len()))?;
+        profile = Profile::new(&prepared.settings, job, Some((rank, cards.len())))?;
         Ok(connected)
     });
     // Of all that grows with the job, only what is needed is kept through the next exchange.
@@ -185,6 +185,7 @@ fn start_with(
     let mut runtime = Runtime::new(job, settings, transport, bell);
     (runtime.profile, runtime.crowded) = (profile, crowded);
     let runtime = Arc::new(runtime);
+    runtime.start_saving()?;
     // A death on another host is noticed, and passed on, only by ranks that make progress.
     if runtime.settings.progress == Progress::Thread || has_far_ranks {
         runtime.start_thread()?;

@@ -49,8 +49,10 @@ impl Window {
     /// # Safety
     /// As there.
     pub unsafe fn create_with(world: &World, backing: Backing, options: Options) -> Result<Self> {
+        let kind = backing.kind();
         // SAFETY: the caller keeps borrowed memory valid.
         let state = unsafe { window::create(&world.group, backing, options) }?;
+        state.record_creation(kind);
         Ok(Self(Arc::new(Shared { state, world: world.clone(), wide_locks: Default::default() })))
     }
 

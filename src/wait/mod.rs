@@ -8,6 +8,7 @@ mod handover;
 mod job;
 mod lending;
 mod runtime;
+mod saver;
 mod service;
 mod stats;
 mod thread;

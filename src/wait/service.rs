@@ -68,7 +68,8 @@ impl<C: Client + ?Sized> Runtime<C> {
     pub fn stop_thread(&self) {
         self.thread.stop.set();
         self.call_thread();
-        let handles = [&self.thread.handle, &self.thread.watcher].map(|kept| kept.lock().take());
+        let handles = [&self.thread.handle, &self.thread.watcher, &self.thread.saver];
+        let handles = handles.map(|kept| kept.lock().take());
         // A waker that the thread drops may be the last owner of an agent.
         if self.thread.id.get() != Some(&platform::thread_id()) {
             handles.into_iter().flatten().for_each(|handle| drop(handle.join()));

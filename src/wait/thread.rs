@@ -17,6 +17,8 @@ pub(super) struct ProgressThread {
     pub id: OnceLock<ThreadId>,
     /// The thread that keeps watch until this one is needed.
     pub watcher: Mutex<Option<JoinHandle<()>>>,
+    /// The thread that saves the profile.
+    pub saver: Mutex<Option<JoinHandle<()>>>,
     pub stop: Arc<Stop>,
     pub nap: OnceCell<Nap>,
     /// Set when a thread of the program drives progress.

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use super::backing::Backing;
 use super::part::Part;
 use super::state::WindowState;
 use crate::config::Route;
@@ -11,7 +12,27 @@ use crate::profile::{CallKind, Link, Span};
 use crate::protocol::Action;
 use crate::transport::LockWaits;
 
+impl Backing {
+    /// What a profile calls a window over it.
+    pub(crate) fn kind(&self) -> &'static str {
+        match self {
+            Self::Allocate(_) => "allocated",
+            Self::Shared(_) => "shared",
+            Self::Dynamic => "dynamic",
+            Self::Borrowed { .. } | Self::Addresses(_) | Self::Refuse(_) => "exposed",
+        }
+    }
+}
+
 impl WindowState {
+    /// Notes the [kind](Backing::kind) of a new window, and where the program makes it.
+    pub(crate) fn record_creation(&self, kind: &'static str) {
+        if let (Some(profile), Some(window)) = (&self.runtime.profile, &self.profile) {
+            window.set_kind(kind);
+            profile.locate(window);
+        }
+    }
+
     /// Times a call on `rank`, until the result is dropped.
     #[inline(always)]
     pub(crate) fn span(&self, call: CallKind, rank: Option<usize>) -> Option<Span<'_>> {
@@ -95,7 +116,7 @@ impl WindowState {
     fn link(&self, part: &Part) -> Link {
         let distance = self.runtime.ranks.host.distance(self.members.get(part.rank));
         let (terms, is_mapped) = (self.agreed.terms, part.region.route() == Route::Mapped);
-        let could_be = !self.agreed.dynamic && terms.route(distance, true).0 == Route::Mapped;
+        let could_be = terms.route(distance, true).0 == Route::Mapped;
         let reason = terms.route(distance, is_mapped).1;
         Link { region: part.region.clone(), reason, mappable: could_be && !is_mapped }
     }

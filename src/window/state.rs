@@ -61,13 +61,7 @@ impl WindowState {
             known.len() == group.size() && known.iter().all(|part| part.region.has(Access::DIRECT));
         let parts = Parts::new(known, group.rank);
         let profile = group.runtime.profile.as_ref().map(|profile| {
-            let kind = match agreed {
-                Agreed { shared: true, .. } => "shared",
-                Agreed { dynamic: true, .. } => "dynamic",
-                _ if agreed.is_shareable => "allocated",
-                _ => "exposed",
-            };
-            profile.open_window(agreed.id, kind, parts[group.rank].region.remote.clone())
+            profile.open_window(agreed.id, "", parts[group.rank].region.remote.clone())
         });
         Self {
             all_direct,

@@ -1,19 +1,17 @@
 //! Statistics, the profile and the watchdog, for agents.
 
-use std::env;
 use std::time::Duration;
 
 use harness::{Job, Launcher, Setup, job};
 use onesided::{Access, Agent, Config, ErrorKind, Op, Result, Wait};
-use tempfile::TempDir;
 
-use crate::report::{assert_says, report};
+use crate::report::{assert_says, profile_folder, report};
 
 fn alone() -> Job {
     job(1).launcher(Launcher::None).only(&[Setup::AUTO, Setup::AUTO_TCP, Setup::RDMA_TCP])
 }
 
-fn unobserved() -> Result<Agent> {
+pub fn unobserved() -> Result<Agent> {
     let mut config = Config::new().stats(false);
     config.set("profile", "off")?;
     Agent::start(&config)
@@ -48,9 +46,7 @@ fn statistics_count_an_agents_operations() {
 #[test]
 fn an_agents_profile_is_reported_by_owner() {
     for setup in [Setup::AUTO, Setup::AUTO_TCP, Setup::RDMA_TCP] {
-        // A rank comes through here too, and makes no folder of its own.
-        let folder = env::var_os("ONESIDED_PROFILE").is_none().then(|| TempDir::new().unwrap());
-        let path = folder.as_ref().map_or("".as_ref(), TempDir::path);
+        let (_scratch, path) = &profile_folder();
         for _ in alone().only(&[setup]).env("ONESIDED_PROFILE", path).run(workload) {
             let text = report(path, &[]).unwrap();
             assert_says(&text, &["24 operations", "\"the agent at 127.0.0.1:", "put 8 64 B "]);

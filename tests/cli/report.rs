@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{env, fs, io, thread};
 
 use harness::{Setup, job};
 use onesided::{Config, Lock, Op, Result, World};
@@ -14,6 +14,9 @@ use super::ONESIDED;
 
 /// As version 1 was first written, by an MPI program on four ranks. It is never to change.
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/profile-v1");
+/// As release 0.1.1 wrote it: an MPI program on two ranks, with every kind of window, and with more
+/// windows than keep a record of their own. It is never to change either.
+const LATER_FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/profile-0.1.1");
 const NAME: &str = "<script>a&b</script>\u{1b}[2J\n\u{202e}";
 
 /// What it printed, with single spaces between words. The error is what it complained of.
@@ -36,19 +39,30 @@ pub fn assert_says(text: &str, expected: &[&str]) {
     }
 }
 
+/// A folder for a job's profile. A rank comes through its test too, and makes none of its own.
+pub fn profile_folder() -> (Option<TempDir>, PathBuf) {
+    let scratch = env::var_os("ONESIDED_PROFILE").is_none().then(|| TempDir::new().unwrap());
+    let path = scratch.as_ref().map(|scratch| scratch.path().into()).unwrap_or_default();
+    (scratch, path)
+}
+
 /// A folder with the fixture's files, and those by rank.
-fn fixture() -> (TempDir, Vec<PathBuf>) {
+pub fn fixture() -> (TempDir, Vec<PathBuf>) {
+    copy_of(FIXTURE)
+}
+
+fn copy_of(fixture: &str) -> (TempDir, Vec<PathBuf>) {
     let folder = TempDir::new().unwrap();
     let copy = |entry: fs::DirEntry| {
         let path = folder.path().join(entry.file_name());
         fs::copy(entry.path(), &path).map(|_| path).unwrap()
     };
-    let mut files = Vec::from_iter(fs::read_dir(FIXTURE).unwrap().flatten().map(copy));
+    let mut files = Vec::from_iter(fs::read_dir(fixture).unwrap().flatten().map(copy));
     files.sort();
     (folder, files)
 }
 
-fn edit(file: &Path, change: impl FnOnce(String) -> String) {
+pub fn edit(file: &Path, change: impl FnOnce(String) -> String) {
     fs::write(file, change(fs::read_to_string(file).unwrap())).unwrap();
 }
 
@@ -88,7 +102,9 @@ fn a_run_is_reported_exactly_on_every_route() {
         let own = format!("{name} exposed {} 30 30 KiB ", route.replace("mapped", "framed"));
         assert_says(&summary, &["33 operations", &counter, &own, "put 30 1 KiB 1 KiB 1 KiB"]);
         assert_says(&summary, &["\"counter\" rank 1 2 "]);
-        assert_eq!(summary.contains("as from malloc"), setup == Setup::AUTO, "{summary}");
+        assert_says(&summary, &["for the lock of rank 1 in \"counter\""]);
+        let is_our_lock = |line: &str| line.starts_with("lock ") && line.contains("workload");
+        assert!(setup != Setup::AUTO || summary.lines().any(is_our_lock), "{summary}");
         assert!(!summary.contains("Not in this report"), "{summary}");
 
         let page = fs::read_to_string(folder.join("report.html")).unwrap();
@@ -122,7 +138,6 @@ fn version_1_is_read_and_exported() {
             "stencil: 4 ranks on 1 host",
             "84 operations",
             "\"halo\" exposed framed 24 432 KiB",
-            "The memory of \"halo\" is the program's own",
             "framed 8 24 432 KiB same host, but the memory is the program's own",
         ],
     );
@@ -137,32 +152,52 @@ fn version_1_is_read_and_exported() {
 }
 
 #[test]
-fn advice_follows_from_the_figures() {
-    let tally = |count| format!(r#"{{"count":{count},"time":200000000,"longest":1}}"#);
-    let window = |kind: &str, calls: &str, locks: &str| {
-        let traffic =
-            r#"{"route":"framed","reason":"","mappable":false,"operations":900,"bytes":7200}"#;
-        format!(
-            r#"{{"window":{{"id":9,"name":"w","kind":"{kind}","windows":1,"calls":{{{calls}}},"sizes":{{}},"traffic":[{traffic}],"locks":[{locks}]}}}}"#
-        )
-    };
-    let (flushes, lock) = (format!("\"flush\":{}", tally(900)), format!("[3,{}]", tally(1)));
-    let calls = |name, count| format!(r#"{{"calls":{{"{name}":{}}}}}"#, tally(count));
-    // Ranks 0, 1 and 3 get each record.
-    for (record, advice) in [
-        (window("dynamic", "", ""), "2,700 operations on \"w\" could not be mapped"),
-        (window("shared", &flushes, ""), "of 8 B on average were mostly waited for one by one"),
-        (window("shared", "", &lock), "Ranks waited 600 ms for the lock of rank 3 in \"w\""),
-        (calls("barrier", 1), "Rank 2 comes last"),
-        (calls("window creation", 400), "Making and freeing 303 windows on each rank"),
-    ] {
-        let (folder, files) = fixture();
-        assert!(!report(folder.path(), &[]).unwrap().contains(advice));
-        for rank in [0, 1, 3] {
-            edit(&files[rank], |text| text.replace("\"end\"", &format!("{record}\n\"end\"")));
-        }
-        assert_says(&report(folder.path(), &[]).unwrap(), &[advice]);
-    }
+fn a_profile_of_release_0_1_1_opens_whole() {
+    let (folder, _) = copy_of(LATER_FIXTURE);
+    let summary = report(folder.path(), &[]).unwrap();
+    assert_says(
+        &summary,
+        &[
+            "159 ms from start-up to finalize, 31.8% of the ranks' time in onesided, 14 operations",
+            "Ranks waited 100 ms for the lock of rank 0 in window 2.",
+            "\nwindow creation 136 412 µs ",
+            "\nfree 136 74.8 µs ",
+            "window 2 shared mapped 2 16 B",
+            "\"halo\" exposed framed 2 1 KiB",
+            "window 3 dynamic framed 10 80 B",
+            "lesser windows (5 of them) allocated",
+            "window 130 of rank 1 allocated",
+            "rank 0 rank 1 20 100 ms",
+            "compare_and_swap 2 8 B 8 B 8 B",
+        ],
+    );
+    assert!(!summary.contains("Not in this report"), "{summary}");
+}
+
+#[test]
+fn what_an_editor_leaves_changes_nothing() {
+    let (folder, files) = fixture();
+    let page = || fs::read_to_string(folder.path().join("report.html")).unwrap();
+    let clean = (report(folder.path(), &[]).unwrap(), page());
+    edit(&files[0], |text| format!("\u{feff}{text}"));
+    edit(&files[1], |text| format!("\n \n{}\n", text.replace('\n', "\n\t\n")));
+    edit(&files[2], |text| format!("\u{feff}\r\n{}\r\n", text.replace('\n', "\r\n")));
+    edit(&files[3], |text| text.trim_end().into());
+    assert_eq!((report(folder.path(), &[]).unwrap(), page()), clean);
+
+    let text = fs::read_to_string(&files[0]).unwrap();
+    fs::write(&files[0], Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes))).unwrap();
+    assert_says(&report(folder.path(), &[]).unwrap(), &["saved as UTF-16"]);
+}
+
+#[test]
+fn a_reader_that_has_gone_is_no_error() {
+    let ((folder, _), (reader, writer)) = (fixture(), io::pipe().unwrap());
+    drop(reader);
+    let mut command = Command::new(ONESIDED);
+    let output = command.arg("report").arg(folder.path()).stdout(writer).output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    assert!(folder.path().join("report.html").exists());
 }
 
 #[test]
@@ -176,6 +211,7 @@ fn what_is_missing_cut_off_or_foreign_is_said() {
     beside("later.jsonl", "\"version\":1", "\"version\":2");
     beside("other.jsonl", "\"job\":\"", "\"job\":\"other");
     beside("odd.jsonl", "{", "\u{0}");
+    beside("draft.jsonl.part", "", "");
     fs::remove_file(&files[1]).unwrap();
     edit(&files[2], |text| text[..text.find("{\"events").unwrap() + 20].into());
     edit(&files[3], |text| text.lines().next().unwrap().into());
@@ -192,6 +228,7 @@ fn what_is_missing_cut_off_or_foreign_is_said() {
     assert_says(&summary, &expected);
     assert_says(&fs::read_to_string(folder.path().join("report.html")).unwrap(), &expected);
     assert_says(&summary, &["42 operations"]);
+    assert!(!summary.contains("draft"), "{summary}");
 
     let other = summary.split("picks one: ").nth(1).unwrap().split(' ').next().unwrap();
     assert_says(
@@ -208,11 +245,20 @@ fn wild_numbers_and_unknown_records_spoil_nothing_else() {
     let wild = format!("{{\"waits\":[[0,{tally}],[0,{tally}],[{most},{tally}]]}}\n\"end\"");
     edit(&files[0], |text| text.replace("\"end\"", &wild));
     edit(&files[1], |text| text.replace("\"end\"", "{\"of_a_later_release\":1}\n\"end\""));
+    edit(&files[2], |text| text.replace("\"end\"", "{\"sites\":1}\n\"end\""));
+    let site = format!(r#"{{"call":"put","time":{most},"stack":[[0,0],[7,{most}]]}}"#);
+    let binaries = r#"{"binaries":[{"path":"/","build_id":[]}]}"#;
+    let sites = format!("{binaries}\n{{\"sites\":[{site},{site}]}}\n\"end\"");
+    edit(&files[3], |text| text.replace("\"end\"", &sites));
     for file in &files {
         edit(file, |text| text.replace("\"ranks\":4", "\"ranks\":4000000000"));
     }
     let summary = report(folder.path(), &[]).unwrap();
-    assert_says(&summary, &["84 operations", "read for rank 0.", "no file of ranks 4-3999999999."]);
+    assert_says(
+        &summary,
+        &["84 operations", "read for ranks 0, 2.", "no file of ranks 4-3999999999."],
+    );
+    assert_says(&summary, &["No functions or lines are known in / (not a file)."]);
 }
 
 #[test]

@@ -65,7 +65,13 @@ fn complain(error: &dyn std::fmt::Display) {
     let _ = io::stderr().write_all(format!("onesided: {error}\n").as_bytes());
 }
 
-/// Like `println!`, but a closed or full standard output is an error, not a panic.
+/// Like `println!`, but a full standard output is an error, not a panic. One whose reader has gone,
+/// as `head` does, is neither.
 fn say(text: impl std::fmt::Display) -> Result<()> {
-    writeln!(io::stdout(), "{text}").map_err(|cause| format!("standard output: {cause}").into())
+    match writeln!(io::stdout(), "{text}") {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+            Err(format!("standard output: {cause}").into())
+        }
+        _ => Ok(()),
+    }
 }

@@ -2,6 +2,7 @@
 
 mod command;
 mod guest;
+mod profile;
 mod standard_abi;
 
 use std::collections::{BTreeMap, BTreeSet};

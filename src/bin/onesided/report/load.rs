@@ -1,76 +1,45 @@
-//! Reads what there is of one job's files, and notes what is not there.
+//! Finds the files of one job, and notes what is not there.
 
-use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs;
+use std::path::Path;
+use std::rc::Rc;
 
-use onesided::raw::profile::{FORMAT, Header, Record, Tally, VERSION};
-use serde_json::{Map, Value};
+use onesided::raw::profile::DRAFT;
 
+use super::rank_file::{RankFile, State};
 use super::words::{self, clean};
 use crate::Result;
 
-const LONGEST_HEADER: u64 = 1 << 20;
-/// A job has no more ranks than this, so a header that says so is damaged.
-const MOST_RANKS: usize = u32::MAX as usize;
 /// Of files that are left out, so many are named.
 const FILES_NAMED: usize = 8;
 
-/// All text in it has been [cleaned](clean), and all ranks in it are the job's.
+#[derive(Default)]
 pub struct Job {
-    /// By rank. There is at least one.
-    pub files: BTreeMap<usize, RankFile>,
+    /// In the order of their ranks, with one for each runtime of a rank. There is at least one.
+    pub files: Vec<RankFile>,
     pub size: usize,
-    /// Whether every rank has a file that was read to its end.
+    /// Whether every rank has figures, from a file that was read to its end.
     pub is_whole: bool,
     /// Sentences on what is missing or was left out.
     pub gaps: Vec<String>,
 }
 
-pub struct RankFile {
-    pub path: PathBuf,
-    pub header: Header,
-    /// All but the timeline.
-    pub records: Vec<Record>,
-    state: State,
-}
-
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum State {
-    Begun,
-    CutOff,
-    Damaged,
-    Whole,
-}
+/// The id and the size of a runtime.
+type Key = (String, usize);
+type Runtimes = BTreeMap<Key, Vec<RankFile>>;
 
 pub fn job(folder: &Path, wanted: Option<&str>) -> Result<Job> {
-    let entries =
-        fs::read_dir(folder).map_err(|cause| format!("cannot read {folder:?}: {cause}"))?;
-    let mut paths = Vec::from_iter(entries.flatten().map(|entry| entry.path()));
-    paths.sort();
-    let (mut jobs, mut left_out) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-    for path in paths {
-        match open(&path) {
-            Ok((header, _)) => {
-                jobs.entry((header.job.clone(), header.ranks)).or_default().push((path, header))
-            }
-            Err(why) if path.extension().is_some_and(|extension| extension == "jsonl") => {
-                left_out.push(format!("{} ({why})", name_of(&path)))
-            }
-            Err(_) => {}
-        }
-    }
-    let describe = |((id, size), files): (&(String, usize), &Vec<_>)| {
-        format!("{id} ({} of {size} files)", files.len())
-    };
+    let (mut runtimes, mut left_out) = find(folder)?;
+    let describe =
+        |((id, size), files): (&Key, &Vec<_>)| format!("{id} ({} of {size} files)", files.len());
     // Where no job is whole, a stray file must not outweigh the rest.
-    let candidates = jobs.iter().filter(|((id, _), _)| wanted.is_none_or(|wanted| wanted == id));
+    let candidates = runtimes.iter().filter(|((id, _), _)| wanted.is_none_or(|it| it == id));
     let chosen = candidates.max_by_key(|((_, size), files)| {
-        (if files.len() >= *size { usize::MAX } else { files.len() }, files[0].1.start)
+        (if files.len() >= *size { usize::MAX } else { files.len() }, files[0].header.start)
     });
     let Some(key) = chosen.map(|(key, _)| key.clone()) else {
-        let jobs = words::list(jobs.iter().map(describe), FILES_NAMED);
+        let jobs = words::list(runtimes.iter().map(describe), FILES_NAMED);
         return Err(match wanted {
             Some(id) if !jobs.is_empty() => format!("{folder:?} has no job {id:?}, only {jobs}"),
             _ if left_out.is_empty() => {
@@ -83,158 +52,130 @@ pub fn job(folder: &Path, wanted: Option<&str>) -> Result<Job> {
         .into());
     };
 
-    let mut files = BTreeMap::<_, RankFile>::new();
-    for (path, header) in jobs.remove(&key).unwrap_or_default() {
-        let (rank, mut file) = (header.rank, read(path, header));
-        if let Some(mut other) = files.remove(&rank) {
+    let (mut files, mut gaps, mut size) = (Vec::new(), Vec::new(), key.1);
+    if let Some(several) = runtimes_of_a_job(&runtimes, &key) {
+        for (runtime, (key, numbering)) in several.into_iter().enumerate() {
+            size = numbering.iter().fold(size, |size, rank| size.max(rank + 1));
+            let mut theirs = runtimes.remove(&key).unwrap_or_default();
+            for file in &mut theirs {
+                (file.runtime, file.numbering) = (runtime, Some(numbering.clone()));
+            }
+            files.extend(read(theirs, &mut left_out));
+        }
+        files.sort_by_key(RankFile::rank);
+    } else {
+        files = read(runtimes.remove(&key).unwrap_or_default(), &mut left_out);
+        gaps.extend(missing(&files, size));
+    }
+    let is_whole = gaps.is_empty() && files.iter().all(|file| file.state >= State::Unfinished);
+    gaps.extend(incomplete(&files));
+    if !left_out.is_empty() {
+        gaps.push(format!("Left out: {}.", words::list(left_out, FILES_NAMED)));
+    }
+    if !runtimes.is_empty() {
+        let others = words::list(runtimes.iter().rev().map(describe), FILES_NAMED);
+        gaps.push(format!("Other jobs in the folder are left out; --job picks one: {others}."));
+    }
+    Ok(Job { files, size, is_whole, gaps })
+}
+
+/// The headers in the folder, and words on the files that should have had one.
+fn find(folder: &Path) -> Result<(Runtimes, Vec<String>)> {
+    let entries =
+        fs::read_dir(folder).map_err(|cause| format!("cannot read {folder:?}: {cause}"))?;
+    let mut paths = Vec::from_iter(entries.flatten().map(|entry| entry.path()));
+    paths.sort_by(|one, other| one.as_os_str().cmp(other.as_os_str()));
+    let (mut runtimes, mut left_out) = (Runtimes::new(), Vec::new());
+    let is = |path: &Path, wanted: &str| path.extension().is_some_and(|it| it == wanted);
+    for path in paths.iter().filter(|path| !is(path, DRAFT)) {
+        match RankFile::open(path) {
+            Ok(file) => {
+                runtimes.entry((file.header.job.clone(), file.header.ranks)).or_default().push(file)
+            }
+            Err(why) if is(path, "jsonl") => left_out.push(format!("{} ({why})", name_of(path))),
+            Err(_) => {}
+        }
+    }
+    Ok((runtimes, left_out))
+}
+
+/// The shim may start a runtime for each of several communicators. These are the ones that hang
+/// together with `first` by sharing processes, each with the launcher's number for its ranks.
+/// `None` if there are no others, or if those numbers do not tell the processes apart.
+fn runtimes_of_a_job(runtimes: &Runtimes, first: &Key) -> Option<BTreeMap<Key, Rc<[usize]>>> {
+    fn process(file: &RankFile) -> Option<((&str, &str), usize)> {
+        let process = file.header.process.as_ref()?;
+        Some(((&file.header.host, &process.id), process.rank))
+    }
+    let numbering = |key: &Key| {
+        let ranks = runtimes[key].iter().map(|file| Some((file.header.rank, process(file)?.1)));
+        let ranks = Option::<BTreeMap<_, _>>::from_iter(ranks)?;
+        (ranks.len() == key.1).then(|| Rc::from_iter(ranks.into_values()))
+    };
+    let mut by_process = HashMap::<_, Vec<_>>::new();
+    for (key, files) in runtimes {
+        for (id, _) in files.iter().filter_map(process) {
+            by_process.entry(id).or_default().push(key);
+        }
+    }
+    let (mut found, mut next) = (BTreeMap::from([(first.clone(), numbering(first)?)]), vec![first]);
+    let (mut seen, mut numbers) = (BTreeSet::from([first]), HashMap::new());
+    while let Some(key) = next.pop() {
+        for (id, rank) in runtimes[key].iter().filter_map(process) {
+            if *numbers.entry(rank).or_insert(id) != id {
+                return None;
+            }
+            for other in by_process.remove(&id).unwrap_or_default() {
+                if let Some(numbering) = seen.insert(other).then(|| numbering(other)).flatten() {
+                    found.insert(other.clone(), numbering);
+                    next.push(other);
+                }
+            }
+        }
+    }
+    (found.len() > 1).then_some(found)
+}
+
+/// Reads the files of one runtime, and keeps the best for each rank.
+fn read(files: Vec<RankFile>, left_out: &mut Vec<String>) -> Vec<RankFile> {
+    let mut best = BTreeMap::<_, RankFile>::new();
+    for mut file in files {
+        let rank = file.rank();
+        file.read();
+        if let Some(mut other) = best.remove(&rank) {
             if other.state >= file.state {
                 std::mem::swap(&mut file, &mut other);
             }
             left_out.push(format!("{} (a second file of rank {rank})", name_of(&other.path)));
         }
-        files.insert(rank, file);
+        best.insert(rank, file);
     }
-    let mut gaps = gaps(&files, key.1);
-    let is_whole = gaps.is_empty();
-    if !left_out.is_empty() {
-        gaps.push(format!("Left out: {}.", words::list(left_out, FILES_NAMED)));
-    }
-    if !jobs.is_empty() {
-        let others = words::list(jobs.iter().rev().map(describe), FILES_NAMED);
-        gaps.push(format!("Other jobs in the folder are left out; --job picks one: {others}."));
-    }
-    Ok(Job { files, size: key.1, is_whole, gaps })
+    best.into_values().collect()
 }
 
-fn gaps(files: &BTreeMap<usize, RankFile>, size: usize) -> Vec<String> {
-    let firsts = [0].into_iter().chain(files.keys().map(|rank| rank + 1));
-    let between = firsts.zip(files.keys().copied().chain([size]));
+fn missing(files: &[RankFile], size: usize) -> Option<String> {
+    let firsts = [0].into_iter().chain(files.iter().map(|file| file.rank() + 1));
+    let between = firsts.zip(files.iter().map(RankFile::rank).chain([size]));
     let missing = Vec::from_iter(between.filter(|(a, b)| a < b).map(|(a, b)| (a, b - 1)));
-    let mut gaps = Vec::new();
-    if !missing.is_empty() {
-        gaps.push(format!("Missing: there is no file of {}.", words::runs(missing)));
-    }
-    for (state, before, after) in [
-        (State::Begun, "No figures:", " died, did not call finalize, or may still be running"),
+    (!missing.is_empty()).then(|| format!("Missing: there is no file of {}.", words::runs(missing)))
+}
+
+fn incomplete(files: &[RankFile]) -> impl Iterator<Item = String> {
+    const LOST: &str =
+        " ended without finalize, or may still be running. The figures leave out the last seconds";
+    let sentences = [
+        (State::Unfinished, "Unfinished:", LOST),
+        (State::Begun, "No figures:", " died before saving any, or may still be running"),
         (State::CutOff, "Cut off: only the start is there for", ""),
         (State::Damaged, "Damaged: some lines could not be read for", ""),
-    ] {
-        let ranks = files.iter().filter(|(_, file)| file.state == state).map(|(rank, _)| *rank);
-        let ranks = Vec::from_iter(ranks);
-        if !ranks.is_empty() {
-            gaps.push(format!("{before} {}{after}.", words::ranks(ranks)));
-        }
-    }
-    gaps
+    ];
+    sentences.into_iter().filter_map(|(state, before, after)| {
+        let ranks = files.iter().filter(|file| file.state == state).map(RankFile::rank);
+        let ranks = BTreeSet::from_iter(ranks);
+        (!ranks.is_empty()).then(|| format!("{before} {}{after}.", words::ranks(ranks)))
+    })
 }
 
 fn name_of(path: &Path) -> String {
     clean(&path.file_name().unwrap_or_default().to_string_lossy())
-}
-
-pub fn is_profile(path: &Path) -> bool {
-    open(path).is_ok()
-}
-
-/// The header, and the rest of the file.
-fn open(path: &Path) -> Result<(Header, BufReader<File>)> {
-    // Opening a pipe would wait for ever.
-    if !fs::metadata(path)?.is_file() {
-        return Err("not a file".into());
-    }
-    let (mut file, mut line) = (BufReader::new(File::open(path)?), Vec::new());
-    file.by_ref().take(LONGEST_HEADER).read_until(b'\n', &mut line)?;
-    let value = match serde_json::from_slice::<Value>(&line) {
-        _ if line.is_empty() => return Err("empty".into()),
-        Err(cause) if cause.is_eof() => return Err("cut off in its first line".into()),
-        Ok(value) if value["format"] == FORMAT => value,
-        _ => return Err("not a profile".into()),
-    };
-    if let Some(version) = value["version"].as_u64().filter(|&theirs| theirs != u64::from(VERSION))
-    {
-        return Err(format!("version {version}, where this release reads {VERSION}").into());
-    }
-    let is_sound = |header: &Header| header.rank < header.ranks && header.ranks <= MOST_RANKS;
-    let header = serde_json::from_value(value).ok().filter(is_sound);
-    let mut header = header.ok_or("its first line is damaged")?;
-    let Header { onesided, job, host, program, .. } = &mut header;
-    [onesided, job, host, program].into_iter().for_each(|text| *text = clean(text));
-    header.settings =
-        header.settings.iter().map(|(name, value)| (clean(name), clean(value))).collect();
-    Ok((header, file))
-}
-
-fn read(path: PathBuf, header: Header) -> RankFile {
-    let mut records = Vec::new();
-    let state = scan(&path, |record| match record {
-        Record::Events(_) => {}
-        record => records.push(record),
-    });
-    RankFile { path, header, records, state }
-}
-
-/// Visits the records of a file that can be read.
-pub fn scan(path: &Path, mut visitor: impl FnMut(Record)) -> State {
-    let Ok((header, file)) = open(path) else { return State::Damaged };
-    let (mut state, mut is_damaged) = (State::Begun, false);
-    for line in file.split(b'\n').map_while(std::io::Result::ok) {
-        // What follows the end, as in two files that were joined, would be counted twice.
-        if state == State::Whole {
-            is_damaged |= !line.trim_ascii().is_empty();
-            break;
-        }
-        state = State::CutOff;
-        match serde_json::from_slice(&line) {
-            Ok(Record::End) => state = State::Whole,
-            Ok(mut record) => {
-                is_damaged |= !tidy(&mut record, header.ranks);
-                visitor(record);
-            }
-            Err(_) => is_damaged |= !is_of_a_later_release(&line),
-        }
-    }
-    if state == State::Whole && is_damaged { State::Damaged } else { state }
-}
-
-fn is_of_a_later_release(line: &[u8]) -> bool {
-    const KNOWN: [&str; 6] = ["run", "calls", "window", "traffic", "waits", "events"];
-    let record = serde_json::from_slice::<Map<String, Value>>(line);
-    record
-        .is_ok_and(|record| record.len() == 1 && !KNOWN.iter().any(|&key| record.contains_key(key)))
-}
-
-/// Cleans a record's text, and drops what is about ranks outside the job. False if there was any.
-fn tidy(record: &mut Record, size: usize) -> bool {
-    fn clean_keys<T>(map: &mut BTreeMap<String, T>) {
-        *map = std::mem::take(map).into_iter().map(|(key, value)| (clean(&key), value)).collect();
-    }
-    fn keep<T>(all: &mut Vec<T>, is_sound: impl Fn(&T) -> bool) -> bool {
-        all.extract_if(.., |each| !is_sound(each)).count() == 0
-    }
-    let clean_all =
-        |texts: [&mut String; 2]| texts.into_iter().for_each(|text| *text = clean(text));
-    match record {
-        Record::Calls(calls) => clean_keys::<Tally>(calls),
-        Record::Events(events) => {
-            events.iter_mut().for_each(|event| event.call = clean(&event.call))
-        }
-        Record::Waits(waits) => return keep(waits, |(rank, _)| *rank < size),
-        Record::Traffic(all) => {
-            all.iter_mut().for_each(|(_, each)| clean_all([&mut each.route, &mut each.reason]));
-            return keep(all, |(rank, _)| *rank < size);
-        }
-        Record::Window(window) => {
-            clean_all([&mut window.name, &mut window.kind]);
-            clean_keys(&mut window.calls);
-            clean_keys(&mut window.sizes);
-            window.sizes.values_mut().for_each(|sizes| sizes.truncate(u64::BITS as usize));
-            window
-                .traffic
-                .iter_mut()
-                .for_each(|each| clean_all([&mut each.route, &mut each.reason]));
-            return keep(&mut window.locks, |(owner, _)| owner.is_none_or(|owner| owner < size));
-        }
-        Record::Run { .. } | Record::End => {}
-    }
-    true
 }

@@ -5,10 +5,14 @@ mod heat_map;
 mod load;
 mod page;
 mod perfetto;
+mod places;
 mod plots;
+mod rank_file;
 mod summary;
+mod symbols;
 mod tables;
 mod text;
+mod windows;
 mod words;
 
 use std::fs::File;
@@ -16,6 +20,7 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use self::rank_file::RankFile;
 use self::summary::Summary;
 use crate::{Result, say};
 
@@ -50,7 +55,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
 
 fn write(what: &str, path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     let write = || -> Result<()> {
-        if load::is_profile(path) {
+        if RankFile::open(path).is_ok() {
             return Err("it holds a profile".into());
         }
         let mut file = BufWriter::new(File::create(path)?);

@@ -46,16 +46,25 @@ fn figures(summary: &Summary, advice: &[Advice]) -> Result<Markup> {
     Ok(html! {
         ul.headline { @for (figure, what) in summary.headline_figures() { li { b { (figure) } (what) } } }
         h2 { "Advice" }
-        @for each in advice { p.advice { b { (each.finding) } " " (each.remedy) } }
-        @if advice.is_empty() { p.note { "No cause of slowness is plain from these figures." } }
+        @for each in advice { p.advice { b { (each.gain(summary)) } " " (each.finding) " " (each.remedy) } }
+        @if advice.is_empty() { p.note { "These figures show no change that would save much time." } }
+        @if advice.len() > 1 { p.note { "Savings may overlap, so they do not add up." } }
+        @if !summary.unfinished.is_empty() {
+            (section(&tables::unfinished(summary), "When each rank last saved its figures. Their time counts in all tables but that of call sites."))
+        }
+        (section(&tables::calls(summary), "A share is of all ranks' time together. A flush with nothing to wait for is counted, but not timed."))
+        @let sites = tables::sites(summary);
+        @if !sites.rows.is_empty() {
+            (section(&sites, "Short calls are sampled, so these times are estimates."))
+        }
 
         h2 { "Who talks to whom" }
         p.note { "Point at a square for its figure. Grey is none, and the colours are logarithmic." }
         div.maps { @for map in heat_map::all(summary)? { (map) } }
         h2 { "Each rank's time" }
         (plots::time_by_rank(summary)?)
-        (section(&tables::windows(summary), "A share is of all ranks' time together."))
-        (section(&tables::calls(summary), "A flush with nothing to wait for is counted, but not timed."))
+        (section(&tables::windows(summary), ""))
+        (section(&tables::calls_by_window(summary), ""))
         (section(&tables::locks(summary), "Only locks that were not free. A lock that travels with the operations is waited for in a flush or unlock."))
         (section(&tables::waits(summary), "The rank that had to act next: the target of a lock or flush, or a partner in a collective call."))
         (section(&tables::sizes(summary), ""))

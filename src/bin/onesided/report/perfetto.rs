@@ -5,28 +5,28 @@ use std::io::Write;
 use onesided::raw::profile::{Event, Record};
 use serde_json::{Map, Value, json};
 
-use super::load;
-use super::summary::{Activity, Summary};
+use super::rank_file::RankFile;
+use super::summary::{Activity, Summary, first_start};
 use crate::Result;
 
 /// Each rank is a process. Only one rank's events are in memory at a time.
 pub fn write(summary: &Summary, out: &mut dyn Write) -> Result<()> {
-    let files = &summary.job.files;
-    let origin = files.values().map(|file| file.header.start).min().unwrap_or(0);
+    let (files, origin) = (&summary.job.files, first_start(&summary.job.files));
     let about = json!({ "job": summary.header().job, "shortest_call_ns": summary.shortest_event });
     write!(out, r#"{{"displayTimeUnit":"ns","otherData":{about},"traceEvents":["#)?;
     let mut separator = "\n";
-    for (&rank, file) in files {
+    for file in files {
+        let rank = file.rank();
         // Perfetto keeps process 0 for the kernel's idle task.
         let (pid, name) = (rank + 1, format!("rank {rank} on {}", file.header.host));
         let mut events = vec![
             json!({ "ph": "M", "pid": pid, "name": "process_name", "args": { "name": name } }),
             json!({ "ph": "M", "pid": pid, "name": "process_sort_index", "args": { "sort_index": rank } }),
         ];
-        load::scan(&file.path, |record| {
-            if let Record::Events(calls) = record {
+        file.scan(|record| {
+            if let Record::Events(calls) | Record::Unfinished(calls) = record {
                 let offset = file.header.start - origin;
-                events.extend(calls.iter().map(|call| slice(summary, (rank, offset), call)));
+                events.extend(calls.iter().map(|call| slice(summary, (file, offset), call)));
             }
         });
         for event in events {
@@ -36,8 +36,8 @@ pub fn write(summary: &Summary, out: &mut dyn Write) -> Result<()> {
     Ok(writeln!(out, "\n]}}")?)
 }
 
-fn slice(summary: &Summary, (rank, offset): (usize, u64), call: &Event) -> Value {
-    let label = |id| summary.labels.get(&id).cloned().unwrap_or(format!("window {}", id as u32));
+fn slice(summary: &Summary, (file, offset): (&RankFile, u64), call: &Event) -> Value {
+    let (rank, label) = (file.rank(), |id| summary.label(file.runtime, id));
     let details = [
         ("window", call.window.map(label).map(Value::from)),
         ("target", call.rank.map(Value::from)),

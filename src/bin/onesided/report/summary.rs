@@ -1,11 +1,14 @@
 //! The figures of all ranks together.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
 
-use onesided::raw::profile::{Header, Record, Tally, Traffic, Window};
+use onesided::raw::profile::{Event, Header, Record, Site, Tally, Traffic, Window};
 
 use super::load::Job;
+use super::places::Places;
+use super::rank_file::{RankFile, State};
+use super::windows::{Id, Windows};
 use super::words::{self, counted, sum};
 
 /// What a call's time is spent on.
@@ -40,21 +43,32 @@ impl Activity {
 /// One rank's time.
 #[derive(Default)]
 pub struct RankTime {
+    /// From the start of its first runtime to the end of its last.
     pub run: u64,
     /// By [`Activity`], for all its threads.
     pub calls: [u64; 3],
+    /// The part of that which went into start-up.
+    pub start_up: u64,
 }
 
+#[derive(Default)]
 pub struct Summary {
     pub job: Job,
     /// Of the ranks that wrote figures.
     pub times: BTreeMap<usize, RankTime>,
-    /// Each with its label, from the one with the most time down. Those of one name are summed.
+    /// The sum of their runs.
+    pub all_time: u64,
+    /// Each with its label, from the one with the most time down.
     pub windows: Vec<(String, Window)>,
-    /// By a window's id.
-    pub labels: BTreeMap<u64, String>,
+    labels: HashMap<Id, String>,
     /// Those on no window.
     pub calls: BTreeMap<String, Tally>,
+    /// By call, what it usually takes the rank that waits least in it. Older profiles do not say.
+    pub usual: BTreeMap<String, u64>,
+    /// The time by call and place.
+    pub sites: BTreeMap<(String, Option<Rc<str>>), u64>,
+    /// The calls that had not returned when the figures were saved, each with its rank and runtime.
+    pub unfinished: Vec<(usize, usize, Event)>,
     /// By origin and target.
     pub pairs: BTreeMap<(usize, usize), Vec<Traffic>>,
     /// By the rank that waited and the one that it waited for.
@@ -65,61 +79,96 @@ pub struct Summary {
 
 impl Summary {
     pub fn of(mut job: Job) -> Self {
-        let mut times = BTreeMap::<_, RankTime>::new();
-        let mut pairs = BTreeMap::<_, Vec<_>>::new();
-        let (mut calls, mut waits) = (BTreeMap::<_, Tally>::new(), BTreeMap::<_, Tally>::new());
-        let (mut windows, mut shortest) = (Windows::default(), 0);
-        for (&rank, file) in &mut job.files {
-            for record in file.records.drain(..) {
-                let mine = times.entry(rank).or_default();
-                match record {
-                    Record::Run { time, shortest_event } => {
-                        (mine.run, shortest) = (time, shortest_event.max(shortest))
-                    }
-                    Record::Calls(theirs) => {
-                        mine.count(&theirs);
-                        theirs
-                            .into_iter()
-                            .for_each(|(call, tally)| calls.entry(call).or_default().add(tally));
-                    }
-                    Record::Window(window) => {
-                        mine.count(&window.calls);
-                        windows.add(window);
-                    }
-                    Record::Traffic(all) => {
-                        for (target, traffic) in all {
-                            traffic.add_to(pairs.entry((rank, target)).or_default());
-                        }
-                    }
-                    Record::Waits(all) => {
-                        for (other, tally) in all {
-                            waits.entry((rank, other)).or_default().add(tally);
-                        }
-                    }
-                    Record::Events(_) | Record::End => {}
-                }
+        let mut files = std::mem::take(&mut job.files);
+        let mut summary = Self { job, ..Self::default() };
+        let mut places = Places::new(first_start(&files));
+        let mut windows = Windows::default();
+        for of_a_rank in files.chunk_by_mut(|one, next| one.rank() == next.rank()) {
+            let start = first_start(of_a_rank);
+            for file in of_a_rank {
+                summary.add(file, file.header.start - start, &mut places, &mut windows);
             }
         }
-        let (windows, labels) = windows.finish();
-        Self { job, times, windows, labels, calls, pairs, waits, shortest_event: shortest }
+        (summary.windows, summary.labels) = windows.finish();
+        summary.all_time = sum(summary.times.values().map(|rank| rank.run));
+        summary.job.gaps.extend(places.gap());
+        summary.job.files = files;
+        summary
+    }
+
+    /// Takes the records of a file, whose runtime started so much later than the rank's first.
+    fn add(&mut self, file: &mut RankFile, late: u64, places: &mut Places, windows: &mut Windows) {
+        let (rank, mut binaries) = (file.rank(), Vec::new());
+        for record in std::mem::take(&mut file.records) {
+            let mine = self.times.entry(rank).or_default();
+            match record {
+                Record::Run { time, shortest_event } => {
+                    mine.run = mine.run.max(sum([late, time]));
+                    self.shortest_event = self.shortest_event.max(shortest_event);
+                }
+                Record::Calls(calls) => {
+                    mine.count(&calls);
+                    for (call, tally) in calls {
+                        self.calls.entry(call).or_default().add(tally);
+                    }
+                }
+                // A runtime of one rank meets nobody, so its times say nothing of the others'.
+                Record::Usual(_) if file.header.ranks == 1 && self.job.size > 1 => {}
+                Record::Usual(times) => {
+                    for (call, time) in times {
+                        let least = self.usual.entry(call).or_insert(time);
+                        *least = time.min(*least);
+                    }
+                }
+                Record::Binaries(all) => binaries = places.number(all),
+                Record::Window(window) => {
+                    mine.count(&window.calls);
+                    let place =
+                        window.name.is_empty().then(|| places.of(&window.made_at, &binaries));
+                    windows.add(file, window, place.flatten());
+                }
+                Record::Sites(sites) => {
+                    for Site { call, time, stack } in sites {
+                        let all =
+                            self.sites.entry((call, places.of(&stack, &binaries))).or_default();
+                        *all = sum([*all, time]);
+                    }
+                }
+                Record::Traffic(all) => {
+                    for (target, traffic) in all {
+                        traffic.add_to(self.pairs.entry((rank, target)).or_default());
+                    }
+                }
+                Record::Waits(all) => {
+                    for (other, tally) in all {
+                        self.waits.entry((rank, other)).or_default().add(tally);
+                    }
+                }
+                Record::Unfinished(calls) => {
+                    self.unfinished.extend(calls.into_iter().map(|call| (rank, file.runtime, call)))
+                }
+                Record::Events(_) | Record::End => {}
+            }
+        }
     }
 
     /// That of the first rank that has a file.
     pub fn header(&self) -> &Header {
-        &self.job.files.values().next().expect("a job has a file").header
+        &self.job.files[0].header
     }
 
     pub fn setting(&self, name: &str) -> &str {
         self.header().settings.get(name).map_or("", String::as_str)
     }
 
-    pub fn hosts(&self) -> usize {
-        BTreeSet::from_iter(self.job.files.values().map(|file| &file.header.host)).len()
+    /// That of a window, by its runtime and its id there.
+    pub fn label(&self, runtime: usize, id: u64) -> String {
+        self.labels.get(&(runtime, id)).cloned().unwrap_or_else(|| format!("window {}", id as u32))
     }
 
     /// What part `time` is of that of all ranks.
     pub fn share(&self, time: u64) -> f64 {
-        time as f64 / sum(self.times.values().map(|rank| rank.run)).max(1) as f64
+        time as f64 / self.all_time.max(1) as f64
     }
 
     pub fn time_in(&self, activity: Activity) -> u64 {
@@ -127,8 +176,9 @@ impl Summary {
     }
 
     pub fn title(&self) -> String {
+        let hosts = BTreeSet::from_iter(self.job.files.iter().map(|file| &file.header.host));
         let ranks = counted(self.job.size as u64, "rank");
-        format!("{}: {ranks} on {}", self.header().program, counted(self.hosts() as u64, "host"))
+        format!("{}: {ranks} on {}", self.header().program, counted(hosts.len() as u64, "host"))
     }
 
     /// Each with what it is.
@@ -136,13 +186,21 @@ impl Summary {
         let longest = self.times.values().map(|rank| rank.run).max().unwrap_or(0);
         let in_calls = self.share(sum(Activity::ALL.map(|activity| self.time_in(activity))));
         let (operations, bytes) = volume(self.pairs.values().flatten());
+        let span = match self.job.files.iter().any(|file| file.state == State::Unfinished) {
+            true => "from start-up to the last figures",
+            false => "from start-up to finalize",
+        };
         [
-            (words::time(longest), "from start-up to finalize"),
+            (words::time(longest), span),
             (words::percent(in_calls), "of the ranks' time in onesided"),
-            (words::count(operations), "operations"),
+            (words::count(operations), if operations == 1 { "operation" } else { "operations" }),
             (words::bytes(bytes), "moved"),
         ]
     }
+}
+
+pub fn first_start(files: &[RankFile]) -> u64 {
+    files.iter().map(|file| file.header.start).min().unwrap_or(0)
 }
 
 /// Operations and bytes.
@@ -158,45 +216,6 @@ impl RankTime {
             let time = &mut self.calls[Activity::of(call) as usize];
             *time = time.saturating_add(tally.time);
         }
-    }
-}
-
-/// What ranks recorded under an id, or else under a name and a kind.
-#[derive(Default)]
-struct Windows(BTreeMap<Result<u64, (String, String)>, Window>);
-
-impl Windows {
-    fn add(&mut self, window: Window) {
-        let key = window.id.ok_or_else(|| (window.name.clone(), window.kind.clone()));
-        let all = self.0.entry(key).or_default();
-        // A name is one rank's own, and so is the kind of its memory.
-        if all.name.is_empty() {
-            all.name.clone_from(&window.name);
-        }
-        if all.kind.is_empty() || window.kind == "exposed" {
-            all.kind.clone_from(&window.kind);
-        }
-        all.windows = all.windows.max(window.windows);
-        all.add(&window);
-    }
-
-    fn finish(self) -> (Vec<(String, Window)>, BTreeMap<u64, String>) {
-        let (mut by_label, mut labels) = (BTreeMap::<_, Window>::new(), BTreeMap::new());
-        for (key, window) in self.0 {
-            let label = match key {
-                _ if !window.name.is_empty() => format!("\"{}\"", window.name),
-                Ok(id) if id >> 32 == 0 => format!("window {id}"),
-                Ok(id) => format!("window {} of rank {}", id as u32, id >> 32),
-                Err(_) => "lesser windows".into(),
-            };
-            labels.extend(key.ok().map(|id| (id, label.clone())));
-            let all = by_label.entry((label, window.kind.clone())).or_default();
-            (all.kind, all.windows) = (window.kind.clone(), sum([all.windows, window.windows]));
-            all.add(&window);
-        }
-        let mut windows =
-            Vec::from_iter(by_label.into_iter().map(|((label, _), all)| (label, all)));
-        windows.sort_by_key(|(_, window)| Reverse(window.time()));
-        (windows, labels)
+        self.start_up = sum([self.start_up, calls.get("start-up").map_or(0, |tally| tally.time)]);
     }
 }

@@ -18,9 +18,9 @@ pub struct Table {
 impl Table {
     /// Whether a column holds figures, which line up on the right.
     pub fn is_figure(&self, column: usize) -> bool {
-        const WORDS: [&str; 11] = [
+        const WORDS: [&str; 12] = [
             "window", "kind", "routes", "call", "lock of", "rank", "route", "reason", "from", "to",
-            "most by",
+            "most by", "place",
         ];
         !WORDS.contains(&self.columns[column])
     }
@@ -30,7 +30,7 @@ impl Table {
 fn by_time(
     summary: &Summary,
     title: &'static str,
-    columns: [&'static str; 3],
+    columns: &[&'static str],
     rows: impl Iterator<Item = (Vec<String>, Tally)>,
 ) -> Table {
     let mut rows = Vec::from_iter(rows);
@@ -39,7 +39,7 @@ fn by_time(
         let (share, mean) = (percent(summary.share(all)), time(all / calls.max(1)));
         [own, vec![count(calls), time(all), share, mean, time(longest)]].concat()
     };
-    let columns = [&columns[..], &["time", "share", "mean", "longest"]].concat();
+    let columns = [columns, &["time", "share", "mean", "longest"]].concat();
     Table { title, columns, rows: rows.into_iter().map(row).collect() }
 }
 
@@ -59,12 +59,57 @@ pub fn windows(summary: &Summary) -> Table {
     Table { title: "Windows", columns, rows: rows.collect() }
 }
 
-pub fn calls(summary: &Summary) -> Table {
+/// Each window's calls with its label, and then those on no window.
+fn all_calls(summary: &Summary) -> impl Iterator<Item = (&str, &String, Tally)> {
     let scopes = summary.windows.iter().map(|(label, window)| (label.as_str(), &window.calls));
-    let rows = scopes.chain([("none", &summary.calls)]).flat_map(|(label, calls)| {
-        calls.iter().map(move |(call, tally)| (vec![label.into(), call.clone()], *tally))
+    let scopes = scopes.chain([("none", &summary.calls)]);
+    scopes.flat_map(|(label, calls)| calls.iter().map(move |(call, tally)| (label, call, *tally)))
+}
+
+pub fn calls(summary: &Summary) -> Table {
+    let mut totals = BTreeMap::<_, Tally>::new();
+    all_calls(summary).for_each(|(_, call, tally)| totals.entry(call).or_default().add(tally));
+    let rows = totals.into_iter().map(|(call, tally)| (vec![call.clone()], tally));
+    by_time(summary, "Time in each call", &["call", "calls"], rows)
+}
+
+pub fn calls_by_window(summary: &Summary) -> Table {
+    let rows =
+        all_calls(summary).map(|(label, call, tally)| (vec![label.into(), call.clone()], tally));
+    by_time(summary, "Time in each call, by window", &["window", "call", "calls"], rows)
+}
+
+/// It has no rows if no place at all is known.
+pub fn sites(summary: &Summary) -> Table {
+    let any_is_known = summary.sites.keys().any(|(_, place)| place.is_some());
+    let mut sites = Vec::from_iter(summary.sites.iter().filter(|_| any_is_known));
+    sites.sort_by_key(|(_, spent)| Reverse(**spent));
+    let rows = sites.into_iter().map(|((call, place), &spent)| {
+        let place = place.as_deref().unwrap_or("other places").into();
+        vec![call.clone(), time(spent), percent(summary.share(spent)), place]
     });
-    by_time(summary, "Time in each call", ["window", "call", "calls"], rows)
+    let columns = vec!["call", "time", "share", "place"];
+    Table { title: "Time by call site", columns, rows: rows.collect() }
+}
+
+/// Ranks that were in the same call share a row.
+pub fn unfinished(summary: &Summary) -> Table {
+    let mut alike = BTreeMap::<_, (u64, BTreeSet<usize>, BTreeSet<usize>)>::new();
+    for (rank, runtime, call) in &summary.unfinished {
+        let window = call.window.map_or("none".into(), |id| summary.label(*runtime, id));
+        let (longest, ranks, targets) = alike.entry((&call.call, window)).or_default();
+        *longest = call.time.max(*longest);
+        ranks.insert(*rank);
+        targets.extend(call.rank);
+    }
+    let mut alike = Vec::from_iter(alike);
+    alike.sort_by_key(|(_, (longest, ..))| Reverse(*longest));
+    let rows = alike.into_iter().map(|((call, window), (longest, ranks, targets))| {
+        let targets = if targets.is_empty() { String::new() } else { words::ranks(targets) };
+        vec![words::ranks(ranks), call.clone(), targets, window, time(longest)]
+    });
+    let columns = vec!["from", "call", "to", "window", "longest"];
+    Table { title: "Calls that had not returned", columns, rows: rows.collect() }
 }
 
 pub fn locks(summary: &Summary) -> Table {
@@ -74,7 +119,7 @@ pub fn locks(summary: &Summary) -> Table {
             (vec![label.clone(), owner], *tally)
         })
     });
-    by_time(summary, "Time waited for each lock", ["window", "lock of", "waits"], rows)
+    by_time(summary, "Time waited for each lock", &["window", "lock of", "waits"], rows)
 }
 
 pub fn waits(summary: &Summary) -> Table {
@@ -87,7 +132,7 @@ pub fn waits(summary: &Summary) -> Table {
     let rows = by_rank.into_iter().map(|(rank, (tally, (_, most)))| {
         (vec![format!("rank {rank}"), format!("rank {most}")], tally)
     });
-    by_time(summary, "Time waited for each rank", ["rank", "most by", "waits"], rows)
+    by_time(summary, "Time waited for each rank", &["rank", "most by", "waits"], rows)
 }
 
 pub fn sizes(summary: &Summary) -> Table {

@@ -4,7 +4,7 @@ use comfy_table::{CellAlignment, presets};
 
 use super::advice::Advice;
 use super::summary::Summary;
-use super::tables::{Table, calls, locks, routes, sizes, waits, windows};
+use super::tables::{self, Table};
 
 const ROWS: usize = 8;
 
@@ -18,10 +18,22 @@ pub fn render(summary: &Summary, advice: &[Advice]) -> String {
     }
     if !advice.is_empty() {
         lines.push("\nAdvice".into());
-        lines
-            .extend(advice.iter().map(|each| format!("  - {}\n    {}", each.finding, each.remedy)));
+        for each in advice {
+            let (finding, remedy, gain) = (&each.finding, each.remedy, each.gain(summary));
+            lines.push(format!("  - {gain}\n    {finding}\n    {remedy}"));
+        }
     }
-    let all = [windows, calls, locks, waits, sizes, routes];
+    let all = [
+        tables::unfinished,
+        tables::calls,
+        tables::sites,
+        tables::windows,
+        tables::calls_by_window,
+        tables::locks,
+        tables::waits,
+        tables::sizes,
+        tables::routes,
+    ];
     for table in all.map(|table| table(summary)).iter().filter(|table| !table.rows.is_empty()) {
         lines.push(format!("\n{}", table.title));
         lines.extend(lay_out(table));
