@@ -1,11 +1,12 @@
-# `make shim MPICC=<wrapper> OUT=<dir>` writes <dir>/libonesided_mpi.so for that wrapper's MPI.
+# `make shim MPICC=<wrapper> OUT=<dir>` writes <dir>/libonesided_mpi.so for that wrapper's MPI, and
+# beside it the library of `onesided run --share-heap`.
 
 MPICC ?= mpicc
 OUT ?= $(TARGET_DIR)/shim
 PROFILE ?= release
 # SELECT replaces the packages that cargo is asked for, so that the tests can share their build.
 
-PACKAGES += gfortran libmpich-dev libopenmpi-dev
+PACKAGES += g++ gfortran libmpich-dev libopenmpi-dev python3-numpy
 
 .PHONY: shim
 
@@ -13,6 +14,7 @@ shim: ## The shim for the MPI of MPICC, in the folder OUT
 	@command -v '$(MPICC)' > /dev/null || { echo 'no $(MPICC): set MPICC to the C wrapper of an MPI' >&2; exit 1; }
 	MPICC='$(MPICC)' $(CARGO) build $(or $(SELECT),--package onesided-mpi) --profile $(PROFILE)
 	install -D -m 755 $(TARGET_DIR)/$(PROFILE:dev=debug)/libonesided_mpi.so '$(OUT)/libonesided_mpi.so'
+	$(CC) -O2 -Wall -Wextra -Werror -fPIC -fno-builtin -shared ffi/mpi/heap/malloc.c -ldl -o '$(OUT)/libonesided_heap.so'
 
 # The standard ABI needs MPICH 5, which this takes from conda-forge unless MPICH_DIR names one.
 .PHONY: test-abi

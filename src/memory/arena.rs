@@ -5,27 +5,32 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use parking_lot::Mutex;
 use rustix::fs::{self, FallocateFlags, MemfdFlags, Mode};
+use rustix::io::Errno;
 use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
 
-use super::LINE;
 use super::file::{FileRange, LARGEST_SMALL, LONGEST_FILE, MappedFile};
 use super::fork::{CopiedOnFork, Process, Uninherited};
 use super::free_space::FreeSpace;
 use super::mapping::{Mapping, View};
+use super::sparse::KnownFile;
+use super::{HUGE_PAGE, LINE, huge};
 use crate::error::{Result, ensure, error};
 
 /// Small blocks come in powers of two, so that one that is freed suits the next.
 const CLASSES: usize = LARGEST_SMALL.ilog2() as usize + 1;
+/// Shells give scripts the descriptors below this one, whoever has them.
+const OUT_OF_THE_WAY: i32 = 256;
 
 pub(crate) struct Arena {
     /// A forked child must neither take nor give back what its parent uses.
     owner: Process,
+    /// Of `std`, which allocates nothing while it waits, as befits a part of `malloc`.
     state: Mutex<State>,
+    known: KnownFile,
     /// After `state`, which has it read when the process forks.
     file: Uninherited<OwnedFd>,
 }
@@ -45,9 +50,17 @@ struct State {
 
 impl Arena {
     pub fn new() -> Result<Arc<Self>> {
-        let file = fs::memfd_create(c"onesided", MemfdFlags::CLOEXEC)
-            .and_then(|file| fs::fchmod(&file, Mode::RUSR | Mode::WUSR).map(|()| file))
-            .map_err(|cause| error!(Resource, "cannot create shared memory: {cause}"))?;
+        Self::in_file(plain_file()?)
+    }
+
+    /// One for the program's own memory, which gets huge pages as that would, where the system allows.
+    pub(super) fn with_huge_pages() -> Result<Arc<Self>> {
+        let file = huge::create_file().map_or_else(plain_file, Ok)?;
+        Self::in_file(rustix::io::fcntl_dupfd_cloexec(&file, OUT_OF_THE_WAY).unwrap_or(file))
+    }
+
+    fn in_file(file: OwnedFd) -> Result<Arc<Self>> {
+        let known = KnownFile::new(file.as_fd());
         let mut state = State {
             mapped: MappedFile::new(file.as_fd())?,
             file_len: 0,
@@ -56,10 +69,29 @@ impl Arena {
             spare: Default::default(),
             published: BTreeMap::new(),
         };
-        state.lengthen(file.as_fd(), page_size())?;
+        state.lengthen(known, page_size())?;
         state.free.give_back(page_size()..LONGEST_FILE);
         let (owner, file) = (Process::current(), Uninherited::new(file));
-        Ok(Arc::new(Self { owner, state: Mutex::new(state), file }))
+        Ok(Arc::new(Self { owner, state: Mutex::new(state), known, file }))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether this process still has the file, and so can give it to neighbours.
+    pub(super) fn is_usable(&self) -> bool {
+        self.owner.is_current() && self.known.get().is_some()
+    }
+
+    /// The runs of a published range that have been touched, counted from its start.
+    pub(super) fn touched(
+        &self,
+        base: *const u8,
+        len: usize,
+    ) -> impl Iterator<Item = Range<usize>> {
+        let place = self.range_of(base, len).expect("the range is published");
+        self.known.touched(place.offset, len)
     }
 
     pub(super) fn file(&self) -> BorrowedFd<'_> {
@@ -68,13 +100,13 @@ impl Arena {
 
     /// The most that all blocks together can take, as far as is known.
     pub fn capacity(&self) -> usize {
-        self.state.lock().file_len
+        self.state().file_len
     }
 
     /// Zeroed memory.
     pub fn allocate(self: &Arc<Self>, len: usize) -> Result<Allocation> {
         ensure!(self.owner.is_current(), Resource, "a forked child has no shared memory");
-        let spare = class_of(len).and_then(|class| self.state.lock().spare[class].pop());
+        let spare = class_of(len).and_then(|class| self.state().spare[class].pop());
         let (place, view) = match spare {
             Some((place, view)) => {
                 // SAFETY: a spare block of this class has room for `len` bytes, and no other user.
@@ -86,9 +118,13 @@ impl Arena {
         Ok(Allocation { arena: self.clone(), place, view, len })
     }
 
+    pub fn has_published(&self) -> bool {
+        !self.state().published.is_empty()
+    }
+
     /// Finds the published block that holds the whole range.
     pub fn range_of(&self, base: *const u8, len: usize) -> Option<FileRange> {
-        let state = self.state.lock();
+        let state = self.state();
         let (&start, &(block, _)) = state.published.range(..=base.addr()).next_back()?;
         let within = base.addr() - start;
         let place = FileRange { offset: block.offset + within as u64, len: len as u64, ..block };
@@ -101,31 +137,33 @@ impl Arena {
             Some(class) => 1 << class,
             None => check_size(len).map(|()| len.next_multiple_of(page_size()))?,
         };
-        let mut state = self.state.lock();
-        let range = (state.free.take(size, size.min(page_size())))
+        let alignment = if size >= HUGE_PAGE { HUGE_PAGE } else { size.min(page_size()) };
+        let mut state = self.state();
+        let range = (state.free.take(size, alignment))
             .ok_or_else(|| error!(Resource, "no address space is left for {len} bytes"))?;
         let place =
             FileRange { offset: range.start as u64, len: size as u64, releases: state.releases };
-        let view = state.lengthen(self.file(), range.end).and_then(|()| state.mapped.map(place));
+        let view = state.lengthen(self.known, range.end).and_then(|()| state.mapped.map(place));
         Ok((place, view.inspect_err(|_| state.free.give_back(range))?))
     }
 }
 
 impl State {
     /// Length costs nothing, so the file gets all that is allowed. One byte more raises SIGXFSZ.
-    fn lengthen(&mut self, file: BorrowedFd, needed: usize) -> Result<()> {
+    fn lengthen(&mut self, file: KnownFile, needed: usize) -> Result<()> {
         if needed <= self.file_len {
             return Ok(());
         }
         let len = file_limit(needed)?.min(LONGEST_FILE) / page_size() * page_size();
-        fs::ftruncate(file, len as u64)
+        (file.get().ok_or(Errno::BADF))
+            .and_then(|file| fs::ftruncate(file, len as u64))
             .map_err(|cause| error!(Resource, "cannot enlarge shared memory: {cause}"))?;
         self.file_len = len;
         Ok(())
     }
 
     /// Gives the system every page that `block` was the last to use, and zeroes the rest of it.
-    fn release(&mut self, file: BorrowedFd, block: &Allocation) {
+    fn release(&mut self, file: KnownFile, block: &Allocation) {
         let (start, page) = (block.place.offset as usize, page_size());
         let range = start..start + block.place.len();
         let gap = self.free.gap_around(range.clone());
@@ -137,13 +175,20 @@ impl State {
         } else {
             // A block is whole pages or lies within one, so the hole covers it.
             let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-            if fs::fallocate(file, hole, unused.start as u64, unused.len() as u64).is_err() {
+            let punch = |file| fs::fallocate(file, hole, unused.start as u64, unused.len() as u64);
+            if file.get().is_none_or(|file| punch(file).is_err()) {
                 return;
             }
             self.releases += u64::from(range.len() <= LARGEST_SMALL);
         }
         self.free.give_back(range);
     }
+}
+
+fn plain_file() -> Result<OwnedFd> {
+    fs::memfd_create(c"onesided", MemfdFlags::CLOEXEC)
+        .and_then(|file| fs::fchmod(&file, Mode::RUSR | Mode::WUSR).map(|()| file))
+        .map_err(|cause| error!(Resource, "cannot create shared memory: {cause}"))
 }
 
 fn class_of(len: usize) -> Option<usize> {
@@ -197,9 +242,9 @@ impl Allocation {
     pub fn publish(&self) {
         let View { mapping, offset, .. } = &self.view;
         let copied =
-            CopiedOnFork::new(mapping, self.arena.file(), self.place.offset - *offset as u64);
+            CopiedOnFork::new(mapping, self.arena.known, self.place.offset - *offset as u64);
         let place = FileRange { len: self.len as u64, ..self.place };
-        self.arena.state.lock().published.insert(self.base().addr(), (place, copied));
+        self.arena.state().published.insert(self.base().addr(), (place, copied));
     }
 }
 
@@ -208,7 +253,7 @@ impl Drop for Allocation {
         if !self.arena.owner.is_current() {
             return;
         }
-        let mut state = self.arena.state.lock();
+        let mut state = self.arena.state();
         state.published.remove(&self.base().addr());
         // All classes together keep about 2 MiB.
         let worth_keeping = (LARGEST_SMALL / self.place.len()).clamp(2, 32);
@@ -216,7 +261,7 @@ impl Drop for Allocation {
             Some(spare) if spare.len() < worth_keeping => {
                 spare.push((self.place, self.view.clone()))
             }
-            _ => state.release(self.arena.file(), self),
+            _ => state.release(self.arena.known, self),
         }
     }
 }

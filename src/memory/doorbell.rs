@@ -3,19 +3,15 @@
 //! An empty datagram wakes its owner. One that holds the owner's secret and a socket is answered
 //! there with the arena's file. That works across user and process namespaces, as `/proc` does not.
 
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::sync::Arc;
 use std::thread;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
-};
+use rustix::io::Errno;
+use rustix::net::SendFlags;
 
 use super::arena::Arena;
 use super::foreign::Token;
@@ -23,6 +19,7 @@ use super::fork::Uninherited;
 use super::header::ArenaHeader;
 use super::identity::Identity;
 use super::neighbour::{Neighbour, Ringer};
+use super::passing::{receive_file, send_file};
 use crate::error::{Result, error};
 
 /// So that a flood of datagrams cannot keep the owner from its work.
@@ -135,37 +132,4 @@ fn ask_for_file(owner: &Identity) -> io::Result<Option<OwnedFd>> {
     drop((doorbell, far_end));
     let (_, file) = receive_file(near_end.as_fd(), &mut [0])?;
     file.map(Some).ok_or_else(|| io::Error::other("it has ended, or has too many open files"))
-}
-
-pub(crate) fn send_file(
-    socket: BorrowedFd,
-    bytes: &[u8],
-    file: BorrowedFd,
-    flags: SendFlags,
-) -> io::Result<()> {
-    let (files, mut space) = ([file], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&files));
-    let flags = flags | SendFlags::NOSIGNAL;
-    retry_on_intr(|| sendmsg(socket, &[IoSlice::new(bytes)], &mut control, flags))?;
-    Ok(())
-}
-
-/// Returns the number of bytes, and the descriptor that came with them.
-pub(crate) fn receive_file(
-    socket: BorrowedFd,
-    bytes: &mut [u8],
-) -> Result<(usize, Option<OwnedFd>), Errno> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    let (parts, flags) = (&mut [IoSliceMut::new(bytes)], RecvFlags::CMSG_CLOEXEC);
-    let message = retry_on_intr(|| recvmsg(socket, parts, &mut control, flags))?;
-    if message.flags.contains(ReturnFlags::CTRUNC) {
-        return Err(Errno::MFILE);
-    }
-    let file = control.drain().find_map(|part| match part {
-        RecvAncillaryMessage::ScmRights(mut files) => files.next(),
-        _ => None,
-    });
-    Ok((message.bytes, file))
 }

@@ -1,7 +1,6 @@
 //! An arena's file, as its owner and its neighbours map it.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -62,7 +61,7 @@ impl FileRange {
 pub(super) struct MappedFile {
     first_page: FirstPage,
     /// By offset. Each reaches into the next, so that it holds every small block that starts in it.
-    chunks: HashMap<usize, Arc<Mapping>>,
+    chunks: BTreeMap<usize, Arc<Mapping>>,
     /// Small blocks whose pages are known not to have changed since they were last mapped.
     recent: [FileRange; RECENT],
 }
@@ -71,7 +70,7 @@ impl MappedFile {
     /// The descriptor is not needed afterwards.
     pub fn new(file: BorrowedFd) -> Result<Self> {
         let first_page = FirstPage::of(file)?;
-        Ok(Self { first_page, chunks: HashMap::new(), recent: [FileRange::zeroed(); RECENT] })
+        Ok(Self { first_page, chunks: BTreeMap::new(), recent: [FileRange::zeroed(); RECENT] })
     }
 
     /// For a place that its owner has aligned. Up to a page, every mapping keeps that alignment.

@@ -7,16 +7,19 @@ use std::collections::BTreeMap;
 use std::mem::{self, ManuallyDrop};
 use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::{io, slice};
 
-use rustix::fs::{SeekFrom, fstat, seek};
+use rustix::io::pread;
 
 use super::mapping::Mapping;
+use super::sparse::KnownFile;
 
 /// How many forks lie between this process and the one that loaded the runtime.
 static FORKS: AtomicU32 = AtomicU32::new(0);
+/// Set while the forking thread holds the registry.
+static IS_FORKING: AtomicBool = AtomicBool::new(false);
 
 /// Of `std`, whose lock a child can release without waking threads that it lacks.
 static REGISTRY: Mutex<Registry> =
@@ -27,16 +30,15 @@ thread_local! {
 }
 
 struct Registry {
-    /// With their inodes, in case one is closed without notice and its number is used again.
-    descriptors: BTreeMap<RawFd, Option<u64>>,
+    descriptors: BTreeMap<RawFd, KnownFile>,
     /// By address.
     mappings: BTreeMap<usize, Original>,
 }
 
-/// A mapping of `file`, which stays open for as long as it has users.
+/// A mapping of `file`.
 struct Original {
     mapping: Arc<Mapping>,
-    file: RawFd,
+    file: KnownFile,
     offset: u64,
     users: usize,
 }
@@ -61,17 +63,20 @@ extern "C" fn before_fork() {
     // An exit handler may fork after the thread's storage is gone.
     let _ = UNDER_WAY.try_with(|fork| {
         let registry = registry();
+        IS_FORKING.store(true, Relaxed);
         let copies = registry.mappings.values().map(Original::copy).collect();
         fork.replace(Some(Fork { registry, copies }))
     });
 }
 
 extern "C" fn in_parent() {
+    IS_FORKING.store(false, Relaxed);
     let _ = UNDER_WAY.try_with(RefCell::take);
 }
 
 extern "C" fn in_child() {
     FORKS.fetch_add(1, Relaxed);
+    IS_FORKING.store(false, Relaxed);
     let Ok(Some(Fork { mut registry, copies })) = UNDER_WAY.try_with(RefCell::take) else { return };
     for (Original { mapping, .. }, copy) in mem::take(&mut registry.mappings).values().zip(copies) {
         // SAFETY: the copy has the mapping's length and contents, and no other thread runs.
@@ -82,33 +87,32 @@ extern "C" fn in_child() {
             }
         }
     }
-    for (descriptor, inode) in mem::take(&mut registry.descriptors) {
+    for file in mem::take(&mut registry.descriptors).values().filter_map(KnownFile::get) {
         // SAFETY: the owner is an `Uninherited` or UCX, and neither closes anything in a child.
-        unsafe {
-            if inode_of(BorrowedFd::borrow_raw(descriptor)) == inode {
-                libc::close(descriptor);
-            }
-        }
+        unsafe { libc::close(file.as_raw_fd()) };
     }
 }
 
-fn inode_of(descriptor: BorrowedFd) -> Option<u64> {
-    fstat(descriptor).ok().map(|file| file.st_ino)
+/// Whether the copies are being made, so that a child would miss whatever is allocated now.
+pub(super) fn is_under_way() -> bool {
+    IS_FORKING.load(Relaxed)
 }
 
 impl Original {
     /// Leaves out the holes, which reading would fill.
     fn copy(&self) -> Option<Mapping> {
-        let copy = Mapping::sparse(self.mapping.len()).ok()?;
-        // SAFETY: the file is open while the mapping is registered, and the copy is ours alone.
-        let (file, bytes) = unsafe {
-            (BorrowedFd::borrow_raw(self.file), slice::from_raw_parts_mut(copy.base(), copy.len()))
-        };
-        let (mut at, end) = (self.offset, self.offset + bytes.len() as u64);
-        while let Some(data) = seek(file, SeekFrom::Data(at)).ok().filter(|&data| data < end) {
-            let hole = seek(file, SeekFrom::Hole(data)).ok()?.min(end);
-            let part = &mut bytes[(data - self.offset) as usize..(hole - self.offset) as usize];
-            at = data + rustix::io::pread(file, part, data).ok()? as u64;
+        let (copy, file) = (Mapping::sparse(self.mapping.len()).ok()?, self.file.get());
+        // SAFETY: the copy is ours alone.
+        let bytes = unsafe { slice::from_raw_parts_mut(copy.base(), copy.len()) };
+        for mut run in self.file.touched(self.offset, bytes.len()) {
+            // The file also has the pages that the program has protected.
+            while let Some(file) = file.filter(|_| !run.is_empty()) {
+                let read = pread(file, &mut bytes[run.clone()], self.offset + run.start as u64);
+                run.start += read.ok().filter(|&read| read > 0)?;
+            }
+            let (from, to) = (self.mapping.base().wrapping_add(run.start), &mut bytes[run]);
+            // SAFETY: the run lies in the mapping.
+            unsafe { to.as_mut_ptr().copy_from_nonoverlapping(from, to.len()) };
         }
         Some(copy)
     }
@@ -136,9 +140,9 @@ pub(super) struct CopiedOnFork {
 }
 
 impl CopiedOnFork {
-    /// `mapping` shows `file` from `offset` on. The file has to outlive the result.
-    pub fn new(mapping: &Arc<Mapping>, file: BorrowedFd, offset: u64) -> Self {
-        let (address, file) = (mapping.base().addr(), file.as_raw_fd());
+    /// `mapping` shows `file` from `offset` on.
+    pub fn new(mapping: &Arc<Mapping>, file: KnownFile, offset: u64) -> Self {
+        let address = mapping.base().addr();
         let original = || Original { mapping: mapping.clone(), file, offset, users: 0 };
         registry().mappings.entry(address).or_insert_with(original).users += 1;
         Self { address, process: Process::current() }
@@ -166,7 +170,7 @@ impl Drop for CopiedOnFork {
 /// # Safety
 /// Its owner does not close it in a child, and calls [`stop_closing_in_children`] before it does.
 pub(crate) unsafe fn close_in_children(descriptor: BorrowedFd) {
-    registry().descriptors.insert(descriptor.as_raw_fd(), inode_of(descriptor));
+    registry().descriptors.insert(descriptor.as_raw_fd(), KnownFile::new(descriptor));
 }
 
 pub(crate) fn stop_closing_in_children(descriptor: RawFd) {

@@ -1,4 +1,4 @@
-//! The offsets of a file that are not in use.
+//! Offsets or addresses that are not in use.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -20,10 +20,19 @@ impl FreeSpace {
         };
         let gap = fitting(len).or_else(|| fitting(len.saturating_add(alignment)))?;
         let start = gap.start.next_multiple_of(alignment);
-        self.remove(gap.clone());
-        self.insert(gap.start..start);
-        self.insert(start + len..gap.end);
+        self.cut(gap, start..start + len);
         Some(start..start + len)
+    }
+
+    pub fn largest(&self) -> Option<Range<usize>> {
+        self.by_length.last().map(|&(room, start)| start..start + room)
+    }
+
+    /// Takes a part of a gap.
+    pub fn cut(&mut self, gap: Range<usize>, part: Range<usize>) {
+        self.remove(gap.clone());
+        self.insert(gap.start..part.start);
+        self.insert(part.end..gap.end);
     }
 
     /// The gap that giving `range` back would make.

@@ -13,6 +13,7 @@ use rustix::io::Errno;
 use rustix::mm::{MremapFlags, mremap_fixed};
 use rustix::param::page_size;
 
+use super::HUGE_PAGE;
 use crate::error::{Result, error};
 
 /// A readable and writable range of addresses, unmapped on drop.
@@ -83,6 +84,24 @@ impl Mapping {
         Ok(View { mapping: room.into(), offset, len })
     }
 
+    /// Moves these pages, which show a file from `offset` on, to where its huge pages can be mapped whole.
+    fn in_step_with(self, offset: usize) -> Result<Self> {
+        let skew = |base: *mut u8| offset.wrapping_sub(base.addr()) % HUGE_PAGE;
+        if self.len < HUGE_PAGE || skew(self.base) == 0 {
+            return Ok(self);
+        }
+        let (len, flags) = (self.len, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let mut room = Self::with(libc::PROT_NONE, len + HUGE_PAGE, flags, -1)?;
+        let lead = skew(room.base);
+        let base = room.base.wrapping_add(lead);
+        // SAFETY: the pages fit behind the lead, and nobody else knows of the reservation.
+        unsafe { self.move_to(base) }
+            .map_err(|cause| error!(Resource, "cannot map {len} bytes: {cause}"))?;
+        room.len = lead;
+        drop((room, Self { base: base.wrapping_add(len), len: HUGE_PAGE - lead }));
+        Ok(Self { base, len })
+    }
+
     /// Moves these pages to `address` for good. It bypasses libc, since UCX's hook there loses the
     /// address.
     ///
@@ -130,7 +149,8 @@ impl FirstPage {
             unsafe { libc::mremap(first.base.cast(), first.len, pages.end, libc::MREMAP_MAYMOVE) };
         first.base = mapped(moved, pages.len())?;
         drop(Mapping { base: first.base.wrapping_add(first.len), len: pages.start - first.len });
-        Ok(Mapping { base: first.base.wrapping_add(pages.start), len: pages.len() })
+        Mapping { base: first.base.wrapping_add(pages.start), len: pages.len() }
+            .in_step_with(pages.start)
     }
 }
 

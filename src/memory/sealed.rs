@@ -10,6 +10,7 @@ use rustix::process::{Resource, getrlimit};
 use super::arena::{check_size, file_limit};
 use super::fork::{CopiedOnFork, Uninherited};
 use super::mapping::{Mapping, View};
+use super::sparse::KnownFile;
 use crate::error::{Result, ensure, error};
 
 /// How many of the program's blocks have a descriptor.
@@ -53,7 +54,7 @@ impl SealedFile {
             let view = whole(Mapping::sparse(len.next_multiple_of(page_size()))?);
             return Ok(Self { copied_on_fork: None, file: None, view });
         };
-        let copied = |file| CopiedOnFork::new(&shared.view.mapping, file, 0);
+        let copied = |file| CopiedOnFork::new(&shared.view.mapping, KnownFile::new(file), 0);
         shared.copied_on_fork = shared.descriptor().map(copied);
         PROGRAM_FILES.fetch_add(1, Relaxed);
         Ok(shared)

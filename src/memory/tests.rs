@@ -7,16 +7,16 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::*;
 
-fn committed(arena: &Arena) -> usize {
+pub(super) fn committed(arena: &Arena) -> usize {
     rustix::fs::fstat(arena.file()).unwrap().st_blocks as usize * 512
 }
 
-fn fill(base: *mut u8, len: usize, byte: u8) {
+pub(super) fn fill(base: *mut u8, len: usize, byte: u8) {
     // SAFETY: every caller names a live block or a view of one, which nothing else is using.
     unsafe { base.write_bytes(byte, len) }
 }
 
-fn holds(base: *mut u8, len: usize, byte: u8) -> bool {
+pub(super) fn holds(base: *mut u8, len: usize, byte: u8) -> bool {
     // SAFETY: every caller names a live block or a view of one, which nothing is writing to.
     unsafe { std::slice::from_raw_parts(base, len) == vec![byte; len] }
 }

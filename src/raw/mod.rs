@@ -30,11 +30,12 @@ pub use call::{Call, Target};
 pub use operations::Targets;
 pub use request::Request;
 pub use window::Window;
-pub use world::{Heap, Info, Memory, World};
+pub use world::{Info, Memory, World};
 
 pub use crate::bootstrap::Allgather;
 pub use crate::config::{Completion, Config, Progress, Route, Settings, WaitMode};
 pub use crate::data::{Buffer, Element, ElementType, Layout, Op, Shape};
+pub use crate::memory::Heap;
 pub use crate::profile::format as profile;
 pub use crate::protocol::lock::Lock;
 pub use crate::stats::Stats;

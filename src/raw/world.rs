@@ -60,22 +60,31 @@ impl World {
         size: usize,
         allgather: &mut Allgather,
     ) -> Result<Self> {
-        Self::init_on(None, config, rank, size, allgather)
+        Self::start(None, config, &mut Supplied::new(rank, size, allgather)?)
     }
 
     /// As [`Self::init_with`]. With a heap, the runtime can map that memory and takes its own there.
+    #[cfg(not(simulated))]
     pub fn init_on(
-        heap: Option<&Heap>,
+        heap: Option<&crate::memory::Heap>,
         config: &Config,
         rank: usize,
         size: usize,
         allgather: &mut Allgather,
     ) -> Result<Self> {
-        Self::start(heap, config, &mut Supplied::new(rank, size, allgather)?)
+        Self::start(
+            heap.and_then(|heap| heap.arena()),
+            config,
+            &mut Supplied::new(rank, size, allgather)?,
+        )
     }
 
-    fn start(heap: Option<&Heap>, config: &Config, bootstrap: &mut dyn Bootstrap) -> Result<Self> {
-        let runtime = startup::start(heap.map(|heap| heap.0.clone()), config, bootstrap)?;
+    fn start(
+        arena: Option<Arc<Arena>>,
+        config: &Config,
+        bootstrap: &mut dyn Bootstrap,
+    ) -> Result<Self> {
+        let runtime = startup::start(arena, config, bootstrap)?;
         let Seat { launcher: launcher_name, rank, size } = bootstrap.seat();
         let group = Arc::new(Group::new(runtime, Members::All(size), rank, 0));
         // The links that this makes are the ones over which a death is noticed and passed on.
@@ -142,7 +151,9 @@ impl World {
 
     /// Zeroed memory, aligned to 64 bytes. A window over it gets the `mapped` route.
     pub fn allocate_memory(&self, len: usize) -> Result<Memory> {
-        Heap(self.runtime().ranks.host.arena.clone()).allocate(len)
+        let block = self.runtime().ranks.host.arena.allocate(len)?;
+        block.publish();
+        Ok(Memory { block, len })
     }
 
     /// The settings in force.
@@ -169,23 +180,6 @@ impl World {
         ensure!(rank < size, Rank, "rank {rank} is not in the group, which has {size} ranks");
         let distance = self.runtime().ranks.host.distance(self.group.members.get(rank));
         Ok(terms_for(&self.group, false).route(distance, true))
-    }
-}
-
-/// A source of [`Memory`] that needs no runtime, and that several can share.
-pub struct Heap(Arc<Arena>);
-
-impl Heap {
-    /// An empty one, which costs a descriptor.
-    pub fn new() -> Result<Self> {
-        Arena::new().map(Self)
-    }
-
-    /// As [`World::allocate_memory`], for every runtime that is started on this heap.
-    pub fn allocate(&self, len: usize) -> Result<Memory> {
-        let block = self.0.allocate(len)?;
-        block.publish();
-        Ok(Memory { block, len })
     }
 }
 

@@ -27,6 +27,8 @@ impl ControlBlock {
     pub(super) const GENERATION: usize = 16;
     /// The target of the atomic that completes requests without a flush.
     pub(super) const PROBE: usize = 17;
+    /// Six words that tell where a dynamic region lists what is attached.
+    pub(super) const LISTING: usize = 18;
     pub const NOTIFY: usize = 24;
     pub const NOTIFY_COUNTERS: usize = 16;
     const STRIPES: usize = Self::NOTIFY + Self::NOTIFY_COUNTERS;

@@ -10,6 +10,8 @@ pub(super) const SHAREABLE: u16 = 0;
 pub(super) const PRIVATE: u16 = 1;
 pub(super) const ADDRESSES: u16 = 2;
 pub(super) const DYNAMIC: u16 = 3;
+/// Dynamic, in a process that has memory which neighbours could map if it were attached.
+pub(super) const DYNAMIC_SHAREABLE: u16 = 4;
 
 /// A range of the owner's memory.
 #[repr(C)]
@@ -52,7 +54,7 @@ impl Descriptor {
             let summary: Summary = bytemuck::pod_read_unaligned(summary);
             let keys_len = summary.control.key_len.checked_add(summary.data.key_len)?;
             isize::try_from(summary.data.len).ok()?;
-            (summary.kind <= DYNAMIC && keys_len == keys.len() as u64)
+            (summary.kind <= DYNAMIC_SHAREABLE && keys_len == keys.len() as u64)
                 .then(|| Self { summary, keys: keys.into() })
         };
         parse()
@@ -91,7 +93,11 @@ impl Descriptor {
     }
 
     pub fn is_shareable(&self) -> bool {
-        self.summary.kind == SHAREABLE
+        matches!(self.summary.kind, SHAREABLE | DYNAMIC_SHAREABLE)
+    }
+
+    pub(super) fn is_dynamic(&self) -> bool {
+        self.summary.kind >= DYNAMIC
     }
 
     /// Those of the control words and of the data.

@@ -5,6 +5,7 @@
 //! [issue](Engine::issue) operations on that. Nothing here ever waits for a peer.
 
 mod apply;
+mod attached;
 mod census;
 mod channel;
 mod channels;
@@ -12,6 +13,7 @@ mod control;
 mod descriptor;
 mod engine;
 mod link;
+pub(crate) mod listing;
 mod lock_attempt;
 mod losses;
 mod mailbox;
@@ -45,5 +47,5 @@ pub(crate) use peer::{Peer, Role};
 pub(crate) use region::{Contents, Region, Served};
 pub(crate) use remote::RemoteRegion;
 pub(crate) use roster::Roster;
-pub(crate) use route::{Bypass, lease, mapped};
+pub(crate) use route::{Bypass, dynamic, lease, mapped};
 pub(crate) use terms::{Access, Atomics, Distance, Site, Terms};

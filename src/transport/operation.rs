@@ -5,6 +5,7 @@
 
 use super::apply::{apply, apply_list, update_blocks};
 use super::remote::RemoteRegion;
+use super::stripes::PERIOD;
 use crate::data::{
     Blocks, Buffer, Cursor, Grid, LentMut, Runs, SCRATCH, Shape, Span, SpanMut, Stream, StreamMut,
 };
@@ -16,6 +17,7 @@ use crate::protocol::list::List;
 const SMALL_ORIGIN: usize = 256;
 
 /// An operation of which every side is one block.
+#[derive(Clone, Copy)]
 pub(crate) struct PlainOperation<'a> {
     action: Action,
     offset: usize,
@@ -70,6 +72,17 @@ impl<'a> PlainOperation<'a> {
         let target = unsafe { Span::new(self.mapping.wrapping_add(self.offset), self.len) };
         apply(self.action, target, self.origin, self.result);
     }
+
+    /// As [`Self::apply`], for a dynamic target.
+    ///
+    /// # Safety
+    /// The target's bytes are mapped at their offset from `mapping`.
+    #[inline(always)]
+    pub(super) unsafe fn apply_through(&self, mapping: *mut u8) {
+        // SAFETY: the caller vouches for them.
+        let target = unsafe { Span::new(mapping.wrapping_add(self.offset), self.len) };
+        apply(self.action, target, self.origin, self.result);
+    }
 }
 
 /// An operation on listed elements of a fixed region. Its list is not needed once it is issued.
@@ -109,6 +122,8 @@ pub(crate) struct Operation<'a> {
     offset: isize,
     shape: Shape<'a>,
     target: &'a RemoteRegion,
+    /// From where the offset counts in this process, or null.
+    mapping: *mut u8,
     /// For a batch, how many blocks are posted together.
     pub post_size: Option<usize>,
     /// Set for a piece of a call that must be issued whole, which a full channel takes all the same.
@@ -130,8 +145,18 @@ impl<'a> Operation<'a> {
         target: &'a RemoteRegion,
         (offset, shape): (isize, Shape<'a>),
     ) -> Self {
-        let (post_size, insists) = (None, false);
-        Self { action, origin, result, offset, shape, target, post_size, insists, applied: 0 }
+        let (mapping, post_size, insists, applied) = (target.mapping(), None, false, 0);
+        Self { action, origin, result, offset, shape, target, mapping, post_size, insists, applied }
+    }
+
+    /// The same operation, on a dynamic target that is mapped.
+    ///
+    /// # Safety
+    /// While the result lives, the target's bytes are mapped at their offsets from `mapping`.
+    pub(super) unsafe fn through(&self, mapping: *mut u8) -> Self {
+        // Null would mean that there is no mapping, so offsets then count from further back.
+        let lead = if mapping.is_null() { PERIOD } else { 0 };
+        Self { mapping: mapping.wrapping_sub(lead), offset: self.offset + lead as isize, ..*self }
     }
 
     #[inline(always)]
@@ -162,17 +187,17 @@ impl<'a> Operation<'a> {
 
     #[inline(always)]
     pub(super) fn as_plain(&self) -> Option<PlainOperation<'a>> {
-        let Self { action, origin, result, offset, shape, target, .. } = *self;
+        let Self { action, origin, result, offset, shape, mapping, .. } = *self;
         let (buffers, range) =
             ((origin.base.cast_const(), result.base), (offset as usize, self.len()));
         // SAFETY: the promise made to `new` covers the same bytes.
         (shape.is_plain() && origin.shape.is_plain() && result.shape.is_plain())
-            .then(|| unsafe { PlainOperation::new(action, buffers, target.mapping(), range) })
+            .then(|| unsafe { PlainOperation::new(action, buffers, mapping, range) })
     }
 
     /// The target's bytes in its mapping, if they are one block.
     pub(super) fn mapped_block(&self) -> Option<SpanMut<'a>> {
-        let mapping = Some(self.target.mapping()).filter(|mapping| !mapping.is_null())?;
+        let mapping = Some(self.mapping).filter(|mapping| !mapping.is_null())?;
         // SAFETY: the range lies in the target, whose mapping stays while it is open.
         (self.shape.is_plain())
             .then(|| unsafe { Span::new(mapping.wrapping_offset(self.offset), self.len()) })
@@ -190,8 +215,8 @@ impl<'a> Operation<'a> {
         else {
             return false;
         };
-        assert!(!self.target.mapping().is_null());
-        let mapping = self.target.mapping().wrapping_offset(self.offset);
+        assert!(!self.mapping.is_null());
+        let mapping = self.mapping.wrapping_offset(self.offset);
         // SAFETY: the grids are the buffer's and the target's, whose mapping stays while it is open.
         unsafe {
             match self.action.fetches() {
@@ -218,7 +243,7 @@ impl<'a> Operation<'a> {
             post_size: self.post_size.unwrap_or(usize::MAX),
             offset: self.offset,
             target: self.shape.cursor(),
-            mapping: self.target.mapping(),
+            mapping: self.mapping,
             scattered_buffers: !(self.origin.shape.is_plain() && self.result.shape.is_plain()),
         }
     }

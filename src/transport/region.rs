@@ -7,6 +7,7 @@ use bytemuck::Zeroable;
 
 use super::control::ControlBlock;
 use super::descriptor::{self, Area, Descriptor, Summary};
+use super::listing::Listing;
 use super::lock_attempt::LockWaits;
 use super::table::Table;
 use super::target::{Exposed, Extent, Queues, register};
@@ -49,6 +50,8 @@ pub(crate) struct Served {
     /// Those that have sent a frame, or have been admitted.
     pub(super) ranks: Vec<PeerId>,
     contents: Contents,
+    /// Present if the contents are dynamic.
+    listing: Option<Listing>,
     control_memory: Allocation,
     /// Whatever keeps the contents valid.
     _owner: Box<dyn Send>,
@@ -85,6 +88,7 @@ impl Served {
             lock_waits,
             ranks,
             contents,
+            listing: matches!(contents, Contents::Dynamic).then(|| Listing::new(arena.clone())),
             control_memory,
             _owner: owner,
         })
@@ -118,6 +122,9 @@ impl Served {
                 (descriptor::PRIVATE, memory, FileRange::zeroed())
             }
             Contents::Addresses(memory) => (descriptor::ADDRESSES, memory, FileRange::zeroed()),
+            Contents::Dynamic if self.listing.as_ref().is_some_and(Listing::expects_shareable) => {
+                (descriptor::DYNAMIC_SHAREABLE, LentMut::EMPTY, FileRange::zeroed())
+            }
             Contents::Dynamic => (descriptor::DYNAMIC, LentMut::EMPTY, FileRange::zeroed()),
         };
         let keys = [0, 1].map(|nth| self.registrations.get(nth).map_or(&[][..], AsRef::as_ref));
@@ -144,25 +151,26 @@ impl Region {
     }
 
     pub(super) fn attach(&self, memory: LentMut, registration: Option<Registration>) -> Result<()> {
-        let mut served = self.served.lock();
-        served
-            .as_mut()
-            .ok_or_else(freed)?
-            .exposed
-            .extent
-            .attachments()?
-            .insert(memory, registration)
-    }
-
-    /// Returns the ranks whose replies may still read the memory.
-    pub(super) fn detach(&self, address: usize) -> Result<Vec<PeerId>> {
         let mut guard = self.served.lock();
         let served = guard.as_mut().ok_or_else(freed)?;
-        let (registration, ranks) =
-            (served.exposed.extent.attachments()?.remove(address)?, served.ranks.clone());
+        served.exposed.extent.attachments()?.insert(memory, registration)?;
+        if let Some(listing) = served.listing.as_mut().filter(|_| memory.len() > 0) {
+            listing.insert(memory, &self.control);
+        }
+        Ok(())
+    }
+
+    /// Returns the ranks whose replies may still read the memory, and the change of the listing, if any.
+    pub(super) fn detach(&self, address: usize) -> Result<(Vec<PeerId>, Option<u64>)> {
+        let mut guard = self.served.lock();
+        let served = guard.as_mut().ok_or_else(freed)?;
+        let (len, registration) = served.exposed.extent.attachments()?.remove(address)?;
+        let listing = served.listing.as_mut().filter(|_| len > 0);
+        let change = listing.and_then(|listing| listing.remove(address, &self.control));
+        let ranks = served.ranks.clone();
         self.begin_generation();
         drop((guard, registration));
-        Ok(ranks)
+        Ok((ranks, change))
     }
 
     /// Tells origins that what they know of the exposed memory no longer holds.

@@ -5,11 +5,12 @@ use std::sync::{Arc, OnceLock};
 
 use once_cell::race::OnceBox;
 
+use super::attached::AttachedMemory;
 use super::census::{Marks, RegionName};
 use super::control::ControlBlock;
-use super::descriptor::{DYNAMIC, Descriptor};
+use super::descriptor::Descriptor;
 use super::losses::Losses;
-use super::route::lanes::Lanes;
+use super::route::lanes::{Lanes, Memory};
 use super::terms::{Access, Terms};
 use crate::config::Route;
 use crate::data::LentMut;
@@ -22,6 +23,17 @@ use crate::protocol::ledger::Depth;
 // What shuts the ways around the channel. The lower byte is the access.
 const BACKLOG: u16 = 1 << 8;
 const FAILED: u16 = 1 << 9;
+
+/// Whether loads and stores on a dynamic region would overtake nothing, as bits among the obstacles.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u16)]
+pub(super) enum Clearance {
+    /// Frames may be under way.
+    Blocked = 0,
+    Clear = Access::DIRECT.bits() as u16,
+    /// Lanes are open.
+    Burst = 1 << 10,
+}
 
 pub(crate) struct RemoteRegion {
     /// With a copy of the access, so that one load tells what can be done at once.
@@ -40,6 +52,7 @@ pub(crate) struct RemoteRegion {
     address: usize,
     /// Present if the owner is on this host.
     near: Option<(ControlBlock, Arc<Neighbour>)>,
+    attached: Option<Arc<AttachedMemory>>,
     peer: PeerId,
     pub(super) terms: Terms,
     failure: OnceLock<Error>,
@@ -55,8 +68,8 @@ pub(crate) struct RemoteRegion {
 /// What an origin has mapped of a region.
 pub(super) struct Mapped {
     pub data: *mut u8,
-    /// What it allows besides its route.
-    pub bypass: Access,
+    pub access: Access,
+    pub attached: Option<Arc<AttachedMemory>>,
     pub near: Option<(ControlBlock, Arc<Neighbour>)>,
 }
 
@@ -67,12 +80,13 @@ impl RemoteRegion {
         (terms, route): (Terms, Route),
         mapped: Mapped,
     ) -> Self {
-        let (data, dynamic) = (descriptor.summary.data, descriptor.summary.kind == DYNAMIC);
+        let (data, dynamic) = (descriptor.summary.data, descriptor.is_dynamic());
         let limit = if dynamic { isize::MAX as usize } else { data.len as usize };
         let bound = limit.saturating_add(1);
-        let access = terms.access(route) | mapped.bypass;
+        let access = mapped.access;
+        let clearance = if mapped.attached.is_some() { Clearance::Clear as u16 } else { 0 };
         Self {
-            obstacles: AtomicU16::new(access.bits().into()),
+            obstacles: AtomicU16::new(u16::from(access.bits()) | clearance),
             access,
             route,
             is_dynamic: dynamic,
@@ -82,6 +96,7 @@ impl RemoteRegion {
             limit,
             bounds: [bound, if descriptor.summary.read_only == 0 { bound } else { 0 }],
             near: mapped.near,
+            attached: mapped.attached,
             peer,
             terms,
             failure: OnceLock::new(),
@@ -123,7 +138,8 @@ impl RemoteRegion {
     /// Whether every operation on it was complete when its call returned.
     #[inline(always)]
     pub fn is_direct(&self) -> bool {
-        self.has(Access::DIRECT) && !self.has_backlog()
+        let direct = u16::from(Access::DIRECT.bits());
+        self.obstacles.load(Acquire) & (direct | BACKLOG) == direct
     }
 
     /// The route of puts and gets, for people to read.
@@ -148,6 +164,9 @@ impl RemoteRegion {
 
     /// The route of one action, for statistics.
     pub fn route_of(&self, action: Action) -> Route {
+        if self.has(Access::ATTACHED) && self.clearance() != Clearance::Blocked {
+            return Route::Mapped;
+        }
         if action.element().is_none() {
             return self.route();
         }
@@ -190,8 +209,31 @@ impl RemoteRegion {
 
     pub(super) fn lanes(&self) -> &Lanes {
         // SAFETY: a region stays mapped until its channel has emptied or abandoned its lanes.
-        let memory = || unsafe { LentMut::new(self.mapping(), self.limit) };
+        let fixed = || Memory::Fixed(unsafe { LentMut::new(self.mapping(), self.limit) });
+        let memory = || self.attached.clone().map_or_else(fixed, Memory::Attached);
         self.lanes.get_or_init(|| Box::new(Lanes::new(memory(), self.control().clone())))
+    }
+
+    #[inline(always)]
+    pub(super) fn attached(&self) -> &AttachedMemory {
+        self.attached.as_ref().expect("the region is dynamic, and on this host")
+    }
+
+    /// Only for a region that has [`Access::ATTACHED`].
+    #[inline(always)]
+    pub(super) fn clearance(&self) -> Clearance {
+        let obstacles = self.obstacles.load(Acquire);
+        let is_set = |&state: &Clearance| obstacles & state as u16 != 0;
+        [Clearance::Clear, Clearance::Burst].into_iter().find(is_set).unwrap_or(Clearance::Blocked)
+    }
+
+    /// Under the peer's lock. Its release makes the earlier work visible to a thread that finds it clear.
+    #[inline(always)]
+    pub(super) fn set_clearance(&self, new: Clearance) {
+        let old = self.clearance();
+        if old != new {
+            self.obstacles.fetch_xor(old as u16 ^ new as u16, SeqCst);
+        }
     }
 
     pub(super) fn is_dynamic(&self) -> bool {

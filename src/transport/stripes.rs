@@ -12,6 +12,8 @@ use crate::platform;
 pub(super) const BYTES_PER_HOLD: usize = 64 << 10;
 /// The stripes take turns along the region, each guarding this many bytes at a time.
 const WIDTH: usize = 64 << 10;
+/// Offsets that differ by this have the same stripe.
+pub(super) const PERIOD: usize = WIDTH * ControlBlock::STRIPE_COUNT;
 /// The spins between a waiter's looks. Each look takes the line from the holder, and a holder that
 /// keeps its lines does many accumulates in the time of one hand-over.
 const PAUSES: [u32; 5] = [8, 16, 32, 64, 0];

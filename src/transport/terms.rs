@@ -5,6 +5,7 @@ use crate::config::{Route, Settings};
 const WITHOUT_ATOMICS: &str = "UCX has a network with native RMA, but not every rank has an adapter \
     with atomics, so targets apply locks and accumulates";
 const ONLY_TARGET_KNOWS: &str = "only the target knows what is attached";
+const PARTLY_MAPPED: &str = "same host, so attached memory is mapped where it can be";
 
 /// Where a process runs.
 #[derive(Clone, Copy)]
@@ -61,6 +62,9 @@ bitflags::bitflags! {
         const KERNEL_COPY = 32;
         /// Put and get around the frames, in memory that its owner may take back at any time.
         const LEASED = 64;
+        /// Map what a dynamic region has attached, where that can be done. While no frame is under way,
+        /// the region then allows [`Self::DIRECT`] too.
+        const ATTACHED = 128;
     }
 }
 
@@ -143,16 +147,18 @@ impl Terms {
             _ if self.only_frames => (Route::Framed, "only the target knows what is mapped"),
             (Some(forced), _) => (forced, "forced by ONESIDED_ROUTE"),
             (_, Itself) if !self.dynamic => (Route::Mapped, "this rank itself"),
-            (_, SharedMemory) if shareable => {
+            (_, SharedMemory) if shareable && !self.dynamic => {
                 (Route::Mapped, "same host, and the runtime allocated the memory")
             }
             _ if self.network_atomics => {
                 (Route::Rdma, "UCX has a network with native RMA, and every adapter has atomics")
             }
             _ if self.rdma => (Route::Rdma, WITHOUT_ATOMICS),
-            (_, Itself) => (Route::Framed, ONLY_TARGET_KNOWS),
+            (_, Itself | SharedMemory) if self.dynamic => (Route::Framed, PARTLY_MAPPED),
             _ if self.dynamic => (Route::Framed, ONLY_TARGET_KNOWS),
-            (_, SharedMemory) => (Route::Framed, "same host, but the memory is the program's own"),
+            (_, Itself | SharedMemory) => {
+                (Route::Framed, "same host, but the memory is the program's own")
+            }
             (_, SameHost) => (Route::Framed, "ONESIDED_SHM is off, and UCX has no native RMA"),
             (_, OtherHost) => (Route::Framed, "another host, and UCX has no native RMA"),
         }
@@ -160,7 +166,13 @@ impl Terms {
 
     /// What the [route](Self::route) of such a pair allows.
     pub fn access_from(self, distance: Distance, shareable: bool) -> Access {
-        self.access(self.route(distance, shareable).0)
+        let route = self.route(distance, shareable).0;
+        match self.dynamic && self.allows_kernel_copy(distance, route) {
+            false => self.access(route),
+            // An epoch that the target holds back begins with a frame, which no store may overtake.
+            true if shareable => (self.access(route) | Access::ATTACHED) - Access::HELD_BACK,
+            true => self.access(route) | Access::ATTACHED,
+        }
     }
 
     /// Whether the kernel may copy for such a pair. A forced route carries everything itself.
@@ -169,7 +181,7 @@ impl Terms {
     }
 
     /// What a route allows under these terms.
-    pub(super) fn access(self, route: Route) -> Access {
+    fn access(self, route: Route) -> Access {
         let access = match route {
             _ if self.among_strangers => Access::empty(),
             Route::Mapped if self.network_atomics => Access::COPY,

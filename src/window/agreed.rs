@@ -20,6 +20,8 @@ pub(crate) struct Agreed {
     pub terms: Terms,
     /// Whether neighbours can map this rank's own part.
     pub is_shareable: bool,
+    /// The first of this rank's [words](super::words::presence) in each neighbour's part.
+    pub presence: usize,
 }
 
 impl Agreed {
@@ -34,7 +36,8 @@ impl Agreed {
     ) -> Result<Part> {
         let (host, transport) = (&runtime.ranks.host, &runtime.transport);
         let owner = transport.rank(peer(in_job));
-        let region = transport.open(owner, &card.descriptor()?, self.terms, segment)?;
+        let region =
+            transport.open(owner, &card.descriptor()?, self.terms, (segment, self.presence))?;
         // Frames can be held back until a post, but loads and stores cannot.
         let theirs = self.terms.access_from(host.distance(in_job), self.is_shareable);
         let awaits_post = theirs.contains(Access::HELD_BACK) && segment.is_none();

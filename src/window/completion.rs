@@ -209,7 +209,7 @@ impl WindowState {
         wait: Wait,
     ) -> Result<()> {
         let region = &self.parts[rank].region;
-        if region.has(Access::COPY) {
+        if region.has_any(Access::COPY | Access::ATTACHED) {
             fence(SeqCst);
         }
         if region.is_direct() {

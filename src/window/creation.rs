@@ -181,8 +181,10 @@ impl<'a> Creation<'a> {
 
     /// Returns the descriptor.
     fn expose(&mut self, Kept { memory, owner }: Kept<Contents>) -> Result<Vec<u8>> {
-        let (arena, signals) =
-            (&self.runtime.ranks.host.arena, words::count(self.acquainted.len()));
+        let (arena, signals) = (
+            &self.runtime.ranks.host.arena,
+            words::count(self.acquainted.len(), matches!(memory, Contents::Dynamic)),
+        );
         let region = Served::new(arena, memory, owner, signals)?.with_read_only(self.read_only);
         let (region, descriptor) = self.runtime.transport.expose(region, self.terms.rdma)?;
         self.region = Some(region);
@@ -227,12 +229,13 @@ impl<'a> Creation<'a> {
         cards: &[Card],
         segments: &[LentMut],
     ) -> Result<(Agreed, Arc<Region>)> {
-        let own =
-            cards[self.acquainted.partition_point(|&rank| rank < self.group.rank)].descriptor()?;
+        let own_seat = self.acquainted.partition_point(|&rank| rank < self.group.rank);
         let (shared, dynamic) = (common.is_shared(), common.is_dynamic());
         let (id, is_listed) = (self.listing.unwrap_or(cards[0].offer.id), self.listing.is_some());
-        let is_shareable = own.is_shareable();
-        let agreed = Agreed { id, is_listed, shared, dynamic, terms: self.terms, is_shareable };
+        let is_shareable = cards[own_seat].descriptor()?.is_shareable();
+        let presence = words::presence(self.acquainted.len(), own_seat);
+        let agreed =
+            Agreed { id, is_listed, shared, dynamic, terms: self.terms, is_shareable, presence };
         let own = self.region.clone().expect("a rank with a card has a region");
         own.agree(self.terms);
         for (seat, (&rank, card)) in self.acquainted.iter().zip(cards).enumerate() {

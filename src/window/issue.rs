@@ -7,7 +7,9 @@ use super::part::{Gate, Part};
 use super::state::WindowState;
 use crate::error::{ErrorKind, Result};
 use crate::protocol::Ticket;
-use crate::transport::{Access, Engine, Issued, ListOperation, Operation, PlainOperation, mapped};
+use crate::transport::{
+    Access, Engine, Issued, ListOperation, Operation, PlainOperation, dynamic, mapped,
+};
 use crate::wait::{Awaited, Wait};
 
 /// A list waits for the accumulate lock for as long as any holder that runs keeps it.
@@ -33,10 +35,19 @@ impl WindowState {
         };
         part.is(Gate::Open)
             && ((!begins_burst() && mapped::apply_plain(region, &operation))
+                || (region.has(Access::ATTACHED)
+                    && self.issue_attached(part, &{ operation }, may_wait))
                 || (may_wait
                     && region.has_any(Access::GATHER | Access::UPDATE)
                     // A copy made here keeps the operation out of memory on the way above.
                     && self.gather(part, &{ operation })))
+    }
+
+    #[inline(never)]
+    fn issue_attached(&self, part: &Part, operation: &PlainOperation, may_wait: bool) -> bool {
+        dynamic::apply_plain(&part.region, operation, may_wait, || {
+            part.counts_to_burst(self.ticks())
+        })
     }
 
     #[inline(never)]

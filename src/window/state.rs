@@ -137,7 +137,7 @@ impl WindowState {
     #[inline]
     pub(super) fn signal(&self, rank: usize, word: usize, amount: u64) -> Result<()> {
         let region = &self.parts[rank].region;
-        if region.has(Access::COPY) && !region.has_backlog() {
+        if region.is_direct() || (region.has(Access::COPY) && !region.has_backlog()) {
             region.signal(word, amount);
             return Ok(());
         }

@@ -9,7 +9,10 @@ use crate::support::{Kind, on, refused, right, within};
 #[test]
 fn bad_operations_are_refused_at_the_origin() {
     on(2, |world| {
-        for kind in Kind::available().into_iter().filter(|&kind| kind != Kind::Dynamic) {
+        for kind in Kind::available()
+            .into_iter()
+            .filter(|kind| !matches!(kind, Kind::Dynamic | Kind::DynamicMemory))
+        {
             let (window, site) = kind.open::<u32>(world, 10)?;
             let peer = right(world);
             let spread = Layout::strided(2, 1, 10)?;

@@ -3,9 +3,12 @@
 use std::ptr;
 use std::time::Duration;
 
+use harness::Setup;
 use onesided::{ErrorKind, Layout, Lock, Op, Region, Request, Result, Wait, Window, World};
 
-use crate::support::{OVER_TCP, Stopped, assert_all, left, on, refused, right, within};
+use crate::support::{
+    OVER_TCP, Stopped, assert_all, left, on, refused, right, sleep_until, within,
+};
 
 /// Memory that lasts as long as the process.
 fn leaked(len: usize) -> *mut u64 {
@@ -268,5 +271,123 @@ fn regions_come_and_go_while_another_is_in_use() {
             })
         })?;
         window.free()
+    });
+}
+
+/// Attaches all of `memory`, and returns the next rank's counterpart too.
+fn share(world: &World, window: &Window<u64>, memory: &mut [u64]) -> Result<[Region<u64>; 2]> {
+    let mine = attach(window, memory.as_mut_ptr(), memory.len())?;
+    Ok([mine, theirs(world, mine)?])
+}
+
+#[test]
+fn mappable_memory_needs_no_help_from_its_owner() {
+    within(harness::job(2).only(&[Setup::AUTO]), |world| {
+        let (mut memory, window) = (world.memory::<u64>(5000)?, world.dynamic::<u64>()?);
+        let [mine, region] = share(world, &window, &mut memory)?;
+        window.lock_all(|epoch| {
+            // The lock travels in a frame, which needs the owner once.
+            epoch.fetch_add(0, right(world), region.at(0))?;
+            if let Some(_stopped) = Stopped::by_rank_0(world, &[1])? {
+                epoch.rput(vec![1; 5000], 1, region.at(0))?.wait()?;
+                (0..5000).try_for_each(|at| epoch.accumulate(&[2], 1, region.at(at), Op::Sum))?;
+                assert_eq!(epoch.fetch_add(1, 1, region.at(4999))?, 3);
+                let found = epoch.rget(vec![0; 5000], 1, region.at(0))?.wait()?;
+                assert_all(&found, |at| 3 + u64::from(at == 4999));
+                epoch.flush(1)?;
+            }
+            world.barrier()
+        })?;
+        detach(&window, mine).and(window.free())
+    });
+}
+
+#[test]
+fn mapped_and_framed_accesses_stay_in_order_and_in_bounds() {
+    on(2, |world| {
+        let (mut memory, window) = (world.memory::<u64>(3000)?, world.dynamic::<u64>()?);
+        let (peer, private) = (right(world), theirs(world, window.attach(vec![0])?)?);
+        // Two adjoin, and the rest of the block is not attached.
+        let [_, first] = share(world, &window, &mut memory[..1000])?;
+        share(world, &window, &mut memory[1000..2000])?;
+        let places = [first.at(0), first.at(999), first.at(1000), private.at(0)];
+        window.lock_all(|epoch| {
+            for round in 1..=60 {
+                // A burst in one attachment, in two, or with memory that only frames reach.
+                for at in places[..2 + round % 3].iter().cycle().take(120) {
+                    epoch.accumulate(&[1], peer, *at, Op::Sum)?;
+                }
+                let added = (120 / (2 + round % 3)) as u64;
+                assert_eq!(epoch.fetch_and_op(0, peer, first.at(0), Op::Replace)?, added);
+                epoch.accumulate(&[7, 7], peer, first.at(999), Op::Replace)?;
+                assert_eq!(epoch.fetch_and_op(0, peer, first.at(999), Op::Replace)?, 7);
+            }
+            Ok(())
+        })?;
+        for (at, count) in [(first.at(1999), 1), (first.at(2000), 1), (first.at(2000), 100)] {
+            let outcome = window.lock_all(|epoch| {
+                epoch.fetch_add(0, peer, first.at(0))?;
+                (1..count)
+                    .try_for_each(|_| epoch.accumulate(&[0, 0], peer, first.at(0), Op::Sum))?;
+                epoch.accumulate(&[1, 1], peer, at, Op::Sum)
+            });
+            refused(outcome, ErrorKind::Range, &["attached"]);
+        }
+        window.free()?;
+        assert_all(&memory[1999..], |_| 0);
+        Ok(())
+    });
+}
+
+#[test]
+fn nothing_touches_mapped_memory_after_its_detachment() {
+    within(harness::job(2).only(&[Setup::AUTO]), |world| {
+        let mut memory = world.memory::<u64>(1 << 17)?;
+        for (len, pause) in [1, 1 << 17].into_iter().cycle().zip(0..20) {
+            let (window, ones) = (world.dynamic::<u64>()?, vec![1; len]);
+            let [mine, region] = share(world, &window, &mut memory)?;
+            if world.rank() == 0 {
+                let outcome: Result<()> = window.lock_all(|epoch| {
+                    loop {
+                        let count = if len == 1 { 100 } else { 1 };
+                        (0..count)
+                            .try_for_each(|_| epoch.accumulate(&ones, 1, region.at(0), Op::Sum))?;
+                        epoch.flush(1)?;
+                    }
+                });
+                refused(outcome, ErrorKind::Range, &["attached"]);
+            } else {
+                // SAFETY: the element is in the memory, and is only read.
+                sleep_until(|| Ok(unsafe { memory.as_ptr().read_volatile() } > 100 + pause))?;
+                // MPI calls this an error of the program's, but the memory must come to no harm.
+                detach(&window, mine)?;
+                memory.iter_mut().rev().for_each(|element| *element = 0);
+            }
+            window.free()?;
+            assert_all(&memory, |_| 0);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn mappable_regions_come_and_go_in_any_number() {
+    on(2, |world| {
+        let (mut memory, window) = (world.memory::<u64>(3000)?, world.dynamic::<u64>()?);
+        let (peer, base) = (right(world), memory.as_mut_ptr());
+        for (round, step) in [(1, 2), (2, 3)] {
+            let mine = (0..3000).step_by(step).map(|at| attach(&window, base.wrapping_add(at), 1));
+            let mine = mine.collect::<Result<Vec<_>>>()?;
+            let first = theirs(world, mine[0])?;
+            window.lock_all(|epoch| {
+                let mut places = (0..3000).step_by(step).map(|at| first.at(at));
+                places.try_for_each(|at| epoch.fetch_add(round, peer, at).map(drop))
+            })?;
+            world.barrier()?;
+            mine.into_iter().try_for_each(|region| detach(&window, region))?;
+        }
+        window.free()?;
+        assert_all(&memory, |at| u64::from(at % 2 == 0) + 2 * u64::from(at % 3 == 0));
+        Ok(())
     });
 }

@@ -13,16 +13,23 @@ pub enum Kind {
     Heap,
     Dynamic,
     Memory,
+    DynamicMemory,
     Shared,
 }
 
 impl Kind {
     /// The last needs ranks that map each other.
-    pub const EVERY: [Self; 5] =
-        [Self::Allocated, Self::Heap, Self::Dynamic, Self::Memory, Self::Shared];
+    pub const EVERY: [Self; 6] = [
+        Self::Allocated,
+        Self::Heap,
+        Self::Dynamic,
+        Self::Memory,
+        Self::DynamicMemory,
+        Self::Shared,
+    ];
 
     pub fn open<T: Pod + Send>(self, world: &World, len: usize) -> Result<(Window<T>, Site<T>)> {
-        let mut site = Site { regions: Vec::new(), rank: world.rank(), buffer: None };
+        let mut site = Site { regions: Vec::new(), rank: world.rank(), buffer: None, twin: None };
         let window = match self {
             Self::Allocated => world.allocate(len)?,
             Self::Shared => world.allocate_shared(len)?,
@@ -33,16 +40,26 @@ impl Kind {
                 site.regions = world.allgather(window.attach(vec![T::zeroed(); len])?)?;
                 window
             }
+            Self::DynamicMemory => {
+                let (twin, window) = (site.expose(world, world.memory(len)?)?, world.dynamic()?);
+                let memory = twin.local().as_ptr();
+                site.twin = Some(twin);
+                // SAFETY: the site keeps the buffer for as long as it would for the twin alone.
+                site.regions = world.allgather(unsafe { window.attach_borrowed(memory) }?)?;
+                window
+            }
         };
         Ok((window, site))
     }
 }
 
 /// Lets one test treat every kind of window alike.
-pub struct Site<T> {
+pub struct Site<T: Pod> {
     regions: Vec<Region<T>>,
     rank: usize,
     buffer: Option<ManuallyDrop<Box<dyn Any + Sync>>>,
+    /// A window over memory that is attached as borrowed, which has no segment otherwise.
+    twin: Option<Window<T>>,
 }
 
 impl<T: Pod> Site<T> {
@@ -56,7 +73,10 @@ impl<T: Pod> Site<T> {
     }
 
     /// This rank's elements.
-    pub fn local<'a>(&self, window: &'a Window<T>) -> Segment<'a, T> {
+    pub fn local<'a>(&'a self, window: &'a Window<T>) -> Segment<'a, T> {
+        if let Some(twin) = &self.twin {
+            return twin.local();
+        }
         self.regions.get(self.rank).map_or(window.local(), |&mine| window.region(mine).unwrap())
     }
 
@@ -70,6 +90,7 @@ impl<T: Pod> Site<T> {
 
     pub fn close(self, window: Window<T>) -> Result<()> {
         window.free()?;
+        self.twin.map(Window::free).transpose()?;
         drop(self.buffer.map(ManuallyDrop::into_inner));
         Ok(())
     }

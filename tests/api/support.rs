@@ -47,7 +47,7 @@ pub fn each_window<T: Pod + Send>(
 impl Kind {
     /// The kinds that differ on this setup.
     pub fn available() -> Vec<Self> {
-        Self::EVERY[..if is_mapped() { 5 } else { 3 }].to_vec()
+        Self::EVERY[..if is_mapped() { 6 } else { 3 }].to_vec()
     }
 }
 

@@ -16,7 +16,11 @@ fn each_kind_takes_its_route() {
         for kind in Kind::available() {
             let (window, site) = kind.open::<u8>(world, 100)?;
             let expected = match kind {
-                Kind::Dynamic if world.settings().route != Some(Route::Rdma) => "framed",
+                Kind::Dynamic | Kind::DynamicMemory
+                    if world.settings().route != Some(Route::Rdma) =>
+                {
+                    "framed"
+                }
                 Kind::Heap if is_mapped() => "framed",
                 _ => allocated,
             };

@@ -4,7 +4,7 @@
 //! | module | job |
 //! |---|---|
 //! | `operation`, `epoch`, `request` | the calls that have to be fast |
-//! | `window`, `memory`, `fortran`, `spawn`, `text` | the other calls |
+//! | `window`, `memory`, `heap`, `fortran`, `spawn`, `text` | the other calls |
 //! | `lifetime`, `team`, `roll_call`, `runtime` | runtimes, and their groups that stand for communicators |
 //! | `datatype`, `op`, `group` | the host's objects, translated and cached |
 //! | `tolerance` | the rules of MPI that a program may bend |
@@ -21,6 +21,7 @@ mod epoch;
 mod failure;
 mod fortran;
 mod group;
+mod heap;
 mod host;
 mod lifetime;
 mod memory;

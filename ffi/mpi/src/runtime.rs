@@ -1,11 +1,11 @@
 //! The runtimes of this process. Each starts with the first window that no earlier one can serve.
 
 use std::ffi::c_int;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use onesided::raw::{Config, Heap, World};
+use onesided::raw::{Config, World};
 use parking_lot::RwLock;
 
 use crate::blame::Nobody;
@@ -40,12 +40,6 @@ pub struct Common {
 /// A runtime that serves one communicator. Dropping it stops the runtime, which is collective.
 pub struct Private(u64);
 
-/// The memory of `MPI_Alloc_mem`, which every common runtime can share with its neighbours.
-pub fn heap() -> Result<&'static Heap> {
-    static HEAP: LazyLock<onesided::Result<Heap>> = LazyLock::new(Heap::new);
-    Ok(HEAP.as_ref().map_err(Clone::clone)?)
-}
-
 /// The latest common runtime that has all of `group`, and their ranks in it.
 pub fn serving(group: &Group) -> Result<Option<(Arc<Common>, Vec<usize>)>> {
     let all = Vec::from_iter(RUNNING.read().iter().filter_map(|each| each.common.clone()));
@@ -78,7 +72,7 @@ pub fn start(comm: MPI_Comm, id: Option<i64>) -> Result<(World, Option<Private>)
     let members = Group::of(comm)?;
     let (rank, size) = (rank_in(comm)?, members.size()?);
     // What a runtime takes from its heap stays taken, so one that may stop early has its own.
-    let heap = id.and_then(|_| heap().ok());
+    let heap = id.and_then(|_| crate::heap::get());
     let world = World::init_on(heap, &Config::new(), rank, size, &mut allgather)?;
     let idle = || {
         progress::poll();

@@ -11,6 +11,14 @@ use crate::transport::peer::Peer;
 use crate::transport::region::{Region, Served};
 use crate::transport::target::register;
 
+/// Who may still touch memory that has been detached.
+pub(crate) struct Detachment<'a> {
+    /// Replies may read it until each of these peers has been sent its position.
+    pub loans: Vec<(&'a Arc<Peer>, Position)>,
+    /// Origins on this host may, until they [know](crate::transport::listing::knows) of this.
+    pub change: Option<u64>,
+}
+
 impl Engine {
     /// Serves a region until it is withdrawn. With `rdma`, adapters can reach it too.
     pub fn expose(&self, mut served: Served, rdma: bool) -> Result<(Arc<Region>, Descriptor)> {
@@ -31,11 +39,12 @@ impl Engine {
         region.attach(memory, region.is_registered.then(register).transpose()?)
     }
 
-    /// Ends the exposure of what was attached at `address`. Replies may read it until each of the
-    /// peers has been sent the position that is returned for it.
-    pub fn detach(&self, region: &Region, address: usize) -> Result<Vec<(&Arc<Peer>, Position)>> {
-        let ranks = region.detach(address)?.into_iter().map(|rank| self.rank(rank));
-        Ok(ranks.map(|peer| (peer, peer.state.lock().origins.lent_until(region.id))).collect())
+    /// Ends the exposure of what was attached at `address`.
+    pub fn detach(&self, region: &Region, address: usize) -> Result<Detachment<'_>> {
+        let (ranks, change) = region.detach(address)?;
+        let peers = ranks.into_iter().map(|rank| self.rank(rank));
+        let loans = peers.map(|peer| (peer, peer.state.lock().origins.lent_until(region.id)));
+        Ok(Detachment { loans: loans.collect(), change })
     }
 
     /// Lets a rank's frames past the next point at which they await admission to a region.

@@ -11,14 +11,15 @@ use crate::error::{Error, Result, ensure, error};
 use crate::platform::{self, Neighbour, SealedFile, View};
 use crate::protocol::ledger::Depth;
 use crate::protocol::{Action, Ticket};
+use crate::transport::attached::AttachedMemory;
 use crate::transport::channel::{Channel, Issued};
 use crate::transport::control::ControlBlock;
 use crate::transport::descriptor::{Area, Descriptor};
 use crate::transport::news::News;
 use crate::transport::operation::{Operation, PlainOperation};
 use crate::transport::peer::Peer;
-use crate::transport::remote::{Mapped, RemoteRegion};
-use crate::transport::route::{Bypass, bypass, mapped};
+use crate::transport::remote::{Clearance, Mapped, RemoteRegion};
+use crate::transport::route::{Bypass, bypass, dynamic, mapped};
 use crate::transport::terms::{Access, Distance, Terms};
 
 /// What operations are aimed at: a window's part, or a region that was opened by its handle.
@@ -57,16 +58,18 @@ impl OpenRegion {
 }
 
 impl Engine {
-    /// Opens a rank's region. `known` is its memory, if the client has that mapped already.
+    /// Opens a rank's region. `known` is its memory, if the client has that mapped already. If it is
+    /// dynamic, this origin has a line of its control words to itself, from `first_word` on.
     pub fn open(
         &self,
         peer: &Arc<Peer>,
         descriptor: &Descriptor,
         terms: Terms,
-        known: Option<LentMut>,
+        (known, first_word): (Option<LentMut>, usize),
     ) -> Result<OpenRegion> {
         let (summary, distance) = (descriptor.summary, peer.distance);
         let route = terms.route(distance, descriptor.is_shareable()).0;
+        let mut access = terms.access_from(distance, descriptor.is_shareable());
         let mut data = known.map_or(std::ptr::null_mut(), LentMut::start);
         let (mut near, mut mapping) = (None, None);
         if let Some(owner) = &peer.process {
@@ -74,8 +77,7 @@ impl Engine {
                 data = std::ptr::with_exposed_provenance_mut(summary.data.address as usize);
                 self.region(summary.region).ok_or_else(freed)?.control.clone()
             } else {
-                let is_copied = terms.access(route).contains(Access::COPY);
-                if is_copied && known.is_none() && summary.data.len > 0 {
+                if access.contains(Access::COPY) && known.is_none() && summary.data.len > 0 {
                     data = mapping.insert(map(owner, summary.data)?).base();
                 }
                 ControlBlock::new(map(owner, summary.control)?, summary.control.len as usize)?
@@ -83,8 +85,11 @@ impl Engine {
             near = Some((control, owner.clone()));
         }
         let bypass = terms.allows_kernel_copy(distance, route).then_some(Bypass::Neighbour);
-        let access = if bypass.is_some() { Access::KERNEL_COPY } else { Access::empty() };
-        let mapped = Mapped { data, bypass: access, near };
+        access.set(Access::KERNEL_COPY, bypass.is_some());
+        let attached = near.as_ref().filter(|_| access.contains(Access::ATTACHED)).map(|near| {
+            Arc::new(AttachedMemory::new(near.clone(), first_word, distance == Distance::Itself))
+        });
+        let mapped = Mapped { data, access, attached, near };
         self.insert(peer, (descriptor, terms, route), mapped, (bypass, mapping))
     }
 
@@ -101,8 +106,10 @@ impl Engine {
             _ => std::ptr::null_mut(),
         };
         let access = if bypass.is_some() { Access::LEASED } else { Access::empty() };
-        let (terms, mapped) =
-            (Terms::among_strangers(Some(route)), Mapped { data, bypass: access, near: None });
+        let (terms, mapped) = (
+            Terms::among_strangers(Some(route)),
+            Mapped { data, access, attached: None, near: None },
+        );
         self.insert(peer, (descriptor, terms, route), mapped, (bypass, None))
     }
 
@@ -138,6 +145,7 @@ impl Engine {
         if operation.len() == 0
             || !(action.writes() || action.fetches())
             || mapped::apply(operation)
+            || (target.has(Access::ATTACHED) && self.apply_attached(target, operation))
         {
             return Ok(Issued::Done);
         }
@@ -160,11 +168,19 @@ impl Engine {
         operation: &PlainOperation,
         is_allowed: impl FnOnce() -> bool,
     ) -> bool {
-        if let Some(lanes) = target.lanes.get() {
+        if let Some(lanes) = target.lanes.get().filter(|_| !target.has(Access::GATHER)) {
             return mapped::add_to_lane(lanes, operation);
         }
         let state = target.peer.state.try_lock();
         state.is_some_and(|mut state| is_allowed() && state.channels.top_up(target, operation))
+    }
+
+    #[inline(never)]
+    fn apply_attached(&self, target: &OpenRegion, operation: &mut Operation) -> bool {
+        if target.clearance() == Clearance::Burst {
+            self.with_used_channel(target, |channel| channel.send_now());
+        }
+        dynamic::apply(operation)
     }
 
     #[inline(never)]

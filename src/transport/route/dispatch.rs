@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::bypass::{LongCopy, Share};
 use super::driver::{Driver, OnRefusal};
+use super::dynamic::Dynamic;
 use super::framed::Frames;
 use super::mapped::Backlog;
 use super::rdma::Rdma;
@@ -26,6 +27,7 @@ use crate::transport::terms::Access;
 pub(in crate::transport) enum AnyDriver {
     Mapped(Box<Backlog>),
     Framed(Box<Frames>),
+    Dynamic(Box<Dynamic>),
     Rdma(Box<Rdma>),
 }
 
@@ -36,6 +38,9 @@ impl AnyDriver {
         match if remote.terms.network_atomics { Route::Rdma } else { remote.route() } {
             Route::Rdma => Self::Rdma(Box::new(Rdma::new(to, remote, descriptor, link))),
             _ if remote.has(Access::DIRECT) => Self::Mapped(Box::new(Backlog::new(remote.clone()))),
+            _ if remote.has(Access::ATTACHED) => {
+                Self::Dynamic(Box::new(Dynamic::new(Frames::new(to, link), remote.clone())))
+            }
             _ => Self::Framed(Box::new(Frames::new(to, link))),
         }
     }
@@ -43,13 +48,21 @@ impl AnyDriver {
     /// A quick way to see that it needs nothing. False proves nothing.
     #[inline(always)]
     pub fn is_plainly_idle(&self) -> bool {
-        matches!(self, Self::Framed(frames) if frames.is_idle())
+        match self {
+            Self::Framed(frames) => frames.is_idle(),
+            Self::Dynamic(dynamic) => dynamic.is_idle(),
+            _ => false,
+        }
     }
 
     /// Adds a small operation to a message that is gathering, if that takes nothing else.
     #[inline(always)]
     pub fn top_up(&mut self, operation: &PlainOperation) -> bool {
-        let Self::Framed(frames) = self else { return false };
+        let frames = match self {
+            Self::Framed(frames) => frames,
+            Self::Dynamic(dynamic) => &mut dynamic.frames,
+            _ => return false,
+        };
         frames.top_up(operation)
     }
 }
@@ -61,6 +74,7 @@ macro_rules! forward {
             match $this {
                 Self::Mapped(driver) => driver.$name($($argument),*),
                 Self::Framed(driver) => driver.$name($($argument),*),
+                Self::Dynamic(driver) => driver.$name($($argument),*),
                 Self::Rdma(driver) => driver.$name($($argument),*),
             }
         }

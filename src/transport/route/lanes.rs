@@ -5,6 +5,8 @@
 //! peer's lock. The region's channel opens and closes the lanes, and so keeps them in order with all else.
 
 use std::cell::Cell;
+use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::data::{LentMut, Op, PAST_THE_CACHES, Span, prefetch_for_writing};
@@ -12,6 +14,7 @@ use crate::platform::QuickMutex;
 use crate::protocol::Action;
 use crate::protocol::list::List;
 use crate::transport::apply::apply_list;
+use crate::transport::attached::AttachedMemory;
 use crate::transport::control::ControlBlock;
 use crate::transport::stripes::Stripes;
 
@@ -49,8 +52,14 @@ impl Kind {
     }
 }
 
+pub(in crate::transport) enum Memory {
+    Fixed(LentMut),
+    /// Offsets are addresses, which are checked when a lane is emptied.
+    Attached(Arc<AttachedMemory>),
+}
+
 pub(in crate::transport) struct Lanes {
-    memory: LentMut,
+    memory: Memory,
     control: ControlBlock,
     lanes: [Lane; LANES],
 }
@@ -68,6 +77,8 @@ struct Lane(QuickMutex<Waiting>);
 struct Waiting {
     /// What it takes, if it is open.
     open_for: Option<Kind>,
+    /// The address from which offsets probably count, for prefetches.
+    mapping: usize,
     offsets: Vec<[u8; 8]>,
     operands: Vec<u8>,
     results: Vec<LentMut>,
@@ -78,7 +89,7 @@ pub(super) type LaneSet = u32;
 
 impl Lanes {
     /// `memory` is touched only through lanes that are open, or have yet to be emptied.
-    pub fn new(memory: LentMut, control: ControlBlock) -> Self {
+    pub fn new(memory: Memory, control: ControlBlock) -> Self {
         Self { memory, control, lanes: Default::default() }
     }
 
@@ -100,22 +111,24 @@ impl Lanes {
             return false;
         }
         lane.offsets.push((offset as u64).to_ne_bytes());
+        let address = lane.mapping.wrapping_add(offset);
         if kind.0 == Action::Get {
-            self.memory.prefetch(offset);
+            Span::<false>::EMPTY.prefetch(address);
             lane.results.push(result);
         } else {
-            prefetch_for_writing(self.memory.start().wrapping_add(offset));
+            prefetch_for_writing(std::ptr::without_provenance_mut::<u8>(address));
             operand.append_to(&mut lane.operands);
         }
         true
     }
 
     /// Opens the calling thread's lane.
-    pub(super) fn open(&self, kind: Kind) {
-        self.lanes[OWN_LANE.get()].0.lock().open_for = Some(kind);
+    pub(super) fn open(&self, kind: Kind, mapping: *mut u8) {
+        let mut lane = self.lanes[OWN_LANE.get()].0.lock();
+        (lane.open_for, lane.mapping) = (Some(kind), mapping.addr());
     }
 
-    /// Closes and empties some lanes. Returns those that still wait for the accumulate lock.
+    /// Closes and empties some lanes. Returns those that cannot be applied now.
     pub(super) fn close(&self, lanes: LaneSet, kind: Kind) -> LaneSet {
         let is_left = |&number: &usize| {
             let mut lane = self.lanes[number].0.lock();
@@ -123,6 +136,23 @@ impl Lanes {
             !lane.apply(kind, self)
         };
         (0..LANES).filter(|number| lanes >> number & 1 == 1).filter(is_left).map(|it| 1 << it).sum()
+    }
+
+    /// Empties closed lanes into `visit`, which gets each offset, operand and result.
+    pub(super) fn take_each(
+        &self,
+        lanes: LaneSet,
+        Kind(action, size): Kind,
+        mut visit: impl FnMut(usize, Span, LentMut),
+    ) {
+        for number in (0..LANES).filter(|number| lanes >> number & 1 == 1) {
+            let lane = std::mem::take(&mut *self.lanes[number].0.lock());
+            let (mut operands, mut results) = (Span::from(&lane.operands[..]), lane.results.iter());
+            for offset in lane.offsets.iter().map(|offset| u64::from_ne_bytes(*offset) as usize) {
+                let result = results.next().copied().unwrap_or(LentMut::EMPTY);
+                visit(offset, operands.split_off(action.operand_len(size)), result);
+            }
+        }
     }
 
     /// Closes all lanes, and drops what they hold. Afterwards no thread touches the region through them.
@@ -139,25 +169,48 @@ fn change_lanes() {
 }
 
 impl Waiting {
-    /// False if somebody else has the accumulate lock.
+    /// False if somebody else has the accumulate lock, or no one attachment has all the offsets.
     #[inline(never)]
-    fn apply(&mut self, Kind(action, size): Kind, Lanes { memory, control, .. }: &Lanes) -> bool {
+    fn apply(&mut self, kind: Kind, Lanes { memory, control, .. }: &Lanes) -> bool {
+        let attached = match memory {
+            _ if self.offsets.is_empty() => return true,
+            Memory::Fixed(memory) => return self.apply_to(*memory, 0..memory.len(), kind, control),
+            Memory::Attached(attached) => attached,
+        };
+        let offsets = self.offsets.iter().map(|offset| u64::from_ne_bytes(*offset) as usize);
+        let (first, last) = offsets.fold((usize::MAX, 0), |(a, z), at| (a.min(at), z.max(at)));
+        let bounds = first..last + kind.1;
+        attached.hold(bounds.clone()).is_some_and(|hold| {
+            // SAFETY: only bytes within the bounds are touched, and the hold keeps those.
+            let memory = unsafe { LentMut::new(hold.attachment.mapping(), bounds.end) };
+            self.apply_to(memory, bounds, kind, control)
+        })
+    }
+
+    /// All the offsets lie within `bounds`.
+    fn apply_to(
+        &mut self,
+        memory: LentMut,
+        bounds: Range<usize>,
+        Kind(action, size): Kind,
+        control: &ControlBlock,
+    ) -> bool {
         let list = List { action, size, offsets: &self.offsets, operand: &self.operands };
         if action == Action::Get {
             for (offset, result) in list.offsets().zip(self.results.drain(..)) {
                 let source = memory.read_only().part(offset, size);
                 result.copy_from(source.expect("a get is checked before it waits"));
             }
-        } else if !self.offsets.is_empty() {
-            if memory.len() >= PAST_THE_CACHES {
+        } else {
+            if bounds.len() >= PAST_THE_CACHES {
                 // A read that faults has the kernel map the pages around it too, where a write maps one.
                 list.offsets().for_each(|offset| memory.touch(offset));
             }
-            let stripes = Stripes::of(0..memory.len());
+            let stripes = Stripes::of(bounds);
             if !control.contend_for_accumulates(stripes) {
                 return false;
             }
-            apply_list(&list, *memory, &mut Vec::new());
+            apply_list(&list, memory, &mut Vec::new());
             control.unlock_accumulates(stripes);
         }
         self.offsets.clear();

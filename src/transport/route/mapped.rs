@@ -72,12 +72,12 @@ pub(crate) fn apply_list(target: &RemoteRegion, operation: &ListOperation) -> bo
 #[inline(always)]
 pub(crate) fn apply(operation: &mut Operation) -> bool {
     let atomic = operation.action().element().is_some();
-    operation.target().allows(if atomic { Access::DIRECT } else { Access::COPY })
+    operation.target().allows(if atomic { Access::COPY | Access::DIRECT } else { Access::COPY })
         && apply_allowed(operation, atomic)
 }
 
 #[inline(never)]
-fn apply_allowed(operation: &mut Operation, atomic: bool) -> bool {
+pub(super) fn apply_allowed(operation: &mut Operation, atomic: bool) -> bool {
     if !atomic {
         copy(operation);
     } else if operation.target().terms.has_single_words() {
@@ -205,7 +205,7 @@ impl Backlog {
             return false;
         }
         *used |= Lanes::own();
-        self.target.lanes().open(wanted);
+        self.target.lanes().open(wanted, self.target.mapping());
         true
     }
 }

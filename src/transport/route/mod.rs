@@ -3,6 +3,7 @@
 pub(super) mod bypass;
 mod dispatch;
 mod driver;
+pub(crate) mod dynamic;
 mod framed;
 pub(super) mod lanes;
 pub(crate) mod lease;

@@ -37,16 +37,20 @@ pub(in crate::transport) enum Extent {
     Dynamic(Attachments),
 }
 
-/// Lent ranges, which are registered if the region uses `rdma`.
+/// Lent ranges with their lengths. They are registered if the region uses `rdma`.
 #[derive(Default)]
-pub(in crate::transport) struct Attachments(RangeMap<Option<Registration>>);
+pub(in crate::transport) struct Attachments(RangeMap<(usize, Option<Registration>)>);
 
 impl Attachments {
     pub fn insert(&mut self, memory: LentMut, registration: Option<Registration>) -> Result<()> {
-        self.0.insert(memory.start().expose_provenance(), memory.len(), registration)
+        self.0.insert(
+            memory.start().expose_provenance(),
+            memory.len(),
+            (memory.len(), registration),
+        )
     }
 
-    pub fn remove(&mut self, address: usize) -> Result<Option<Registration>> {
+    pub fn remove(&mut self, address: usize) -> Result<(usize, Option<Registration>)> {
         self.0.remove(address)
     }
 }
@@ -126,7 +130,7 @@ impl Extent {
     pub(super) fn locate(&self, address: usize) -> Location {
         let mut location = Location::zeroed();
         if let Self::Dynamic(ranges) = self
-            && let Some((range, registration)) = ranges.0.find(address)
+            && let Some((range, (_, registration))) = ranges.0.find(address)
         {
             (location.start, location.len) = (range.start as u64, range.len() as u64);
             let packed = registration.as_ref().map_or(&[][..], AsRef::as_ref);

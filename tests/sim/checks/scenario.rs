@@ -36,7 +36,7 @@ impl Seeded for Scenario {
             .wait(pick(rng, &WAITS))
             .in_flight(pick(rng, &[64 << 10, 8 << 20]));
         let can_share = cluster.hosts.len() == 1 && shm && route.is_none();
-        let kinds = &Kind::EVERY[..if can_share { 5 } else { 4 }];
+        let kinds = &Kind::EVERY[..if can_share { 6 } else { 5 }];
         Self { seed, workload: Workload::draw(rng, cluster.ranks(), kinds), cluster }
     }
 

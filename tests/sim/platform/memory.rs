@@ -116,6 +116,10 @@ impl Arena {
         Ok((view.range(), view))
     }
 
+    pub fn has_published(&self) -> bool {
+        !self.published.lock().is_empty()
+    }
+
     pub fn range_of(&self, base: *const u8, len: usize) -> Option<FileRange> {
         let published = self.published.lock();
         let (start, room) = published.range(..=base.addr()).next_back()?;

@@ -1,6 +1,7 @@
 /* MPI_Alloc_mem behaves as malloc does, and windows live within the limits of their process. */
 #include "check.h"
 
+#include <errno.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -31,10 +32,54 @@ static void pages_are_committed_when_touched(void) {
     char *memory;
     MPI_Alloc_mem(PAGES * page, MPI_INFO_NULL, &memory);
     memory[0] = 1;
-    CHECK(mincore(memory, PAGES * page, resident) == 0);
+    CHECK(mincore(memory - (size_t)memory % page, PAGES * page, resident) == 0);
     for (int i = 0; i < PAGES; i++) count += resident[i] & 1;
     CHECK(0 < count && count < PAGES / 16);
     MPI_Free_mem(memory);
+}
+
+/* Counts faults, since the time to fill memory is theirs. */
+static long faults_in_filling(char *memory, size_t bytes) {
+    struct rusage before, after;
+    size_t page = sysconf(_SC_PAGESIZE);
+    getrusage(RUSAGE_THREAD, &before);
+    for (size_t at = 0; at < bytes; at += page) ((volatile char *)memory)[at] = 1;
+    getrusage(RUSAGE_THREAD, &after);
+    return after.ru_minflt - before.ru_minflt;
+}
+
+static void a_buffer_for_each_step_is_faulted_in_once(void) {
+    for (int step = 0; step < 3; step++) {
+        char *memory;
+        MPI_Alloc_mem(20 << 20, MPI_INFO_NULL, &memory);
+        long faults = faults_in_filling(memory, 20 << 20);
+        CHECK(step == 0 ? faults >= 9 : faults < 9);
+        MPI_Free_mem(memory);
+    }
+}
+
+/* Whether the system has one to spare is luck, but whether it would give one is not. */
+static int may_have_huge_pages(char *memory) {
+    char line[512];
+    size_t start, end, at = (size_t)memory + (8 << 20);
+    int is_there = 0, is_eligible = 0;
+    CHECK(madvise((void *)(at & -(2 << 20)), 4 << 20, MADV_HUGEPAGE) == 0 || errno == EINVAL);
+    FILE *maps = fopen("/proc/self/smaps", "r");
+    while (fgets(line, sizeof line, maps)) {
+        if (sscanf(line, "%zx-%zx ", &start, &end) == 2) is_there = start <= at && at < end;
+        else if (is_there) sscanf(line, "THPeligible: %d", &is_eligible);
+    }
+    fclose(maps);
+    return is_eligible;
+}
+
+static void huge_pages_come_as_for_malloc(void) {
+    char *plain = malloc(64 << 20), *special;
+    MPI_Alloc_mem(64 << 20, MPI_INFO_NULL, &special);
+    int may_mount = system("unshare -Urm mount -t tmpfs -o huge=advise none /tmp 2> /dev/null") == 0;
+    CHECK(!may_mount || may_have_huge_pages(special) >= may_have_huge_pages(plain));
+    MPI_Free_mem(special);
+    free(plain);
 }
 
 static void windows_come_and_go_under_a_file_size_limit(void) {
@@ -67,6 +112,8 @@ int main(void) {
     a_child_has_its_own_copy(8);
     a_child_has_its_own_copy(1 << 20);
     pages_are_committed_when_touched();
+    a_buffer_for_each_step_is_faulted_in_once();
+    huge_pages_come_as_for_malloc();
     windows_come_and_go_under_a_file_size_limit();
     MPI_Finalize();
     return 0;

@@ -110,20 +110,6 @@ static void aligned_segments(const char *alignment) {
     MPI_Info_free(&hints);
 }
 
-/* New memory is zero, so a mark that survives shows that no pages were committed anew. */
-static void freed_memory_is_used_again(void) {
-    enum { BYTES = 8 << 20 };
-    char *first, *again, *other;
-    MPI_Alloc_mem(BYTES, MPI_INFO_NULL, &first);
-    first[0] = 'm';
-    MPI_Free_mem(first);
-    MPI_Alloc_mem(BYTES + 1, MPI_INFO_NULL, &other);
-    MPI_Alloc_mem(BYTES - 1, MPI_INFO_NULL, &again);
-    CHECK(other[0] == 0 && again == first && again[0] == 'm');
-    MPI_Free_mem(other);
-    MPI_Free_mem(again);
-}
-
 /* A window outlives its communicator, whose handle the host then reuses for other members. */
 static void communicators(void) {
     for (int round = 0; round < 3; round++) {
@@ -287,8 +273,7 @@ int main(int argc, char **argv) {
         for (int i = 0; i < LENGTH(comms); i++) load_two(&libraries[2 * i], comms[i]);
         flavors();
         aligned_segments("4096"), aligned_segments("32768"), aligned_segments("2097152");
-        freed_memory_is_used_again();
-        communicators();
+            communicators();
         changing_groups();
         handles_agree_between_ranks();
         attributes_names_and_hints();

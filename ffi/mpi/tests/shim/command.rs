@@ -22,7 +22,12 @@ pub fn install(hosts: &[&Host]) -> PathBuf {
     };
     link(BUILT.join("bin/onesided"), prefix.join("bin/onesided"));
     for host in hosts {
-        link(host.shim(), prefix.join("lib/onesided").join(host.name).join("libonesided_mpi.so"));
+        for library in ["libonesided_mpi.so", "libonesided_heap.so"] {
+            link(
+                host.folder.join(library),
+                prefix.join("lib/onesided").join(host.name).join(library),
+            );
+        }
     }
     prefix.join("bin/onesided")
 }

@@ -2,6 +2,7 @@
 
 mod command;
 mod guest;
+mod heap;
 mod profile;
 mod standard_abi;
 
@@ -90,7 +91,11 @@ impl Host {
         let folder = self.folder.join(programs.len().to_string());
         let program = programs.entry([&[source], flags].concat().join(" ")).or_insert_with(|| {
             fs::create_dir_all(&folder).unwrap();
-            let wrapper = if source.ends_with(".c") { "mpicc" } else { "mpifort" };
+            let wrapper = match source.rsplit('.').next() {
+                Some("c") => "mpicc",
+                Some("cpp") => "mpicxx",
+                _ => "mpifort",
+            };
             succeed(
                 self.compiler(wrapper)
                     .current_dir(&folder)

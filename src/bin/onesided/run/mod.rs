@@ -21,11 +21,17 @@ use self::launcher::Launcher;
 use self::shims::Shims;
 use crate::{Result, complain, say};
 
+/// The library that takes a part of `malloc` over. It lies beside each shim.
+const HEAP: &str = "libonesided_heap.so";
+
 #[derive(clap::Args)]
 pub struct Options {
     /// The shim to use: the name of an installed one, such as openmpi-5, mpich-4 or abi-1, or a file
     #[arg(long, value_name = "NAME|FILE")]
     shim: Option<PathBuf>,
+    /// Takes large heap blocks from memory that neighbours can map, which makes windows over them faster
+    #[arg(long)]
+    share_heap: bool,
     /// Prints what the MPI library in the place of the program is. The command asks this of a child.
     #[arg(long, hide = true)]
     identify: bool,
@@ -51,13 +57,14 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     }
     let libraries = loader::libraries_of(&program)?;
     let shim = choose(options.shim.as_deref(), &program, &libraries)?;
+    let heap = options.share_heap.then(|| heap_beside(&shim)).transpose()?;
     let tools = libraries.iter().filter(|library| loader::is_searching_tool(library));
     // A program's own `__asan_default_options` hides the shim's, which says the same.
     let sanitizer =
         ["verify_asan_link_order=0".into()].into_iter().chain(env::var_os("ASAN_OPTIONS"));
     // With no process in between, signals and the exit status need no passing on.
     let cause = (Command::new(&program).arg0(name).args(arguments))
-        .env("LD_PRELOAD", preloading(tools.chain([&shim]))?)
+        .env("LD_PRELOAD", preloading(heap.as_deref(), tools.chain([&shim]))?)
         .env("ASAN_OPTIONS", Vec::from_iter(sanitizer).join(OsStr::new(":")))
         .exec();
     complain(&format_args!("cannot run {}: {cause}", name.display()));
@@ -109,15 +116,32 @@ fn choose(wanted: Option<&Path>, program: &Path, libraries: &[PathBuf]) -> Resul
     }
 }
 
+fn heap_beside(shim: &Path) -> Result<PathBuf> {
+    let heap = shim.with_file_name(HEAP);
+    if !heap.is_file() {
+        let heap = heap.display();
+        return Err(
+            format!("--share-heap needs {heap}, which `make shim` puts beside the shim").into()
+        );
+    }
+    Ok(heap)
+}
+
 /// `LD_PRELOAD` with more libraries: behind profilers, which so see every call, and ahead of any MPI.
-fn preloading<'a>(added: impl Iterator<Item = &'a PathBuf>) -> Result<OsString> {
+/// The heap comes first, and passes on to any other allocator what it does not take.
+fn preloading<'a>(
+    heap: Option<&'a Path>,
+    added: impl Iterator<Item = &'a PathBuf>,
+) -> Result<OsString> {
     let earlier = env::var_os("LD_PRELOAD").unwrap_or_default();
     let entries = earlier.as_bytes().split(|byte| b": ".contains(byte)).map(OsStr::from_bytes);
-    let is_kept = |entry: &&OsStr| !entry.is_empty() && !Path::new(entry).ends_with(shims::FILE);
+    let is_ours = |entry: &Path| entry.ends_with(shims::FILE) || entry.ends_with(HEAP);
+    let is_kept = |entry: &&OsStr| !entry.is_empty() && !is_ours(Path::new(entry));
     let mut entries: Vec<_> = entries.filter(is_kept).collect();
     let first_mpi = entries.iter().position(|entry| loader::is_mpi(Path::new(entry)));
     let at = first_mpi.unwrap_or(entries.len());
     entries.splice(at..at, added.map(|file| preloadable(file)).collect::<Result<Vec<_>>>()?);
+    entries.splice(..0, heap.map(preloadable).transpose()?);
     Ok(entries.join(OsStr::new(":")))
 }
 

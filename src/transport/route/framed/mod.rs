@@ -136,6 +136,18 @@ impl Frames {
         }
     }
 
+    /// Has all work so far confirmed, signals too, and has flushes wait for that.
+    pub(super) fn confirm_all(&mut self) {
+        self.last_effect = self.issued;
+        self.want_confirmation(self.issued);
+    }
+
+    /// Whether the target has confirmed all work, signals too, and has sent all its answers.
+    #[inline]
+    pub(super) fn is_all_applied(&self) -> bool {
+        self.confirmed >= self.issued && !self.is_fetching()
+    }
+
     /// Whether a step would send something.
     #[inline]
     pub(super) fn can_send(&self) -> bool {
