@@ -2,26 +2,25 @@
 
 use std::{env, fs, path::Path, process::Command};
 
-/// Each `cfg`, and the declaration whose presence turns it on.
-const OFFERS: [(&str, &str); 7] = [
+/// Each `cfg`, and the declaration whose presence turns it on. The first three are the ABIs. One shim
+/// serves all of MPICH's family, so that has the others whatever its header offers.
+const OFFERS: [(&str, &str); 6] = [
     ("standard_abi", "const MPI_ABI_VERSION:"),
     ("open_mpi", "const OMPI_MAJOR_VERSION:"),
     ("mpich", "const MPICH_NUMVERSION:"),
     ("large_counts", "fn MPI_Put_c("),
     ("sessions", "fn MPI_Session_init("),
     ("status_arrays", "fn MPI_Request_get_status_all("),
-    ("async_hook", "fn MPIX_Async_start("),
 ];
 
 fn main() {
     println!("cargo::rerun-if-env-changed=MPICC");
     let wrapper = env::var("MPICC").unwrap_or_else(|_| "mpicc".into());
     let shown = Command::new(&wrapper).arg("-show").output().unwrap_or_else(|cause| {
-        panic!("cannot run {wrapper}: {cause}; set MPICC to the C wrapper of Open MPI or MPICH")
+        panic!("cannot run {wrapper}: {cause}; set MPICC to the C wrapper of an MPI")
     });
-    let flags = String::from_utf8_lossy(&shown.stdout);
-    let flags =
-        flags.split_whitespace().filter(|flag| flag.starts_with("-I") || flag.starts_with("-D"));
+    let words = shlex::split(&String::from_utf8_lossy(&shown.stdout)).unwrap_or_default();
+    let flags = words.iter().filter(|flag| flag.starts_with("-I") || flag.starts_with("-D"));
 
     println!("cargo::rerun-if-changed=src/host/handles.c");
     cc::Build::new()
@@ -55,11 +54,12 @@ fn main() {
     let declares = |declaration: &str| packed.contains(&declaration.replace(' ', ""));
     let hosts = &OFFERS[..3];
     let host = hosts.iter().find(|(_, declaration)| declares(declaration)).unwrap_or_else(|| {
-        panic!("{wrapper} belongs to neither Open MPI nor MPICH, and lacks the standard ABI")
+        panic!("{wrapper} has neither Open MPI's ABI, nor MPICH's, nor the standard one")
     });
     for offer @ (cfg, declaration) in OFFERS {
         println!("cargo::rustc-check-cfg=cfg({cfg})");
-        if declares(declaration) && (offer == *host || !hosts.contains(&offer)) {
+        let is_offered = declares(declaration) || host.0 == "mpich";
+        if offer == *host || (is_offered && !hosts.contains(&offer)) {
             println!("cargo::rustc-cfg={cfg}");
         }
     }

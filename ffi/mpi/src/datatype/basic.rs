@@ -6,7 +6,7 @@ use super::form::{Content, Datatype, Form, word};
 use super::recipe::extent_of;
 use crate::failure::Result;
 use crate::host::sys::*;
-use crate::host::{ask, host};
+use crate::host::{ask, host, size_in_handle};
 
 /// The element that a type of this family and size is, if the runtime has one.
 fn element(family: Family, size: usize) -> Option<Element> {
@@ -44,9 +44,15 @@ pub fn describe(
     handle: MPI_Datatype,
     family: impl Fn(usize) -> Option<Family>,
 ) -> Result<Datatype> {
-    // SAFETY: the type is live.
-    let size = ask(|out| unsafe { host!(PMPI_Type_size(handle, out)) })? as usize;
-    let (extent, content) = (extent_of(handle)?, content(family(size), size));
+    let (size, extent) = match size_in_handle(handle) {
+        Some(size) => (size, size as isize),
+        None => {
+            // SAFETY: the type is live.
+            let size = ask(|out| unsafe { host!(PMPI_Type_size(handle, out)) })?;
+            (size as usize, extent_of(handle)?)
+        }
+    };
+    let content = content(family(size), size);
     let block = |len| -> Result<_> {
         let layout = Layout::bytes(len)?.resized(0, extent)?;
         Ok(Form { size: len, is_dense: extent == len as isize, layout })

@@ -20,37 +20,56 @@ pub struct Recipe {
     pub parts: SmallVec<[MPI_Datatype; 2]>,
 }
 
+/// Room for a constructor's arguments of each C type.
+type Arrays = (*mut c_int, *mut MPI_Aint, *mut MPI_Count, *mut MPI_Datatype);
+
 /// How many arguments of each C type a constructor took.
-#[derive(Default)]
 struct Envelope {
     combiner: c_int,
-    integers: Count,
-    addresses: Count,
-    large: Count,
-    parts: Count,
+    integers: MPI_Count,
+    addresses: MPI_Count,
+    large: MPI_Count,
+    parts: MPI_Count,
 }
 
+/// The shim for MPICH's family may find itself on a member from before MPI 4.
 #[cfg(large_counts)]
-type Count = MPI_Count;
-#[cfg(not(large_counts))]
-type Count = c_int;
+static HAS_LARGE_COUNTS: std::sync::LazyLock<bool> =
+    std::sync::LazyLock::new(|| !crate::host::library::find(c"PMPI_Type_get_envelope_c").is_null());
 
 impl Envelope {
     fn of(handle: MPI_Datatype) -> Result<Self> {
-        let mut envelope = Self::default();
-        #[allow(unused_variables)]
-        let Self { combiner, integers, addresses, large, parts } = &mut envelope;
+        let mut combiner = 0;
         #[cfg(large_counts)]
+        if *HAS_LARGE_COUNTS {
+            let mut counts = [0; 4];
+            let [i, a, l, p] = &mut counts;
+            // SAFETY: the host checks the handle.
+            check(unsafe { host!(PMPI_Type_get_envelope_c(handle, i, a, l, p, &mut combiner)) })?;
+            let [integers, addresses, large, parts] = counts;
+            return Ok(Self { combiner, integers, addresses, large, parts });
+        }
+        let mut counts = [0; 3];
+        let [i, a, p] = &mut counts;
         // SAFETY: the host checks the handle.
-        check(unsafe {
-            host!(PMPI_Type_get_envelope_c(handle, integers, addresses, large, parts, combiner))
-        })?;
-        #[cfg(not(large_counts))]
-        // SAFETY: the host checks the handle.
-        check(unsafe {
-            host!(PMPI_Type_get_envelope(handle, integers, addresses, parts, combiner))
-        })?;
-        Ok(envelope)
+        check(unsafe { host!(PMPI_Type_get_envelope(handle, i, a, p, &mut combiner)) })?;
+        let [integers, addresses, parts] = counts.map(MPI_Count::from);
+        Ok(Self { combiner, integers, addresses, large: 0, parts })
+    }
+
+    /// # Safety
+    /// Each array has the length that the envelope gives.
+    unsafe fn open(&self, handle: MPI_Datatype, to: Arrays) -> c_int {
+        let Self { integers: i, addresses: a, parts: p, .. } = *self;
+        // SAFETY: the caller's promise.
+        unsafe {
+            #[cfg(large_counts)]
+            if *HAS_LARGE_COUNTS {
+                let l = self.large;
+                return host!(PMPI_Type_get_contents_c(handle, i, a, l, p, to.0, to.1, to.2, to.3));
+            }
+            host!(PMPI_Type_get_contents(handle, i as _, a as _, p as _, to.0, to.1, to.3))
+        }
     }
 
     fn is_predefined(&self) -> bool {
@@ -95,19 +114,10 @@ impl Recipe {
         let mut addresses: Arguments<MPI_Aint> = smallvec![0; envelope.addresses as usize];
         let mut large: Arguments<MPI_Count> = smallvec![0; envelope.large as usize];
         let mut parts: SmallVec<_> = smallvec![HANDLES.datatype_null; envelope.parts as usize];
-        #[allow(unused_variables)]
-        let Envelope { integers: i, addresses: a, large: l, parts: p, .. } = envelope;
-        #[allow(unused_variables)]
-        let (to_i, to_a, to_l, to_p) =
+        let arrays =
             (integers.as_mut_ptr(), addresses.as_mut_ptr(), large.as_mut_ptr(), parts.as_mut_ptr());
-        #[cfg(large_counts)]
-        // SAFETY: each array has the length given for it.
-        check(unsafe {
-            host!(PMPI_Type_get_contents_c(handle, i, a, l, p, to_i, to_a, to_l, to_p))
-        })?;
-        #[cfg(not(large_counts))]
-        // SAFETY: each array has the length given for it.
-        check(unsafe { host!(PMPI_Type_get_contents(handle, i, a, p, to_i, to_a, to_p)) })?;
+        // SAFETY: the arrays have the envelope's lengths.
+        check(unsafe { envelope.open(handle, arrays) })?;
 
         // In every constructor the addresses follow the integers, and the large counts are
         // adjacent.

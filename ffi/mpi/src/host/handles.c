@@ -22,9 +22,6 @@ struct Handles onesided_handles(void *(*find)(const char *name)) {
 #ifdef MPI_SESSION_NULL
         .session_null = MPI_SESSION_NULL,
 #endif
-#ifdef MPIX_STREAM_NULL
-        .stream_null = MPIX_STREAM_NULL,
-#endif
         .long_double_digits = LDBL_DIG,
         .ops = {MPI_SUM,  MPI_PROD, MPI_MIN,  MPI_MAX,    MPI_LAND,   MPI_LOR,     MPI_LXOR,
                 MPI_BAND, MPI_BOR,  MPI_BXOR, MPI_MINLOC, MPI_MAXLOC, MPI_REPLACE, MPI_NO_OP},
@@ -43,6 +40,17 @@ struct Handles onesided_handles(void *(*find)(const char *name)) {
         {MPI_SHORT_INT, IntegerIndex}, {MPI_2INT, IntegerIndex}, {MPI_LONG_INT, IntegerIndex},
         {MPI_FLOAT_INT, RealIndex}, {MPI_DOUBLE_INT, RealIndex}, {MPI_LONG_DOUBLE_INT, RealIndex},
 
+#ifdef MPICH_FAMILY
+        /* A member's header leaves out the types that its compilers lacked, but their numbers are fixed. */
+        {0x4c000133, Boolean}, {0x4c000834, Complex}, {0x4c001035, Complex}, {0x4c002036, LongComplex}, /* C++ */
+        {0x4c00011a, Unsigned}, {0x4c00041b, Signed}, {0x4c00041d, Signed}, /* CHARACTER, INTEGER, LOGICAL */
+        {0x4c00041c, Real}, {0x4c00081f, Real}, {0x4c00081e, Complex}, {0x4c001022, Complex}, /* and doubles */
+        {0x4c000820, IntegerIndex}, {0x4c000821, RealPair}, {0x4c001023, RealPair}, /* 2INTEGER and so on */
+        {0x4c00012d, Signed}, {0x4c00022f, Signed}, {0x4c000430, Signed}, {0x4c000831, Signed}, /* INTEGERn */
+        {0x4c001032, Signed},
+        {0x4c000147, Signed}, {0x4c000248, Signed}, {0x4c000449, Signed}, {0x4c00084a, Signed}, /* LOGICALn */
+        {0x4c000427, Real}, {0x4c000829, Real}, {0x4c000828, Complex}, {0x4c00102a, Complex}, /* REALn, COMPLEXn */
+#endif
         {MPI_CHARACTER, Unsigned}, {MPI_INTEGER, Signed}, {MPI_LOGICAL, Signed}, {MPI_REAL, Real},
         {MPI_DOUBLE_PRECISION, Real}, {MPI_COMPLEX, Complex}, {MPI_DOUBLE_COMPLEX, Complex},
         {MPI_2INTEGER, IntegerIndex}, {MPI_2REAL, RealPair}, {MPI_2DOUBLE_PRECISION, RealPair},

@@ -1,6 +1,17 @@
 /* The handles that mpi.h offers only as macros: addresses in Open MPI, integers in MPICH. */
 #include <mpi.h>
 
+/* The shim for MPICH's family also runs on members that are later than this header. */
+#if defined MPICH_NUMVERSION && !defined MPI_ABI_VERSION
+#define MPICH_FAMILY
+#ifndef MPI_SESSION_NULL
+#define MPI_SESSION_NULL 0x38000000
+#endif
+#ifndef MPI_ERRORS_ABORT
+#define MPI_ERRORS_ABORT 0x54000003
+#endif
+#endif
+
 /* What a predefined datatype holds. The host tells its size. */
 enum Family { Signed, Unsigned, Boolean, Real, LongReal, Complex, LongComplex, IntegerIndex, RealIndex, RealPair };
 
@@ -19,17 +30,16 @@ struct Handles {
     MPI_Request request_null;
     MPI_Status *status_ignore;
     MPI_Win win_null;
-#ifdef MPI_SESSION_NULL
+#ifdef MPICH_FAMILY
+    int session_null;
+#elif defined MPI_SESSION_NULL
     MPI_Session session_null;
-#endif
-#ifdef MPIX_STREAM_NULL
-    MPIX_Stream stream_null;
 #endif
     int long_double_digits;
     /* In the order of REDUCTIONS in op.rs. */
     MPI_Op ops[14];
     /* Zeros follow the last. */
-    struct Predefined predefined[96];
+    struct Predefined predefined[112];
 };
 
 /* `find` gives the address of one of the host's variables. */

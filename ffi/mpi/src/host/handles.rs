@@ -26,6 +26,12 @@ pub fn predefined() -> impl Iterator<Item = Predefined> {
     HANDLES.predefined.into_iter().filter(move |each| exists(each.handle))
 }
 
+/// The size and extent of a basic datatype of MPICH's, which its handle holds. Asking the host would
+/// be an error for a type that only other members of the family have.
+pub fn size_in_handle(handle: MPI_Datatype) -> Option<usize> {
+    (cfg!(mpich) && handle.bits() >> 24 == 0x4c).then(|| handle.bits() >> 8 & 0xff)
+}
+
 /// The handle of a window as Fortran sees it.
 pub fn to_fortran(win: MPI_Win) -> MPI_Fint {
     if cfg!(open_mpi) && win == HANDLES.win_null { 0 } else { win.bits() as MPI_Fint }

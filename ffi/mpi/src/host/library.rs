@@ -4,7 +4,7 @@
 //! over signals as it is loaded.
 
 use std::cell::Cell;
-use std::ffi::{CStr, CString, OsStr, c_int, c_void};
+use std::ffi::{CStr, CString, OsStr, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr::null_mut;
 use std::sync::LazyLock;
@@ -18,12 +18,15 @@ use crate::failure::stop;
 #[path = "../../../../src/bin/onesided/run/identity.rs"]
 mod identity;
 
-#[cfg(open_mpi)]
-const BUILT_FOR: (&str, c_int) = ("openmpi", super::sys::OMPI_MAJOR_VERSION);
-#[cfg(mpich)]
-const BUILT_FOR: (&str, c_int) = ("mpich", super::sys::MPICH_NUMVERSION / 10_000_000);
-#[cfg(standard_abi)]
-const BUILT_FOR: (&str, c_int) = ("abi", super::sys::MPI_ABI_VERSION);
+/// The name of this shim.
+fn built_for() -> String {
+    #[cfg(open_mpi)]
+    return format!("openmpi-{}", super::sys::OMPI_MAJOR_VERSION);
+    #[cfg(mpich)]
+    return "mpich".into();
+    #[cfg(standard_abi)]
+    return format!("abi-{}", super::sys::MPI_ABI_VERSION);
+}
 
 /// The files that were loaded by the program's first call, in their order.
 static LOADED: LazyLock<Vec<CString>> = LazyLock::new(|| {
@@ -32,21 +35,25 @@ static LOADED: LazyLock<Vec<CString>> = LazyLock::new(|| {
     paths
 });
 
-/// Stops the program unless it has the MPI whose `mpi.h` the shim was compiled with, and no other.
+/// Stops the program unless it has an MPI of the ABI that the shim was compiled for, and no other.
 static HOST: LazyLock<(Library, identity::Mpi)> = LazyLock::new(|| {
-    let name = format!("{}-{}", BUILT_FOR.0, BUILT_FOR.1);
+    let name = built_for();
     let mpis = LOADED.iter().filter(|file| defined_in(file, c"PMPI_Get_library_version").is_some());
     let mut mpis = Vec::from_iter(mpis.filter_map(|file| {
         let library = reopen(file)?;
         identity::of(&library).map(|mpi| (library, mpi))
     }));
     if let Some((_, other)) = mpis.iter().find(|(_, mpi)| mpi.shim.as_ref() != Some(&name)) {
+        let advice = match &other.shim {
+            Some(shim) => format!(
+                "choose another with `onesided run --shim {shim}`, or build one with \
+                 `make shim MPICC=<its mpicc>`"
+            ),
+            None => format!("there are shims only for {}", identity::KNOWN),
+        };
         stop(format_args!(
-            "this shim was built for {name}, but the program runs on \"{}\"; \
-             choose another with `onesided run --shim {}`, or build one with \
-             `make shim MPICC=<its mpicc>`",
-            other.description,
-            other.shim.as_deref().unwrap_or("NAME")
+            "this shim was built for {name}, but the program runs on \"{}\"; {advice}",
+            other.description
         ));
     }
     mpis.pop().unwrap_or_else(|| stop(format_args!("the program has loaded no MPI library")))

@@ -8,5 +8,5 @@ pub mod sys;
 pub mod unmappings;
 
 pub use calls::{ask, check, has_world, info_value, never_copy, rank_in};
-pub use handles::{HANDLES, Handle, from_fortran, predefined, to_fortran};
+pub use handles::{HANDLES, Handle, from_fortran, predefined, size_in_handle, to_fortran};
 pub(crate) use library::host;

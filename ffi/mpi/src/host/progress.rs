@@ -113,21 +113,29 @@ mod hook {
     }
 }
 
-#[cfg(async_hook)]
+#[cfg(mpich)]
 mod hook {
     use super::*;
 
-    unsafe extern "C" fn drive(_: MPIX_Async_thing) -> c_int {
+    /// `MPIX_ASYNC_NOPROGRESS`, `MPIX_ASYNC_DONE` and `MPIX_STREAM_NULL`.
+    const NO_PROGRESS: c_int = 0;
+    const DONE: c_int = 1;
+    const NO_STREAM: c_int = 0x3c00_0000;
+
+    extern "C" fn drive(_: *mut c_void) -> c_int {
         if !HOOKED.load(Relaxed) {
-            return MPIX_ASYNC_DONE as c_int;
+            return DONE;
         }
         super::DRIVE.wait()();
-        MPIX_ASYNC_NOPROGRESS as c_int
+        NO_PROGRESS
     }
 
+    /// Intel MPI and MPICH before 4.3 have no hook, so there the progress thread serves alone.
     pub fn install() {
-        // SAFETY: `drive` needs no state.
-        unsafe { host!(PMPIX_Async_start(Some(drive), std::ptr::null_mut(), HANDLES.stream_null)) };
+        if !crate::host::library::find(c"PMPIX_Async_start").is_null() {
+            // SAFETY: `drive` needs no state.
+            unsafe { host!(PMPIX_Async_start(drive, std::ptr::null_mut(), NO_STREAM)) };
+        }
     }
 
     /// The task ends itself when it next runs.
@@ -136,8 +144,8 @@ mod hook {
     }
 }
 
-/// MPICH before 4.3 has no hook, so the progress thread serves alone.
-#[cfg(not(any(open_mpi, async_hook)))]
+/// The standard ABI has no hook, so the progress thread serves alone.
+#[cfg(standard_abi)]
 mod hook {
     pub fn install() {}
     pub fn remove() {}

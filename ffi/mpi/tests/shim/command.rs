@@ -55,7 +55,7 @@ fn the_program_decides_and_else_the_launcher() {
 #[test]
 fn arguments_signals_status_and_preloads_pass_through() {
     let onesided = install(&[mpich(), open_mpi()]);
-    let shell = |script| ["--shim", "mpich-4", "sh", "-c", script];
+    let shell = |script| ["--shim", "mpich", "sh", "-c", script];
     let words = ["name", "--help", "", "a b", "--", "--shim"];
     let output = run(&onesided, &[&shell("printf '<%s>' \"$@\"; exit 7")[..], &words].concat());
     assert_eq!(output.stdout, b"<--help><><a b><--><--shim>");
@@ -65,7 +65,7 @@ fn arguments_signals_status_and_preloads_pass_through() {
     let mut command = Command::new(&onesided);
     command.env("LD_PRELOAD", "libm.so.6 libmpich.so.12").arg("run");
     let output = command.args(shell("echo $PPID $LD_PRELOAD")).output().unwrap();
-    let shim = onesided.ancestors().nth(2).unwrap().join("lib/onesided/mpich-4/libonesided_mpi.so");
+    let shim = onesided.ancestors().nth(2).unwrap().join("lib/onesided/mpich/libonesided_mpi.so");
     let (parent, shim) = (std::process::id(), shim.canonicalize().unwrap());
     let expected = format!("{parent} libm.so.6:{}:libmpich.so.12\n", shim.display());
     assert_eq!(String::from_utf8_lossy(&output.stdout), expected);
@@ -76,11 +76,11 @@ fn what_cannot_run_says_why() {
     let (onesided, program) = (install(&[mpich()]), open_mpi().build("ordering.c", &[]));
     let advice = "`make install-shims MPICC=/usr/bin/mpicc.openmpi PREFIX=";
     refuses(run(&onesided, &[program.to_str().unwrap()]), 1, advice);
-    refuses(run(&onesided, &["--shim", "mpich-5", "true"]), 1, "(installed: mpich-4)");
+    refuses(run(&onesided, &["--shim", "mpich-5", "true"]), 1, "(installed: mpich)");
     refuses(run(&onesided, &["--shim", "Cargo.toml", "true"]), 1, "is no shim");
     refuses(run(&onesided, &["./absent"]), 127, "no such program");
     refuses(run(&onesided, &["./Cargo.toml"]), 126, "cannot run");
     refuses(run(&onesided, &["/dev/null"]), 126, "no regular file");
     assert!(run(&onesided, &["true"]).status.success(), "a single shim needs no flag");
-    refuses(run(&install(&[mpich(), open_mpi()]), &["true"]), 1, "one of: mpich-4, openmpi-4");
+    refuses(run(&install(&[mpich(), open_mpi()]), &["true"]), 1, "one of: mpich, openmpi-4");
 }

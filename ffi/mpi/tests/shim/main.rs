@@ -1,6 +1,7 @@
 //! Runs plain MPI programs on the shim, under both of Debian's MPIs.
 
 mod command;
+mod family;
 mod guest;
 mod heap;
 mod profile;
@@ -31,7 +32,7 @@ struct Host {
 /// Built one after the other, since the two shims pass through one file.
 static HOSTS: LazyLock<[Host; 2]> = LazyLock::new(|| {
     [
-        Host::new("mpich-4", "mpicc.mpich".into(), Launcher::Mpich),
+        Host::new("mpich", "mpicc.mpich".into(), Launcher::Mpich),
         Host::new("openmpi-4", "mpicc.openmpi".into(), Launcher::OpenMpi),
     ]
 });

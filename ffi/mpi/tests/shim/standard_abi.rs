@@ -7,7 +7,7 @@ use super::*;
 fn programs_run_on_the_standard_abi() {
     let prefix = PathBuf::from(std::env::var_os("MPICH_DIR").expect("MPICH_DIR is set"));
     let host = |name, wrapper| Host::new(name, prefix.join(wrapper), Launcher::Mpich);
-    let (abi, native) = (host("abi-1", "bin/mpicc_abi"), host("mpich-5", "bin/mpicc"));
+    let (abi, native) = (host("abi-1", "bin/mpicc_abi"), host("mpich", "bin/mpicc"));
     abi.takes_over_every_window_call();
     for source in "datatypes requests progress guest ordering errors sessions".split(' ') {
         abi.passes(&format!("{source}.c"), 2);

@@ -7,8 +7,12 @@ use libloading::os::unix::Library;
 /// More than any MPI's `MPI_MAX_LIBRARY_VERSION_STRING`.
 const VERSION_BYTES: usize = 64 * 1024;
 
+/// The MPIs that some shim fits.
+pub const KNOWN: &str = "Open MPI 4 and 5, MPICH 3 to 5, Intel MPI, MVAPICH, Cray MPICH, \
+                         and the standard ABI of MPI 5";
+
 pub struct Mpi {
-    /// The name of the shim that fits it, such as `mpich-5`, if one can.
+    /// The name of the shim that fits it, such as `openmpi-5`, if one can.
     pub shim: Option<String>,
     /// In its own words.
     pub description: String,
@@ -34,9 +38,12 @@ pub fn of(library: &Library) -> Option<Mpi> {
         return Some(Mpi { shim: (abi == 1).then(|| "abi-1".into()), description });
     }
     let major = description.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty());
-    let family = [("Open MPI", "openmpi"), ("MPICH", "mpich")]
-        .into_iter()
-        .find_map(|(start, family)| description.starts_with(start).then_some(family));
-    let shim = family.zip(major).map(|(family, major)| format!("{family}-{major}"));
+    let shim = match (&words[..], major) {
+        (["Open", "MPI", ..], Some(major @ ("4" | "5"))) => Some(format!("openmpi-{major}")),
+        (["MPICH", ..], Some("3" | "4" | "5"))
+        | (["Intel(R)", "MPI", ..] | ["MVAPICH" | "MVAPICH2", ..], _)
+        | (["MPI", "VERSION", ":", "CRAY", "MPICH", ..], _) => Some("mpich".into()),
+        _ => None,
+    };
     Some(Mpi { shim, description })
 }

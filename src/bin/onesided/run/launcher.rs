@@ -24,8 +24,8 @@ impl Launcher {
                 "orterun" | "orted" | "prte" | "prterun" | "prted" => {
                     ("openmpi", &["libmpi.so.40"])
                 }
-                "hydra_pmi_proxy" | "mpiexec.gforker" => {
-                    ("mpich", &["libmpich.so.12", "libmpi.so.12"])
+                "hydra_pmi_proxy" | "mpiexec.gforker" | "mpispawn" => {
+                    ("mpich", &["libmpich.so.12", "libmpi.so.12", "libmpi.so.0"])
                 }
                 _ => return None,
             };
@@ -35,7 +35,7 @@ impl Launcher {
 
     /// The MPI library that is installed with it.
     pub fn library(&self) -> Option<PathBuf> {
-        let folders = ["lib", "lib64", &format!("lib/{ARCH}-linux-gnu")];
+        let folders = ["lib", "lib64", "lib/release", &format!("lib/{ARCH}-linux-gnu")];
         let folders = folders.map(|folder| self.prefix.join(folder));
         (self.libraries.iter()).find_map(|name| {
             folders.iter().find_map(|folder| folder.join(name).canonicalize().ok())

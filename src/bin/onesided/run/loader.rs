@@ -14,13 +14,38 @@ use elf::endian::AnyEndian;
 
 use crate::Result;
 
-/// Whether the file has the name of an MPI's C library.
+/// Whether the file is an MPI's C library. Cray's has a name for each compiler, so one that is there
+/// is known by its symbols.
 pub fn is_mpi(library: &Path) -> bool {
     let name = library.file_name().unwrap_or_default().to_string_lossy();
-    let stem = name.split_once(".so").map(|(stem, _)| stem);
-    stem.is_some_and(|stem| {
-        ["libmpi", "libmpich", "libmpi_abi", "libmpi_cray", "libmpi_ibm"].contains(&stem)
-    })
+    let stem = name.split_once(".so").map_or("", |(stem, _)| stem);
+    ["libmpi", "libmpich", "libmpi_abi", "libmpi_cray", "libmpi_ibm"].contains(&stem)
+        || Symbols::of(library).is_some_and(|symbols| symbols.define("PMPI_Get_library_version"))
+}
+
+/// The names of a library's dynamic symbols, each with whether it is imported.
+struct Symbols(Vec<(String, bool)>);
+
+impl Symbols {
+    /// Only those that tell of MPI and its tools.
+    fn of(library: &Path) -> Option<Self> {
+        let mut elf = ElfStream::<AnyEndian, _>::open_stream(File::open(library).ok()?).ok()?;
+        let (symbols, names) = elf.dynamic_symbol_table().ok()??;
+        let telling = symbols.iter().filter_map(|symbol| {
+            let name = names.get(symbol.st_name as usize).ok()?;
+            let is_telling = ["MPI_", "PMPI_", "dlsym"].iter().any(|start| name.starts_with(start));
+            is_telling.then(|| (name.into(), symbol.is_undefined()))
+        });
+        Some(Self(telling.collect()))
+    }
+
+    fn define(&self, start: &str) -> bool {
+        self.0.iter().any(|(name, is_import)| !is_import && name.starts_with(start))
+    }
+
+    fn import(&self, start: &str) -> bool {
+        self.0.iter().any(|(name, is_import)| *is_import && name.starts_with(start))
+    }
 }
 
 /// The libraries that `program` loads as it starts, in their order. A script has those that are
@@ -50,16 +75,8 @@ pub fn libraries_of(program: &Path) -> Result<Vec<PathBuf>> {
 /// Whether a library wraps calls of MPI, and looks for what comes behind it with `dlsym`. Only from
 /// a place ahead of the shim does it find that. The shim itself calls any other tool.
 pub fn is_searching_tool(library: &Path) -> bool {
-    let search = || {
-        let mut elf = ElfStream::<AnyEndian, _>::open_stream(File::open(library).ok()?).ok()?;
-        let (symbols, names) = elf.dynamic_symbol_table().ok()??;
-        let has = |start: &str, is_import: bool| {
-            let mut some = symbols.iter().filter(|symbol| symbol.is_undefined() == is_import);
-            some.any(|it| names.get(it.st_name as usize).is_ok_and(|name| name.starts_with(start)))
-        };
-        Some(has("dlsym", true) && has("MPI_", false) && !has("PMPI_", false))
-    };
-    search() == Some(true)
+    Symbols::of(library)
+        .is_some_and(|it| it.import("dlsym") && it.define("MPI_") && !it.define("PMPI_"))
 }
 
 /// Whether the program defines MPI's calls itself. One that is stripped does not tell.

@@ -26,7 +26,7 @@ const HEAP: &str = "libonesided_heap.so";
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The shim to use: the name of an installed one, such as openmpi-5, mpich-4 or abi-1, or a file
+    /// The shim to use: the name of an installed one, such as openmpi-5, mpich or abi-1, or a file
     #[arg(long, value_name = "NAME|FILE")]
     shim: Option<PathBuf>,
     /// Takes large heap blocks from memory that neighbours can map, which makes windows over them faster

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+use super::identity::KNOWN;
 use crate::Result;
 
 pub const FILE: &str = "libonesided_mpi.so";
@@ -19,7 +20,9 @@ impl Shims {
         let command = env::current_exe()?;
         let prefix = command.ancestors().nth(2).unwrap_or(Path::new("/")).to_owned();
         let folders = fs::read_dir(prefix.join("lib/onesided")).into_iter().flatten().flatten();
-        let mut names: Vec<_> = (folders.filter(|folder| folder.path().join(FILE).is_file()))
+        // A link is a further name for a shim.
+        let is_shim = |folder: &Path| !folder.is_symlink() && folder.join(FILE).is_file();
+        let mut names: Vec<_> = (folders.filter(|folder| is_shim(&folder.path())))
             .filter_map(|folder| folder.file_name().into_string().ok())
             .collect();
         names.sort();
@@ -59,9 +62,8 @@ impl Shims {
             return Err(format!("cannot tell which MPI {library} is ({cause}); give --shim").into());
         };
         let uses = format!("{user} uses {description} ({})", library.display());
-        if !["openmpi-4", "openmpi-5", "mpich-4", "mpich-5", "abi-1"].contains(&name) {
-            let known = "Open MPI 4 and 5, MPICH 4 and 5, and the standard ABI of MPI 5";
-            return Err(format!("{uses}, but there are shims only for {known}").into());
+        if name.is_empty() {
+            return Err(format!("{uses}, but there are shims only for {KNOWN}").into());
         }
         self.named(name).ok_or_else(|| {
             let cause = format!("{uses}, and the shim {name} is not installed");
@@ -85,7 +87,7 @@ impl Shims {
     }
 
     fn named(&self, name: &str) -> Option<PathBuf> {
-        self.names.iter().any(|known| known == name).then(|| self.file(name))
+        Some(self.file(name)).filter(|file| !name.contains('/') && file.is_file())
     }
 
     fn file(&self, name: &str) -> PathBuf {
@@ -105,7 +107,7 @@ impl Shims {
 
 /// The C wrapper that is installed with an MPI library.
 fn wrapper_beside(library: &Path, shim: &str) -> Option<PathBuf> {
-    let names = match shim.split_once('-')?.0 {
+    let names = match shim.split('-').next()? {
         "abi" => vec!["mpicc_abi".into()],
         family => vec![format!("mpicc.{family}"), "mpicc".into()],
     };
