@@ -9,7 +9,7 @@ test-sim: build-packages ## Long: SEEDS seeds of the simulator
 
 # The table of simulated costs in docs/cluster.md.
 scale-sim: build-packages ## Long: simulated costs at up to 16,384 ranks
-	$(CARGO) test --profile optimized --package onesided-sim -- --ignored --nocapture table_of_costs
+	$(CARGO) test --profile optimized --package onesided-sim -- --ignored --nocapture --test-threads 1 at_scale
 
 test-sim-planted: build-packages ## Long: the simulator finds planted faults
 	CARGO=$(CARGO) CARGO_TARGET_DIR=$(TARGET_DIR)/planted make/plant-faults

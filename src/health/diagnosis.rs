@@ -62,7 +62,7 @@ impl<'a> Diagnosis<'a> {
                 match self.status(rank).map(|status| status.stalls.first()) {
                     Some(Some((stall, _))) if followed < WAITS_FOLLOWED => {
                         let cause = self.cause(rank, stall);
-                        notes.push(cause.after(format!("rank {rank} waits in {}", stall.call)));
+                        notes.push(cause.after(stall.done_by(rank)));
                         next.extend(cause.culprits.iter());
                         followed += 1;
                     }
@@ -70,10 +70,7 @@ impl<'a> Diagnosis<'a> {
                     _ => {}
                 }
             }
-            if !busy.is_empty() {
-                let subject = RankSet::from_iter(busy).doing("is", "are");
-                notes.push(format!("{subject} running, and not waiting in onesided"));
-            }
+            notes.extend(describe_running(&busy.into_iter().collect()));
         }
         (cause, notes)
     }
@@ -97,7 +94,7 @@ impl<'a> Diagnosis<'a> {
         self.answers.get(&rank)?.as_deref()
     }
 
-    fn is_silent(&self, rank: usize) -> bool {
+    pub fn is_silent(&self, rank: usize) -> bool {
         self.status(rank).is_none() && self.answers.contains_key(&rank)
     }
 
@@ -119,6 +116,17 @@ impl<'a> Diagnosis<'a> {
             Need::Completions(region, origins) => self.completions(*region, origins),
             Need::Work(region) => self.work(rank, *region, &stall.members),
             Need::Rank(other) => Cause::new(format!("rank {other} has to act next"), [*other]),
+            Need::Change(owner, offset) => Cause::new(
+                format!("the word at offset {offset} of rank {owner} does not change"),
+                [],
+            ),
+            Need::Request(region, offset) => {
+                let cause = self.work(rank, *region, &stall.members);
+                let place = offset.map(|offset| format!("offset {offset} of ")).unwrap_or_default();
+                let request = format!("the request for {place}rank {} does not end", region.owner);
+                Cause { words: cause.after(request), ..cause }
+            }
+            Need::Elsewhere => Cause::default(),
             Need::Unknown => {
                 let mut facts = self.status(rank).into_iter().flat_map(|status| &status.facts);
                 match facts.find(|fact| matches!(fact.relation, Relation::Unfinished(_))) {
@@ -241,7 +249,7 @@ impl<'a> Diagnosis<'a> {
     fn cycle(&self, rank: usize, stall: &Stall) -> Option<String> {
         let edges = |rank, stall: &Stall| {
             let cause = self.cause(rank, stall);
-            let step = format!("rank {rank} waits in {}, where {}", stall.call, cause.words);
+            let step = format!("{}, where {}", stall.done_by(rank), cause.words);
             let holders = cause.culprits.iter().filter(|_| cause.is_lock);
             Vec::from_iter(holders.map(|holder| (holder, step.clone())))
         };
@@ -268,6 +276,11 @@ impl<'a> Diagnosis<'a> {
         }
         None
     }
+}
+
+/// For ranks that answer, and are held up by nothing.
+pub(super) fn describe_running(ranks: &RankSet) -> Option<String> {
+    (!ranks.is_empty()).then(|| ranks.doing("is", "are") + " running, and not waiting in onesided")
 }
 
 impl Cause {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::jam::JamCheck;
+use super::polls::Polls;
 use super::stalls::Stalls;
 use crate::error::{Error, error};
 use crate::ranks::{Host, Members, Topic, peer};
@@ -103,6 +104,12 @@ impl Health {
     pub fn watched_rank(&self) -> Option<usize> {
         let mut below = (1..self.size).map(|step| (self.rank + self.size - step) % self.size);
         below.find(|&rank| self.death_of(rank).is_none()).filter(|_| !self.leaving)
+    }
+
+    /// Returns the watchdog's report on polls and foreign calls, if this rank is to print one now.
+    pub fn look_out(&mut self, polls: &Polls, transport: &Engine) -> Option<String> {
+        // Ranks that are leaving may not be there to answer.
+        if self.leaving { None } else { self.stalls.look_out(polls, transport) }
     }
 
     /// Ends the process if a death has jammed its queue for good. True if there was cause to look.

@@ -4,6 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::diagnosis::Diagnosis;
+use super::foreign::ForeignCall;
+use super::lookout::Lookout;
+use super::polls::Polls;
 use super::status::{Need, Stall};
 use super::survey::{Listed, Survey};
 use super::watchdog::Watchdog;
@@ -19,6 +22,7 @@ const LONGEST_LEAD: Duration = Duration::from_secs(1);
 pub(crate) struct Stalls {
     pub survey: Survey,
     watchdog: Option<Watchdog>,
+    lookout: Option<Lookout>,
 }
 
 /// Who is at fault for a timeout, and why.
@@ -32,6 +36,7 @@ impl Stalls {
         Self {
             survey: Survey::new(host.rank, host.neighbours.clone()),
             watchdog: watchdog.map(|limit| Watchdog::new(limit, host.rank, size)),
+            lookout: watchdog.map(Lookout::new),
         }
     }
 
@@ -52,7 +57,20 @@ impl Stalls {
         if let Some((since, _)) = asking.filter(|&(since, end)| (since..end).contains(&now)) {
             self.ask_about(wait, since, transport);
         }
-        self.watchdog.as_mut()?.look(wait.start, &mut self.survey, transport)
+        self.watchdog.as_mut()?.look((&wait.stall, wait.start), &mut self.survey, transport)
+    }
+
+    pub fn watch(&mut self, calls: &[&'static ForeignCall]) {
+        self.lookout.iter_mut().for_each(|lookout| lookout.watch(calls));
+    }
+
+    /// As [`Self::look`], for all that holds this rank up and is no wait.
+    pub(super) fn look_out(&mut self, polls: &Polls, transport: &Engine) -> Option<String> {
+        let (watchdog, lookout) = self.watchdog.as_mut().zip(self.lookout.as_mut())?;
+        let sighted = lookout.look(polls, platform::now());
+        self.survey.sighted = (sighted.clone(), lookout.headway);
+        let mut all = sighted.iter();
+        all.find_map(|(stall, start)| watchdog.look((stall, *start), &mut self.survey, transport))
     }
 
     fn ask_about(&mut self, wait: &Listed, since: Instant, transport: &Engine) {

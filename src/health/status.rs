@@ -16,9 +16,11 @@ pub(super) struct Status {
     pub facts: Vec<Fact>,
     /// The stopped ranks of its host.
     pub stopped: RankSet,
+    /// How long ago it last made headway, if it has a watchdog.
+    pub since_headway: Option<Duration>,
 }
 
-/// A wait that has lasted a while. Ranks are numbered as in the job.
+/// A wait, or a run of polls, that has lasted a while. Ranks are numbered as in the job.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Stall {
     pub operation: String,
@@ -28,6 +30,7 @@ pub(crate) struct Stall {
     pub scope: u64,
     pub members: RankSet,
     pub need: Need,
+    pub is_poll: bool,
 }
 
 /// What would end a wait.
@@ -43,6 +46,12 @@ pub(crate) enum Need {
     Work(RegionName),
     /// The rank sends or receives.
     Rank(usize),
+    /// The word at this offset in the rank's memory changes.
+    Change(usize, usize),
+    /// An operation on the region ends, which is at this offset unless it is scattered.
+    Request(RegionName, Option<isize>),
+    /// Something happens that the runtime does not see.
+    Elsewhere,
     Unknown,
 }
 
@@ -51,13 +60,25 @@ impl Need {
     pub(super) fn rank(&self) -> Option<usize> {
         match *self {
             Self::Meeting(rank) | Self::Post(rank) | Self::Rank(rank) => Some(rank),
-            Self::Work(region) => Some(region.owner),
-            Self::Completions(..) | Self::Unknown => None,
+            Self::Change(rank, _) => Some(rank),
+            Self::Work(region) | Self::Request(region, _) => Some(region.owner),
+            Self::Completions(..) | Self::Elsewhere | Self::Unknown => None,
         }
     }
 }
 
 impl Stall {
+    /// A wait in no group.
+    pub fn new(operation: &str, call: String, scope: u64, need: Need) -> Self {
+        let (operation, members) = (operation.into(), RankSet::default());
+        Self { operation, call, scope, members, need, is_poll: false }
+    }
+
+    /// Says what a rank does, and not why.
+    pub(super) fn done_by(&self, rank: usize) -> String {
+        format!("rank {rank} {} in {}", if self.is_poll { "polls" } else { "waits" }, self.call)
+    }
+
     pub(super) fn is_same_call(&self, other: &Self) -> bool {
         (self.scope, &self.operation) == (other.scope, &other.operation)
     }

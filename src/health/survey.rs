@@ -28,6 +28,8 @@ pub(crate) struct Survey {
     neighbours: Vec<(usize, Arc<Neighbour>)>,
     stopped: Option<(Instant, RankSet)>,
     listed: Vec<Weak<Listed>>,
+    /// What the lookout last found, and when this rank last made headway.
+    pub(super) sighted: (Vec<(Stall, Instant)>, Option<Instant>),
     /// With the time at which it is forgotten.
     lapsed: Option<(Stall, Instant)>,
     /// By rank, when it was last asked, and its last answer. All waits share them.
@@ -42,8 +44,8 @@ pub(super) type Answers = BTreeMap<usize, Option<Arc<Status>>>;
 
 impl Survey {
     pub fn new(rank: usize, neighbours: Vec<(usize, Arc<Neighbour>)>) -> Self {
-        let (stopped, listed, lapsed, asked, answers, calls) = Default::default();
-        Self { rank, neighbours, stopped, listed, lapsed, asked, answers, calls }
+        let (stopped, listed, sighted, lapsed, asked, answers, calls) = Default::default();
+        Self { rank, neighbours, stopped, listed, sighted, lapsed, asked, answers, calls }
     }
 
     pub fn list(&mut self, stall: Stall, start: Instant) -> Arc<Listed> {
@@ -128,6 +130,7 @@ impl Survey {
             lapsed: self.lapsed.as_ref().map(|(stall, _)| stall.clone()),
             facts: transport.census(),
             stopped: if with_neighbours { self.stopped(now) } else { RankSet::default() },
+            since_headway: self.sighted.1.map(|then| now - then),
         }
     }
 
@@ -141,6 +144,10 @@ impl Survey {
             stalls.entry(alike).or_insert_with(|| (stall.clone(), now - *start));
         }
         let mut stalls = Vec::from_iter(stalls.into_values());
+        // A foreign call or a poll that has led to a long wait is better explained by that.
+        let longest = stalls.iter().map(|(_, waited)| *waited).max().unwrap_or_default();
+        let sighted = self.sighted.0.iter().map(|(stall, start)| (stall.clone(), now - *start));
+        stalls.extend(sighted.filter(|(_, waited)| *waited / 2 > longest));
         stalls.sort_by_key(|(_, waited)| std::cmp::Reverse(*waited));
         stalls
     }

@@ -3,18 +3,19 @@
 //! A rank with such a wait surveys all others, which holds back their own reports. Ranks begin at
 //! different times, so that few survey at once, and of those that do, the lowest goes on.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::diagnosis::Diagnosis;
-use super::status::{Need, Stall};
+use super::report::{self, Waiter};
+use super::status::Stall;
 use super::survey::{Answers, Survey};
 use crate::platform;
-use crate::ranks::{RankSet, Topic};
+use crate::ranks::Topic;
 use crate::transport::Engine;
 
-/// How many different waits one report explains.
-const WAITS_SHOWN: usize = 8;
+/// It takes a few looks to see that polls get nowhere.
+const SHORTEST_FOR_POLLS: Duration = Duration::from_secs(1);
+/// In a larger job, too many ranks would survey at once if only their numbers set them apart.
+const SMALL_JOB: usize = 64;
 
 pub(super) struct Watchdog {
     limit: Duration,
@@ -33,7 +34,10 @@ pub(super) struct Watchdog {
 impl Watchdog {
     pub fn new(limit: Duration, rank: usize, size: usize) -> Self {
         let patience = (limit / 4).clamp(Duration::from_millis(250), Duration::from_secs(1));
-        let delay = patience.mul_f64(rank as f64 / size as f64);
+        let delay = match size {
+            ..=SMALL_JOB => patience.mul_f64(rank as f64 / size as f64),
+            _ => patience * wave(rank, size),
+        };
         let (surveying_since, surveyed, reported_before) = Default::default();
         Self { limit, patience, delay, size, surveying_since, surveyed, reported_before }
     }
@@ -58,26 +62,33 @@ impl Watchdog {
         self.reported_before = self.reported_before.max(before);
     }
 
-    fn is_overdue(&self, start: Instant, now: Instant) -> bool {
-        self.reported_before.is_none_or(|before| start > before)
-            && now - start >= self.limit.saturating_add(self.delay)
+    fn limit_for(&self, is_poll: bool) -> Duration {
+        if is_poll { self.limit.max(SHORTEST_FOR_POLLS) } else { self.limit }
     }
 
-    /// One look for a wait that began at `start`. Returns the report, if this rank is to print one.
+    fn is_overdue(&self, (stall, start): (&Stall, Instant), now: Instant) -> bool {
+        self.reported_before.is_none_or(|before| start > before)
+            && now - start >= self.limit_for(stall.is_poll).saturating_add(self.delay)
+    }
+
+    /// One look for a wait and its start. Returns the report, if this rank is to print one.
     pub fn look(
         &mut self,
-        start: Instant,
+        wait: (&Stall, Instant),
         survey: &mut Survey,
         transport: &Engine,
     ) -> Option<String> {
         let now = platform::now();
-        if !self.is_overdue(start, now) {
+        if !self.is_overdue(wait, now) {
             return None;
         }
         // The wait that began a survey may have ended before it could report.
         self.surveying_since.take_if(|since| now - *since > 3 * self.patience);
         let Some(since) = self.surveying_since else {
-            if self.surveyed.is_none_or(|then| now - then > 2 * self.patience + self.delay) {
+            // A rank may poll for as long as others make headway, and must not keep them all busy.
+            let rest = if wait.0.is_poll { self.limit_for(true) } else { Duration::ZERO };
+            let pause = rest.saturating_add(2 * self.patience + self.delay);
+            if self.surveyed.is_none_or(|then| now - then > pause) {
                 self.surveying_since = Some(now);
                 (0..self.size).for_each(|rank| survey.ask_again(rank, Topic::Alarm, transport));
             }
@@ -88,60 +99,37 @@ impl Watchdog {
             return None;
         }
         self.surveying_since = None;
-        self.long_waits(survey.rank, &answers).next()?;
+        let waiters = self.waiters(&answers);
+        if waiters.iter().all(|waiter| waiter.rank != survey.rank) {
+            self.surveyed = Some(now);
+            return None;
+        }
         self.cover(Some(since));
-        for rank in answers.keys().copied().filter(|&rank| rank != survey.rank) {
-            if self.long_waits(rank, &answers).next().is_some() {
-                Topic::Reported.send(transport, rank, 0, &[]);
+        for of_one in waiters.chunk_by(|one, next| one.rank == next.rank) {
+            if of_one[0].rank != survey.rank {
+                Topic::Reported.send(transport, of_one[0].rank, 0, &[]);
             }
         }
-        Some(self.report(survey.rank, &answers))
+        Some(report::write(&waiters, &answers))
     }
 
-    fn long_waits<'a>(
-        &self,
-        rank: usize,
-        answers: &'a Answers,
-    ) -> impl Iterator<Item = &'a (Stall, Duration)> {
-        let stalls = answers.get(&rank).into_iter().flatten().flat_map(|status| &status.stalls);
-        stalls.filter(|(_, waited)| *waited >= self.shortest())
+    /// The long waits, by rank. Polls count only if no rank has lately made headway.
+    fn waiters<'a>(&self, answers: &'a Answers) -> Vec<Waiter<'a>> {
+        let mut headway = answers.values().flatten().filter_map(|status| status.since_headway);
+        let has_headway = headway.any(|since| since < self.limit_for(true) / 2);
+        let of_rank = answers.iter().flat_map(|(&rank, status)| {
+            let stalls = status.iter().flat_map(|status| &status.stalls);
+            stalls.map(move |(stall, waited)| Waiter { rank, stall, waited: *waited })
+        });
+        let is_long = |it: &Waiter| it.waited >= self.shortest();
+        of_rank.filter(|it| is_long(it) && !(it.stall.is_poll && has_headway)).collect()
     }
+}
 
-    fn report(&self, me: usize, answers: &Answers) -> String {
-        let mut alike = BTreeMap::<_, Vec<_>>::new();
-        for rank in [me].into_iter().chain(answers.keys().copied().filter(|&rank| rank != me)) {
-            for (stall, waited) in self.long_waits(rank, answers) {
-                let need = Some(&stall.need).filter(|need| !matches!(need, Need::Meeting(_)));
-                // Collective calls come last, since they are mostly held up by the other waits.
-                let key = (need.is_none(), stall.scope, &stall.operation, need);
-                alike.entry(key).or_default().push((rank, stall, *waited));
-            }
-        }
-        let (diagnosis, mut lines) = (Diagnosis::new(answers), Vec::new());
-        for waits in alike.values().take(WAITS_SHOWN) {
-            let (rank, stall, waited) = waits[0];
-            let (cause, mut notes) = diagnosis.explain(rank, stall);
-            lines.push(
-                cause.after(format!("rank {rank} has waited {waited:.1?} in {}", stall.call)),
-            );
-            let others = waits.iter().map(|(other, ..)| *other).filter(|&other| other != rank);
-            let others = RankSet::from_iter(others);
-            notes.extend((!others.is_empty()).then(|| others.doing("waits", "wait") + " likewise"));
-            // A deadlock is named once, however many waits lead to it.
-            let is_told = |note: &String| {
-                let head = note.split_inclusive("locks:").next().unwrap_or(note);
-                lines.iter().any(|line| line.trim_start().starts_with(head))
-            };
-            notes.retain(|note| !is_told(note));
-            lines.extend(notes.iter().map(|note| format!("  {note}")));
-        }
-        let rest = alike.values().skip(WAITS_SHOWN).flatten().map(|(rank, ..)| *rank);
-        let rest = RankSet::from_iter(rest);
-        lines.extend((!rest.is_empty()).then(|| rest.doing("has", "have") + " other long waits"));
-        let silent = diagnosis.describe_silent(answers.keys().copied());
-        let silent = silent.into_iter().filter(|note| lines.iter().all(|line| line.trim() != note));
-        lines.extend(Vec::from_iter(silent));
-        lines.push("this is the watchdog's report; the ranks go on waiting".into());
-        lines.iter().map(|line| format!("onesided: {line}\n")).collect()
-    }
+/// How many waves of ranks go before this one. Each is eight times as large as the last, and is
+/// scattered over the job, so that of any ranks that wait, only a few are in the first.
+fn wave(rank: usize, size: usize) -> u32 {
+    const GOLDEN_RATIO: u64 = 0x9E37_79B9_7F4A_7C15;
+    let place = (u128::from((rank as u64).wrapping_mul(GOLDEN_RATIO)) * size as u128) >> 64;
+    (place / 2).checked_ilog(8).map_or(0, |waves| waves + 1)
 }

@@ -65,7 +65,10 @@ impl Action {
     /// The size of the pieces that must not be split.
     #[inline(always)]
     pub fn grain(self) -> usize {
-        self.element().map_or(1, Element::size)
+        match self.element() {
+            Some(element) => element.size(),
+            None => 1,
+        }
     }
 
     /// Whether the reduction is defined on the element.

@@ -30,6 +30,8 @@ impl Window {
     #[cold]
     #[inline(never)]
     pub(super) unsafe fn observe_if_plain(&self, call: &Call, requested: bool) -> bool {
+        // SAFETY: the caller's buffers are valid.
+        unsafe { self.note_call(call) };
         let (began, Call { action, target, .. }) = (self.begin_operation(), call);
         // SAFETY: the caller keeps the buffers valid until local completion.
         let issued = unsafe { self.issue_if_plain(*call, requested) };
@@ -91,7 +93,7 @@ impl Reach for Window {
         }
         // SAFETY: the call was checked against this part, which is open until the window is freed.
         let ticket = self.issue_operation(rank, unsafe { checked.on(&part.region) }, requested)?;
-        Ok(Request::new(self, rank, ticket.filter(|_| requested), call.action))
+        Ok(Request::new(self, rank, ticket.filter(|_| requested), call.action).at(offset))
     }
 
     #[inline(never)]
@@ -101,6 +103,9 @@ impl Reach for Window {
         unsafe {
             if is_observed && self.observe_if_plain(call, manner.requested) {
                 return Ok(Request::DONE);
+            }
+            if self.observed && !is_observed {
+                self.note_headway();
             }
             check_and_start(self, call, manner)
         }

@@ -19,6 +19,7 @@ mod reach;
 mod request;
 mod staged;
 mod startup;
+mod watching;
 mod window;
 mod world;
 
@@ -35,6 +36,7 @@ pub use world::{Info, Memory, World};
 pub use crate::bootstrap::Allgather;
 pub use crate::config::{Completion, Config, Progress, Route, Settings, WaitMode};
 pub use crate::data::{Buffer, Element, ElementType, Layout, Op, Shape};
+pub use crate::health::{ForeignCall, Role};
 pub use crate::memory::Heap;
 pub use crate::profile::format as profile;
 pub use crate::protocol::lock::Lock;

@@ -20,6 +20,8 @@ struct Pending {
     target: Aim,
     ticket: Ticket,
     action: Action,
+    /// Where it begins in the target's memory, for the watchdog.
+    offset: Option<isize>,
     /// Begins when a poll finds the request unfinished, and some rank of its window dead.
     grace: Grace,
     polling: Polling,
@@ -107,7 +109,8 @@ impl Aim {
 impl Pending {
     #[inline(always)]
     fn new(target: Aim, ticket: Ticket, action: Action) -> Self {
-        Self { target, ticket, action, grace: Grace::default(), polling: Polling::default() }
+        let (offset, grace, polling) = Default::default();
+        Self { target, ticket, action, offset, grace, polling }
     }
 
     /// `Some` once the buffers are released.
@@ -132,6 +135,12 @@ impl Request {
     #[inline(always)]
     pub(super) fn new(on: &Window, rank: usize, ticket: Option<Ticket>, action: Action) -> Self {
         Self(ticket.map(|ticket| Pending::new(Aim::Rank(on.clone(), rank as u32), ticket, action)))
+    }
+
+    #[inline(always)]
+    pub(super) fn at(mut self, offset: isize) -> Self {
+        self.0.iter_mut().for_each(|pending| pending.offset = Some(offset));
+        self
     }
 
     pub(super) fn on_handle(import: &Arc<Import>, ticket: Option<Ticket>, action: Action) -> Self {
@@ -244,6 +253,12 @@ impl Request {
             return Some(Err(error));
         }
         let outcome = pending.outcome();
+        if let Aim::Rank(window, rank) = &pending.target
+            && window.observed
+        {
+            let place = (*rank as usize, pending.offset);
+            window.note_test((pending.action, pending.ticket), place, outcome.is_some());
+        }
         pending.target.runtime().leave(&pending.target.region().peer);
         if let Some(death) = outcome.is_none().then(|| pending.target.first_death()).flatten() {
             pending.doubt(&death);

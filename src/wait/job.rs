@@ -9,7 +9,7 @@ use super::runtime::Runtime;
 use crate::config::Settings;
 use crate::error::{Error, Result, error};
 use crate::health::{
-    FINALIZE, Grace, Health, Need, Stall, is_leaving, is_part_of_finalize, longest_sleep,
+    FINALIZE, Grace, Health, Need, Polls, Stall, is_leaving, is_part_of_finalize, longest_sleep,
 };
 use crate::platform::Mutex;
 use crate::ranks::{Directory, Members, Ranks, Topic};
@@ -23,8 +23,9 @@ pub(crate) struct Job {
     pub ranks: Ranks,
     /// Gives windows the numbers by which errors name them.
     pub windows_created: AtomicU32,
+    /// There if the watchdog is on.
+    pub polls: Option<Box<Polls>>,
     core: Mutex<Core>,
-    has_watchdog: bool,
     /// Shared memory tells nobody of a death, be it ours or UCX's.
     watches_neighbours: bool,
 }
@@ -42,7 +43,7 @@ impl Job {
             ranks,
             windows_created: AtomicU32::new(0),
             core: Mutex::new(Core { health, directory: Directory::default() }),
-            has_watchdog: settings.watchdog.is_some(),
+            polls: settings.watchdog.map(|_| Box::default()),
             watches_neighbours: settings.shm || transport.abilities.shared_queue,
         }
     }
@@ -65,7 +66,7 @@ impl Job {
             let stall = describe(awaited, self.ranks.sites.len());
             self.core.lock().health.stalls.list(stall, wait.start)
         });
-        if wait.timeout.is_some() || self.has_watchdog {
+        if wait.timeout.is_some() || self.polls.is_some() {
             let report = self.core.lock().health.stalls.look(listed, wait.timeout, transport);
             // One write, so that the lines of different ranks do not mix.
             report.into_iter().for_each(|report| eprint!("{report}"));
@@ -101,7 +102,7 @@ impl Client for Job {
         false
     }
 
-    /// Looks for ranks that have died, and for what they left jammed.
+    /// Looks for ranks that have died, for what they left jammed, and for polls in vain.
     fn watch(&self, _: Instant, transport: &Engine) -> bool {
         let watched = self.ranks.host.neighbours.iter().filter(|_| self.watches_neighbours);
         let gone: Vec<_> = watched.filter(|(_, neighbour)| !neighbour.is_alive()).collect();
@@ -111,6 +112,9 @@ impl Client for Job {
             self.ping(rank, transport);
         }
         gone.iter().for_each(|(rank, _)| health.note_exit(*rank, transport));
+        if let Some(report) = self.polls.as_ref().and_then(|it| health.look_out(it, transport)) {
+            eprint!("{report}");
+        }
         health.look_for_jam(transport) || !gone.is_empty()
     }
 
@@ -144,7 +148,7 @@ impl Client for Job {
 
     fn next_review(&self, wait: &LongWait, awaited: &Awaited) -> Duration {
         let health = &self.core.lock().health;
-        let has_a_reason = self.has_watchdog
+        let has_a_reason = self.polls.is_some()
             || wait.listed.is_none()
             || health.first_death(awaited.members).is_some();
         let longest = match wait.timeout {
@@ -192,5 +196,6 @@ fn describe(awaited: &Awaited, size: usize) -> Stall {
             (0..size).collect()
         },
         need: need.or(awaited.rank.map(plain)).unwrap_or(Need::Unknown),
+        is_poll: false,
     }
 }

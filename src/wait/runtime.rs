@@ -239,7 +239,7 @@ impl<C: Client + ?Sized> Runtime<C> {
     }
 
     /// Has the client do its chores, unless that was done lately.
-    pub(super) fn watch(&self, now: Instant) {
+    pub fn watch(&self, now: Instant) {
         if self.watching.take(now) {
             let has_changed = self.client.watch(now, &self.transport);
             self.send_queued();

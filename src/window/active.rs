@@ -169,7 +169,7 @@ impl WindowState {
     pub fn test(&self) -> Result<bool> {
         let blame = |error| self.blame("test", error);
         let (post, due) = self.open_post().map_err(blame)?;
-        let done = self.poll_word(words::COMPLETED).map_err(blame)? >= due;
+        let done = self.poll_word("test", words::COMPLETED).map_err(blame)? >= due;
         if done {
             self.end_post(post).map_err(blame)?;
         }

@@ -157,6 +157,10 @@ impl WindowState {
     #[inline]
     pub fn sync(&self) -> Result<()> {
         fence(SeqCst);
+        // In a shared window, the ranks may make headway by loads and stores alone.
+        if self.observed && !self.agreed.shared {
+            self.note_look("sync", 0);
+        }
         self.tick();
         Ok(())
     }

@@ -14,14 +14,17 @@ impl WindowState {
     /// How many notifications this rank's `counter` has had. Their data is there.
     pub fn notifications(&self, counter: usize) -> Result<u64> {
         let word = self.counter_word(counter)?;
-        self.poll_word(word).map_err(|error| self.blame("notifications", error))
+        self.poll_word("notifications", word).map_err(|error| self.blame("notifications", error))
     }
 
     /// Reads a counter for a program that polls it. Like a wait, a series of polls fails once the
     /// counter has stood still for a while with a rank of the window dead.
-    pub(super) fn poll_word(&self, word: usize) -> Result<u64> {
+    pub(super) fn poll_word(&self, call: &'static str, word: usize) -> Result<u64> {
         self.runtime.poll();
         let count = self.control().word(word).load(Acquire);
+        if self.observed {
+            self.note_look(call, count);
+        }
         let Some(death) = self.first_death() else { return Ok(count) };
         let mut epochs = self.epochs.lock();
         let (seen, grace) = epochs.standstills.entry(word).or_default();

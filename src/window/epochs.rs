@@ -93,7 +93,7 @@ impl Epochs {
     }
 
     /// Fails unless another kind of access epoch may begin.
-    #[inline]
+    #[inline(always)]
     pub fn check_no_access(&self) -> Result<()> {
         let reason = match self.access {
             AccessEpoch::None => return Ok(()),

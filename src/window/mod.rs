@@ -22,6 +22,7 @@ mod offer;
 mod part;
 mod parts;
 mod passive;
+mod polling;
 mod state;
 mod targets;
 mod unflushed;

@@ -35,7 +35,7 @@ pub struct WindowState {
     pub(crate) agreed: Agreed,
     /// This rank's place in the window.
     pub(super) rank: usize,
-    /// Whether the settings ask for statistics or a profile.
+    /// Whether the settings ask for statistics, a profile or the watchdog.
     pub(crate) observed: bool,
     /// Whether no part needs a channel, unless an accumulate meets another.
     all_direct: bool,
@@ -65,7 +65,7 @@ impl WindowState {
         });
         Self {
             all_direct,
-            observed: profile.is_some(),
+            observed: profile.is_some() || group.runtime.polls.is_some(),
             profile,
             unflushed: Unflushed::default(),
             eager_locks: AtomicBool::new(false),

@@ -139,7 +139,10 @@ fn a_large_job_prints_one_report() {
     for output in &outputs {
         assert_eq!(output.stderr.matches(LAST_LINE).count(), 1, "{output}");
     }
-    assert_reported(outputs, &["in barrier; missing: ranks 5, 6, 11\n", "12-15 wait likewise"]);
+    assert_reported(
+        outputs,
+        &["ranks 0-4, 7-10, 12-15 have waited", "in barrier; missing: ranks 5, 6, 11\n"],
+    );
 }
 
 #[track_caller]

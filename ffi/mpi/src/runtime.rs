@@ -12,7 +12,7 @@ use crate::blame::Nobody;
 use crate::failure::{Failure, Result};
 use crate::group::Group;
 use crate::host::sys::*;
-use crate::host::{HANDLES, host, progress, rank_in};
+use crate::host::{HANDLES, host, progress, rank_in, watched};
 
 /// How long the host's messages may stand still while the shim sleeps in a wait.
 const HOST_POLL_PERIOD: Duration = Duration::from_micros(100);
@@ -80,6 +80,11 @@ pub fn start(comm: MPI_Comm, id: Option<i64>) -> Result<(World, Option<Private>)
         true
     };
     world.set_idle_hook(HOST_POLL_PERIOD, Box::new(idle));
+    // A larger runtime reports the same calls, and for more ranks.
+    let is_largest = RUNNING.read().iter().all(|each| each.world.size() < size);
+    if world.settings().watchdog.is_some() && is_largest {
+        watched::report_to(&world);
+    }
 
     let number = STARTED.fetch_add(1, Relaxed);
     let common = id.map(|id| Arc::new(Common { id, world: world.clone(), members }));
@@ -130,6 +135,7 @@ pub fn progress_all() -> bool {
     let Some(running) = RUNNING.try_read() else { return false };
     let round = || running.iter().fold(false, |any, each| any | each.world.progress());
     if !round() {
+        running.iter().for_each(|each| each.world.let_watchdog_look());
         return false;
     }
     let mut idle = 0;

@@ -69,7 +69,8 @@ unsafe fn redirect_in(library: &dl_phdr_info, replacement: Replacement) -> Optio
         let sealed = sealed.start / page * page..sealed.end / page * page;
         let protect = |access| libc::mprotect(sealed.start as _, sealed.len(), access) == 0;
 
-        protect(libc::PROT_READ | libc::PROT_WRITE).then_some(())?;
+        // Another thread may still be loading a library in which there is nothing to replace.
+        let mut is_open = false;
         for (start, size) in [(DT_JMPREL, DT_PLTRELSZ), (DT_RELA, DT_RELASZ)] {
             let Some((start, size)) = table(start).zip(value(size)) else { continue };
             let count = size / size_of::<Relocation>();
@@ -78,11 +79,13 @@ unsafe fn redirect_in(library: &dl_phdr_info, replacement: Replacement) -> Optio
                 if let Some(function) =
                     replacement(CStr::from_ptr(name as *const c_char).to_bytes())
                 {
+                    is_open = is_open || protect(libc::PROT_READ | libc::PROT_WRITE);
+                    is_open.then_some(())?;
                     let slot = AtomicPtr::from_ptr((base + import.offset) as *mut *mut ());
                     slot.store(function.cast_mut(), Relaxed);
                 }
             }
         }
-        protect(libc::PROT_READ).then_some(())
+        (is_open && protect(libc::PROT_READ)).then_some(())
     }
 }

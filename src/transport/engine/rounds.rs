@@ -47,7 +47,7 @@ impl Engine {
     pub fn poll(&self) -> Option<bool> {
         let mut shares = Vec::new();
         let advanced = self.run(&mut *self.round.try_lock()?, false, &mut shares);
-        Some(advanced | (!shares.is_empty() && self.copy(shares)))
+        Some(advanced | self.copy_any(shares))
     }
 
     /// Whether a second thread that polls would speed a long copy up.
@@ -66,7 +66,7 @@ impl Engine {
     #[inline]
     pub fn poll_peer(&self, peer: &Arc<Peer>) -> bool {
         let mut shares = Vec::new();
-        self.visit(peer, &mut shares) | (!shares.is_empty() && self.copy(shares))
+        self.visit(peer, &mut shares) | self.copy_any(shares)
     }
 
     /// A round that leaves nothing out, after which new work rings the bell.
@@ -189,6 +189,13 @@ impl Engine {
         let advanced = stepped || resumed || share.is_some();
         shares.extend(share.map(|share| (peer.clone(), share)));
         self.settle(peer, state) || advanced
+    }
+
+    /// Mostly there are none, and then no code that drops them is called.
+    #[inline(always)]
+    fn copy_any(&self, shares: Shares) -> bool {
+        let shares = std::mem::ManuallyDrop::new(shares);
+        shares.capacity() > 0 && self.copy(std::mem::ManuallyDrop::into_inner(shares))
     }
 
     #[inline(never)]

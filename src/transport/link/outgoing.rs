@@ -116,7 +116,7 @@ impl Link {
         Packet::new(self.buffer.take().unwrap_or_else(|| self.shared.buffer()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn recycle(&mut self, buffer: Vec<u8>) {
         if self.is_memory && self.buffer.is_none() && buffer.capacity() <= OWN_BUFFER {
             self.buffer = Some(buffer);

@@ -26,6 +26,7 @@ pub fn job(ranks: usize) -> Job {
         keep_alive: false,
         network: None,
         container: Vec::new(),
+        last_words: None,
     }
 }
 
@@ -41,6 +42,7 @@ pub struct Job {
     keep_alive: bool,
     network: Option<Network>,
     container: Vec<OsString>,
+    last_words: Option<String>,
 }
 
 impl Job {
@@ -58,6 +60,11 @@ impl Job {
     /// Sets the time after which one launch is ended, and the test fails.
     pub fn limit(self, limit: Duration) -> Self {
         Self { limit, ..self }
+    }
+
+    /// Ends a job that never would, once a rank has printed `words` to standard error.
+    pub fn until_printed(self, words: &str) -> Self {
+        Self { last_words: Some(words.into()), ..self }
     }
 
     /// Picks the launcher.
@@ -175,6 +182,10 @@ impl Job {
             if lingers && (0..ranks).all(|rank| rank::has_left(scratch, rank)) {
                 let _ = launcher.kill();
             }
+            if self.last_words.as_ref().is_some_and(|words| has_printed(scratch, ranks, words)) {
+                kill_ranks(scratch, ranks);
+                return Some(end(&mut launcher));
+            }
             launcher.try_wait().expect("our own child")
         });
         let elapsed = start.elapsed();
@@ -221,6 +232,11 @@ fn within(limit: Duration, mut poll: impl FnMut() -> Option<ExitStatus>) -> Opti
         }
         thread::sleep(Duration::from_millis(5));
     }
+}
+
+fn has_printed(scratch: &Path, ranks: usize, words: &str) -> bool {
+    let stderr = |rank| fs::read_to_string(scratch.join(format!("{rank}.stderr")));
+    (0..ranks).any(|rank| stderr(rank).is_ok_and(|text| text.contains(words)))
 }
 
 fn end(launcher: &mut Child) -> ExitStatus {

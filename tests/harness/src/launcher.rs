@@ -13,6 +13,8 @@ pub enum Launcher {
     OpenMpi,
     /// MPICH's `mpiexec`, which serves PMI-1.
     Mpich,
+    /// The `mpiexec` of another member of MPICH's family, at this path.
+    Hydra(&'static str),
     /// Nothing: the job is one plain process.
     None,
 }
@@ -30,7 +32,8 @@ impl Launcher {
         assert!(launch.hosts.is_none() || self == Self::OpenMpi, "only mpirun spans hosts here");
         match self {
             Self::OpenMpi => mpirun(launch),
-            Self::Mpich => mpiexec(launch),
+            Self::Mpich => mpiexec(first_installed(&["mpiexec.mpich", "mpiexec.hydra"]), launch),
+            Self::Hydra(program) => mpiexec(program, launch),
             Self::None => {
                 assert_eq!(launch.ranks, 1, "several ranks need a launcher");
                 Command::new("env")
@@ -59,8 +62,8 @@ fn mpirun(launch: &Launch) -> Command {
     command
 }
 
-fn mpiexec(launch: &Launch) -> Command {
-    let mut command = Command::new(first_installed(&["mpiexec.mpich", "mpiexec.hydra"]));
+fn mpiexec(program: &str, launch: &Launch) -> Command {
+    let mut command = Command::new(program);
     command.args(["-launcher", "fork", "-iface", "lo", "-n", &launch.ranks.to_string()]);
     command.args(launch.keep_alive.then_some("-disable-auto-cleanup"));
     command

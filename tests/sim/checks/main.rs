@@ -14,6 +14,7 @@ mod scale;
 mod scenario;
 mod seeds;
 mod support;
+mod watchdog;
 mod workloads;
 
 /// The generated programs that real ranks run too.

@@ -28,6 +28,6 @@ pub use fabric::Counts;
 pub use job::{Ending, Outcome};
 pub use program::{
     align, announce, at_once, block_on, compute, counts, has_printed, is_alive, memory, note, now,
-    reset_counts, rest, threads, until, was_cut, was_stopped,
+    printed, reset_counts, rest, threads, until, was_cut, was_stopped,
 };
 pub use scheduler::expect_silences;

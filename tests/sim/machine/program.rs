@@ -48,6 +48,11 @@ pub fn has_printed() -> bool {
     process::with_mine(|process| !process.output.is_empty())
 }
 
+/// All that the runtime has printed in this process.
+pub fn printed() -> String {
+    process::with_mine(|process| process.output.clone())
+}
+
 /// Sleeps until `holds`, which only an [`announce`] or the end of a process can bring about.
 pub fn until(holds: impl Fn() -> bool) {
     while !holds() {

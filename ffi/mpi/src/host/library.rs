@@ -4,7 +4,7 @@
 //! over signals as it is loaded.
 
 use std::cell::Cell;
-use std::ffi::{CStr, CString, OsStr, c_void};
+use std::ffi::{CStr, CString, OsStr, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr::null_mut;
 use std::sync::LazyLock;
@@ -67,6 +67,20 @@ pub fn is_open_mpi() -> bool {
 /// A symbol of the host or of its libraries, or null. The program's copy of a variable comes first.
 pub fn find(name: &CStr) -> *mut c_void {
     find_from(libc::RTLD_DEFAULT, name)
+}
+
+/// The function that an import of `name` is bound to. None if the program has taken its address
+/// without being position-independent, since the symbol then stands for the program's own import.
+pub fn definition(name: &CStr) -> Option<*mut c_void> {
+    /// `RTLD_DL_SYMENT`.
+    const SYMBOL: c_int = 1;
+    let (address, mut symbol) = (find(name), std::ptr::null::<libc::Elf64_Sym>());
+    // SAFETY: with this flag the loader stores a pointer to an entry of a symbol table, or null.
+    let is_defined = unsafe {
+        libc::dladdr1(address, &mut std::mem::zeroed(), (&raw mut symbol).cast(), SYMBOL);
+        symbol.as_ref().is_some_and(|symbol| symbol.st_shndx != 0)
+    };
+    is_defined.then_some(address)
 }
 
 /// A host that was loaded with `RTLD_LOCAL` is in no scope but its own.

@@ -41,7 +41,7 @@ mod later {
 
     /// Declares functions by their names and the types of their arguments.
     macro_rules! declare {
-        ($($($name:ident)|+ $arguments:tt;)*) => { $($(declare!($name $arguments);)+)* };
+        ($($($name:ident)|+: $arguments:tt;)*) => { $($(declare!($name $arguments);)+)* };
         ($name:ident($($type:ty),*)) => {
             unsafe extern "C" {
                 pub fn $name($(_: $type),*) -> c_int;
@@ -50,32 +50,32 @@ mod later {
     }
 
     declare! {
-        MPI_Put_c(In, Count, Type, c_int, Aint, Count, Type, Win);
-        MPI_Rput_c(In, Count, Type, c_int, Aint, Count, Type, Win, *mut Request);
-        MPI_Get_c(Out, Count, Type, c_int, Aint, Count, Type, Win);
-        MPI_Rget_c(Out, Count, Type, c_int, Aint, Count, Type, Win, *mut Request);
-        MPI_Accumulate_c(In, Count, Type, c_int, Aint, Count, Type, Op, Win);
-        MPI_Raccumulate_c(In, Count, Type, c_int, Aint, Count, Type, Op, Win, *mut Request);
-        MPI_Get_accumulate_c(In, Count, Type, Out, Count, Type, c_int, Aint, Count, Type, Op, Win);
-        MPI_Rget_accumulate_c(
+        MPI_Put_c: (In, Count, Type, c_int, Aint, Count, Type, Win);
+        MPI_Rput_c: (In, Count, Type, c_int, Aint, Count, Type, Win, *mut Request);
+        MPI_Get_c: (Out, Count, Type, c_int, Aint, Count, Type, Win);
+        MPI_Rget_c: (Out, Count, Type, c_int, Aint, Count, Type, Win, *mut Request);
+        MPI_Accumulate_c: (In, Count, Type, c_int, Aint, Count, Type, Op, Win);
+        MPI_Raccumulate_c: (In, Count, Type, c_int, Aint, Count, Type, Op, Win, *mut Request);
+        MPI_Get_accumulate_c: (In, Count, Type, Out, Count, Type, c_int, Aint, Count, Type, Op, Win);
+        MPI_Rget_accumulate_c: (
             In, Count, Type, Out, Count, Type, c_int, Aint, Count, Type, Op, Win, *mut Request
         );
-        MPI_Win_create_c(Out, Aint, Aint, Info, Comm, *mut Win);
-        MPI_Win_allocate_c | MPI_Win_allocate_shared_c(Aint, Aint, Info, Comm, Out, *mut Win);
-        MPI_Win_shared_query_c(Win, c_int, *mut Aint, *mut Aint, Out);
-        MPI_Session_init | PMPI_Session_init(Info, MPI_Errhandler, *mut MPI_Session);
-        MPI_Session_finalize | PMPI_Session_finalize(*mut MPI_Session);
-        MPI_Request_get_status_all | PMPI_Request_get_status_all(
+        MPI_Win_create_c: (Out, Aint, Aint, Info, Comm, *mut Win);
+        MPI_Win_allocate_c | MPI_Win_allocate_shared_c: (Aint, Aint, Info, Comm, Out, *mut Win);
+        MPI_Win_shared_query_c: (Win, c_int, *mut Aint, *mut Aint, Out);
+        MPI_Session_init | PMPI_Session_init: (Info, MPI_Errhandler, *mut MPI_Session);
+        MPI_Session_finalize | PMPI_Session_finalize: (*mut MPI_Session);
+        MPI_Request_get_status_all | PMPI_Request_get_status_all: (
             c_int, *const Request, *mut c_int, *mut Status
         );
         MPI_Request_get_status_any | PMPI_Request_get_status_any
-            | MPI_Request_get_status_some | PMPI_Request_get_status_some(
+            | MPI_Request_get_status_some | PMPI_Request_get_status_some: (
             c_int, *const Request, *mut c_int, *mut c_int, *mut Status
         );
-        PMPI_Type_get_envelope_c(Type, *mut Count, *mut Count, *mut Count, *mut Count, *mut c_int);
-        PMPI_Type_get_contents_c(
+        PMPI_Type_get_envelope_c: (Type, *mut Count, *mut Count, *mut Count, *mut Count, *mut c_int);
+        PMPI_Type_get_contents_c: (
             Type, Count, Count, Count, Count, *mut c_int, *mut Aint, *mut Count, *mut Type
         );
-        PMPIX_Async_start(extern "C" fn(Out) -> c_int, Out, c_int);
+        PMPIX_Async_start: (extern "C" fn(Out) -> c_int, Out, c_int);
     }
 }

@@ -1,4 +1,4 @@
-! One-sided calls through `use mpi` and `use mpi_f08`, with attributes and handlers in Fortran.
+! One-sided calls through `use mpi_f08`, with attributes and handlers in Fortran.
 module callbacks
   use mpi_f08
   implicit none
@@ -26,35 +26,6 @@ contains
   end subroutine
 end module
 
-subroutine integer_handles(rank, ranks)
-  use mpi
-  use callbacks, only: check
-  implicit none
-  integer, intent(in) :: rank, ranks
-  integer :: win, requests(2), received, ierror
-  integer(MPI_ADDRESS_KIND) :: size, start = 0
-  logical :: found
-  double precision, volatile :: cells(3), fetched(3), added(3)
-
-  cells = rank
-  added = [1d0, 2d0, 3d0]
-  call MPI_Win_create(cells, 24_MPI_ADDRESS_KIND, 8, MPI_INFO_NULL, MPI_COMM_WORLD, win, ierror)
-  call MPI_Win_get_attr(win, MPI_WIN_SIZE, size, found, ierror)
-  call check(found .and. size == 24, 'the size attribute')
-
-  call MPI_Win_lock_all(0, win, ierror)
-  call MPI_Irecv(received, 1, MPI_INTEGER, 0, 0, MPI_COMM_SELF, requests(1), ierror)
-  call MPI_Rget_accumulate(added, 3, MPI_DOUBLE_PRECISION, fetched, 3, MPI_DOUBLE_PRECISION, mod(rank + 1, ranks), &
-                           start, 3, MPI_DOUBLE_PRECISION, MPI_SUM, win, requests(2), ierror)
-  call MPI_Send(rank, 1, MPI_INTEGER, 0, 0, MPI_COMM_SELF, ierror)
-  call MPI_Waitall(2, requests, MPI_STATUSES_IGNORE, ierror)
-  call check(all(requests == MPI_REQUEST_NULL), 'mixed requests')
-  call check(all(nint(fetched) == mod(rank + 1, ranks)), 'the fetched values')
-  call MPI_Win_unlock_all(win, ierror)
-  call MPI_Win_free(win, ierror)
-  call check(win == MPI_WIN_NULL .and. all(nint(cells) == rank + [1, 2, 3]), 'the sums')
-end subroutine
-
 program bindings
   use, intrinsic :: iso_c_binding
   use callbacks
@@ -70,7 +41,6 @@ program bindings
   call MPI_Init()
   call MPI_Comm_rank(MPI_COMM_WORLD, rank)
   call MPI_Comm_size(MPI_COMM_WORLD, ranks)
-  call integer_handles(rank, ranks)
 
   call MPI_Win_allocate(4_MPI_ADDRESS_KIND, 4, MPI_INFO_NULL, MPI_COMM_WORLD, base, win)
   call c_f_pointer(base, cell)

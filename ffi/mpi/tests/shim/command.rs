@@ -84,3 +84,28 @@ fn what_cannot_run_says_why() {
     assert!(run(&onesided, &["true"]).status.success(), "a single shim needs no flag");
     refuses(run(&install(&[mpich(), open_mpi()]), &["true"]), 1, "one of: mpich, openmpi-4");
 }
+
+#[test]
+fn an_mpi_is_known_or_refused_by_its_own_words() {
+    let onesided = install(&[mpich(), open_mpi()]);
+    let (library, program) =
+        (onesided.with_file_name("libmpi_gnu_123.so"), onesided.with_file_name("a"));
+    let source = Path::new(ROOT).join("ffi/mpi/tests/programs/stranger.c");
+    succeed(
+        Command::new("cc").args(["-DLIBRARY", "-shared", "-fPIC", "-o"]).args([&library, &source]),
+    );
+    succeed(Command::new("cc").arg("-o").args([&program, &source, &library]));
+    let run_on =
+        |version| Command::new(&onesided).arg("run").arg(&program).env("VERSION", version).output();
+    for version in [
+        "Intel(R) MPI Library 2021.18.1 for Linux* OS\n",
+        "MVAPICH Version:        4.1\nMVAPICH Release date:   18 Sep 2025\n",
+        "MPI VERSION    : CRAY MPICH version 8.1.28.15 (ANL base 3.4a2)\n",
+    ] {
+        let output = run_on(version).unwrap();
+        assert!(output.status.success(), "{version}: {output:?}");
+    }
+    for version in ["HPE MPT 2.25", "Open MPI v3.1.6", "MPICH Version: 6.0"] {
+        refuses(run_on(version).unwrap(), 1, &format!("the program uses {version} ("));
+    }
+}

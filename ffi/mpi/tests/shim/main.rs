@@ -3,6 +3,7 @@
 mod command;
 mod family;
 mod guest;
+mod hangs;
 mod heap;
 mod profile;
 mod standard_abi;
@@ -73,12 +74,14 @@ impl Host {
         Self { name, mpicc, launcher, folder, programs: Mutex::default() }
     }
 
-    /// An MPICH from conda-forge names a compiler of its own, and leaves out the library's path.
+    /// An MPI from conda-forge names compilers of its own, and may leave out the library's path.
     fn compiler(&self, wrapper: &str) -> Command {
         let name = self.mpicc.file_name().unwrap().to_str().unwrap().replace("mpicc", wrapper);
         let mut compiler = Command::new(self.mpicc.with_file_name(name));
-        let prefix = self.mpicc.ancestors().nth(2);
-        compiler.env("MPICH_CC", "cc").envs(prefix.map(|at| ("LD_RUN_PATH", at.join("lib"))));
+        if let Some(prefix) = self.mpicc.ancestors().nth(2) {
+            compiler.env("LD_RUN_PATH", prefix.join("lib")).env("I_MPI_ROOT", prefix);
+        }
+        compiler.env("MPICH_CC", "cc").env("MPICH_FC", "gfortran");
         compiler
     }
 
@@ -95,7 +98,7 @@ impl Host {
             let wrapper = match source.rsplit('.').next() {
                 Some("c") => "mpicc",
                 Some("cpp") => "mpicxx",
-                _ => "mpifort",
+                _ => "mpif90",
             };
             succeed(
                 self.compiler(wrapper)
@@ -122,13 +125,15 @@ impl Host {
     fn job(&self, ranks: usize) -> Job {
         // MPICH 4.0 itself can hang in MPI_Finalize when UCX has only TCP.
         let framed =
-            if self.launcher == Launcher::Mpich { Setup::FRAMED_SHM } else { Setup::AUTO_TCP };
+            if self.launcher == Launcher::OpenMpi { Setup::AUTO_TCP } else { Setup::FRAMED_SHM };
         harness::job(ranks)
             .launcher(self.launcher)
             .only(&[Setup::AUTO, framed, Setup::RDMA_SHM])
             .limit(Duration::from_secs(60))
             .env("OMPI_MCA_osc", "^sm,rdma,pt2pt,ucx")
             .env("OMPI_MCA_pml", "ob1")
+            .env("I_MPI_FABRICS", "shm")
+            .env("FI_TCP_IFACE", "lo")
     }
 
     fn preloaded(&self, ranks: usize) -> Job {
@@ -137,6 +142,27 @@ impl Host {
 
     fn passes(&self, source: &str, ranks: usize) {
         passed(self.preloaded(ranks).program(self.build(source, &[]), NO_ARGUMENTS));
+    }
+
+    /// For a host that only a long test runs on.
+    fn passes_the_c_programs(&self) {
+        for source in
+            "datatypes requests progress guest ordering overlaps errors sessions".split(' ')
+        {
+            self.passes(&format!("{source}.c"), 2);
+        }
+        for source in ["windows.c", "intrinsic.c", "neighbours.c"] {
+            self.passes(source, 3);
+        }
+        passed(self.preloaded(3).program(self.build("windows.c", &[]), ["late"]));
+    }
+
+    /// The `counts` show that the calls of both ranks came to the shim.
+    fn passes_in_fortran(&self, source: &str, counts: &str) {
+        let job = self.preloaded(2).env("ONESIDED_STATS", "on");
+        for output in job.program(self.build(source, &[]), NO_ARGUMENTS) {
+            assert_eq!(output.assert_success().stderr.matches(counts).count(), 2, "{output}");
+        }
     }
 }
 
@@ -276,38 +302,11 @@ fn the_default_handler_ends_the_job_with_the_cause() {
     }
 }
 
-const HANGS: [(&str, [&str; 2]); 2] = [
-    ("stuck_on_lock", ["on window \"counters\"", "the lock of rank 1 is held by rank 2"]),
-    ("stuck_in_fence", ["fence on window \"halo\"", "missing: rank 3"]),
-];
-
-#[test]
-fn a_hang_is_explained_while_its_culprit_is_in_the_host() {
-    for (host, (case, words)) in HOSTS.iter().zip(HANGS) {
-        let (program, job) = (host.build("hangs.c", &[]), host.preloaded(4).only(&[Setup::AUTO]));
-        // The watchdog reports, and the timeout then ends the job.
-        let job = job.env("ONESIDED_WATCHDOG", "200ms").env("ONESIDED_TIMEOUT", "1200ms");
-        for output in job.program(program, [case]) {
-            let said = |event: &str| {
-                let mut lines = output.stderr.lines().filter(|line| line.contains(event));
-                lines.any(|line| words.iter().all(|words| line.contains(words)))
-            };
-            assert!(
-                !output.status.success() && said("has waited") && said("timed out"),
-                "{output}"
-            );
-        }
-    }
-}
-
 #[test]
 fn fortran_reaches_the_shim() {
     for host in &*HOSTS {
-        let job = host.preloaded(2).env("ONESIDED_STATS", "on");
-        for output in job.program(host.build("bindings.f90", &[]), NO_ARGUMENTS) {
-            let counted = output.assert_success().stderr.matches("puts=1 gets=0 accumulates=1 ");
-            assert_eq!(counted.count(), 2, "{output}");
-        }
+        host.passes_in_fortran("integers.f90", "puts=1 gets=0 accumulates=1 ");
+        host.passes_in_fortran("bindings.f90", "puts=1 gets=0 accumulates=0 ");
     }
 }
 

@@ -9,13 +9,7 @@ fn programs_run_on_the_standard_abi() {
     let host = |name, wrapper| Host::new(name, prefix.join(wrapper), Launcher::Mpich);
     let (abi, native) = (host("abi-1", "bin/mpicc_abi"), host("mpich", "bin/mpicc"));
     abi.takes_over_every_window_call();
-    for source in "datatypes requests progress guest ordering errors sessions".split(' ') {
-        abi.passes(&format!("{source}.c"), 2);
-    }
-    for source in ["windows.c", "intrinsic.c", "neighbours.c"] {
-        abi.passes(source, 3);
-    }
-    passed(abi.preloaded(3).program(abi.build("windows.c", &[]), ["late"]));
+    abi.passes_the_c_programs();
 
     // Unlike Debian's, this MPICH can spawn, and has a hook for progress.
     passed(

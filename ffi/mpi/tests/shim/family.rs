@@ -1,0 +1,42 @@
+//! The shim that was built with Debian's MPICH, on the others of that family. See `make test-vendors`.
+
+use super::*;
+
+/// The MPI in a folder of `PEERS`, under its own launcher.
+fn member(folder: &str) -> Host {
+    let bin = Path::new(&std::env::var("PEERS").expect("PEERS is set")).join(folder).join("bin");
+    let launcher = Launcher::Hydra(bin.join("mpiexec").display().to_string().leak());
+    let (mpicc, folder) = (bin.join("mpicc"), mpich().folder.with_file_name(folder));
+    let host = Host { name: "mpich", mpicc, launcher, folder, programs: Mutex::default() };
+    fs::create_dir_all(&host.folder).unwrap();
+    fs::copy(mpich().shim(), host.shim()).unwrap();
+    host
+}
+
+fn runs_the_programs(host: &Host) {
+    let onesided = command::install(&[mpich(), open_mpi()]);
+    let (job, program) = (host.job(2).only(&[Setup::AUTO]), host.build("ordering.c", &[]));
+    passed(job.program(&onesided, ["run", program.to_str().unwrap()]));
+    passed(job.program(&onesided, ["run", "env", program.to_str().unwrap()]));
+
+    host.passes_in_fortran("integers.f90", "puts=1 gets=0 accumulates=1 ");
+    host.passes_the_c_programs();
+    hangs::reports_the_host(host, Setup::AUTO);
+    hangs::reports_polls(host, Setup::AUTO);
+}
+
+/// Its `mpi_f08` is only for Intel's compilers.
+#[test]
+#[ignore = "needs Intel MPI under PEERS"]
+fn intel_mpi() {
+    runs_the_programs(&member("intel"));
+}
+
+#[test]
+#[ignore = "needs MVAPICH and MPICH 5 under PEERS"]
+fn mvapich_and_a_later_mpich() {
+    for host in ["mvapich", "mpich"].map(member) {
+        runs_the_programs(&host);
+        host.passes_in_fortran("bindings.f90", "puts=1 gets=0 accumulates=0 ");
+    }
+}
