@@ -27,6 +27,8 @@ pub(super) struct Diagnosis<'a> {
     answers: &'a Answers,
     facts: BTreeMap<RegionName, Vec<Fact>>,
     stopped: BTreeSet<usize>,
+    /// The ranks whose waits are explained apart, and so are not followed.
+    pub told: BTreeSet<usize>,
     /// The ranks that were needed, and have not been asked.
     unasked: RefCell<BTreeSet<usize>>,
 }
@@ -38,7 +40,7 @@ impl<'a> Diagnosis<'a> {
             status.facts.iter().for_each(|fact| facts.entry(fact.region).or_default().push(*fact));
             stopped.extend(status.stopped.iter());
         }
-        Self { answers, facts, stopped, unasked: RefCell::default() }
+        Self { answers, facts, stopped, told: BTreeSet::new(), unasked: RefCell::default() }
     }
 
     /// The ranks whose answers would have improved the explanations so far.
@@ -57,18 +59,22 @@ impl<'a> Diagnosis<'a> {
         while !next.is_empty() {
             let ranks = Vec::from_iter(next.drain(..).filter(|&rank| seen.insert(rank)));
             notes.extend(self.describe_silent(ranks.iter().copied()));
-            let mut busy = Vec::new();
-            for rank in ranks {
+            let (mut busy, mut alike) = (Vec::new(), BTreeMap::<_, (_, Vec<_>)>::new());
+            for rank in ranks.into_iter().filter(|rank| !self.told.contains(rank)) {
                 match self.status(rank).map(|status| status.stalls.first()) {
-                    Some(Some((stall, _))) if followed < WAITS_FOLLOWED => {
-                        let cause = self.cause(rank, stall);
-                        notes.push(cause.after(stall.done_by(rank)));
-                        next.extend(cause.culprits.iter());
-                        followed += 1;
+                    Some(Some((stall, _))) => {
+                        let (_, ranks) = alike.entry(stall.kind()).or_insert((stall, Vec::new()));
+                        ranks.push(rank);
                     }
                     Some(None) => busy.push(rank),
-                    _ => {}
+                    None => {}
                 }
+            }
+            for (stall, ranks) in alike.into_values().take(WAITS_FOLLOWED - followed) {
+                let cause = self.cause(ranks[0], stall);
+                notes.push(cause.after(stall.done_by(ranks)));
+                next.extend(cause.culprits.iter());
+                followed += 1;
             }
             notes.extend(describe_running(&busy.into_iter().collect()));
         }
@@ -249,7 +255,7 @@ impl<'a> Diagnosis<'a> {
     fn cycle(&self, rank: usize, stall: &Stall) -> Option<String> {
         let edges = |rank, stall: &Stall| {
             let cause = self.cause(rank, stall);
-            let step = format!("{}, where {}", stall.done_by(rank), cause.words);
+            let step = format!("{}, where {}", stall.done_by([rank]), cause.words);
             let holders = cause.culprits.iter().filter(|_| cause.is_lock);
             Vec::from_iter(holders.map(|holder| (holder, step.clone())))
         };

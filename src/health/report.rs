@@ -1,7 +1,7 @@
 //! Puts the long waits of a job on one screen, however many ranks it has.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::diagnosis::{Diagnosis, describe_running};
@@ -23,6 +23,7 @@ pub(super) struct Waiter<'a> {
 
 pub(super) fn write(waiters: &[Waiter], answers: &Answers) -> String {
     let mut report = Report { diagnosis: Diagnosis::new(answers), lines: Vec::new() };
+    report.diagnosis.told = waiters.iter().map(|waiter| waiter.rank).collect();
     let mut rest = Vec::new();
     for variants in report.sort(waiters) {
         let fit = variants.iter().take(VARIANTS).take_while(|alike| report.explain(alike)).count();
@@ -39,7 +40,7 @@ pub(super) fn write(waiters: &[Waiter], answers: &Answers) -> String {
         .extend((!rest.is_empty()).then(|| rest.doing("has", "have") + " other long waits"));
     // Nothing tells whom a poll or a foreign call is waiting for, so it may be any of these.
     if waiters.iter().any(|it| matches!(it.stall.need, Need::Change(..) | Need::Elsewhere)) {
-        let waiting = BTreeSet::from_iter(waiters.iter().map(|waiter| waiter.rank));
+        let waiting = &report.diagnosis.told;
         let others = answers.iter().filter(|(rank, it)| it.is_some() && !waiting.contains(rank));
         report.conclude(describe_running(&others.map(|(rank, _)| *rank).collect()));
     }
@@ -58,11 +59,11 @@ impl Report<'_> {
     fn sort<'a>(&self, waiters: &[Waiter<'a>]) -> Vec<Vec<Vec<Waiter<'a>>>> {
         let mut calls = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
         for &waiter in waiters {
-            let Stall { call, scope, need, .. } = waiter.stall;
+            let Stall { call, need, .. } = waiter.stall;
             // Collective calls and foreign ones are mostly held up by the other waits.
             let follows = matches!(need, Need::Meeting(_) | Need::Elsewhere);
             let variants = calls.entry((follows, call)).or_default();
-            variants.entry((scope, (!follows).then_some(need))).or_default().push(waiter);
+            variants.entry(waiter.stall.kind()).or_default().push(waiter);
         }
         let is_for_silent = |waiter: &Waiter| {
             waiter.stall.need.rank().is_some_and(|rank| self.diagnosis.is_silent(rank))

@@ -74,9 +74,15 @@ impl Stall {
         Self { operation, call, scope, members, need, is_poll: false }
     }
 
-    /// Says what a rank does, and not why.
-    pub(super) fn done_by(&self, rank: usize) -> String {
-        format!("rank {rank} {} in {}", if self.is_poll { "polls" } else { "waits" }, self.call)
+    /// Says what the ranks do, and not why.
+    pub(super) fn done_by(&self, ranks: impl IntoIterator<Item = usize>) -> String {
+        let (one, several) = if self.is_poll { ("polls", "poll") } else { ("waits", "wait") };
+        format!("{} in {}", RankSet::from_iter(ranks).doing(one, several), self.call)
+    }
+
+    /// Equal for ranks that do the same thing. In a meeting, each waits for another of its members.
+    pub(super) fn kind(&self) -> (&str, u64, Option<&Need>) {
+        (&self.call, self.scope, Some(&self.need).filter(|need| !matches!(need, Need::Meeting(_))))
     }
 
     pub(super) fn is_same_call(&self, other: &Self) -> bool {

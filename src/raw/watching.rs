@@ -5,6 +5,7 @@ use super::overlap::check_and_start;
 use super::reach::Manner;
 use super::window::Window;
 use super::world::World;
+use crate::config::Progress;
 use crate::data::{Buffer, Op, copy};
 use crate::health::{ForeignCall, LONGEST_WORD, Operands};
 use crate::platform;
@@ -59,6 +60,9 @@ impl Window {
             }
             _ => action.writes(),
         };
+        if self.runtime.settings.progress == Progress::Manual {
+            self.world().let_watchdog_look();
+        }
         let place = (target.rank, target.displacement);
         if let Some(sample) = self.note_read(action, place, writes.then_some(operands)) {
             // It goes first, so that it is over when the program's is. That one reports any error.

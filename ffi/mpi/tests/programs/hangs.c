@@ -61,11 +61,9 @@ static void stuck_testing(void) {
     long word;
     MPI_Request request;
     MPI_Win_set_name(win, "table");
-    if (rank == 2) MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, win), MPI_Get(&word, 1, MPI_LONG, 1, 0, 1, MPI_LONG, win);
-    if (rank == 2) MPI_Win_flush(1, win);
-    MPI_Barrier(MPI_COMM_WORLD);
-    if (rank == 0) {
-        MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, win);
+    MPI_Win_lock_all(MPI_MODE_NOCHECK, win);
+    if (rank == 1) raise(SIGSTOP);
+    while (rank == 0) {
         MPI_Rget(&word, 1, MPI_LONG, 1, 1, 1, MPI_LONG, win, &request);
         for (int done = 0; !done; rest(1)) MPI_Test(&request, &done, MPI_STATUS_IGNORE);
     }

@@ -65,9 +65,9 @@ fn a_word_that_is_polled_in_vain_is_named() {
 
 #[test]
 fn a_request_that_is_polled_in_vain_is_named() {
-    let request = "in a test of get on window \"table\"; the request for offset 8 of rank 1 does not \
-                   end; the lock of rank 1 is held by rank 2";
-    reports(open_mpi(), Setup::AUTO_TCP, "stuck_testing", &[request]);
+    let request =
+        "a test of get on window \"table\"; the request for offset 8 of rank 1 does not end";
+    reports(open_mpi(), Setup::AUTO_TCP, "stuck_testing", &[request, "rank 1 is stopped"]);
 }
 
 #[test]
