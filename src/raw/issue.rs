@@ -104,9 +104,6 @@ impl Reach for Window {
             if is_observed && self.observe_if_plain(call, manner.requested) {
                 return Ok(Request::DONE);
             }
-            if self.observed && !is_observed {
-                self.note_headway();
-            }
             check_and_start(self, call, manner)
         }
     }

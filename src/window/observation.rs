@@ -8,6 +8,7 @@ use super::part::Part;
 use super::state::WindowState;
 use crate::config::Route;
 use crate::error::Result;
+use crate::health::LONGEST_WORD;
 use crate::profile::{CallKind, Link, Span};
 use crate::protocol::Action;
 use crate::transport::LockWaits;
@@ -99,6 +100,10 @@ impl WindowState {
 
     #[cold]
     fn record_operation(&self, began: Option<Instant>, part: &Part, action: Action, len: usize) {
+        // Lists and batches tell the watchdog nothing on their way here.
+        if !action.fetches() || len > LONGEST_WORD {
+            self.note_headway();
+        }
         if let (Some(profile), Some(window)) = (&self.runtime.profile, &self.profile) {
             let (rank, route) = (self.members.get(part.rank), part.region.route_of(action));
             profile.operation((window, began), (action, rank, route, len), || self.link(part));
