@@ -6,20 +6,20 @@ use super::*;
 fn member(folder: &str) -> Host {
     let bin = Path::new(&std::env::var("PEERS").expect("PEERS is set")).join(folder).join("bin");
     let launcher = Launcher::Hydra(bin.join("mpiexec").display().to_string().leak());
-    let (mpicc, folder) = (bin.join("mpicc"), mpich().folder.with_file_name(folder));
+    let (mpicc, folder) = (bin.join("mpicc"), mpich().folder.with_file_name("family").join(folder));
     let host = Host { name: "mpich", mpicc, launcher, folder, programs: Mutex::default() };
     fs::create_dir_all(&host.folder).unwrap();
     fs::copy(mpich().shim(), host.shim()).unwrap();
     host
 }
 
-fn runs_the_programs(host: &Host) {
+fn runs_the_programs(host: &Host, fortran_flags: &[&str]) {
     let onesided = command::install(&[mpich(), open_mpi()]);
     let (job, program) = (host.job(2).only(&[Setup::AUTO]), host.build("ordering.c", &[]));
     passed(job.program(&onesided, ["run", program.to_str().unwrap()]));
     passed(job.program(&onesided, ["run", "env", program.to_str().unwrap()]));
 
-    host.passes_in_fortran("integers.f90", "puts=1 gets=0 accumulates=1 ");
+    host.passes_in_fortran("integers.f90", fortran_flags, "puts=1 gets=0 accumulates=1 ");
     host.passes_the_c_programs();
     hangs::reports_the_host(host, Setup::AUTO);
     hangs::reports_polls(host, Setup::AUTO);
@@ -29,14 +29,19 @@ fn runs_the_programs(host: &Host) {
 #[test]
 #[ignore = "needs Intel MPI under PEERS"]
 fn intel_mpi() {
-    runs_the_programs(&member("intel"));
+    let host = member("intel");
+    // Its Python package keeps gfortran's modules one folder deeper than its wrapper looks.
+    let shown = String::from_utf8(host.compiler("mpif90").arg("-show").output().unwrap().stdout);
+    let shown = shown.unwrap().replace('"', "").replace("include/gfortran", "include/mpi/gfortran");
+    let modules = shown.split_whitespace().find(|flag| flag.contains("/gfortran/")).unwrap();
+    runs_the_programs(&host, &[modules, "-Wno-missing-include-dirs"]);
 }
 
 #[test]
 #[ignore = "needs MVAPICH and MPICH 5 under PEERS"]
 fn mvapich_and_a_later_mpich() {
     for host in ["mvapich", "mpich"].map(member) {
-        runs_the_programs(&host);
-        host.passes_in_fortran("bindings.f90", "puts=1 gets=0 accumulates=0 ");
+        runs_the_programs(&host, &[]);
+        host.passes_in_fortran("bindings.f90", &[], "puts=1 gets=0 accumulates=0 ");
     }
 }

@@ -158,9 +158,9 @@ impl Host {
     }
 
     /// The `counts` show that the calls of both ranks came to the shim.
-    fn passes_in_fortran(&self, source: &str, counts: &str) {
+    fn passes_in_fortran(&self, source: &str, flags: &[&str], counts: &str) {
         let job = self.preloaded(2).env("ONESIDED_STATS", "on");
-        for output in job.program(self.build(source, &[]), NO_ARGUMENTS) {
+        for output in job.program(self.build(source, flags), NO_ARGUMENTS) {
             assert_eq!(output.assert_success().stderr.matches(counts).count(), 2, "{output}");
         }
     }
@@ -305,8 +305,8 @@ fn the_default_handler_ends_the_job_with_the_cause() {
 #[test]
 fn fortran_reaches_the_shim() {
     for host in &*HOSTS {
-        host.passes_in_fortran("integers.f90", "puts=1 gets=0 accumulates=1 ");
-        host.passes_in_fortran("bindings.f90", "puts=1 gets=0 accumulates=0 ");
+        host.passes_in_fortran("integers.f90", &[], "puts=1 gets=0 accumulates=1 ");
+        host.passes_in_fortran("bindings.f90", &[], "puts=1 gets=0 accumulates=0 ");
     }
 }
 
