@@ -13,13 +13,12 @@ fn member(folder: &str) -> Host {
     host
 }
 
-fn runs_the_programs(host: &Host, fortran_flags: &[&str]) {
+fn runs_the_c_programs(host: &Host) {
     let onesided = command::install(&[mpich(), open_mpi()]);
     let (job, program) = (host.job(2).only(&[Setup::AUTO]), host.build("ordering.c", &[]));
     passed(job.program(&onesided, ["run", program.to_str().unwrap()]));
     passed(job.program(&onesided, ["run", "env", program.to_str().unwrap()]));
 
-    host.passes_in_fortran("integers.f90", fortran_flags, "puts=1 gets=0 accumulates=1 ");
     host.passes_the_c_programs();
     hangs::reports_the_host(host, Setup::AUTO);
     hangs::reports_polls(host, Setup::AUTO);
@@ -34,14 +33,23 @@ fn intel_mpi() {
     let shown = String::from_utf8(host.compiler("mpif90").arg("-show").output().unwrap().stdout);
     let shown = shown.unwrap().replace('"', "").replace("include/gfortran", "include/mpi/gfortran");
     let modules = shown.split_whitespace().find(|flag| flag.contains("/gfortran/")).unwrap();
-    runs_the_programs(&host, &[modules, "-Wno-missing-include-dirs"]);
+    // Its Fortran library does not know where its C library is.
+    let flags = [modules, "-Wno-missing-include-dirs", "-Wl,--no-as-needed"];
+    host.passes_in_fortran("integers.f90", &flags, "puts=1 gets=0 accumulates=1 ");
+    runs_the_c_programs(&host);
 }
 
 #[test]
-#[ignore = "needs MVAPICH and MPICH 5 under PEERS"]
-fn mvapich_and_a_later_mpich() {
-    for host in ["mvapich", "mpich"].map(member) {
-        runs_the_programs(&host, &[]);
-        host.passes_in_fortran("bindings.f90", &[], "puts=1 gets=0 accumulates=0 ");
-    }
+#[ignore = "needs MVAPICH under PEERS"]
+fn mvapich() {
+    let host = member("mvapich");
+    host.passes_in_both_fortrans();
+    runs_the_c_programs(&host);
+}
+
+/// Its Fortran modules are for a later gfortran than Debian's.
+#[test]
+#[ignore = "needs MPICH 5 under PEERS"]
+fn a_later_mpich() {
+    runs_the_c_programs(&member("mpich"));
 }

@@ -157,6 +157,11 @@ impl Host {
         passed(self.preloaded(3).program(self.build("windows.c", &[]), ["late"]));
     }
 
+    fn passes_in_both_fortrans(&self) {
+        self.passes_in_fortran("integers.f90", &[], "puts=1 gets=0 accumulates=1 ");
+        self.passes_in_fortran("bindings.f90", &[], "puts=1 gets=0 accumulates=0 ");
+    }
+
     /// The `counts` show that the calls of both ranks came to the shim.
     fn passes_in_fortran(&self, source: &str, flags: &[&str], counts: &str) {
         let job = self.preloaded(2).env("ONESIDED_STATS", "on");
@@ -304,10 +309,7 @@ fn the_default_handler_ends_the_job_with_the_cause() {
 
 #[test]
 fn fortran_reaches_the_shim() {
-    for host in &*HOSTS {
-        host.passes_in_fortran("integers.f90", &[], "puts=1 gets=0 accumulates=1 ");
-        host.passes_in_fortran("bindings.f90", &[], "puts=1 gets=0 accumulates=0 ");
-    }
+    HOSTS.iter().for_each(Host::passes_in_both_fortrans);
 }
 
 #[test]
