@@ -50,6 +50,8 @@ pub enum ErrorKind {
     Handle,
     /// The owner has revoked the region.
     Revoked,
+    /// The program has cancelled the transfer.
+    Cancelled,
 }
 
 /// What went wrong. Its text names the operation, the rank and the numbers involved.

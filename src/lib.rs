@@ -34,7 +34,7 @@
 //! | put, get, accumulate, flush | [`Epoch`], [`Op`], [`Element`] |
 //! | wait for one operation | [`Request`], [`Wait`] |
 //! | move scattered elements | [`Layout`], [`Batch`] |
-//! | reach processes that come and go, with no launcher | [`Agent`], [`Remote`] |
+//! | reach processes that come and go, with no launcher | [`Agent`], [`Transfer`], [`Remote`] |
 //!
 //! # Safety
 //!
@@ -81,9 +81,9 @@ mod window;
 
 pub use api::agent::{Agent, Exposed, Remote};
 pub use api::{
-    Array, Batch, Bool, Element, Epoch, Exposure, Integer, Layout, LockedWindow, LongDouble,
-    Memory, Owned, Place, Region, Request, Segment, Sink, Source, Tile, ValueIndex, Values, View,
-    Window, World, run,
+    Array, Batch, Bool, Element, Epoch, Exposure, Integer, Layout, Lengths, LockedWindow,
+    LongDouble, Memory, Owned, Place, Region, Request, Segment, Sink, Source, Tile, ValueIndex,
+    Values, View, Window, World, run,
 };
 pub use config::{Completion, Config, Progress, Route, Settings, WaitMode};
 pub use error::{Error, ErrorKind, Result};
@@ -92,7 +92,10 @@ pub use half::{bf16, f16};
 #[doc(no_inline)]
 pub use num_complex::Complex;
 #[doc(inline)]
-pub use raw::{Access, Assert, Coordinates, Distribution, Hints, Info, Lock, Op, Stats, Wait};
+pub use raw::{
+    Access, Assert, BlockRun, Blocks, Coordinates, Distribution, Hints, Info, Lock, Notification,
+    Op, Peer, Stats, Transfer, TransferStats, Wait,
+};
 
 /// Has `cargo test` compile the examples of the guide.
 #[cfg(doctest)]

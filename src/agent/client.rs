@@ -5,32 +5,44 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::exports::Exports;
+use super::flight::Flights;
 use super::greeting::Refusal;
 use super::imports::Imports;
+use super::inbox::Inbox;
 use super::line::Line;
 use super::listener::Listener;
+use crate::config::Settings;
 use crate::error::{Result, report};
 use crate::platform::{Mutex, Poller};
 use crate::transport::{Engine, Message, News, Role};
 use crate::wait::{Awaited, Client, LongWait};
 
-/// No operation takes its locks, which come before those of peers, in the order of the fields.
+/// Its locks come before those of peers, in the order of the fields. No operation on a single region
+/// takes them.
 pub(crate) struct AgentState {
     pub(super) id: u128,
+    pub(super) name: String,
     pub(super) poller: Arc<Poller>,
     /// Made with the first region, so that an agent which only opens others' has no open port.
     pub(super) listener: Mutex<Option<Listener>>,
     pub(super) exports: Mutex<Exports>,
     pub(super) imports: Mutex<Imports>,
+    pub flights: Arc<Flights>,
+    pub inbox: Arc<Mutex<Inbox>>,
     watchdog: Option<Duration>,
     /// One report stands for all the waits that had begun by then.
     last_report: Mutex<Option<Instant>>,
 }
 
 impl AgentState {
-    pub(super) fn new(id: u128, poller: Arc<Poller>, watchdog: Option<Duration>) -> Self {
-        let (listener, exports, imports, last_report) = Default::default();
-        Self { id, poller, listener, exports, imports, watchdog, last_report }
+    pub(super) fn new(id: u128, poller: Arc<Poller>, settings: &Settings) -> Self {
+        let (name, watchdog) =
+            (settings.name.clone().unwrap_or(format!("{id:032x}")), settings.watchdog);
+        let (flights, inbox) =
+            (Arc::<Flights>::default(), Arc::new(Mutex::new(Inbox::new(settings.in_flight))));
+        let exports = Mutex::new(Exports::new(inbox.clone(), flights.clone()));
+        let (listener, imports, last_report) = Default::default();
+        Self { id, name, poller, listener, exports, imports, flights, inbox, watchdog, last_report }
     }
 
     /// Listens, unless it does already. With `shm`, the processes of this host are offered rings.
@@ -77,6 +89,7 @@ impl Client for AgentState {
                 self.imports.lock().lose_owner(peer, &error, transport);
             }
             News::Retired(grant) => self.imports.lock().forget(grant, transport),
+            News::Ended(flight) => self.flights.hear(flight, transport),
             News::Edge(token) => self.take_caller(token, transport),
         }
         false
@@ -89,6 +102,7 @@ impl Client for AgentState {
             .flatten()
             .for_each(|token| transport.bulletin.news.push(News::Edge(token)));
         self.exports.lock().sweep(transport);
+        self.imports.lock().sweep_contacts(transport);
         self.imports.lock().hang_up_idle(now, transport);
         false
     }

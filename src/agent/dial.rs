@@ -29,8 +29,14 @@ struct Attempt {
 }
 
 impl Dial {
-    /// `kernel` is this process's. With `shm`, an owner on the same one is dialled there first.
-    pub fn start(handle: &Handle, kernel: u64, shm: bool) -> Result<Self> {
+    /// `kernel` is this process's. With `shm`, an owner on the same one is dialled there first. It may
+    /// also be `elsewhere`.
+    pub fn start(
+        handle: &Handle,
+        elsewhere: &[SocketAddr],
+        kernel: u64,
+        shm: bool,
+    ) -> Result<Self> {
         let owner = handle.owner();
         ensure!(
             handle.kernel == kernel || !handle.address.ip().is_loopback(),
@@ -47,7 +53,10 @@ impl Dial {
             (shm && handle.kernel == kernel).then(|| attempt(SocketPlace::Host(handle.agent)));
         let attempts: Vec<Result<_, Errno>> = match local {
             Some(Ok(local)) => vec![Ok(local)],
-            _ => places(handle.address).into_iter().map(attempt).collect(),
+            _ => {
+                let addresses = [&handle.address].into_iter().chain(elsewhere);
+                addresses.copied().flat_map(places).map(attempt).collect()
+            }
         };
         let cause = attempts.iter().find_map(|attempt| attempt.as_ref().err().copied());
         match Vec::from_iter(attempts.into_iter().flatten()) {

@@ -1,11 +1,13 @@
 //! The three ways in which an agent ends: a close, a drop and an abort.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use super::contact::Contact;
 use super::imports::closed;
 use super::running::Running;
-use crate::error::{ErrorKind, Result, error, report};
+use crate::error::{ErrorKind, Result, ensure, error, report};
 use crate::transport::OpenRegion;
 use crate::wait::{Awaited, Wait};
 
@@ -46,12 +48,38 @@ impl Running {
         Ok(losses.reduce(|first, _| first).map_or(Ok(()), |loss| Err(loss.during("close"))))
     }
 
+    /// As [`Self::close_regions`], for all that it has opened or connected to.
+    fn close_imports(&self, wait: Wait) -> Result<Result<()>> {
+        let contacts = self.runtime.imports.lock().contacts();
+        self.see_off(&contacts, wait)?;
+        let regions = self.runtime.imports.lock().regions();
+        let outcome = self.close_regions(&regions, wait)?;
+        let lost = self.runtime.imports.lock().lost.take();
+        let loss = contacts.iter().fold(lost, |first, contact| first.or(contact.tell_all()));
+        Ok(loss.map_or(outcome, |loss| Err(loss.during("close"))))
+    }
+
+    pub fn close_contact(&self, contact: &Arc<Contact>, wait: Wait) -> Result<()> {
+        if self.runtime().is_err() {
+            return Ok(());
+        }
+        self.see_off(std::slice::from_ref(contact), wait)?;
+        let regions = contact.regions.lock().clone();
+        let outcome = self.close_regions(&regions, wait)?;
+        ensure!(
+            regions.iter().all(|region| region.is_closed()),
+            Timeout,
+            "close: the network still has the blocks of a read from {}; the call may be repeated",
+            contact.door.peer.name
+        );
+        contact.tell_all().map_or(outcome, |loss| Err(loss.during("close")))
+    }
+
     /// Waits for its own operations, revokes its regions, and ends. If a wait fails, it may be repeated.
     pub fn close(&self, wait: Wait) -> Result<()> {
         let Ok(runtime) = self.runtime() else { return Ok(()) };
         self.is_closing.store(true, SeqCst);
-        let regions = runtime.imports.lock().regions();
-        let outcome = self.close_regions(&regions, wait)?;
+        let outcome = self.close_imports(wait)?;
         let numbers = runtime.exports.lock().numbers();
         if let Err(late) = self.revoke("close", numbers, wait) {
             return outcome.and(Err(late));
@@ -107,11 +135,14 @@ impl Running {
     }
 
     /// Changes while operations are getting anywhere.
-    fn headway(&self, regions: &[OpenRegion]) -> Vec<impl PartialEq + use<>> {
+    fn headway(&self, regions: &[OpenRegion]) -> impl PartialEq + use<> {
         let transport = &self.runtime.transport;
         let unfinished =
             |region| transport.with_used_channel(region, |channel| channel.unfinished());
-        regions.iter().map(|it| (transport.last_position(&it.peer), unfinished(it))).collect()
+        let contacts = self.runtime.imports.lock().contacts();
+        let unconfirmed: u64 = contacts.iter().map(|it| it.outbox.lock().unconfirmed()).sum();
+        let each = regions.iter().map(|it| (transport.last_position(&it.peer), unfinished(it)));
+        (Vec::from_iter(each), unconfirmed)
     }
 }
 
@@ -125,7 +156,7 @@ impl Drop for Running {
         let regions = self.runtime.imports.lock().regions();
         let outcome = loop {
             let before = self.headway(&regions);
-            match self.close_regions(&regions, ON_DROP) {
+            match self.close_imports(ON_DROP) {
                 Err(late)
                     if late.kind() == ErrorKind::Timeout
                         && (self.runtime.transport.is_copying()

@@ -1,7 +1,8 @@
 //! The regions that an agent exposes, who holds each of them, and how each comes to its end.
 //!
 //! A revocation shuts frames out at once. It is over when no holder can still reach the memory by
-//! itself: one with keys has given them back, and one with a mapping is outside any write.
+//! itself: one with keys has given them back, and one with a mapping is outside any write. Nor
+//! may a transfer of this agent's own still use it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,21 +10,23 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
+use super::addresses::AddressMap;
+use super::flight::Flights;
 use super::greeting::Refusal;
 use super::handle::Key;
+use super::inbox::Inbox;
 use super::line::{Line, MALFORMED};
-use super::message::{Message, Way};
+use super::message::{LONGEST_MESSAGE, Message, Way};
+use super::source::Source;
 use crate::config::Route;
 use crate::network::PeerId;
-use crate::platform::{self, SealedFile, Token};
+use crate::platform::{self, Mutex, SealedFile, Token};
 use crate::transport::{DRAINING, Descriptor, Distance, Engine, Region, Terms, lease};
 
 const MOST_GRANTS: usize = 1 << 16;
-/// Every line carries a message of this size whole.
-const LONGEST_MESSAGE: usize = 8 << 10;
 
 pub(super) struct Export {
-    pub secret: u128,
+    pub source: Arc<Source>,
     pub region: Arc<Region>,
     pub descriptor: Descriptor,
     /// Present if neighbours may map it.
@@ -60,8 +63,13 @@ struct Guest {
     grants: FxHashMap<u32, u64>,
 }
 
-#[derive(Default)]
 pub(super) struct Exports {
+    /// The empty region whose holders may notify. It is made with the first metadata.
+    pub door: Option<Arc<Source>>,
+    /// Kept until a region comes or goes.
+    sources: Option<Arc<AddressMap<Arc<Source>>>>,
+    inbox: Arc<Mutex<Inbox>>,
+    flights: Arc<Flights>,
     entries: FxHashMap<u64, Entry>,
     guests: FxHashMap<PeerId, Guest>,
     /// Those for whose end nobody waits, with what keeps their memory valid until then.
@@ -70,13 +78,40 @@ pub(super) struct Exports {
 }
 
 impl Exports {
-    pub fn insert(&mut self, export: Export) -> Key {
-        self.last_number += 1;
-        let key = Key { number: self.last_number, secret: export.secret };
+    pub fn new(inbox: Arc<Mutex<Inbox>>, flights: Arc<Flights>) -> Self {
+        let (door, sources, entries, guests, abandoned, last_number) = Default::default();
+        Self { door, sources, inbox, flights, entries, guests, abandoned, last_number }
+    }
+
+    pub fn next_number(&self) -> u64 {
+        self.last_number + 1
+    }
+
+    /// Its key has the next number.
+    pub fn insert(&mut self, export: Export) {
+        (self.last_number, self.sources) = (self.next_number(), None);
         let (holds, writers, free_writers, quiet_from, is_revoked) = Default::default();
         let entry = Entry { export, holds, writers, free_writers, quiet_from, is_revoked };
-        self.entries.insert(key.number, entry);
-        key
+        self.entries.insert(self.last_number, entry);
+    }
+
+    /// The program's regions that stand.
+    pub fn sources(&mut self) -> Arc<AddressMap<Arc<Source>>> {
+        let door = self.door_number();
+        let list = || {
+            let standing =
+                self.entries.iter().filter(|&(&it, entry)| !entry.is_revoked && Some(it) != door);
+            let mut sources = Vec::from_iter(standing.map(|(_, it)| it.export.source.clone()));
+            sources.sort_unstable_by_key(|source| source.handle.key.number);
+            Arc::new(AddressMap::new(
+                sources.into_iter().map(|it| (it.addresses.clone(), it)).collect(),
+            ))
+        };
+        self.sources.get_or_insert_with(list).clone()
+    }
+
+    fn door_number(&self) -> Option<u64> {
+        self.door.as_ref().map(|door| door.handle.key.number)
     }
 
     pub fn numbers(&self) -> Vec<u64> {
@@ -87,7 +122,7 @@ impl Exports {
     pub fn check(&self, key: Key) -> Result<(), Refusal> {
         match self.entries.get(&key.number).filter(|entry| !entry.is_revoked) {
             // Whole words are compared, so the time taken says nothing about single bytes.
-            Some(entry) if entry.export.secret == key.secret => Ok(()),
+            Some(entry) if entry.export.source.handle.key.secret == key.secret => Ok(()),
             None if (1..=self.last_number).contains(&key.number) => Err(Refusal::Revoked),
             _ => Err(Refusal::Secret),
         }
@@ -111,6 +146,7 @@ impl Exports {
     ) -> Option<&Line> {
         let guest = self.guests.get(&from)?;
         let (peer, is_new) = (guest.line.peer.clone(), !guest.grants.contains_key(&grant));
+        let has_door = !is_new && guest.grants.get(&grant).copied() == self.door_number();
         match Message::from_bytes(bytes) {
             Some(Message::Open { mapped, rdma, key }) if is_new => {
                 if let Err(refusal) = self.open((from, grant), key, (mapped, rdma), transport) {
@@ -118,6 +154,11 @@ impl Exports {
                 }
             }
             Some(Message::Close) => self.release((from, grant), false, transport),
+            // The sender will hear that it came too late.
+            Some(_) if has_door && self.door.iter().any(|door| door.check().is_err()) => {}
+            Some(message)
+                if has_door
+                    && self.inbox.lock().hear((&peer, grant), message, transport).is_some() => {}
             _ => transport.lose(&peer, MALFORMED),
         }
         Some(&self.guests[&from].line)
@@ -165,6 +206,9 @@ impl Exports {
         let Some(guest) = self.guests.get_mut(&from) else { return };
         let Some(number) = guest.grants.remove(&grant) else { return };
         transport.dismiss(&guest.line.peer, grant);
+        if Some(number) == self.door_number() {
+            self.inbox.lock().forget((from, grant));
+        }
         let Some(entry) = self.entries.get_mut(&number) else { return };
         let Some(hold) = entry.holds.remove(&(from, grant)) else { return };
         if entry.can_write(hold) && (lost || hold != Hold::Keys) {
@@ -184,7 +228,9 @@ impl Exports {
     /// Starts a revocation, unless that has been done. True once it is over, and the region withdrawn.
     pub fn revoke(&mut self, number: u64, transport: &Engine) -> bool {
         let Some(entry) = self.entries.get_mut(&number) else { return true };
+        let is_recalled = self.flights.recall(&entry.export.source, transport);
         if !std::mem::replace(&mut entry.is_revoked, true) {
+            self.sources = None;
             entry.export.file.iter().for_each(|file| lease::revoke(file.view()));
             entry.export.token.iter().for_each(Token::clear);
             for (&(id, grant), &hold) in &entry.holds {
@@ -197,7 +243,7 @@ impl Exports {
             }
         }
         let is_draining = entry.quiet_from.is_some_and(|time| time > platform::now());
-        if is_draining || entry.holds.values().any(|&hold| entry.can_write(hold)) {
+        if !is_recalled || is_draining || entry.holds.values().any(|&hold| entry.can_write(hold)) {
             return false;
         }
         // SAFETY: every holder has been dismissed, and none can reach the memory by itself.

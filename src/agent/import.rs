@@ -1,5 +1,6 @@
 //! A region that an agent has opened, from the dial to the close.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
@@ -12,6 +13,7 @@ use super::running::Running;
 use crate::config::Route;
 use crate::data::{Buffer, Shape};
 use crate::error::{ErrorKind, Result, ensure};
+use crate::platform::{Socket, View};
 use crate::profile::{CallKind, Link, Span, WindowProfile};
 use crate::protocol::ledger::Depth;
 use crate::protocol::{Action, Ticket};
@@ -23,20 +25,23 @@ const TIME_TO_CONNECT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Import {
     pub region: OpenRegion,
+    /// What its owner's handles call it.
+    pub number: u64,
     profile: Option<Arc<WindowProfile>>,
     grant: Grant,
 }
 
-/// Is given back on drop.
+/// Is given back on drop, unless it has been passed on.
 struct Grant {
     agent: Arc<Running>,
     number: u32,
     answer: Answer,
+    is_passed_on: bool,
 }
 
 impl Drop for Grant {
     fn drop(&mut self) {
-        if let Ok(runtime) = self.agent.runtime() {
+        if let (Ok(runtime), false) = (self.agent.runtime(), self.is_passed_on) {
             runtime.imports.lock().give_back(self.number, &self.answer, &runtime.transport);
             runtime.send_queued();
             self.answer.get().into_iter().flatten().for_each(|region| runtime.leave(&region.peer));
@@ -45,9 +50,45 @@ impl Drop for Grant {
 }
 
 impl Running {
-    /// Waits for the owner's agent.
-    pub fn open(self: &Arc<Self>, handle: &Handle, wait: Wait) -> Result<Import> {
-        let (runtime, import) = (self.runtime()?, self.obtain(handle, wait)?);
+    /// Waits for the owner's agent, which may also be `elsewhere`.
+    pub fn open(
+        self: &Arc<Self>,
+        handle: &Handle,
+        elsewhere: &[SocketAddr],
+        wait: Wait,
+    ) -> Result<Import> {
+        self.reach(self.obtain(handle, elsewhere, wait)?, (handle, elsewhere), wait)
+    }
+
+    /// Opens regions of one owner in one round trip. Those that it has revoked give `None`.
+    pub fn open_all(
+        self: &Arc<Self>,
+        handles: &[Handle],
+        elsewhere: &[SocketAddr],
+        wait: Wait,
+    ) -> Result<Vec<Option<Import>>> {
+        let asked = Vec::from_iter(handles.iter().map(|handle| self.ask(handle, None)));
+        let open = |(handle, grant): (&Handle, Result<Option<Grant>>)| {
+            let obtained = match grant? {
+                Some(grant) => self.await_answer(grant, handle, wait),
+                None => self.obtain(handle, elsewhere, wait),
+            };
+            match obtained.and_then(|import| self.reach(import, (handle, elsewhere), wait)) {
+                Err(error) if error.kind() == ErrorKind::Revoked => Ok(None),
+                outcome => outcome.map(Some),
+            }
+        };
+        handles.iter().zip(asked).map(open).collect()
+    }
+
+    /// Makes sure that the route of a new region leads to it.
+    fn reach(
+        self: &Arc<Self>,
+        import: Import,
+        (handle, elsewhere): (&Handle, &[SocketAddr]),
+        wait: Wait,
+    ) -> Result<Import> {
+        let runtime = self.runtime()?;
         let is_reached = import.region.peer.is_reached.load(Relaxed);
         if is_reached || import.region.route() != Route::Rdma || import.region.limit() == 0 {
             return Ok(import);
@@ -66,7 +107,7 @@ impl Running {
                     handle.owner()
                 );
                 runtime.transport.leave_network(&import.region.peer, &error);
-                self.obtain(handle, wait)
+                self.obtain(handle, elsewhere, wait)
             }
             outcome => outcome
                 .map(|()| import.region.peer.is_reached.store(true, Relaxed))
@@ -74,52 +115,76 @@ impl Running {
         }
     }
 
-    fn obtain(self: &Arc<Self>, handle: &Handle, wait: Wait) -> Result<Import> {
-        let (runtime, owner) = (self.runtime()?, handle.owner());
-        let awaited = Awaited { others: &owner, ..Awaited::call("open") };
-        let ask = |dialled: Option<_>| -> Option<Result<Import>> {
-            let (mut imports, transport) = (runtime.imports.lock(), &runtime.transport);
-            let add = |ends| {
-                let line =
-                    Line::new(ends, (Role::Owner, owner.clone()), (transport, &runtime.poller))?;
-                imports.add_owner(line, handle.agent);
-                Ok(())
-            };
-            if let Err(error) = self.check_open().and_then(|()| dialled.map_or(Ok(()), add)) {
-                return Some(Err(error.during(awaited)));
-            }
-            let (number, answer) =
-                imports.ask(handle, (runtime.settings.route, self.has_rdma), transport)?;
-            drop(imports);
-            runtime.send_queued();
-            let grant = Grant { agent: self.clone(), number, answer };
-            let answer = runtime.wait(awaited, wait, || grant.answer.get().cloned());
-            // A close that began before the answer came does not wait for this region's work.
-            let admit = |region| self.check_open().map(|()| region);
-            let region = answer.and_then(|it| it.and_then(admit).map_err(|it| it.during(awaited)));
-            Some(region.map(|region| Import::new(region, grant)))
-        };
+    fn obtain(
+        self: &Arc<Self>,
+        handle: &Handle,
+        elsewhere: &[SocketAddr],
+        wait: Wait,
+    ) -> Result<Import> {
         // The owner of a line that was kept may have ended since, which only a dial can tell.
-        if let Some(outcome) =
-            ask(None).filter(|it| !it.as_ref().is_err_and(|it| it.kind() == ErrorKind::PeerFailed))
-        {
-            return outcome;
+        match self.ask(handle, None)?.map(|grant| self.await_answer(grant, handle, wait)) {
+            Some(Err(error)) if error.kind() == ErrorKind::PeerFailed => {}
+            Some(outcome) => return outcome,
+            None => {}
         }
-        let dial = Dial::start(handle, self.kernel, runtime.settings.shm);
+        let (runtime, owner) = (self.runtime()?, handle.owner());
+        let awaited = Awaited { others: &owner, silent: true, ..Awaited::call("open") };
+        let dial = Dial::start(handle, elsewhere, self.kernel, runtime.settings.shm);
         let mut dial = dial.map_err(|error| error.during(awaited))?;
-        let ends = runtime.wait(Awaited { silent: true, ..awaited }, wait, || dial.step())?;
-        ask(Some(ends.map_err(|error| error.during(awaited))?)).expect("there is a line")
+        let ends = runtime.wait(awaited, wait, || dial.step())?;
+        let grant = self.ask(handle, Some(ends.map_err(|error| error.during(awaited))?))?;
+        self.await_answer(grant.expect("there is a line"), handle, wait)
+    }
+
+    /// Asks along the line that was just `dialled`, or else an earlier one. `None` if there is none.
+    fn ask(
+        self: &Arc<Self>,
+        handle: &Handle,
+        dialled: Option<(Socket, Option<View>)>,
+    ) -> Result<Option<Grant>> {
+        let runtime = self.runtime()?;
+        let (mut imports, transport) = (runtime.imports.lock(), &runtime.transport);
+        let add = |ends| {
+            let line = Line::new(ends, (Role::Owner, handle.owner()), (transport, &runtime.poller));
+            line.map(|line| imports.add_owner(line, handle.agent))
+        };
+        self.check_open()
+            .and_then(|()| dialled.map_or(Ok(()), add))
+            .map_err(|it| it.during("open"))?;
+        let asked = imports.ask(handle, (runtime.settings.route, self.has_rdma), transport);
+        drop(imports);
+        runtime.send_queued();
+        Ok(asked.map(|(number, answer)| Grant {
+            agent: self.clone(),
+            number,
+            answer,
+            is_passed_on: false,
+        }))
+    }
+
+    fn await_answer(&self, grant: Grant, handle: &Handle, wait: Wait) -> Result<Import> {
+        let awaited = Awaited { others: &handle.owner(), ..Awaited::call("open") };
+        let answer = self.runtime.wait(awaited, wait, || grant.answer.get().cloned())?;
+        // A close that began before the answer came does not wait for this region's work.
+        let region = answer.and_then(|region| self.check_open().map(|()| region));
+        Ok(Import::new(region.map_err(|error| error.during(awaited))?, handle.key.number, grant))
     }
 }
 
 impl Import {
-    fn new(region: OpenRegion, grant: Grant) -> Self {
+    fn new(region: OpenRegion, number: u64, grant: Grant) -> Self {
         let profile = grant.agent.runtime.profile.as_ref();
         let profile =
             profile.map(|it| it.open_window(grant.number.into(), "remote", region.remote.clone()));
         // The report sums the regions of one name.
         profile.iter().for_each(|profile| profile.set_name(region.peer.name.to_string()));
-        Self { profile, region, grant }
+        Self { profile, region, number, grant }
+    }
+
+    /// Leaves it to the caller to retire the region.
+    pub(super) fn pass_on(mut self) -> OpenRegion {
+        self.grant.is_passed_on = true;
+        self.region.clone()
     }
 
     #[inline]

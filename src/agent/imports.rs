@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::contact::Contact;
 use super::handle::Handle;
 use super::line::{Line, MALFORMED};
 use super::message::{Message, Way};
@@ -39,6 +40,10 @@ pub(super) struct Imports {
     last_grant: u32,
     /// Closed regions that lost something of which the program had not heard.
     doubtful: Vec<OpenRegion>,
+    /// By the grants of their doors. Each stays while the program or a transfer has it, or it owes.
+    contacts: FxHashMap<u32, Arc<Contact>>,
+    /// What those that are gone have lost.
+    pub lost: Option<Error>,
 }
 
 impl Imports {
@@ -50,6 +55,23 @@ impl Imports {
 
     pub fn owners(&self) -> impl Iterator<Item = &Line> {
         self.owners.values().map(|owner| &owner.line)
+    }
+
+    /// From now on the door's grant is given back with the contact.
+    pub fn add_contact(&mut self, contact: &Arc<Contact>) {
+        self.contacts.insert(contact.door.name().id, contact.clone());
+    }
+
+    pub fn contacts(&self) -> Vec<Arc<Contact>> {
+        self.contacts.values().cloned().collect()
+    }
+
+    pub fn sweep_contacts(&mut self, transport: &Engine) {
+        let is_over = |_: &u32, it: &mut Arc<Contact>| Arc::strong_count(it) == 1 && !it.owes();
+        for (_, contact) in self.contacts.extract_if(is_over) {
+            self.lost = self.lost.take().or(contact.tell_all());
+            transport.retire(&contact.door, &closed());
+        }
     }
 
     /// All that are open, or closed with a loss that may be untold.
@@ -109,6 +131,11 @@ impl Imports {
                 }
             }
             (Some(Message::Revoked), _) => {}
+            (Some(Message::Receipt { arrived, allowed }), _) => {
+                if let Some(contact) = self.contacts.get(&grant).filter(|_| wanted.is_some()) {
+                    contact.outbox.lock().hear_receipt(arrived, allowed, transport);
+                }
+            }
             _ => transport.lose(&line.peer, MALFORMED),
         }
         Some(line)
@@ -125,6 +152,7 @@ impl Imports {
     /// For a grant under which nothing is under way.
     pub fn forget(&mut self, grant: u32, transport: &Engine) {
         let Some((id, answer)) = self.grants.remove(&grant) else { return };
+        self.contacts.get(&grant).iter().for_each(|contact| contact.lose_notifications(transport));
         if let Some(Ok(region)) =
             answer.get().filter(|it| it.iter().any(|it| it.untold().is_some()))
         {

@@ -4,9 +4,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+use super::addresses::AddressMap;
 use super::client::AgentState;
-use super::exports::Export;
-use super::handle::{Access, Handle};
+use super::exports::{Export, Exports};
+use super::handle::{Access, Handle, Key};
+use super::message::LONGEST_NAME;
+use super::metadata::Metadata;
+use super::source::Source;
 use crate::config::{Progress, Route, Settings};
 use crate::data::{ElementType, LentMut};
 use crate::error::{Result, ensure, error};
@@ -21,7 +25,9 @@ use crate::wait::{Awaited, Runtime, Wait};
 pub(crate) struct Running {
     pub runtime: Arc<Runtime<AgentState>>,
     arena: Arc<Arena>,
-    address: SocketAddr,
+    /// Where it is to listen, and where it sends its peers. Port 0 stands for the one that it gets.
+    pub place: SocketAddr,
+    advertised: Vec<SocketAddr>,
     pub(super) kernel: u64,
     pub(super) has_rdma: bool,
     /// Set once it takes no new regions of either side.
@@ -33,7 +39,15 @@ impl Running {
     /// Starts the thread that serves its peers too.
     pub fn start(settings: Settings) -> Result<Self> {
         let settings = Settings { progress: Progress::Thread, ..settings };
-        let (address, (network, has_rdma)) = (settings.listen_address()?, open_network(&settings)?);
+        let name_len = settings.name.as_ref().map_or(0, String::len);
+        ensure!(
+            name_len <= LONGEST_NAME,
+            Setting,
+            "ONESIDED_NAME: {name_len} bytes are more than {LONGEST_NAME}"
+        );
+        let place = settings.listen_address()?;
+        let (advertised, (network, has_rdma)) =
+            (settings.advertised_addresses(place)?, open_network(&settings)?);
         let (arena, poller) = (Arena::new()?, Arc::new(Poller::new()?));
         let doorbell = Arc::new(Doorbell::new(arena.clone())?);
         let (process, kernel) = (Arc::new(doorbell.owner()?), doorbell.identity().kernel());
@@ -45,13 +59,13 @@ impl Running {
         if has_rdma {
             transport.expect_adapters();
         }
-        let state = AgentState::new(platform::random()?, poller, settings.watchdog);
+        let state = AgentState::new(platform::random()?, poller, &settings);
         let mut runtime = Runtime::new(state, settings, transport, bell);
         runtime.profile = Profile::new(&runtime.settings, wall_clock(), None)?;
         let (runtime, (is_closing, has_ended)) = (Arc::new(runtime), Default::default());
         runtime.start_saving()?;
         runtime.start_thread()?;
-        Ok(Self { runtime, arena, address, kernel, has_rdma, is_closing, has_ended })
+        Ok(Self { runtime, arena, place, advertised, kernel, has_rdma, is_closing, has_ended })
     }
 
     /// Fails in a forked child, which has neither the agent's thread nor its sockets.
@@ -65,7 +79,7 @@ impl Running {
         Ok(&self.runtime)
     }
 
-    pub(super) fn check_open(&self) -> Result<()> {
+    pub fn check_open(&self) -> Result<()> {
         ensure!(!self.is_closing.load(SeqCst), Argument, "the agent has been closed");
         Ok(())
     }
@@ -77,35 +91,97 @@ impl Running {
         (memory, file): (LentMut, Option<Arc<SealedFile>>),
         access: Access,
         element: ElementType,
-    ) -> Result<(Handle, Arc<Region>)> {
-        let (runtime, secret) = (self.runtime()?, platform::random()?);
+    ) -> Result<(Arc<Source>, Arc<Region>)> {
+        let (runtime, address) = (self.runtime()?, self.listen()?[0]);
+        let is_fragile = file.is_none() && platform::is_fragile(memory.start(), memory.len());
+        // UCX has an adapter grant writes whatever it is asked for.
+        let rdma =
+            self.has_rdma && !(access == Access::Read && runtime.transport.abilities.native_rma);
+        self.serve(
+            &mut runtime.exports.lock(),
+            (memory, file, is_fragile),
+            (access, element),
+            (address, rdma),
+        )
+    }
+
+    /// Listens, unless it does already. Returns where its peers are sent.
+    fn listen(&self) -> Result<Vec<SocketAddr>> {
+        self.check_open()?;
+        let port = self.runtime.listen(self.place, self.runtime.settings.shm)?.port();
+        let mut addresses = self.advertised.clone();
+        addresses.iter_mut().filter(|it| it.port() == 0).for_each(|it| it.set_port(port));
+        Ok(addresses)
+    }
+
+    fn serve(
+        &self,
+        exports: &mut Exports,
+        (memory, file, is_fragile): (LentMut, Option<Arc<SealedFile>>, bool),
+        (access, element): (Access, ElementType),
+        (address, rdma): (SocketAddr, bool),
+    ) -> Result<(Arc<Source>, Arc<Region>)> {
+        let (runtime, secret) = (&self.runtime, platform::random()?);
         let element_size = u32::try_from(element.size).ok().filter(|&size| size > 0);
         let element_size = element_size.ok_or_else(|| error!(Type, "no element is {element}"))?;
-        let (read_only, forced) = (access == Access::Read, runtime.settings.route);
+        let (is_writable, forced) = (access != Access::Read, runtime.settings.route);
         let token = forced.is_none().then(Token::new).transpose()?;
-        let is_fragile = file.is_none() && platform::is_fragile(memory.start(), memory.len());
-        let contents =
-            if is_fragile { Contents::Fragile(memory) } else { Contents::Private(memory) };
+        let contents = if is_fragile { Contents::Fragile } else { Contents::Private };
         let expose = |rdma| {
-            let served = Served::new(&self.arena, contents, Box::new(file.clone()), 0)?;
-            runtime.transport.expose(served.with_read_only(read_only), rdma)
+            let served = Served::new(&self.arena, contents(memory), Box::new(file.clone()), 0)?;
+            runtime.transport.expose(served.with_read_only(!is_writable), rdma)
         };
-        // UCX has an adapter grant writes whatever it is asked for.
-        let rdma = self.has_rdma && !(read_only && runtime.transport.abilities.native_rma);
-        self.check_open()?;
-        let address = runtime.listen(self.address, runtime.settings.shm)?;
-        let mut exports = runtime.exports.lock();
         self.check_open()?;
         // Memory that an adapter does not take is still served by frames.
         let (region, descriptor) = match expose(rdma) {
             Err(_) if rdma && forced != Some(Route::Rdma) => expose(false),
             outcome => outcome,
         }?;
-        let file = file.filter(|_| forced.is_none());
-        let key =
-            exports.insert(Export { secret, region: region.clone(), descriptor, file, token });
+        let key = Key { number: exports.next_number(), secret };
         let (kernel, agent, element_name) = (self.kernel, runtime.id, Handle::name_of(element));
-        Ok((Handle { address, kernel, agent, key, element_size, element_name }, region))
+        let handle = Handle { address, kernel, agent, key, element_size, element_name };
+        let start = memory.start().expose_provenance();
+        let (addresses, is_revoked) = (start..start + memory.len(), false.into());
+        let source = Arc::new(Source { handle, addresses, is_writable, is_revoked });
+        let file = file.filter(|_| forced.is_none());
+        exports.insert(Export {
+            source: source.clone(),
+            region: region.clone(),
+            descriptor,
+            file,
+            token,
+        });
+        Ok((source, region))
+    }
+
+    /// The regions that it exposes.
+    pub fn sources(&self) -> Result<Arc<AddressMap<Arc<Source>>>> {
+        Ok(self.runtime()?.exports.lock().sources())
+    }
+
+    /// Describes it with the `chosen` regions, or else all.
+    pub fn metadata(&self, chosen: Option<Vec<Arc<Source>>>) -> Result<Metadata> {
+        let (runtime, mut addresses) = (self.runtime()?, self.listen()?);
+        let mut exports = runtime.exports.lock();
+        let door = match exports.door.clone() {
+            Some(door) => door,
+            None => {
+                let nothing = (LentMut::EMPTY, None, false);
+                let how = (Access::Read, ElementType::UNTYPED);
+                let (door, _) = self.serve(&mut exports, nothing, how, (addresses[0], false))?;
+                exports.door.insert(door).clone()
+            }
+        };
+        let all = || exports.sources().regions().iter().map(|(_, it)| it.clone()).collect();
+        let describe = |source: Arc<Source>| {
+            ensure!(source.handle.agent == runtime.id, Argument, "a region is another agent's");
+            source.check().map(|()| (source.addresses.start, source.handle.clone()))
+        };
+        let regions =
+            chosen.unwrap_or_else(all).into_iter().map(describe).collect::<Result<_>>()?;
+        let (name, door, elsewhere) =
+            (runtime.name.clone(), door.handle.clone(), addresses.split_off(1));
+        Ok(Metadata { name, door, elsewhere, regions })
     }
 
     /// Returns once no peer changes these regions, and the runtime does not read them.

@@ -5,11 +5,13 @@ use fastrand::Rng;
 use super::greeting::{Greeting, Refusal, read_answer, write_answer};
 use super::handle::{Handle, Key, seal};
 use super::message::{Message, Way};
+use super::metadata::{self, Metadata};
 use crate::error::ErrorKind;
 use crate::memory::Proof;
 
 /// Every later release has to read this.
 const VERSION_1: &[u8] = include_bytes!("fixtures/handle-1.bin");
+const METADATA_1: &[u8] = include_bytes!("fixtures/metadata-1.bin");
 const KEY: Key = Key { number: 7, secret: 0x0f0e_0d0c_0b0a_0908_0706_0504_0302_0100 };
 
 fn fixture() -> Handle {
@@ -71,6 +73,38 @@ fn any_fields_under_a_good_checksum_are_refused_or_read_exactly() {
 }
 
 #[test]
+fn the_metadata_of_version_1_is_read_and_written() {
+    let door = Handle { key: Key { number: 8, ..KEY }, ..fixture() };
+    let (elsewhere, regions) =
+        (vec!["[2001:db8::1]:4791".parse().unwrap()], vec![(1 << 40, fixture())]);
+    let metadata = Metadata { name: "prefill".into(), door, elsewhere, regions };
+    assert_eq!(Metadata::from_bytes(METADATA_1).unwrap(), metadata);
+    assert_eq!(metadata.to_bytes(), METADATA_1);
+}
+
+#[test]
+fn bad_metadata_gets_an_error_that_says_how() {
+    let body = &METADATA_1[14..METADATA_1.len() - 4];
+    for (bytes, words) in [
+        (&METADATA_1[..3], "truncated"),
+        (&METADATA_1[..100], "truncated"),
+        (&[METADATA_1, b"\n"].concat(), "corrupt"),
+        (&metadata::seal(1, &body[1..]), "corrupt"),
+        (&metadata::seal(2, body), "version 2"),
+        (VERSION_1, "foreign"),
+    ] {
+        let text = Metadata::from_bytes(bytes).unwrap_err().to_string();
+        assert!(text.contains(words), "{text}");
+    }
+    fuzz(METADATA_1, |bytes| assert!(Metadata::from_bytes(bytes).is_err() || bytes == METADATA_1));
+    fuzz(body, |body| {
+        if let Ok(read) = Metadata::from_bytes(&metadata::seal(1, body)) {
+            assert_eq!(Metadata::from_bytes(&read.to_bytes()).unwrap(), read);
+        }
+    });
+}
+
+#[test]
 fn greetings_and_answers_are_refused_or_read_exactly() {
     let greeting = Greeting { agent: 5, key: KEY };
     assert_eq!(greeting.to_bytes().len(), Greeting::LEN);
@@ -95,6 +129,9 @@ fn messages_are_refused_or_mean_the_same_when_written_again() {
         Message::Refused(Refusal::Full),
         Message::Revoked,
         Message::Close,
+        Message::Hello { name: "decode" },
+        Message::Notify { piece: b"payload", is_last: true },
+        Message::Receipt { arrived: 3, allowed: 1 << 20 },
     ] {
         assert_eq!(Message::from_bytes(&message.to_bytes()), Some(message));
         fuzz(&message.to_bytes(), |bytes| {

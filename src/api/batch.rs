@@ -34,21 +34,49 @@ pub struct Batch<T> {
     elements: PhantomData<fn(T) -> T>,
 }
 
+/// The lengths of a [`Batch`]'s entries. A number or a slice converts into it.
+#[derive(Clone, Copy, Debug)]
+pub enum Lengths<'a> {
+    /// The same for all.
+    All(usize),
+    /// One for each.
+    Each(&'a [usize]),
+}
+
+impl From<usize> for Lengths<'_> {
+    fn from(len: usize) -> Self {
+        Self::All(len)
+    }
+}
+
+impl<'a, S: AsRef<[usize]> + ?Sized> From<&'a S> for Lengths<'a> {
+    fn from(lengths: &'a S) -> Self {
+        Self::Each(lengths.as_ref())
+    }
+}
+
+impl<'a, S: AsRef<[usize]> + ?Sized> From<&'a mut S> for Lengths<'a> {
+    fn from(lengths: &'a mut S) -> Self {
+        Self::from(&*lengths)
+    }
+}
+
 impl<T: Pod, B> Window<T, B> {
     /// Checks a [`Batch`] whose entry `i` pairs `lengths[i]` elements at `local[i]`, in a buffer
-    /// of `local_len` elements, with as many at `remote[i]` in the memory of `rank`.
+    /// of `local_len` elements, with as many at `remote[i]` in the memory of `rank`. One number
+    /// in place of `lengths` serves all entries.
     ///
     /// One bad entry refuses the whole batch, and the error gives its index. Entries that
     /// continue one another on both sides are merged.
-    pub fn prepare(
+    pub fn prepare<'a>(
         &self,
         rank: usize,
         local: &[usize],
         remote: &[usize],
-        lengths: &[usize],
+        lengths: impl Into<Lengths<'a>>,
         local_len: usize,
     ) -> Result<Batch<T>> {
-        Batch::prepare(&self.raw, rank, [local, remote, lengths], local_len)
+        Batch::prepare(&self.raw, rank, [local, remote], lengths.into(), local_len)
     }
 }
 
@@ -56,10 +84,15 @@ impl<T> Batch<T> {
     pub(super) fn prepare(
         on: &impl Targets,
         rank: usize,
-        [local, remote, lengths]: [&[usize]; 3],
+        [local, remote]: [&[usize]; 2],
+        lengths: Lengths,
         local_len: usize,
     ) -> Result<Self> {
         let size = size_of::<T>();
+        let lengths = match lengths {
+            Lengths::All(len) => &vec![len; local.len()],
+            Lengths::Each(lengths) => lengths,
+        };
         let raw = on.prepare(rank, local, remote, lengths, size, local_len.saturating_mul(size))?;
         Ok(Self { raw, elements: PhantomData })
     }

@@ -118,8 +118,20 @@ settings! {
     /// The device, host or address on which an agent listens.
     listen: String = "127.0.0.1".into(), "LISTEN", text::word, String::clone;
     /// Where an agent listens: a device such as `eth0`, a host name or an IP address, each with or
-    /// without a port. The default, `127.0.0.1`, lets in no other host.
+    /// without a port. The default, `127.0.0.1`, lets in no other host. `0.0.0.0` and `::` stand for all
+    /// devices.
     fn(place: impl Into<String>) => place.into();
+
+    /// Where an agent sends its peers, if that is not where it listens.
+    advertise: Option<String> = None, "ADVERTISE", text::any_word, text::show_any;
+    /// Where peers reach an agent, as when a container's port is forwarded: a device, a host name or
+    /// an IP address. Without a port it has the one on which the agent listens.
+    fn(place: impl Into<String>) => Some(place.into());
+
+    /// What an agent calls itself, or `None` for its random id.
+    name: Option<String> = None, "NAME", text::any_name, text::show_any;
+    /// Names an agent in its metadata and its notifications, in at most 1,024 bytes.
+    fn(name: impl Into<String>) => Some(name.into());
 }
 
 impl Config {

@@ -61,6 +61,8 @@ fn a_place_to_listen_is_a_device_a_host_or_an_address() {
         ("localhost:7000", "127.0.0.1:7000"),
         ("127.0.0.2:7000", "127.0.0.2:7000"),
         ("::1", "[::1]:0"),
+        ("0.0.0.0", "0.0.0.0:0"),
+        ("[::]:7000", "[::]:7000"),
         ("[::1]", "[::1]:0"),
         ("[::1]:7000", "[::1]:7000"),
         ("fe80::7%lo", "[fe80::7%1]:0"),
@@ -70,15 +72,43 @@ fn a_place_to_listen_is_a_device_a_host_or_an_address() {
         assert_eq!(listen(place).unwrap().to_string(), address);
     }
     // None of these is a name that a name server would be asked for.
-    for (place, cause) in [
-        ("no/such", "no device with an address: "),
-        ("0.0.0.0", "name one device"),
-        ("[::]:7000", "name one device"),
-        ("fe80::7", "no device has the address"),
-    ] {
+    for (place, cause) in
+        [("no/such", "no device with an address: "), ("fe80::7", "no device has the address")]
+    {
         let text = listen(place).unwrap_err().to_string();
         assert!(text.starts_with("ONESIDED_LISTEN") && text.contains(cause), "{text}");
     }
+}
+
+#[test]
+fn an_agent_on_all_devices_advertises_those_that_lead_to_other_hosts() {
+    let device = |name: &str, ip: &str| {
+        let mut device = if_addrs::get_if_addrs().unwrap().remove(0);
+        (device.name, device.oper_status) = (name.into(), if_addrs::IfOperStatus::Up);
+        match ip.parse().unwrap() {
+            std::net::IpAddr::V4(ip) => {
+                let address =
+                    if_addrs::Ifv4Addr { ip, netmask: ip, prefixlen: 32, broadcast: None };
+                device.addr = if_addrs::IfAddr::V4(address);
+            }
+            std::net::IpAddr::V6(ip) => {
+                let address =
+                    if_addrs::Ifv6Addr { ip, netmask: ip, prefixlen: 128, broadcast: None };
+                device.addr = if_addrs::IfAddr::V6(address);
+            }
+        }
+        device
+    };
+    let ips =
+        [("lo", "127.0.0.1"), ("ib0", "192.0.2.9"), ("eth0", "fe80::7"), ("eth0", "2001:db8::1")];
+    let mut devices = Vec::from_iter(ips.map(|(name, ip)| device(name, ip)));
+    devices.push(device("eth0", "192.0.2.1"));
+    let shown = |with_ipv6, devices: &[_]| {
+        format!("{:?}", listen::all_addresses(with_ipv6, devices.to_vec(), Some("eth0")))
+    };
+    assert_eq!(shown(false, &devices), "[192.0.2.1:0, 192.0.2.9:0]");
+    assert_eq!(shown(true, &devices), "[192.0.2.1:0, [2001:db8::1]:0, 192.0.2.9:0]");
+    assert_eq!(shown(true, &devices[..1]), "[127.0.0.1:0]");
 }
 
 #[test]

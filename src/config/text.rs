@@ -125,3 +125,15 @@ pub(super) fn word(text: &str) -> Result<String> {
         _ => Err(error!(Setting, "`{text}` is not one device, host or address, such as eth0")),
     }
 }
+
+pub(super) fn any_word(text: &str) -> Result<Option<String>> {
+    unless_off(text, word)
+}
+
+pub(super) fn any_name(text: &str) -> Result<Option<String>> {
+    unless_off(text, |name| Ok(name.to_owned()))
+}
+
+pub(super) fn show_any(text: &Option<String>) -> &str {
+    text.as_deref().unwrap_or("none")
+}

@@ -73,6 +73,10 @@ impl Socket {
             sockopt::set_tcp_keepintvl(&socket, PROBE_PERIOD)?;
             sockopt::set_tcp_user_timeout(&socket, SILENCE.as_millis() as u32)?;
         }
+        if address.address_family() == AddressFamily::INET6 {
+            // Whatever the host's default is, `::` stands for all its addresses.
+            sockopt::set_ipv6_v6only(&socket, false)?;
+        }
         Ok((Self(Uninherited::new(socket)), address))
     }
 

@@ -23,7 +23,9 @@ mod watching;
 mod window;
 mod world;
 
-pub use agent::{Access, Agent, Exposed, Remote};
+pub use agent::{
+    Access, Agent, BlockRun, Blocks, Exposed, Notification, Peer, Remote, Transfer, TransferStats,
+};
 pub(crate) use array::PerAxis;
 pub use array::{Array, Coordinates, Distribution, Fetch, Partition};
 pub use batch::Batch;

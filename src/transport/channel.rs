@@ -7,7 +7,7 @@ use std::task::Waker;
 use super::link::Link;
 use super::lock_attempt::LockWaits;
 use super::losses::{Cut, LossClock, Losses};
-use super::news::Bulletin;
+use super::news::{Bulletin, News};
 use super::operation::{ListOperation, Operation, PlainOperation};
 use super::remote::RemoteRegion;
 use super::route::bypass::LongCopy;
@@ -40,6 +40,8 @@ pub(super) struct ChannelState {
     /// The last write, notification or dropped request. Nobody else would hear of its loss.
     last_owed: Ticket,
     futures: BTreeMap<Ticket, (Depth, Waker)>,
+    /// Requests of whose end the client is told, each under a number of its own.
+    watched: BTreeMap<Ticket, (Depth, u64)>,
     /// What keeps the buffers of dropped requests valid. Each is released after those before it.
     keepers: VecDeque<(Ticket, Box<dyn Send>)>,
     /// Whether it is closed as soon as its work has ended.
@@ -58,6 +60,7 @@ impl ChannelState {
             bypass: bypass.map(Arc::new),
             last_owed: 0,
             futures: BTreeMap::new(),
+            watched: BTreeMap::new(),
             keepers: VecDeque::new(),
             is_retiring: false,
             is_awaited: false,
@@ -136,12 +139,18 @@ impl ChannelState {
         let ended = futures.extract_if(..end, |ticket, (depth, _)| has_ended(*ticket, *depth));
         ended.for_each(|(_, (_, waker))| bulletin.wakers.push(waker));
         self.futures = futures;
+        while let Some((&ticket, &(depth, number))) = self.watched.first_key_value()
+            && (all || self.has_ended(ticket, depth, link))
+        {
+            self.watched.pop_first();
+            bulletin.news.push(News::Ended(number));
+        }
         while let Some(&(ticket, _)) = self.keepers.front()
             && self.has_ended(ticket, Depth::Local, link)
         {
             self.keepers.pop_front().into_iter().for_each(|(_, kept)| bulletin.keepers.push(kept));
         }
-        !(self.futures.is_empty() && self.keepers.is_empty())
+        !(self.futures.is_empty() && self.watched.is_empty() && self.keepers.is_empty())
     }
 }
 
@@ -257,6 +266,20 @@ impl Channel<'_> {
     pub fn wake_after(&mut self, ticket: Ticket, depth: Depth, waker: Waker) -> Option<Waker> {
         self.list_as_awaited();
         self.state.futures.insert(ticket, (depth, waker)).map(|(_, earlier)| earlier)
+    }
+
+    /// Has the client told, under `number`, when a request has ended.
+    pub fn watch(&mut self, ticket: Ticket, depth: Depth, number: u64) {
+        self.list_as_awaited();
+        self.state.watched.insert(ticket, (depth, number));
+    }
+
+    /// Leaves out what has not begun of one put or get, as far as the route can. True if its buffer
+    /// is free, or for a put will be once the link's loans have ended.
+    pub fn stop(&mut self, ticket: Ticket) -> bool {
+        self.link.is_stirred = true;
+        (self.state.is_working() && self.state.driver.stop(ticket, self.link))
+            || self.state.has_ended(ticket, Depth::Local, self.link)
     }
 
     /// Keeps what a dropped request has lent, until it is locally complete.

@@ -17,6 +17,8 @@ pub(crate) enum News {
     Lost(PeerId, Error),
     /// The region that its owner calls this has been [retired](super::Engine::retire), and is now closed.
     Retired(u32),
+    /// The work that the client [watches](super::Channel::watch) under this number has ended.
+    Ended(u64),
     /// A socket that the client has the poller watch, under this token, has changed.
     Edge(u64),
 }

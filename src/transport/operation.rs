@@ -128,6 +128,8 @@ pub(crate) struct Operation<'a> {
     pub post_size: Option<usize>,
     /// Set for a piece of a call that must be issued whole, which a full channel takes all the same.
     pub insists: bool,
+    /// Set for a piece of a long call, which is copied as the whole would be.
+    pub in_background: bool,
     /// How many bytes of the target have been dealt with through its mapping.
     pub(super) applied: usize,
 }
@@ -145,8 +147,21 @@ impl<'a> Operation<'a> {
         target: &'a RemoteRegion,
         (offset, shape): (isize, Shape<'a>),
     ) -> Self {
-        let (mapping, post_size, insists, applied) = (target.mapping(), None, false, 0);
-        Self { action, origin, result, offset, shape, target, mapping, post_size, insists, applied }
+        let (mapping, (post_size, insists, in_background, applied)) =
+            (target.mapping(), Default::default());
+        Self {
+            action,
+            origin,
+            result,
+            offset,
+            shape,
+            target,
+            mapping,
+            post_size,
+            insists,
+            in_background,
+            applied,
+        }
     }
 
     /// The same operation, on a dynamic target that is mapped.
@@ -283,6 +298,13 @@ impl Transfer {
         self.target.skip(len);
         self.origin.skip(self.action.operand_len(len));
         self.result.iter_mut().for_each(|result| result.skip(len));
+    }
+
+    /// Gives up the bytes that are left, and returns how many they were.
+    pub fn stop(&mut self) -> usize {
+        let left = self.remaining();
+        self.target.truncate(0);
+        left
     }
 
     /// Some of the bytes that are left, as a transfer of their own. The origin is no copy.

@@ -97,7 +97,7 @@ impl Client for Job {
                 health.note_loss(peer.0 as usize, error, transport);
                 return true;
             }
-            News::Retired(_) | News::Edge(_) => {}
+            News::Retired(_) | News::Ended(_) | News::Edge(_) => {}
         }
         false
     }

@@ -17,7 +17,7 @@ mod waiting;
 pub use self::awaited::Wait;
 pub(crate) use self::awaited::{Awaited, Scope};
 pub(crate) use self::client::{Client, LongWait};
-pub(crate) use self::future::Polling;
+pub(crate) use self::future::{Polling, Sleeper, Sleepers};
 pub(crate) use self::job::{Core, Job};
 pub(crate) use self::runtime::IdleHook;
 

@@ -1,10 +1,10 @@
 //! Handles that are damaged, foreign or old, and places to listen that are no good.
 
-use std::io::{Read, Write};
-use std::net::TcpListener;
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::thread;
 
-use onesided::{Access, Agent, ErrorKind};
+use onesided::{Access, Agent, ErrorKind, Result, Wait};
 
 use crate::support::{Way, assert_fails, counting, on_every_way};
 
@@ -86,8 +86,36 @@ fn another_program_at_the_port_makes_a_handle_stale() {
 fn a_place_to_listen_is_checked() {
     let start = |place: &str| Agent::start(&Way::Tcp.config().listen(place));
     assert_fails(start("no/such"), ErrorKind::Setting, "lo");
-    assert_fails(start("0.0.0.0"), ErrorKind::Setting, "name one device");
+    let everywhere = Way::Tcp.config().advertise("0.0.0.0");
+    assert_fails(Agent::start(&everywhere), ErrorKind::Setting, "ONESIDED_ADVERTISE: peers cannot");
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let agent = start(&taken.local_addr().unwrap().to_string()).unwrap();
     assert_fails(agent.allocate::<u8>(1, Access::Read), ErrorKind::Resource, "cannot listen on");
+}
+
+#[test]
+fn peers_are_sent_to_the_advertised_address() -> Result<()> {
+    // As a container's host would, the test forwards one connection from another address and port.
+    let outside = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = outside.local_addr().unwrap().port();
+    let inside = format!("127.0.0.2:{port}");
+    let owner = Agent::start(&Way::Tcp.config().listen(&inside).advertise("localhost"))?;
+    let region = counting(&owner, 2, Access::Read)?;
+    thread::spawn(move || {
+        let ends = (outside.accept().unwrap().0, TcpStream::connect(inside).unwrap());
+        thread::scope(|scope| {
+            scope.spawn(|| io::copy(&mut &ends.0, &mut &ends.1));
+            io::copy(&mut &ends.1, &mut &ends.0)
+        })
+    });
+    let origin = Way::Tcp.agent();
+    let peer = origin.connect(&owner.metadata()?, Wait::new())?;
+    assert_eq!(peer.regions()[0].len(), 16);
+    assert_eq!(origin.open::<u64>(region.handle())?.rget(vec![0; 2], 0)?.wait()?, [0, 1]);
+    assert_eq!(region.handle()[PORT - 4..PORT], [127, 0, 0, 1]);
+
+    let moved = Agent::start(&Way::Tcp.config().advertise("127.0.0.3:7000"))?;
+    let handle = counting(&moved, 1, Access::Read)?.handle().to_vec();
+    assert_eq!(handle[PORT - 4..PORT + 2], [127, 0, 0, 3, 0x58, 0x1b]);
+    Ok(())
 }

@@ -86,6 +86,8 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 pub enum Role {
     /// Says the handle of [`WORDS`] counting words.
     Owner,
+    /// As an owner, but says its metadata.
+    Peer,
     /// Reads all of a region again and again.
     Reader,
     /// Puts and accumulates ever larger numbers, until it fails with an error that it says.
@@ -126,6 +128,12 @@ impl Child {
         let owner = Self::start(Role::Owner, way, b"lo");
         let handle = unhex(&owner.line());
         (owner, handle)
+    }
+
+    pub fn peer(way: Way) -> (Self, Vec<u8>) {
+        let peer = Self::start(Role::Peer, way, b"lo");
+        let metadata = unhex(&peer.line());
+        (peer, metadata)
     }
 
     /// Returns once it is in the middle of its transfers.
@@ -187,10 +195,11 @@ fn child() -> Result<()> {
     let [role, way, argument] = Vec::from_iter(task.split(' '))[..] else { panic!("{task}") };
     let way = WAYS.into_iter().find(|known| format!("{known:?}") == way).unwrap();
     let argument = unhex(argument);
-    if role == "Owner" {
+    if matches!(role, "Owner" | "Peer") {
         let agent = Agent::start(&way.config().listen(String::from_utf8(argument).unwrap()))?;
         let region = counting(&agent, WORDS, Access::ReadWrite)?;
-        println!("said {}", hex(region.handle()));
+        let said = if role == "Peer" { &agent.metadata()? } else { region.handle() };
+        println!("said {}", hex(said));
         loop {
             thread::park();
         }

@@ -46,6 +46,9 @@ typedef struct onesided_array onesided_array;
 // any number of times, and freed while in flight.
 typedef struct onesided_batch onesided_batch;
 
+// A numbered list of blocks in any regions of one agent.
+typedef struct onesided_blocks onesided_blocks;
+
 // Settings for `onesided_init`. They win over the `ONESIDED_*` environment variables.
 typedef struct onesided_config onesided_config;
 
@@ -59,6 +62,15 @@ typedef struct onesided_layout onesided_layout;
 // Memory from `onesided_memory_allocate`.
 typedef struct onesided_memory onesided_memory;
 
+// The bytes by which others connect to an agent.
+typedef struct onesided_metadata onesided_metadata;
+
+// Bytes from another agent.
+typedef struct onesided_notification onesided_notification;
+
+// Another agent, with the regions that its metadata has named.
+typedef struct onesided_peer onesided_peer;
+
 // A region that was opened by its handle. Its operations are those of a window, less the rank, and
 // need no epoch. Offsets count bytes. A request is complete when its operation has taken effect at
 // the owner; without one, a flush tells.
@@ -69,6 +81,10 @@ typedef struct onesided_remote onesided_remote;
 // which later tests and waits pass over. If that call fails, a null pointer still means that the
 // buffers are released. One thread at a time may use a request.
 typedef struct onesided_request onesided_request;
+
+// Moves picked blocks between an agent and one peer, as one request. It can be posted again whenever
+// it is over. Revoking one of its local regions fails it, and frees that memory.
+typedef struct onesided_transfer onesided_transfer;
 
 // Memory that each rank of a group exposes to the others.
 typedef struct onesided_window onesided_window;
@@ -153,10 +169,35 @@ typedef struct {
     size_t unit;
     // How many entries are handed to the network together; 0 lets the runtime choose.
     size_t post_size;
+    // The length of every entry, in place of the array `lengths`; 0 leaves it to that.
+    size_t length;
 } onesided_batch_options;
 
 // What the peers that open a region may do to it: an `ONESIDED_ACCESS_*`.
 typedef uint32_t onesided_access;
+
+// A region, by the address that it has in its owner's process.
+typedef struct {
+    // Where it starts.
+    size_t address;
+    // Its size in bytes.
+    size_t len;
+} onesided_range;
+
+// `count` blocks of `len` bytes, `stride` bytes apart.
+typedef struct {
+    // Where the first block starts, in its owner's process.
+    size_t address;
+    // The bytes in each block.
+    size_t len;
+    // The distance from the start of one block to that of the next.
+    size_t stride;
+    // How many blocks there are.
+    size_t count;
+} onesided_block_run;
+
+// Which way a transfer goes: an `ONESIDED_DIRECTION_*`.
+typedef uint32_t onesided_direction;
 
 // The call succeeded.
 #define ONESIDED_OK 0
@@ -223,6 +264,9 @@ typedef uint32_t onesided_access;
 
 // The owner has revoked the region.
 #define ONESIDED_ERR_REVOKED 21
+
+// The program has cancelled the transfer.
+#define ONESIDED_ERR_CANCELLED 22
 
 // Each rank owns one range or tile.
 #define ONESIDED_DISTRIBUTION_BLOCK 0
@@ -413,6 +457,12 @@ typedef uint32_t onesided_access;
 
 // Put and accumulate too.
 #define ONESIDED_ACCESS_READ_WRITE 2
+
+// From the peer's blocks to the local ones.
+#define ONESIDED_DIRECTION_READ 1
+
+// From the local blocks to the peer's.
+#define ONESIDED_DIRECTION_WRITE 2
 
 #ifdef __cplusplus
 extern "C" {
@@ -1260,6 +1310,145 @@ onesided_status onesided_remote_notify(const onesided_remote *remote, size_t cou
 // will. Unless it times out, their buffers are free either way.
 onesided_status onesided_remote_flush(const onesided_remote *remote,
                                       const onesided_wait_options *options);
+
+// Describes an agent with `count` of its regions, or with all if `regions` is null. Metadata holds
+// the secrets of those regions, and one that lets its holder notify the agent.
+onesided_status onesided_agent_metadata(const onesided_agent *agent,
+                                        const onesided_exposed *const *regions,
+                                        size_t count,
+                                        onesided_metadata **metadata);
+
+// The bytes to send by any means. They stay valid until the metadata is freed.
+onesided_status onesided_metadata_bytes(const onesided_metadata *metadata,
+                                        const void **bytes,
+                                        size_t *len);
+
+// Frees metadata.
+void onesided_metadata_free(onesided_metadata *metadata);
+
+// Connects to the agent that the bytes of some metadata describe, and opens the regions that it has
+// not revoked since. It waits for that agent to answer.
+onesided_status onesided_agent_connect(const onesided_agent *agent,
+                                       const void *metadata,
+                                       size_t len,
+                                       const onesided_wait_options *options,
+                                       onesided_peer **peer);
+
+// Adds the regions in later metadata of the same agent, and forgets those that it has revoked.
+onesided_status onesided_peer_update(const onesided_peer *peer,
+                                     const void *metadata,
+                                     size_t len,
+                                     const onesided_wait_options *options);
+
+// The `ONESIDED_NAME` of a peer, which stays valid until that is freed, and whether it is still
+// connected. Each is optional.
+onesided_status onesided_peer_query(const onesided_peer *peer,
+                                    const char **name,
+                                    bool *is_connected);
+
+// Lists up to `capacity` of a peer's regions, the lowest first, and says how many it has.
+onesided_status onesided_peer_regions(const onesided_peer *peer,
+                                      onesided_range *regions,
+                                      size_t capacity,
+                                      size_t *count);
+
+// Sends a notification of at most 16 MiB, which arrives after those sent before. It waits only while
+// the peer has yet to take its `ONESIDED_IN_FLIGHT` bytes of earlier ones. After a failure nothing
+// has been sent.
+onesided_status onesided_peer_notify(const onesided_peer *peer,
+                                     const void *payload,
+                                     size_t len,
+                                     const onesided_wait_options *options);
+
+// Waits until the notifications so far are in the peer's inbox.
+onesided_status onesided_peer_flush(const onesided_peer *peer,
+                                    const onesided_wait_options *options);
+
+// Takes no more transfers or notifications for a peer, and waits for those so far. After a timeout it
+// may be repeated. The handle is still to be freed.
+onesided_status onesided_peer_close(const onesided_peer *peer,
+                                    const onesided_wait_options *options);
+
+// Closes a peer without waiting. What is under way fails with `ONESIDED_ERR_CANCELLED`.
+onesided_status onesided_peer_abort(const onesided_peer *peer);
+
+// Lets go of a peer. Its lists, transfers and notifications go on for as long as the agent does.
+void onesided_peer_free(onesided_peer *peer);
+
+// Takes the oldest notification that has come, or stores null. It does not block.
+onesided_status onesided_agent_take_notification(const onesided_agent *agent,
+                                                 onesided_notification **notification);
+
+// As `onesided_agent_take_notification`, but waits until there is one.
+onesided_status onesided_agent_wait_notification(const onesided_agent *agent,
+                                                 const onesided_wait_options *options,
+                                                 onesided_notification **notification);
+
+// The name of a notification's sender, and its payload. Each is optional, and stays valid until the
+// notification is freed.
+onesided_status onesided_notification_query(const onesided_notification *notification,
+                                            const char **sender,
+                                            const void **payload,
+                                            size_t *len);
+
+// Frees a notification.
+void onesided_notification_free(onesided_notification *notification);
+
+// Checks a list of blocks in the regions that an agent exposes, for the local side of transfers.
+onesided_status onesided_agent_blocks(const onesided_agent *agent,
+                                      const onesided_block_run *runs,
+                                      size_t count,
+                                      onesided_blocks **blocks);
+
+// Checks a list of blocks in a peer's regions, for the remote side of transfers.
+onesided_status onesided_peer_blocks(const onesided_peer *peer,
+                                     const onesided_block_run *runs,
+                                     size_t count,
+                                     onesided_blocks **blocks);
+
+// Frees a list. The transfers that were made from it stay valid.
+void onesided_blocks_free(onesided_blocks *blocks);
+
+// Plans a copy between block `local_picks[i]` of `local` and block `remote_picks[i]` of `remote`, for
+// every `i` below `count`. The two must be equally long.
+onesided_status onesided_transfer_new(onesided_direction direction,
+                                      const onesided_blocks *local,
+                                      const size_t *local_picks,
+                                      const onesided_blocks *remote,
+                                      const size_t *remote_picks,
+                                      size_t count,
+                                      onesided_transfer **transfer);
+
+// Starts a transfer, and waits for no peer. Unless `payload` is null, the peer gets it as a
+// notification once all data has moved, and the transfer is over when that has arrived.
+onesided_status onesided_transfer_post(const onesided_transfer *transfer,
+                                       const void *payload,
+                                       size_t len);
+
+// Says whether a transfer has finished, and fails if that has. It does not block.
+onesided_status onesided_transfer_test(const onesided_transfer *transfer, bool *done);
+
+// Waits until a transfer has finished. A timeout cancels nothing.
+onesided_status onesided_transfer_wait(const onesided_transfer *transfer,
+                                       const onesided_wait_options *options);
+
+// Stops a transfer. Once this has succeeded, its blocks are no longer touched on either side.
+// `had_finished` is optional, and says whether all data had moved; only then is the peer notified.
+// A stalled peer makes it time out for a write or on `rdma`, by default after two seconds.
+onesided_status onesided_transfer_cancel(const onesided_transfer *transfer,
+                                         const onesided_wait_options *options,
+                                         bool *had_finished);
+
+// A transfer's bytes, its pieces once neighbours are merged, and the nanoseconds that its latest
+// posting took to post and to finish. The last is `UINT64_MAX` while it is under way. Each is optional.
+onesided_status onesided_transfer_stats(const onesided_transfer *transfer,
+                                        size_t *bytes,
+                                        size_t *pieces,
+                                        uint64_t *post_ns,
+                                        uint64_t *finish_ns);
+
+// Frees a transfer. That cancels nothing.
+void onesided_transfer_free(onesided_transfer *transfer);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -18,6 +18,7 @@ pub struct onesided_agent(pub(crate) Agent);
 /// A region that an agent exposes.
 pub struct onesided_exposed(Exposed);
 
+handle!(onesided_agent, Agent, "agent");
 handle!(onesided_exposed, Exposed, "exposed");
 
 /// What the peers that open a region may do to it: an `ONESIDED_ACCESS_*`.

@@ -86,7 +86,9 @@ pub(crate) unsafe fn prepare(
     hand_out(batch, "batch", || unsafe {
         let options = options::read(options)?;
         let [local, remote, lengths] = columns.map(|(items, name)| array(items, count, name));
-        let batch = on.prepare(rank, local?, remote?, lengths?, options.unit.max(1), local_len)?;
+        let (local, remote) = (local?, remote?);
+        let lengths = if options.length == 0 { lengths? } else { &vec![options.length; count] };
+        let batch = on.prepare(rank, local, remote, lengths, options.unit.max(1), local_len)?;
         Ok(onesided_batch(match options.post_size {
             0 => batch,
             post_size => batch.with_post_size(post_size),

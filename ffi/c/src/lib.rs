@@ -38,8 +38,11 @@ mod report;
 mod agent;
 mod remote;
 
+mod peer;
+mod transfer;
+
 pub use {
     agent::*, array::*, atomic::*, batch::*, codes::*, collective::*, epoch::*, layout::*,
-    notify::*, operation::*, options::*, remote::*, report::*, request::*, status::*, window::*,
-    world::*,
+    notify::*, operation::*, options::*, peer::*, remote::*, report::*, request::*, status::*,
+    transfer::*, window::*, world::*,
 };

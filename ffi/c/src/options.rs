@@ -48,6 +48,8 @@ pub struct onesided_batch_options {
     pub unit: usize,
     /// How many entries are handed to the network together; 0 lets the runtime choose.
     pub post_size: usize,
+    /// The length of every entry, in place of the array `lengths`; 0 leaves it to that.
+    pub length: usize,
 }
 
 /// Reads options that may come from an older header, and so be shorter, or from a newer one.

@@ -54,6 +54,8 @@ pub const ONESIDED_ERR_ACCESS: onesided_status = 19;
 pub const ONESIDED_ERR_HANDLE: onesided_status = 20;
 /// The owner has revoked the region.
 pub const ONESIDED_ERR_REVOKED: onesided_status = 21;
+/// The program has cancelled the transfer.
+pub const ONESIDED_ERR_CANCELLED: onesided_status = 22;
 
 #[derive(Default)]
 struct Failure {
@@ -127,6 +129,7 @@ fn failed(error: Error) -> onesided_status {
         ErrorKind::Access => ONESIDED_ERR_ACCESS,
         ErrorKind::Handle => ONESIDED_ERR_HANDLE,
         ErrorKind::Revoked => ONESIDED_ERR_REVOKED,
+        ErrorKind::Cancelled => ONESIDED_ERR_CANCELLED,
         _ => ONESIDED_ERR_INTERNAL,
     }
 }

@@ -3,7 +3,7 @@
 import asyncio
 import os
 
-from ._native import Request, _Bell
+from ._native import Agent, Request, _Bell, _Pending
 
 
 class Waiters:
@@ -24,7 +24,7 @@ class Waiters:
 by_loop: dict[asyncio.AbstractEventLoop, Waiters] = {}
 
 
-async def finished(request: Request) -> None:
+async def finished(request: Request | _Pending) -> None:
     if request.test():
         return
     loop, key = asyncio.get_running_loop(), id(request)
@@ -47,3 +47,10 @@ async def finished(request: Request) -> None:
             loop.remove_reader(waiters.bell.fileno())
         # A traceback that keeps this frame must not keep the descriptor.
         del waiters
+
+
+async def notifications(agent: Agent) -> list[tuple[str, bytes]]:
+    """Nothing is awaited once they are taken, so a task that is cancelled loses none."""
+    while not (taken := agent.notifications()):
+        await finished(agent._notified())
+    return taken

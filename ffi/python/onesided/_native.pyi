@@ -1,4 +1,4 @@
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Coroutine, Generator, Sequence
 from datetime import timedelta
 from os import PathLike
 from types import GenericAlias
@@ -10,6 +10,7 @@ from typing import (
     NoReturn,
     Protocol,
     Self,
+    SupportsIndex,
     TypeAlias,
     TypeVar,
     final,
@@ -26,6 +27,7 @@ __all__ = [
     "Agent",
     "Array",
     "Batch",
+    "Blocks",
     "Distribution",
     "Epoch",
     "Error",
@@ -33,13 +35,17 @@ __all__ = [
     "Layout",
     "Lock",
     "Op",
+    "Peer",
     "Place",
     "Remote",
     "Request",
+    "Transfer",
+    "TransferStats",
     "Window",
     "World",
     "_Bell",
     "_Call",
+    "_Pending",
     "__version__",
     "_retype",
     "init",
@@ -208,7 +214,7 @@ class Window(_Holder[_T]):
         rank: int,
         local: _Indices,
         remote: _Indices,
-        lengths: _Indices,
+        lengths: _Indices | SupportsIndex,
         local_len: int,
         *,
         post_size: int | None = None,
@@ -327,6 +333,24 @@ class Agent(_Context):
     def open(
         self, handle: bytes | bytearray, dtype: _Dtype | None = None, *, timeout: _Timeout = None
     ) -> Remote[Any]: ...
+    def metadata(self, regions: Sequence[Exposed[Any]] | None = None) -> bytes: ...
+    def connect(self, metadata: bytes | bytearray, *, timeout: _Timeout = None) -> Peer: ...
+    def blocks(
+        self,
+        addresses: _Indices,
+        lengths: _Indices | SupportsIndex,
+        *,
+        counts: _Indices | SupportsIndex | None = None,
+        strides: _Indices | SupportsIndex | None = None,
+    ) -> Blocks: ...
+    def notifications(self) -> list[tuple[str, bytes]]: ...
+    def wait_notifications(
+        self, *, mode: _Mode = None, timeout: _Timeout = None
+    ) -> list[tuple[str, bytes]]: ...
+    def next_notifications(self) -> Coroutine[Any, Any, list[tuple[str, bytes]]]: ...
+    def _notified(self) -> _Pending: ...
+    @property
+    def listen_address(self) -> str: ...
     def stats(self) -> dict[str, int]: ...
     def close(self, *, timeout: _Timeout = None) -> None: ...
 
@@ -335,12 +359,75 @@ class Exposed(_Holder[_T]):
     @property
     def handle(self) -> bytes: ...
     @property
+    def address(self) -> int: ...
+    @property
     def local(self) -> NDArray[_T]: ...
     def notifications(self, counter: int) -> int: ...
     def wait_notifications(
         self, counter: int, at_least: int, *, mode: _Mode = None, timeout: _Timeout = None
     ) -> int: ...
     def revoke(self, *, timeout: _Timeout = None) -> None: ...
+
+@final
+class Peer(_Context):
+    @staticmethod
+    def name_in(metadata: bytes | bytearray) -> str: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def is_connected(self) -> bool: ...
+    @property
+    def regions(self) -> list[tuple[int, int]]: ...
+    def update(self, metadata: bytes | bytearray, *, timeout: _Timeout = None) -> None: ...
+    def blocks(
+        self,
+        addresses: _Indices,
+        lengths: _Indices | SupportsIndex,
+        *,
+        counts: _Indices | SupportsIndex | None = None,
+        strides: _Indices | SupportsIndex | None = None,
+    ) -> Blocks: ...
+    def notify(self, payload: bytes | bytearray, *, timeout: _Timeout = None) -> None: ...
+    def flush(self, *, mode: _Mode = None, timeout: _Timeout = None) -> None: ...
+    def close(self, *, timeout: _Timeout = None) -> None: ...
+    def abort(self) -> None: ...
+
+@final
+class Blocks:
+    def __len__(self) -> int: ...
+
+@final
+class Transfer:
+    @staticmethod
+    def read(
+        local: Blocks, local_picks: _Indices, remote: Blocks, remote_picks: _Indices
+    ) -> Transfer: ...
+    @staticmethod
+    def write(
+        local: Blocks, local_picks: _Indices, remote: Blocks, remote_picks: _Indices
+    ) -> Transfer: ...
+    def __await__(self) -> Generator[Any]: ...
+    def post(self, notification: bytes | bytearray | None = None) -> None: ...
+    def test(self) -> bool: ...
+    def wait(self, *, mode: _Mode = None, timeout: _Timeout = None) -> None: ...
+    def cancel(self, *, timeout: _Timeout = None) -> bool: ...
+    def stats(self) -> TransferStats: ...
+
+@final
+class TransferStats:
+    @property
+    def bytes(self) -> int: ...
+    @property
+    def pieces(self) -> int: ...
+    @property
+    def post_time(self) -> float: ...
+    @property
+    def finish_time(self) -> float | None: ...
+
+@final
+class _Pending:
+    def test(self) -> bool: ...
+    def _poll(self, bell: _Bell, key: int) -> bool: ...
 
 @final
 class Remote(_Holder[_T]):
@@ -378,7 +465,7 @@ class Remote(_Holder[_T]):
         self,
         local: _Indices,
         remote: _Indices,
-        lengths: _Indices,
+        lengths: _Indices | SupportsIndex,
         local_len: int,
         *,
         post_size: int | None = None,

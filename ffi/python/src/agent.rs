@@ -14,14 +14,18 @@ use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict};
 
 use crate::array::{self, Any, Array, Elements, Held, Keeper};
+use crate::awaiting::Pending;
 use crate::buffer::InPlace;
 use crate::codes::Access;
 use crate::element::Element;
 use crate::error::OrRaise;
 use crate::exit::{Exit, context_manager};
+use crate::list::List;
+use crate::peer::Peer;
 use crate::remote::Remote;
 use crate::settings::{self, Mode, Timeout, config_from};
 use crate::slot::Slot;
+use crate::transfer::Blocks;
 use crate::wait::{blocking, signal_hook};
 
 /// Exposes memory and opens that of other processes, with no launcher and no collective call. A
@@ -38,7 +42,7 @@ pub(crate) struct Agent {
 
 impl Agent {
     fn list(&self, region: Region, source: &Any<'_>) -> Exposed {
-        let handle = region.raw.handle().to_vec();
+        let (handle, address) = (region.raw.handle().to_vec(), region.raw.base().addr());
         let region =
             Arc::new(Slot::new(region, (ErrorKind::Revoked, "the region has been revoked")));
         let mut regions = self.regions.lock();
@@ -46,7 +50,7 @@ impl Agent {
             regions.retain(|region| region.peek().is_some());
         }
         regions.push(region.clone());
-        Exposed { region, source: source.clone().unbind(), handle }
+        Exposed { region, source: source.clone().unbind(), handle, address }
     }
 
     fn close_with(&self, py: Python<'_>, wait: Wait) -> PyResult<()> {
@@ -127,6 +131,79 @@ impl Agent {
         ))
     }
 
+    /// The bytes by which others connect to it: with `regions`, or else all that it exposes now. They
+    /// hold the secrets of those regions, and one that lets their holder notify it.
+    #[pyo3(signature = (regions = None))]
+    fn metadata(
+        &self,
+        py: Python<'_>,
+        regions: Option<List<PyRef<'_, Exposed>>>,
+    ) -> PyResult<Vec<u8>> {
+        let held =
+            regions.map(|all| all.iter().map(|it| it.region.get(py)).collect::<PyResult<Vec<_>>>());
+        let held = held.transpose()?;
+        let chosen = held.as_ref().map(|all| Vec::from_iter(all.iter().map(|region| &region.raw)));
+        self.raw.metadata(chosen.as_deref()).or_raise(py)
+    }
+
+    /// Connects to the agent that the metadata describes, and opens the regions that it has not
+    /// revoked since. It waits for that agent to answer.
+    #[pyo3(signature = (metadata, *, timeout = None))]
+    fn connect(&self, py: Python<'_>, metadata: PyBackedBytes, timeout: Timeout) -> PyResult<Peer> {
+        let wait = settings::wait(py, None, timeout)?;
+        blocking(py, || self.raw.connect(&metadata, wait)).map(Peer)
+    }
+
+    /// Checks a list of blocks in the regions that it exposes, for the local side of transfers.
+    ///
+    /// Each address starts a run of `counts` blocks, 1 by default, of `lengths` bytes. They lie
+    /// `strides` bytes apart, by default without a gap. Each of the three is one integer for all runs,
+    /// or has one for each.
+    #[pyo3(signature = (addresses, lengths, *, counts = None, strides = None))]
+    fn blocks(
+        &self,
+        addresses: &Any<'_>,
+        lengths: &Any<'_>,
+        counts: Option<&Any<'_>>,
+        strides: Option<&Any<'_>>,
+    ) -> PyResult<Blocks> {
+        Blocks::of_columns((addresses, lengths, counts, strides), |runs| self.raw.blocks(runs))
+    }
+
+    /// Takes the notifications that have come, the oldest first, each as its sender's name and its
+    /// payload. It does not block.
+    fn notifications(&self, py: Python<'_>) -> PyResult<Vec<(String, Vec<u8>)>> {
+        self.raw.notifications(usize::MAX).map(as_pairs).or_raise(py)
+    }
+
+    /// As `notifications`, but waits until there is one.
+    #[pyo3(signature = (*, mode = None, timeout = None))]
+    fn wait_notifications(
+        &self,
+        py: Python<'_>,
+        mode: Mode,
+        timeout: Timeout,
+    ) -> PyResult<Vec<(String, Vec<u8>)>> {
+        let wait = settings::wait(py, mode, timeout)?;
+        blocking(py, || self.raw.wait_notifications(usize::MAX, wait)).map(as_pairs)
+    }
+
+    /// `wait_notifications` for asyncio. A task that is cancelled in it loses none.
+    fn next_notifications<'py>(this: &Bound<'py, Self>) -> PyResult<Any<'py>> {
+        this.py().import("onesided._awaiting")?.call_method1("notifications", (this,))
+    }
+
+    fn _notified(&self) -> Pending {
+        let agent = self.raw.clone();
+        Pending::new(async move { agent.notified().await })
+    }
+
+    /// The IP address on which it listens, once it has a region or metadata.
+    #[getter]
+    fn listen_address(&self) -> String {
+        self.raw.listen_address().to_string()
+    }
+
     /// Its counters, as `ONESIDED_STATS` prints them.
     fn stats(&self, py: Python<'_>) -> PyResult<HashMap<&'static str, u64>> {
         Ok(self.raw.stats().or_raise(py)?.counters().collect())
@@ -139,6 +216,10 @@ impl Agent {
     fn close(&self, py: Python<'_>, timeout: Timeout) -> PyResult<()> {
         self.close_with(py, settings::wait(py, None, timeout)?)
     }
+}
+
+fn as_pairs(notifications: Vec<raw::Notification>) -> Vec<(String, Vec<u8>)> {
+    notifications.into_iter().map(|it| (it.sender, it.payload)).collect()
 }
 
 context_manager!(Agent, |agent, py, exit| {
@@ -163,6 +244,9 @@ pub(crate) struct Exposed {
     /// The memory as the program gave it. Unlike an array over it, that lets an `mmap` close.
     source: Py<PyAny>,
     handle: Vec<u8>,
+    /// Where it starts in this process, which is how a list of blocks names it.
+    #[pyo3(get)]
+    address: usize,
 }
 
 impl Exposed {

@@ -2,12 +2,15 @@
 
 use std::mem;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::pin::Pin;
 use std::sync::{Arc, Weak};
-use std::task::{Wake, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use rustix::event::{EventfdFlags, eventfd};
+
+use crate::wait::blocking;
 
 /// A descriptor that wakes an event loop, and says for which requests. Ringing it needs no GIL.
 #[pyclass(frozen, name = "_Bell", module = "onesided")]
@@ -60,5 +63,35 @@ impl Bell {
 impl Bell {
     pub fn waker(&self, key: usize) -> Waker {
         Arc::new(Ringer { rings: Arc::downgrade(&self.0), key }).into()
+    }
+}
+
+/// A future of the runtime's, for the one task that awaits it.
+#[pyclass(name = "_Pending", module = "onesided")]
+pub(crate) struct Pending(Mutex<Pin<Box<dyn Future<Output = onesided::Result<()>> + Send>>>);
+
+impl Pending {
+    pub fn new(future: impl Future<Output = onesided::Result<()>> + Send + 'static) -> Self {
+        Self(Mutex::new(Box::pin(future)))
+    }
+
+    fn poll(&mut self, py: Python<'_>, waker: &Waker) -> PyResult<bool> {
+        let future = self.0.get_mut().as_mut();
+        blocking(py, || match future.poll(&mut Context::from_waker(waker)) {
+            Poll::Ready(outcome) => outcome.map(|()| true),
+            Poll::Pending => Ok(false),
+        })
+    }
+}
+
+#[pymethods]
+impl Pending {
+    fn test(&mut self, py: Python<'_>) -> PyResult<bool> {
+        self.poll(py, Waker::noop())
+    }
+
+    /// As `test`. Unless it has ended, the bell will ring for `key`.
+    fn _poll(&mut self, py: Python<'_>, bell: &Bell, key: usize) -> PyResult<bool> {
+        self.poll(py, &bell.waker(key))
     }
 }

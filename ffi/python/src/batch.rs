@@ -1,7 +1,7 @@
 //! Batches from arrays or lists of offsets.
 
-use numpy::PyUntypedArray;
 use numpy::prelude::*;
+use numpy::{PyArray1, PyUntypedArray};
 use onesided::raw;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -23,11 +23,9 @@ impl Batch {
         post_size: Option<usize>,
         check: impl FnOnce([&[usize]; 3]) -> PyResult<raw::Batch>,
     ) -> PyResult<Self> {
-        let columns = [
-            Column::of(local, "local")?,
-            Column::of(remote, "remote")?,
-            Column::of(lengths, "lengths")?,
-        ];
+        let (local, remote) = (Column::of(local, "local")?, Column::of(remote, "remote")?);
+        let lengths = Column::or_repeated(lengths, "lengths", local.as_slice().len())?;
+        let columns = [local, remote, lengths];
         let batch = check(columns.each_ref().map(Column::as_slice))?;
         Ok(Self(match post_size {
             Some(post_size) => batch.with_post_size(post_size),
@@ -78,6 +76,15 @@ impl<'py> Column<'py> {
                 array.ndim()
             )));
         }
+        // Indices often have this type, and numpy is slow to convert a few.
+        if dtype.itemsize() == size_of::<i32>()
+            && let Ok(narrow) = array.cast::<PyArray1<i32>>()
+            && array.is_aligned()
+            // SAFETY: no other thread runs while the values are copied.
+            && let Ok(values) = unsafe { narrow.as_slice() }
+        {
+            return Ok(Self::Converted(values.iter().map(|&value| value as usize).collect()));
+        }
         // Either way a negative value becomes a huge one, which the range check refuses.
         let fits =
             dtype.itemsize() == size_of::<usize>() && dtype.is_native_byteorder() == Some(true);
@@ -86,6 +93,14 @@ impl<'py> Column<'py> {
             true => array.clone(),
             false => array.call_method1("astype", (numpy::dtype::<usize>(py),))?.cast_into()?,
         }))
+    }
+
+    /// As [`Self::of`], but one integer stands for `count` equal ones.
+    pub fn or_repeated(values: &Bound<'py, PyAny>, name: &str, count: usize) -> PyResult<Self> {
+        match values.len().is_err() && values.hasattr("__index__")? {
+            true => Ok(Self::Converted(vec![values.extract()?; count])),
+            false => Self::of(values, name),
+        }
     }
 
     /// Keeps it in place while other threads run.

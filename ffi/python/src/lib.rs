@@ -18,11 +18,13 @@ mod exposure;
 mod layout;
 mod list;
 mod operation;
+mod peer;
 mod remote;
 mod request;
 mod settings;
 mod slot;
 mod torch;
+mod transfer;
 mod unfreed;
 mod values;
 mod wait;
@@ -39,7 +41,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         agent::{Agent, Exposed},
-        awaiting::Bell,
+        awaiting::{Bell, Pending},
         batch::Batch,
         codes::{Access, Distribution, Lock, Op},
         distributed::Array,
@@ -47,8 +49,10 @@ mod _native {
         epoch::Epoch,
         error::Error,
         layout::{Layout, Place},
+        peer::Peer,
         remote::Remote,
         request::Request,
+        transfer::{Blocks, Transfer, TransferStats},
         whole::Call,
         window::Window,
         world::{World, init, init_with},

@@ -20,6 +20,9 @@ pub(crate) fn config_from(settings: Option<&Bound<'_, PyDict>>) -> PyResult<Conf
         let name = name.to_string();
         if name == "profile" && value.hasattr("__fspath__")? {
             config = config.profile(value.extract::<PathBuf>()?);
+        } else if name == "name" && !value.is_none() {
+            // Any text is a name, even one that would turn another setting off.
+            config = config.name(value.extract::<String>()?);
         } else if !(value.is_none() && ALWAYS_ON.contains(&name.as_str())) {
             config.set(&name, &text_of(&name, &value)?).or_raise(value.py())?;
         }

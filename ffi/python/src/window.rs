@@ -141,7 +141,8 @@ impl Window {
     /// buffer of `local_len` elements and offset `remote[i]` in the memory of `rank`.
     ///
     /// Contiguous arrays of 64-bit integers are read in place; other integer arrays and lists are
-    /// converted first. `post_size` is how many entries are handed to the network together.
+    /// converted first. One integer in place of `lengths` serves all entries. `post_size` is how many
+    /// entries are handed to the network together.
     #[pyo3(signature = (rank, local, remote, lengths, local_len, *, post_size = None))]
     fn prepare(
         &self,

@@ -16,7 +16,7 @@ use crate::raw::{self, Wait};
 /// Dropping it starts a revocation, at whose end the buffer is freed.
 #[must_use = "a dropped region is revoked"]
 pub struct Exposed<T, B = ()> {
-    raw: raw::Exposed,
+    pub(super) raw: raw::Exposed,
     /// The runtime shares it until a revocation is over.
     buffer: Arc<Mutex<Option<B>>>,
     elements: PhantomData<fn(T) -> T>,
@@ -30,6 +30,11 @@ impl<T: Pod, B> Exposed<T, B> {
     /// The bytes that [open](crate::Agent::open) it, for whoever has them. They are at most 256.
     pub fn handle(&self) -> &[u8] {
         self.raw.handle()
+    }
+
+    /// Where it starts in this process, which is how a [`BlockRun`](crate::BlockRun) names it.
+    pub fn address(&self) -> usize {
+        self.raw.base().addr()
     }
 
     /// Its memory, for loads, stores and copies, before a revocation or after.

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 use crate::api::aim::Aim;
-use crate::api::{Batch, Element, Integer, Owned, Place, Request};
+use crate::api::{Batch, Element, Integer, Lengths, Owned, Place, Request};
 use crate::raw::{self, Access, Op, Targets, Wait};
 use crate::{Result, Route};
 
@@ -88,14 +88,14 @@ impl<T: Pod> Remote<T> {
 
     /// Checks a [`Batch`], as [`Window::prepare`](crate::Window::prepare) does. It serves any region
     /// that is long enough.
-    pub fn prepare(
+    pub fn prepare<'a>(
         &self,
         local: &[usize],
         remote: &[usize],
-        lengths: &[usize],
+        lengths: impl Into<Lengths<'a>>,
         local_len: usize,
     ) -> Result<Batch<T>> {
-        Batch::prepare(&self.raw, 0, [local, remote, lengths], local_len)
+        Batch::prepare(&self.raw, 0, [local, remote], lengths.into(), local_len)
     }
 
     /// [`rget`](Self::rget) for each entry of `batch`, with one request for the lot.

@@ -9,7 +9,7 @@ use super::{Exposed, Remote};
 use crate::api::Owned;
 use crate::api::memory::bytes_of;
 use crate::platform::Mutex;
-use crate::raw::{self, Access, ElementType, Wait};
+use crate::raw::{self, Access, BlockRun, Blocks, ElementType, Notification, Peer, Wait};
 use crate::{Config, Result, Stats};
 
 /// Exposes memory and opens that of other processes, with no launcher and no collective call.
@@ -90,6 +90,50 @@ impl Agent {
     /// foreign or stale.
     pub fn open<T: Pod>(&self, handle: &[u8]) -> Result<Remote<T>> {
         self.0.open(handle, element::<T>(), Wait::new()).map(Remote::new)
+    }
+
+    /// The bytes by which others [connect](Self::connect) to it, with all the regions that it exposes
+    /// now. They hold the secrets of those regions, and one that lets their holder notify it.
+    pub fn metadata(&self) -> Result<Vec<u8>> {
+        self.0.metadata(None)
+    }
+
+    /// As [`metadata`](Self::metadata), with these regions alone. [`Peer::update`] adds more later.
+    pub fn metadata_of<T, B>(&self, regions: &[&Exposed<T, B>]) -> Result<Vec<u8>> {
+        self.0.metadata(Some(&Vec::from_iter(regions.iter().map(|region| &region.raw))))
+    }
+
+    /// Connects to the agent that the metadata describes, and opens the regions that it has not
+    /// revoked since. [`Transfer`](crate::Transfer) has an example.
+    pub fn connect(&self, metadata: &[u8], wait: Wait) -> Result<Peer> {
+        self.0.connect(metadata, wait)
+    }
+
+    /// Checks a list of blocks in the regions that it exposes, for the local side of transfers.
+    pub fn blocks(&self, runs: impl IntoIterator<Item = BlockRun>) -> Result<Blocks> {
+        self.0.blocks(runs)
+    }
+
+    /// Takes the [notifications](Peer::notify) that have come, the oldest first. It does not block.
+    pub fn notifications(&self) -> Result<Vec<Notification>> {
+        self.0.notifications(usize::MAX)
+    }
+
+    /// As [`notifications`](Self::notifications), but waits until there is one.
+    pub fn wait_notifications(&self, wait: Wait) -> Result<Vec<Notification>> {
+        self.0.wait_notifications(usize::MAX, wait)
+    }
+
+    /// [`wait_notifications`](Self::wait_notifications) as a future, for any executor. It times out
+    /// as the settings say, and dropping it loses none.
+    pub async fn next_notifications(&self) -> Result<Vec<Notification>> {
+        loop {
+            self.0.notified().await?;
+            match self.notifications()? {
+                none if none.is_empty() => {}
+                some => return Ok(some),
+            }
+        }
     }
 
     /// What it has done so far. Operations are counted only under `ONESIDED_STATS` or a profile.

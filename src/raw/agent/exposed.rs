@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
 use super::startup::Agent;
-use crate::agent::Access;
+use crate::agent::{Access, Source};
 use crate::data::{ElementType, LentMut};
 use crate::error::{Result, ensure};
 use crate::platform::{Mutex, SealedFile};
@@ -15,11 +15,9 @@ use crate::window::check_counter;
 /// Dropping it starts a revocation, but does not wait for one.
 pub struct Exposed {
     agent: Agent,
-    number: u64,
+    pub(super) source: Arc<Source>,
     region: Arc<Region>,
     handle: Vec<u8>,
-    address: usize,
-    len: usize,
     file: Option<Arc<SealedFile>>,
     /// Until a revocation has succeeded.
     keeper: Mutex<Option<Box<dyn Send>>>,
@@ -65,14 +63,12 @@ impl Agent {
         element: ElementType,
         keeper: Box<dyn Send>,
     ) -> Result<Exposed> {
-        let (handle, region) = self.0.export((memory, file.clone()), access, element)?;
+        let (source, region) = self.0.export((memory, file.clone()), access, element)?;
         Ok(Exposed {
             agent: self.clone(),
-            number: handle.key.number,
             region,
-            handle: handle.to_bytes(),
-            address: memory.start().expose_provenance(),
-            len: memory.len(),
+            handle: source.handle.to_bytes(),
+            source,
             file,
             keeper: Mutex::new(Some(keeper)),
         })
@@ -87,7 +83,7 @@ impl Exposed {
 
     /// Its first byte. Allocated memory stays valid for as long as `self`, revoked or not.
     pub fn base(&self) -> *mut u8 {
-        std::ptr::with_exposed_provenance_mut(self.address)
+        std::ptr::with_exposed_provenance_mut(self.source.addresses.start)
     }
 
     /// What keeps allocated memory valid without `self`.
@@ -97,7 +93,7 @@ impl Exposed {
 
     /// Its size in bytes.
     pub fn len(&self) -> usize {
-        self.len
+        self.source.addresses.len()
     }
 
     /// How many notifications `counter` has had.
@@ -125,7 +121,7 @@ impl Exposed {
     /// Once this has succeeded, no peer changes the memory, and the runtime does not read it. It waits
     /// for peers on `rdma`, and for those in the middle of a write through a mapping. It may be repeated.
     pub fn revoke(&self, wait: Wait) -> Result<()> {
-        self.agent.0.revoke("revoke", vec![self.number], wait)?;
+        self.agent.0.revoke("revoke", vec![self.source.handle.key.number], wait)?;
         let _dropped_unlocked = { self.keeper.lock().take() };
         Ok(())
     }
@@ -134,7 +130,7 @@ impl Exposed {
 impl Drop for Exposed {
     fn drop(&mut self) {
         if let Some(keeper) = self.keeper.get_mut().take() {
-            self.agent.0.abandon(self.number, keeper);
+            self.agent.0.abandon(self.source.handle.key.number, keeper);
         }
     }
 }

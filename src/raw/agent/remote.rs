@@ -36,7 +36,7 @@ impl Agent {
         let failed = |error: crate::Error| error.during("open");
         let handle = Handle::from_bytes(handle).map_err(failed)?;
         check_element(&handle, element).map_err(failed)?;
-        let import = Arc::new(self.0.open(&handle, wait)?);
+        let import = Arc::new(self.0.open(&handle, &[], wait)?);
         let len = import.region.limit();
         ensure!(
             len.is_multiple_of(element.size),

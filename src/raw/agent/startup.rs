@@ -1,5 +1,6 @@
 //! The start and the end of an agent.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +24,11 @@ impl Agent {
     /// The settings in force.
     pub fn settings(&self) -> &Settings {
         &self.0.runtime.settings
+    }
+
+    /// The address on which it listens, once it has a region or metadata.
+    pub fn listen_address(&self) -> IpAddr {
+        self.0.place.ip()
     }
 
     /// What it has done so far.

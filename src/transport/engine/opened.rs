@@ -285,7 +285,7 @@ impl Engine {
     }
 
     /// Afterwards, no message that waits for a stranger's line reads a region or a buffer.
-    pub(super) fn end_loans(&self, peer: &Arc<Peer>) {
+    pub fn end_loans(&self, peer: &Arc<Peer>) {
         while !self.with_peer(peer, |state| state.link.end_loans()) {
             platform::yield_now();
         }

@@ -49,7 +49,7 @@ pub(in crate::transport) fn suits(operation: &Operation) -> bool {
 /// Whether the copy is left to progress, as a [`LongCopy`].
 #[inline(always)]
 pub(in crate::transport) fn is_long(operation: &Operation) -> bool {
-    operation.len() >= LONG && operation.target().has(Access::LEASED)
+    (operation.len() >= LONG || operation.in_background) && operation.target().has(Access::LEASED)
 }
 
 /// Whether a copy pays only while its target is away.
@@ -228,6 +228,12 @@ impl LongCopy {
         let part = self.has_share().then(|| self.whole.part(self.taken, SHARE))?;
         (self.taken, self.shares_out) = (self.taken + part.remaining(), self.shares_out + 1);
         Some(Box::new(Share { part, way: self.way.clone(), streams: self.streams }))
+    }
+
+    /// Hands out no more shares. If none is out, it returns an empty transfer to take its place.
+    pub fn stop(&mut self) -> Option<Box<Transfer>> {
+        self.whole.stop();
+        (self.shares_out == 0).then(|| Box::new(self.whole.part(0, 0)))
     }
 
     /// `Some` after the last share, with the transfer if it is still to be done.

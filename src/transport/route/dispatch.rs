@@ -91,6 +91,7 @@ impl Driver for AnyDriver {
         fn gather_list(self: &mut Self, operation: &ListOperation, link: &mut Link) -> Option<Ticket>;
         fn clear_way(self: &mut Self, operation: &Operation, link: &mut Link) -> bool;
         fn control(self: &mut Self, control: Control, link: &mut Link) -> Ticket;
+        fn stop(self: &mut Self, ticket: Ticket, link: &mut Link) -> bool;
         fn step(self: &mut Self, link: &mut Link) -> bool;
         fn flush(self: &mut Self, ticket: Ticket, depth: Depth, link: &mut Link) -> bool;
         fn resume(self: &mut Self, link: &mut Link) -> ();

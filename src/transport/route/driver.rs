@@ -57,6 +57,11 @@ pub(in crate::transport) trait Driver {
 
     fn return_share(&mut self, _is_copied: bool, _: &mut Link) {}
 
+    /// See [`Channel::stop`](crate::transport::Channel::stop). The ticket still ends in its turn.
+    fn stop(&mut self, _: Ticket, _: &mut Link) -> bool {
+        false
+    }
+
     fn control(&mut self, control: Control, link: &mut Link) -> Ticket;
 
     /// Takes every step that needs no wait. True if it took any.

@@ -8,7 +8,7 @@ use std::{env, fs, thread};
 
 use onesided::machine::{Ending, Outcome};
 
-use crate::agents::Plan;
+use crate::agents::{Plan, Transfers};
 use crate::scenario::Scenario;
 
 const LINES_SHOWN: usize = 60;
@@ -101,6 +101,11 @@ fn every_seed_of_windows_keeps_the_rules() {
 #[test]
 fn every_seed_of_agents_keeps_the_rules() {
     search::<Plan>();
+}
+
+#[test]
+fn every_seed_of_transfers_keeps_the_rules() {
+    search::<Transfers>();
 }
 
 /// In this seed a death ends the creation of a large window on some ranks, and not on others.

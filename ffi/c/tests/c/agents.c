@@ -32,9 +32,9 @@ static void test_operations_on(onesided_remote *remote) {
     CHECK(seen[0] == 10 && seen[1] == 6);
 
     onesided_batch *batch;
-    size_t local[] = {0, 1}, offsets[] = {7, 4}, lengths[] = {1, 1};
-    onesided_batch_options words = {.struct_size = sizeof words, .unit = WORD};
-    OK(onesided_remote_prepare(remote, 2, local, offsets, lengths, sizeof pair, &words, &batch));
+    size_t local[] = {0, 1}, offsets[] = {7, 4};
+    onesided_batch_options words = {.struct_size = sizeof words, .unit = WORD, .length = 1};
+    OK(onesided_remote_prepare(remote, 2, local, offsets, NULL, sizeof pair, &words, &batch));
     OK(onesided_remote_put_batch(remote, batch, pair, NULL));
     OK(onesided_remote_accumulate_batch(remote, batch, pair, ONESIDED_I64, ONESIDED_PRODUCT, NULL));
     OK(onesided_remote_get_batch(remote, batch, seen, NULL));

@@ -30,5 +30,6 @@ void test_windows(void);
 void test_operations(void);
 void test_arrays(void);
 void test_agents(void);
+void test_transfers(void);
 void test_bad_input(void);
 void test_whole_calls(void);

@@ -67,6 +67,7 @@ int main(void) {
     test_operations();
     test_arrays();
     test_agents();
+    test_transfers();
     test_bad_input();
     test_whole_calls();
 

@@ -386,7 +386,7 @@ impl Driver for Frames {
             }
             // Frames do it all again. All earlier reads have been answered.
             Some(Err(mut transfer)) => {
-                if let Some(result) = transfer.result.take() {
+                if let Some(result) = transfer.result.take().filter(|_| transfer.remaining() > 0) {
                     let (ticket, into) = (self.encoded + 1, Destination::Stream(Box::new(result)));
                     self.reads.expect(ticket, Some(ticket), into, transfer.remaining());
                     self.reads.put_latest_first();
@@ -395,6 +395,25 @@ impl Driver for Frames {
             }
         }
         self.resume(link);
+    }
+
+    fn stop(&mut self, ticket: Ticket, link: &mut Link) -> bool {
+        let place = ticket.checked_sub(self.encoded + 1);
+        let mut unasked = 0;
+        if let Some(entry) = place.and_then(|place| self.backlog.get_mut(place as usize)) {
+            match entry {
+                Entry::Transfer { transfer, .. } => unasked = transfer.stop(),
+                Entry::Copy(copy) => match copy.stop() {
+                    Some(transfer) => *entry = Entry::Transfer { transfer, lent: false },
+                    None => return false,
+                },
+                Entry::Control(_) | Entry::Locate(_) => {}
+            }
+        }
+        self.reads.discard(ticket, unasked);
+        // The link can end only the loans that it has been given.
+        self.seal(link);
+        true
     }
 
     fn control(&mut self, control: Control, link: &mut Link) -> Ticket {

@@ -13,6 +13,8 @@ pub(super) enum Destination {
     PastTheCache(Box<StreamMut>),
     /// Kept here until it is taken.
     Location,
+    /// Its request has been stopped.
+    Nowhere,
 }
 
 struct Read {
@@ -49,6 +51,18 @@ impl Reads {
 
     pub fn put_latest_first(&mut self) {
         self.pending.rotate_right(1);
+    }
+
+    /// Drops what is still to come for a read, of which so many bytes will never be asked for.
+    pub fn discard(&mut self, ticket: Ticket, unasked: usize) {
+        let Ok(place) = self.pending.binary_search_by_key(&ticket, |read| read.ticket) else {
+            return;
+        };
+        let read = &mut self.pending[place];
+        (read.into, read.missing) = (Destination::Nowhere, read.missing.saturating_sub(unasked));
+        if read.missing == 0 {
+            self.pending.remove(place);
+        }
     }
 
     pub fn oldest(&self) -> Option<Ticket> {
@@ -101,6 +115,7 @@ impl Reads {
                 (Destination::Stream(stream) | Destination::PastTheCache(stream), None) => {
                     stream.skip(part)
                 }
+                (Destination::Nowhere, _) => {}
                 (Destination::Location, bytes) => self.location.extend(bytes.ok_or(Malformed)?),
             }
             (len, read.missing) = (len - part, read.missing - part);

@@ -6,6 +6,7 @@ mod board;
 mod closing;
 mod owner;
 mod plan;
+mod transfers;
 mod visitor;
 
 use std::sync::Mutex;
@@ -21,6 +22,7 @@ use self::board::Board;
 use self::owner::Owner;
 use self::plan::Exit;
 pub use self::plan::Plan;
+pub use self::transfers::Transfers;
 use self::visitor::Account;
 use crate::seeds::Seeded;
 use crate::support::impatiently;
