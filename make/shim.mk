@@ -10,9 +10,12 @@ PACKAGES += g++ gfortran libmpich-dev libopenmpi-dev python3-numpy
 
 .PHONY: shim
 
+# Optimising at link time would compile the runtime again for each MPI. The quick paths are inlined
+# without that.
 shim: ## The shim for the MPI of MPICC, in the folder OUT
 	@command -v '$(MPICC)' > /dev/null || { echo 'no $(MPICC): set MPICC to the C wrapper of an MPI' >&2; exit 1; }
-	MPICC='$(MPICC)' $(CARGO) build $(or $(SELECT),--package onesided-mpi) --profile $(PROFILE)
+	MPICC='$(MPICC)' $(CARGO) build $(or $(SELECT),--package onesided-mpi) --profile $(PROFILE) \
+	    --config profile.release.lto=false
 	install -D -m 755 $(TARGET_DIR)/$(PROFILE:dev=debug)/libonesided_mpi.so '$(OUT)/libonesided_mpi.so'
 	$(CC) -O2 -Wall -Wextra -Werror -fPIC -fno-builtin -shared ffi/mpi/heap/malloc.c -ldl -o '$(OUT)/libonesided_heap.so'
 
