@@ -35,10 +35,10 @@ def measure(
     source = Path(__file__).with_name(f"{table.suite}.c")
     run: Run = {}
     for who in everyone:
-        program = [who.mpi.build(source, folder, ["-pthread", f"-DUNIT={args.unit}"]), table.window]
-        run[who.name] = who.time([*program, *args.cases])
+        program = who.mpi.build(source, folder, ["-pthread", f"-DUNIT={args.unit}"])
+        run[who.name] = who.time([program, table.window, *args.cases])
         if table.threaded_case and not args.cases:
-            run[who.name] |= who.time([*program, table.threaded_case])
+            run[who.name] |= who.time([program, table.window, table.threaded_case])
     if table.suite != "programs" and not table.forces_rdma:
         limits = contenders.limits(table.transport, args.unit, folder)
         run[LIMIT] = {case: time for case, time in limits.items() if case in run[OURS]}

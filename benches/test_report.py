@@ -32,7 +32,8 @@ def test_neither_the_limit_nor_a_shared_heap_counts_as_a_peer() -> None:
     plain, shared = Results("shm-create", [run(1) | more]).views()
     assert plain.steady_ratios() == {"put": 8, "get": 0.5}
     assert shared.steady_ratios() == {"put": 20, "get": 2}
-    assert (plain.over_limit(), shared.over_limit()) == (pytest.approx(5), pytest.approx(2))
+    assert plain.over_limit() == pytest.approx(5)
+    assert shared.over_limit() == pytest.approx(2)
 
 
 def test_losses_and_failures_are_reported() -> None:

@@ -9,7 +9,7 @@ use bytemuck::{Pod, cast_slice, pod_collect_to_vec};
 use super::circle::{Circle, OUT_OF_STEP};
 use super::exchange::{Exchange, Part};
 use super::signature::{Digest, Signature, mix};
-use super::{direct, stream};
+use super::stream;
 use crate::data::{Element, Op};
 use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::platform::{Mutex, QuickMutex};
@@ -127,12 +127,13 @@ impl Group {
         self.begin_with(Signature::named(name))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn begin_with<'a>(&'a self, signature: Signature<'a>) -> Result<Collective<'a>> {
         self.begin_or_resume(signature, false)
     }
 
-    #[inline]
+    /// Inlined, so that the name's share of the digest is a constant.
+    #[inline(always)]
     fn begin_or_resume<'a>(
         &'a self,
         signature: Signature<'a>,
@@ -282,20 +283,6 @@ impl Collective<'_> {
         self.is_streaming = true;
         stream::transfer(self.group, self.signature.name, sends, receives, reduction)
             .map_err(|cause| self.abandon(cause))
-    }
-
-    /// As [`Self::transfer`], where all ranks send and receive at once. See [`direct::swap`].
-    pub(super) fn swap<'a>(
-        &mut self,
-        sends: impl IntoIterator<Item = (usize, &'a [u8])>,
-        receives: impl IntoIterator<Item = (usize, &'a mut [u8])>,
-        meanwhile: impl FnOnce(),
-    ) -> Result<()> {
-        let (mut sends, mut receives) = (Vec::from_iter(sends), Vec::from_iter(receives));
-        self.is_streaming = true;
-        direct::swap(self.group, self.signature.name, &mut sends, &mut receives, meanwhile)
-            .map_err(|cause| self.abandon(cause))?;
-        self.transfer(sends, receives, None)
     }
 
     #[inline]

@@ -5,7 +5,6 @@
 
 mod agreement;
 mod circle;
-mod direct;
 mod exchange;
 mod group;
 mod movement;

@@ -5,7 +5,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut, pod_collect_to_vec};
 use super::exchange::Part;
 use super::group::{Collective, Group};
 use super::signature::Signature;
-use crate::data::ElementType;
+use crate::data::{ElementType, SpanMut};
 use crate::error::{Result, error};
 use crate::wait::Wait;
 
@@ -96,7 +96,7 @@ impl Group {
     }
 
     /// `result` is empty, or has room for the signature's count from each rank.
-    #[inline]
+    #[inline(always)]
     fn deal_evenly<'a>(
         &self,
         signature: Signature,
@@ -115,17 +115,18 @@ impl Group {
             result[from * len..][..len].copy_from_slice(part);
             missing -= len;
         }
-        let keep = |room: &mut [u8]| room.copy_from_slice(part_for(self.rank));
-        if missing == 0 && is_small {
-            result.get_mut(self.rank * len..(self.rank + 1) * len).into_iter().for_each(keep);
-            return Ok(());
+        if missing > 0 || !is_small {
+            let mut is_missing = vec![true; self.size()];
+            call.letters().for_each(|(from, _)| is_missing[from] = false);
+            is_missing[self.rank] = false;
+            let rooms = result.chunks_mut(len).enumerate().filter(|&(from, _)| is_missing[from]);
+            let sends = self.others().filter(|_| !is_small).map(|to| (to, part_for(to)));
+            call.transfer(sends, rooms, None)?;
         }
-        let mut is_missing = vec![true; self.size()];
-        call.letters().for_each(|(from, _)| is_missing[from] = false);
-        let rooms = result.chunks_mut(len).enumerate().filter(|&(from, _)| is_missing[from]);
-        let (mut own, rooms): (Vec<_>, Vec<_>) = rooms.partition(|&(from, _)| from == self.rank);
-        let sends = self.others().filter(|_| !is_small).map(|to| (to, part_for(to)));
-        call.swap(sends, rooms, || own.iter_mut().for_each(|(_, room)| keep(room)))
+        if let Some(room) = result.get_mut(self.rank * len..(self.rank + 1) * len) {
+            SpanMut::from(room).fill_once(part_for(self.rank).into(), len);
+        }
+        Ok(())
     }
 
     fn deal_unevenly<'a, T: Pod>(
@@ -147,13 +148,12 @@ impl Group {
         }
         let rooms = all.iter_mut().enumerate().filter(|&(from, _)| follows[from]);
         let sends = self.others().map(|to| (to, part_for(to)));
-        let mut own = Vec::new();
-        call.swap(
+        call.transfer(
             sends.filter(|(_, part)| part.len() > self.small),
             rooms.map(|(from, room)| (from, cast_slice_mut(room))),
-            || own = pod_collect_to_vec(part_for(self.rank)),
+            None,
         )?;
-        all[self.rank] = own;
+        all[self.rank] = pod_collect_to_vec(part_for(self.rank));
         Ok(all)
     }
 

@@ -46,7 +46,7 @@ impl<'a> Signature<'a> {
         Self { name, count: None, root: None, content: Content::Moved(of) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn digest(&self) -> Digest {
         let (op, element) = match self.content {
             Content::Moved(ElementType { name: "", .. }) => (0, ANY),
@@ -112,8 +112,9 @@ pub(super) fn mix(state: u64, value: u64) -> u64 {
     product ^ (product >> 32)
 }
 
-#[inline]
+#[inline(always)]
 fn mix_text(state: u64, text: &str) -> u64 {
-    let word = |letters: &[u8]| letters.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
-    text.as_bytes().chunks(8).map(word).fold(state, mix)
+    let (words, rest) = text.as_bytes().as_chunks();
+    let last = rest.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
+    mix(words.iter().copied().map(u64::from_be_bytes).fold(state, mix), last)
 }

@@ -95,27 +95,34 @@ mod x86 {
     const AHEAD: usize = 1 << 10;
     /// No core's share of a cache holds two buffers this long, so the stores go past it.
     const PAST_ALL_CACHES: usize = 16 << 20;
-    /// The hardware prefetches within a page, so a stream from memory walks several at once.
-    const PAGES_AT_ONCE: usize = 4;
+
+    /// The family of an AMD CPU.
+    static AMD_FAMILY: LazyLock<Option<u32>> = LazyLock::new(|| {
+        // SAFETY: every x86-64 CPU has these two leaves.
+        #[allow(unused_unsafe, reason = "the oldest supported Rust asks for it")]
+        let (vendor, signature) = unsafe { (__cpuid(0).ebx, __cpuid(1).eax) };
+        let family = ((signature >> 8) & 0xf) + ((signature >> 20) & 0xff);
+        (vendor.to_le_bytes() == *b"Auth").then_some(family)
+    });
+
+    /// Intel's CPUs prefetch within a page, so a stream from memory walks several at once. On AMD's
+    /// that is three times slower.
+    fn pages_at_once() -> usize {
+        if AMD_FAMILY.is_some() { 1 } else { 4 }
+    }
 
     /// Whether the C library has no cliff at this length, and beats our loops.
     #[inline(always)]
     pub(super) fn suits_the_library(bytes: usize) -> bool {
         const ZEN_5: u32 = 0x1a;
-        static SHORTEST: LazyLock<usize> = LazyLock::new(|| {
-            // SAFETY: every x86-64 CPU has these two leaves.
-            #[allow(unused_unsafe, reason = "the oldest supported Rust asks for it")]
-            let (vendor, signature) = unsafe { (__cpuid(0).ebx, __cpuid(1).eax) };
-            let family = ((signature >> 8) & 0xf) + ((signature >> 20) & 0xff);
-            match &vendor.to_le_bytes() {
-                // Here `rep movsb` beats a loop by a third on lines that another core has read.
-                b"Auth" if family >= ZEN_5 => 0,
-                // On AMD's CPUs, glibc leaves `rep movsb` at the size of the second cache.
-                b"Auth" => 1 << 20,
-                _ => usize::MAX,
-            }
-        });
-        (*SHORTEST..PAST_ALL_CACHES).contains(&bytes)
+        let shortest = match *AMD_FAMILY {
+            // Here `rep movsb` beats a loop by a third on lines that another core has read.
+            Some(ZEN_5..) => 0,
+            // On AMD's CPUs, glibc leaves `rep movsb` at the size of the second cache.
+            Some(_) => 1 << 20,
+            None => usize::MAX,
+        };
+        (shortest..PAST_ALL_CACHES).contains(&bytes)
     }
 
     /// Defines the copy in the vectors of one instruction set. Its buffers do not overlap.
@@ -145,15 +152,16 @@ mod x86 {
                         std::ptr::copy_nonoverlapping(from, to, LINE);
                     }
                     if bytes >= PAST_ALL_CACHES {
-                        while at + PAGES_AT_ONCE * PAGE <= bytes {
+                        let pages = pages_at_once();
+                        while at + pages * PAGE <= bytes {
                             for within in (at..at + PAGE).step_by(STEP) {
-                                for page in 0..PAGES_AT_ONCE {
+                                for page in 0..pages {
                                     let at = within + page * PAGE;
-                                    prefetch::<_MM_HINT_T1>(from, at + PAGES_AT_ONCE * PAGE);
+                                    prefetch::<_MM_HINT_T1>(from, at + pages * PAGE);
                                     step!(at, $stream);
                                 }
                             }
-                            at += PAGES_AT_ONCE * PAGE;
+                            at += pages * PAGE;
                         }
                         _mm_sfence();
                     } else if bytes > PAST_FIRST_CACHE {

@@ -141,6 +141,12 @@ impl<'a> SpanMut<'a> {
         unsafe { copy(self.start, from.start, self.len) }
     }
 
+    /// Copies a piece of a result of `whole` bytes, past the cache if that would not hold it anyway.
+    #[inline(always)]
+    pub fn fill_once(self, from: Span, whole: usize) {
+        if whole >= PAST_THE_CACHES { self.stream_from(from) } else { self.copy_from(from) }
+    }
+
     /// Copies past the cache. A later release store publishes the bytes, as it would those of any copy.
     pub fn stream_from(self, from: Span) {
         // SAFETY: the fence follows at once.

@@ -220,9 +220,13 @@ impl Channel<'_> {
     }
 
     /// The way around the frames, if the operation may take it now. If not, it is issued next.
-    pub(super) fn clear_way(&mut self, operation: &Operation) -> Option<Arc<Bypass>> {
-        let is_clear =
-            self.check_open().is_ok() && self.state.driver.clear_way(operation, self.link);
+    pub(super) fn clear_way(
+        &mut self,
+        operation: &Operation,
+        only_alone: bool,
+    ) -> Option<Arc<Bypass>> {
+        let is_clear = self.check_open().is_ok()
+            && self.state.driver.clear_way(operation, only_alone, self.link);
         is_clear.then(|| self.state.bypass.clone())?
     }
 

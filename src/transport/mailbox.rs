@@ -58,6 +58,7 @@ struct Piece {
 
 struct Room {
     tag: u64,
+    len: usize,
     rest: LentMut,
     reduction: Option<(Element, Op)>,
 }
@@ -68,14 +69,14 @@ impl Room {
         let front = self.rest.split_off(bytes.len());
         match self.reduction {
             Some((element, op)) => front.reduce(element, op, bytes.into()),
-            None => front.copy_from(bytes.into()),
+            None => front.fill_once(bytes.into(), self.len),
         }
     }
 }
 
 impl Mailbox {
     /// Returns the message that this piece ends, if it does.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, from: PeerId, header: Header, piece: Reader) -> Option<Message> {
         let Header { flag: kind, region, channel, spent, ticket: tag, .. } = header;
         let is_open = |room: &&mut Room| room.tag == tag && room.rest.len() > 0;
@@ -97,11 +98,12 @@ impl Mailbox {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, tag: u64, kind: u16, read: impl FnOnce(&[u8])) -> Option<Stamp> {
         let next = self.pieces.iter().position(|piece| piece.tag == tag);
         let next = next.filter(|&next| self.pieces[next].kind == kind)?;
-        let Piece { stamp, mut bytes, .. } = self.pieces.remove(next)?;
+        let piece = if next == 0 { self.pieces.pop_front() } else { self.pieces.remove(next) };
+        let Piece { stamp, mut bytes, .. } = piece?;
         read(&bytes);
         if self.spare.len() < SPARE_BUFFERS && bytes.capacity() <= SPARE_BYTES {
             bytes.clear();
@@ -147,7 +149,7 @@ impl Mail<'_> {
     /// Has the next stream, which is as long, copied or reduced into `room`. That is in use until it
     /// is full or withdrawn.
     pub fn offer_room(&mut self, room: LentMut, reduction: Option<(Element, Op)>) {
-        let mut room = Room { tag: self.tag, rest: room, reduction };
+        let mut room = Room { tag: self.tag, len: room.len(), rest: room, reduction };
         while room.rest.len() > 0
             && self.mailbox.take(self.tag, STREAM, |early| room.fill(early)).is_some()
         {}

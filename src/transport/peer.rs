@@ -62,8 +62,8 @@ pub(crate) struct Peer {
     pub(super) is_listed: AtomicBool,
     /// Set once nothing more may be posted to it.
     pub(super) is_cut_off: AtomicBool,
-    /// So many more short reads may go around the frames. See [`Self::note_silence`].
-    pub(super) reads_around: AtomicU32,
+    /// So many more copies go around the frames, whatever the ring would cost. See [`Self::note_silence`].
+    copies_around: AtomicU32,
     pub(super) is_near: bool,
     pub(super) distance: Distance,
     /// Present if it is a rank on this host.
@@ -124,7 +124,7 @@ impl Peer {
             process,
             address,
             is_reached: false.into(),
-            reads_around: 0.into(),
+            copies_around: 0.into(),
             name: name.into(),
         })
     }
@@ -140,15 +140,25 @@ impl Peer {
         !(self.attention() - Attention::PAUSED).is_empty()
     }
 
-    /// A neighbour that has kept a wait silent for long is probably computing. The kernel reads its memory
-    /// without disturbing it, but is slower than a neighbour that polls. So it takes over for as many reads
-    /// as would waste about twice that silence, were the guess wrong.
+    /// A neighbour that has kept a wait silent for long is probably computing. The kernel reaches its
+    /// memory without disturbing it, but may be slower than a neighbour that polls. So the kernel takes
+    /// over for as many copies as would waste about twice that silence, were the guess wrong.
     pub fn note_silence(&self, silence: Duration) {
-        const LOSS_PER_READ: Duration = Duration::from_nanos(500);
-        const MOST_READS: u128 = 4096;
+        const LOSS_PER_COPY: Duration = Duration::from_nanos(500);
         const INTERRUPT: Duration = Duration::from_micros(10);
-        let reads = 2 * silence.saturating_sub(INTERRUPT).as_nanos() / LOSS_PER_READ.as_nanos();
-        self.reads_around.fetch_max(reads.min(MOST_READS) as u32, Relaxed);
+        const MOST_COPIES: u128 = 4096;
+        let copies = 2 * silence.saturating_sub(INTERRUPT).as_nanos() / LOSS_PER_COPY.as_nanos();
+        self.copies_around.fetch_max(copies.min(MOST_COPIES) as u32, Relaxed);
+    }
+
+    #[inline(always)]
+    pub(super) fn is_away(&self) -> bool {
+        self.copies_around.load(Relaxed) > 0
+    }
+
+    /// Threads that race lose a count, which does no harm.
+    pub(super) fn count_copy(&self) {
+        self.copies_around.store(self.copies_around.load(Relaxed).saturating_sub(1), Relaxed);
     }
 
     pub(super) fn is_paused(&self, state: &PeerState) -> bool {

@@ -27,14 +27,14 @@ impl WindowState {
     ) -> bool {
         let region = &*part.region;
         let may_wait = !(requested && operation.action().fetches());
-        let begins_burst = || {
-            may_wait
-                && mapped::suits_a_lane(region, &operation)
-                && region.allows(Access::UPDATE)
-                && part.counts_to_burst(self.ticks())
-        };
+        // In a smaller region, a burst takes to its lane only once it finds the accumulate lock taken.
+        let begins_burst = may_wait
+            && mapped::misses_caches(region)
+            && mapped::suits_a_lane(region, &operation)
+            && region.allows(Access::UPDATE)
+            && part.counts_to_burst(self.ticks());
         part.is(Gate::Open)
-            && ((!begins_burst() && mapped::apply_plain(region, &operation))
+            && ((!begins_burst && mapped::apply_plain(region, &operation))
                 || (region.has(Access::ATTACHED)
                     && self.issue_attached(part, &{ operation }, may_wait))
                 || (may_wait
@@ -60,12 +60,7 @@ impl WindowState {
     fn gather_in_full(&self, part: &Part, operation: &PlainOperation) -> bool {
         let region = &part.region;
         let is_welcome = match region.has(Access::GATHER) {
-            // Such reads never wait, so a peer would take this rank for absent in its turn.
-            true if region.prefers_read_around(operation.action()) => {
-                self.runtime.progress();
-                false
-            }
-            true => true,
+            true => !region.prefers_read_around(operation.action()),
             false => mapped::suits_a_lane(region, operation) || region.has_backlog(),
         };
         is_welcome && self.with_channel(part.rank, |it| Ok(it.gather(operation))).is_ok_and(|it| it)
@@ -94,6 +89,10 @@ impl WindowState {
                 Issued::Full => self.await_room(action.name(), rank, Wait::new())?,
             }
         };
+        // The kernel's copies never wait, so a neighbour would take this rank for absent in its turn.
+        if ticket.is_none() && action.fetches() && part.region.has(Access::KERNEL_COPY) {
+            self.runtime.progress();
+        }
         self.end_operation(began, part, action, len);
         Ok(ticket)
     }
@@ -122,7 +121,7 @@ impl WindowState {
                 })?,
             };
             Some(action.fetches().then_some(ticket))
-        } else if !action.fetches() && region.allows(Access::UPDATE) {
+        } else if action.element().is_some() && region.allows(Access::UPDATE) {
             let apply = || mapped::apply_list(region, operation).then_some(None);
             match self.runtime.wait(Awaited { silent: true, ..awaited }, FOR_THE_LOCK, apply) {
                 Err(error) if error.kind() == ErrorKind::Timeout => None,

@@ -3,33 +3,45 @@
 use std::thread;
 
 use harness::{Setup, job};
-use onesided::{Op, Result};
+use onesided::{Op, Result, Window, World};
 
-use crate::support::{Access, assert_all, on_windows, right, sleep_until, within};
+use crate::support::{Access, assert_all, right, sleep_until, within};
 
 /// Several times what a lane holds.
 const BURST: usize = 1500;
+/// In a mapped window of so many words, every burst takes a lane.
+const LEN: usize = 2 << 20;
+
+fn on_a_large_window(setups: &[Setup], body: impl FnOnce(&World, &mut Window<u64>) -> Result<()>) {
+    within(job(2).only(setups), |world| {
+        let mut window = world.allocate(LEN)?;
+        body(world, &mut window).and_then(|()| window.free())
+    });
+}
+
+const GATHERING: &[Setup] = &[Setup::AUTO, Setup::FRAMED_SHM];
 
 #[test]
 fn every_epoch_ends_the_bursts_in_it() {
-    on_windows::<u64>(2, 8, |world, window, site| {
-        for access in Access::EVERY {
+    on_a_large_window(GATHERING, |world, window| {
+        for (done, access) in (1..).zip(Access::EVERY) {
             access.run(world, window, 0, |epoch| {
-                let mut turns = 0..BURST / 4;
-                turns.try_for_each(|turn| epoch.accumulate(&[1], 0, site.at(0, turn % 5), Op::Sum))
+                (0..BURST).try_for_each(|turn| epoch.accumulate(&[1], 0, turn % 5, Op::Sum))
             })?;
+            world.barrier()?;
+            let each = if world.rank() == 0 { done * 2 * BURST as u64 / 5 } else { 0 };
+            (0..5)
+                .for_each(|at| assert_eq!(window.local().load(at).ok(), Some(each), "{access:?}"));
+            world.barrier()?;
         }
-        let each = if world.rank() == 0 { 2 * Access::EVERY.len() * BURST / 20 } else { 0 };
-        assert_all(&site.settled(world, window)?, |at| if at < 5 { each as u64 } else { 0 });
         Ok(())
     });
 }
 
 #[test]
 fn no_accumulate_or_atomic_overtakes_a_burst() {
-    on_windows::<u64>(2, 40, |world, window, site| {
-        let (peer, sevens) = (right(world), [7; 40]);
-        let at = site.at(peer, 0);
+    on_a_large_window(GATHERING, |world, window| {
+        let (peer, at, sevens) = (right(world), 0, [7; 40]);
         window.lock_all(|epoch| {
             for length in [15, 16, 17, 40, 513] {
                 let burst =
@@ -50,8 +62,8 @@ fn no_accumulate_or_atomic_overtakes_a_burst() {
 fn threads_lose_nothing_of_their_bursts_and_keep_their_order() {
     const THREADS: usize = 3;
     let values = Vec::from_iter((1..=BURST as u64).map(|value| [value]));
-    within(job(2).only(&[Setup::AUTO, Setup::FRAMED_SHM]), |world| {
-        let window = world.allocate::<u64>(1 + THREADS)?;
+    on_a_large_window(GATHERING, |world, window| {
+        let window = &*window;
         window.lock_all(|epoch| {
             let work = |thread: usize| {
                 values.iter().try_for_each(|_| epoch.accumulate(&[1], 0, 0, Op::Sum))?;
@@ -69,16 +81,15 @@ fn threads_lose_nothing_of_their_bursts_and_keep_their_order() {
         })?;
         world.barrier()?;
         let sum = if world.rank() == 0 { 2 * THREADS * BURST } else { 0 };
-        assert_all(&window.local().to_vec(), |at| if at == 0 { sum } else { BURST } as u64);
-        window.free()
+        let words = (0..=THREADS).map(|at| window.local().load(at)).collect::<Result<Vec<_>>>()?;
+        assert_all(&words, |at| if at == 0 { sum } else { BURST } as u64);
+        Ok(())
     });
 }
 
 #[test]
 fn a_burst_of_gets_in_a_large_window_fills_every_buffer() {
-    const LEN: usize = 2 << 20;
-    within(job(2).only(&[Setup::AUTO, Setup::FRAMED_SHM]), |world| {
-        let window = world.allocate::<u64>(LEN)?;
+    on_a_large_window(GATHERING, |world, window| {
         let place = |nth: usize| nth * 7919 % LEN;
         (0..BURST).try_for_each(|nth| window.local().store(place(nth), nth as u64))?;
         world.barrier()?;
@@ -90,19 +101,16 @@ fn a_burst_of_gets_in_a_large_window_fills_every_buffer() {
             })?;
             assert_all(&read, |nth| nth as u64);
             Result::<()>::Ok(())
-        })?;
-        window.free()
+        })
     });
 }
 
 #[test]
 fn a_burst_arrives_though_its_origin_makes_no_further_call() {
-    within(job(2).only(&[Setup::AUTO]), |world| {
-        let window = world.allocate::<u64>(1)?;
+    on_a_large_window(&[Setup::AUTO], |world, window| {
         window.lock_all(|epoch| {
             (0..100).try_for_each(|_| epoch.accumulate(&[1], right(world), 0, Op::Sum))?;
             sleep_until(|| Ok(window.local().load(0)? == 100))
-        })?;
-        window.free()
+        })
     });
 }

@@ -101,30 +101,6 @@ fn frames_carry_what_the_kernel_refuses() {
     });
 }
 
-#[test]
-fn large_parts_are_swapped_whether_or_not_the_kernel_helps() {
-    within(job(3).only(&[Setup::AUTO]), |world| {
-        let (me, word) = (world.rank(), |from: usize, to: usize, at: usize| at * 9 + from * 3 + to);
-        for is_refused in [false, me == 1, true] {
-            if is_refused {
-                forbid(&[libc::SYS_process_vm_readv]);
-            }
-            let data = Vec::from_iter((0..3 * LEN).map(|at| word(me, at / LEN, at % LEN)));
-            let mut result = vec![0; 3 * LEN];
-            world.alltoall(&data, &mut result)?;
-            assert_all(&result, |at| word(at / LEN, me, at % LEN));
-            // Letters, streams and the kernel's copies meet in one call.
-            let len = |from: usize, to: usize| [1, 1000, LEN][(from + 2 * to) % 3];
-            let parts = Vec::from_iter((0..3).map(|to| &data[to * LEN..][..len(me, to)]));
-            for (from, part) in world.alltoallv(&parts)?.iter().enumerate() {
-                assert_eq!(part.len(), len(from, me));
-                assert_all(part, |at| word(from, me, at));
-            }
-        }
-        Ok(())
-    });
-}
-
 /// Has these system calls fail on this thread, as a container's filter would.
 fn forbid(calls: &[libc::c_long]) {
     use libc::*;

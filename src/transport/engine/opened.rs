@@ -43,17 +43,9 @@ impl OpenRegion {
     #[inline(always)]
     pub fn prefers_read_around(&self, action: Action) -> bool {
         action == Action::Get
-            && self.peer.reads_around.load(Relaxed) > 0
+            && self.peer.is_away()
             && self.allows(Access::KERNEL_COPY)
             && self.owner().memory().may_be_open()
-    }
-
-    /// Threads that race lose a count, which does no harm.
-    #[inline(always)]
-    fn take_read_around(&self, action: Action) -> bool {
-        let left = &self.peer.reads_around;
-        let take = || left.store(left.load(Relaxed).saturating_sub(1), Relaxed);
-        self.prefers_read_around(action).then(take).is_some()
     }
 }
 
@@ -149,8 +141,9 @@ impl Engine {
         {
             return Ok(Issued::Done);
         }
-        if (bypass::suits(operation) || target.take_read_around(action))
-            && let Some(issued) = self.bypass_frames(target, operation, &before_queueing)?
+        let suits = bypass::suits(operation);
+        if (suits || (target.prefers_read_around(action) && bypass::suits_an_absence(operation)))
+            && let Some(issued) = self.bypass_frames(target, operation, !suits, &before_queueing)?
         {
             return Ok(issued);
         }
@@ -188,6 +181,7 @@ impl Engine {
         &self,
         target: &OpenRegion,
         operation: &Operation,
+        only_alone: bool,
         before_queueing: &dyn Fn(),
     ) -> Result<Option<Issued>> {
         if bypass::is_long(operation) {
@@ -195,9 +189,10 @@ impl Engine {
             self.is_copying.store(true, Relaxed);
             return Ok(Some(issued));
         }
+        only_alone.then(|| target.peer.count_copy());
         let way = self.with_channel(target, |channel| {
             before_queueing();
-            Ok(channel.clear_way(operation))
+            Ok(channel.clear_way(operation, only_alone))
         })?;
         // SAFETY: the way is clear.
         let is_copied =

@@ -127,13 +127,15 @@ impl Writer {
     /// Writes `front` and `back` as one message, of at most half the ring. False if it is full.
     #[inline]
     pub fn write(&mut self, front: &[u8], back: Span) -> bool {
-        let is_one_line = front.len() <= LINE - WORD && back.len() == 0;
-        if !(is_one_line && self.end.at + LINE <= self.lap && self.has_room(0)) {
+        let len = front.len() + back.len();
+        if !(len <= LINE - WORD && self.end.at + LINE <= self.lap && self.has_room(0)) {
             return self.write_any(front, back);
         }
-        self.publish(front.len() as u32, |body, _| {
+        self.publish(len as u32, |body, _| {
             // SAFETY: the line lies inside the ring, and the reader is done with it.
-            unsafe { SpanMut::new(body, front.len()) }.copy_from(front.into())
+            let mut body = unsafe { SpanMut::new(body, len) };
+            body.split_off(front.len()).copy_from(front.into());
+            body.copy_from(back);
         });
         true
     }

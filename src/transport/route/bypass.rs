@@ -52,10 +52,10 @@ pub(in crate::transport) fn is_long(operation: &Operation) -> bool {
     (operation.len() >= LONG || operation.in_background) && operation.target().has(Access::LEASED)
 }
 
-/// Whether a copy pays only while its target is away.
-pub(in crate::transport) fn is_short(operation: &Operation) -> bool {
-    operation.target().has(Access::KERNEL_COPY)
-        && operation.len() < SHORTEST_READ * operation.blocks()
+/// Whether a read that does not [suit](suits) is worth the kernel's call while its target is away.
+#[inline(always)]
+pub(in crate::transport) fn suits_an_absence(operation: &Operation) -> bool {
+    operation.len() < WORTH_A_SLOW_CALL && operation.blocks() == 1
 }
 
 fn suits_lease(operation: &Operation) -> bool {

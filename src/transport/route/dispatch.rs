@@ -89,7 +89,7 @@ impl Driver for AnyDriver {
         fn issue(self: &mut Self, operation: &Operation, requested: bool, link: &mut Link) -> Option<Ticket>;
         fn gather(self: &mut Self, operation: &PlainOperation, link: &mut Link) -> bool;
         fn gather_list(self: &mut Self, operation: &ListOperation, link: &mut Link) -> Option<Ticket>;
-        fn clear_way(self: &mut Self, operation: &Operation, link: &mut Link) -> bool;
+        fn clear_way(self: &mut Self, operation: &Operation, only_alone: bool, link: &mut Link) -> bool;
         fn control(self: &mut Self, control: Control, link: &mut Link) -> Ticket;
         fn stop(self: &mut Self, ticket: Ticket, link: &mut Link) -> bool;
         fn step(self: &mut Self, link: &mut Link) -> bool;

@@ -42,7 +42,8 @@ pub(in crate::transport) trait Driver {
     }
 
     /// Whether the operation may go straight to the target's memory, and would overtake nothing.
-    fn clear_way(&mut self, _: &Operation, _: &mut Link) -> bool {
+    /// With `only_alone`, it may not if it seems to be one of a burst, which a frame serves better.
+    fn clear_way(&mut self, _: &Operation, _only_alone: bool, _: &mut Link) -> bool {
         false
     }
 

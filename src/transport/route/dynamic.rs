@@ -206,8 +206,8 @@ impl Driver for Dynamic {
         self.by_frames(link, |frames, link| frames.gather(operation, link))
     }
 
-    fn clear_way(&mut self, operation: &Operation, link: &mut Link) -> bool {
-        self.by_frames(link, |frames, link| frames.clear_way(operation, link))
+    fn clear_way(&mut self, operation: &Operation, only_alone: bool, link: &mut Link) -> bool {
+        self.by_frames(link, |frames, link| frames.clear_way(operation, only_alone, link))
     }
 
     fn control(&mut self, control: Control, link: &mut Link) -> Ticket {

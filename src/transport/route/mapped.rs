@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::driver::Driver;
 use super::lanes::{Kind, LaneSet, Lanes};
+use crate::data::PAST_THE_CACHES;
 use crate::platform;
 use crate::protocol::ledger::Depth;
 use crate::protocol::{Control, Ticket};
@@ -39,6 +40,12 @@ pub(crate) fn apply_plain(target: &RemoteRegion, operation: &PlainOperation) -> 
             #[inline(always)]
             || operation.apply(),
         )
+}
+
+/// Whether scattered operations on the region mostly wait for memory.
+#[inline(always)]
+pub(crate) fn misses_caches(target: &RemoteRegion) -> bool {
+    target.limit() >= PAST_THE_CACHES
 }
 
 /// Whether the operation would gain from waiting in a lane, were it part of a burst.

@@ -7,6 +7,7 @@ mod attached;
 mod clearance;
 mod credit;
 mod encode;
+mod lockstep;
 mod reads;
 #[cfg(test)]
 mod tests;
@@ -15,8 +16,9 @@ use std::collections::VecDeque;
 
 use self::attached::Attached;
 use self::credit::Credit;
+use self::lockstep::Lockstep;
 use self::reads::{Destination, Reads};
-use super::bypass::{self, LongCopy, Share};
+use super::bypass::{LongCopy, Share};
 use super::driver::{Driver, OnRefusal};
 use crate::data::Grid;
 use crate::protocol::frame::{self, Header, Location, Malformed, Reader};
@@ -50,12 +52,7 @@ pub(in crate::transport) struct Frames {
     attached: Option<Box<Attached>>,
     /// Whether the next operation would have gone around the frames, and so asks for confirmation.
     was_in_the_way: bool,
-    /// The last ticket that somebody has flushed.
-    flushed: Ticket,
-    /// Whether that flush waited for the answer to a single operation, as the next then mostly does.
-    is_in_lockstep: bool,
-    /// Whether all that has happened since is one short read around the frames.
-    has_read_alone: bool,
+    lockstep: Lockstep,
     encoded: Ticket,
     /// How far confirmation is wanted, has been asked for, and has arrived.
     wanted: Ticket,
@@ -89,9 +86,7 @@ impl Frames {
             last_admission: 0,
             attached: None,
             was_in_the_way: false,
-            flushed: 0,
-            is_in_lockstep: false,
-            has_read_alone: false,
+            lockstep: Lockstep::default(),
             encoded: 0,
             wanted: 0,
             asked: 0,
@@ -178,21 +173,22 @@ impl Frames {
         std::mem::take(&mut self.reads.turns[queue as usize])
     }
 
-    /// Copies a small operation into the open frame. False if it is large, or has to queue.
+    /// Copies an operation of less than `limit` bytes into the open frame. False if it is longer, or has to queue.
     #[inline(always)]
     fn append(
         &mut self,
         operation: &PlainOperation,
         request: Option<Ticket>,
+        limit: usize,
         link: &mut Link,
     ) -> bool {
-        if !((1..self.limits.lend).contains(&operation.len()) && self.can_append()) {
+        if !((1..limit).contains(&operation.len()) && self.can_append()) {
             return false;
         }
         self.count_appended(operation, request);
         let operand = operation.buffers().0.len();
         write_plain(&mut self.packet_with_room(operand, link).bytes, operation);
-        if self.is_in_lockstep && self.issued == self.flushed + 1 {
+        if self.lockstep.expects_flush_of(self.issued) {
             // It travels while the program gets to its flush.
             self.wanted = self.issued;
             self.seal(link);
@@ -307,8 +303,11 @@ impl Driver for Frames {
         let fetches = operation.action().fetches();
         let request = requested.then_some(self.issued + 1);
         let is_alone = self.open.is_none() && self.reads.oldest().is_none();
+        // A read has nothing to lend, so its record is as short as any.
+        let is_mere_read = !(operation.action().writes() || self.was_in_the_way);
+        let limit = if is_mere_read { self.limits.piece } else { self.limits.lend };
         if let Some(plain) = operation.as_plain()
-            && self.append(&plain, request, link)
+            && self.append(&plain, request, limit, link)
         {
             // The answer then travels while the program goes on. Later requests gather as usual.
             if requested && fetches && is_alone && self.limits.eager {
@@ -327,15 +326,13 @@ impl Driver for Frames {
 
     #[inline(always)]
     fn gather(&mut self, operation: &PlainOperation, link: &mut Link) -> bool {
-        self.append(operation, None, link)
+        self.append(operation, None, self.limits.lend, link)
     }
 
-    fn clear_way(&mut self, operation: &Operation, link: &mut Link) -> bool {
-        // A burst of short reads is quicker in a frame, even if that has to wake the target.
-        let is_worth_a_call =
-            !bypass::is_short(operation) || std::mem::take(&mut self.is_in_lockstep);
-        self.has_read_alone = is_worth_a_call && bypass::is_short(operation);
-        is_worth_a_call && self.is_clear(operation.target(), operation.bounds(), link)
+    fn clear_way(&mut self, operation: &Operation, only_alone: bool, link: &mut Link) -> bool {
+        let is_clear = (!only_alone || self.lockstep.expects_flush_of(self.issued + 1))
+            && self.is_clear(operation.target(), operation.bounds(), link);
+        is_clear.then(|| self.lockstep.note_going_around()).is_some()
     }
 
     fn gather_list(&mut self, operation: &ListOperation, link: &mut Link) -> Option<Ticket> {
@@ -444,12 +441,9 @@ impl Driver for Frames {
 
     #[inline(always)]
     fn flush(&mut self, ticket: Ticket, depth: Depth, link: &mut Link) -> bool {
-        self.is_in_lockstep |= std::mem::take(&mut self.has_read_alone);
-        if ticket > self.flushed {
-            let needs_answer = depth == Depth::Remote || self.is_fetching();
-            self.is_in_lockstep = self.limits.eager && needs_answer && ticket == self.flushed + 1;
-            self.flushed = ticket;
-        }
+        let (is_eager, reads) = (self.limits.eager, &self.reads);
+        let needs_answer = || is_eager && (depth == Depth::Remote || reads.oldest().is_some());
+        self.lockstep.note_flush(ticket, needs_answer);
         if self.has_reached(ticket, depth, link) {
             return true;
         }
