@@ -68,6 +68,13 @@ pub enum Record<Name = String> {
         /// 0 if the timeline has every call.
         shortest_event: u64,
     },
+    /// What observing has cost.
+    Overhead {
+        /// One look at the clock. A timed call takes two, and its time includes one.
+        clock: u64,
+        /// All looks at the stack, which no call's time includes.
+        stacks: u64,
+    },
     /// The calls that are on no window, by name.
     Calls(BTreeMap<String, Tally>),
     /// One window, or several that were summed.

@@ -1,6 +1,7 @@
 //! One rank's profile, which any thread may add to.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
@@ -100,7 +101,7 @@ impl Profile {
     /// Notes that the window is made where the calling thread is.
     pub fn locate(&self, window: &WindowProfile) {
         if self.is_timed {
-            window.set_made_at(self.sites.binaries.stack());
+            window.set_made_at(self.sites.look());
         }
     }
 
@@ -223,6 +224,7 @@ impl Profile {
         waits.sort_unstable_by_key(|(rank, _)| *rank);
         let mut records = vec![
             Record::Run { time: between(self.start, now), shortest_event },
+            Record::Overhead { clock: cost_of_the_clock(), stacks: self.sites.cost.load(Relaxed) },
             Record::Calls(named(spans.calls)),
             Record::Waits(waits),
             Record::Usual(spans.usual.times()),
@@ -271,6 +273,16 @@ impl Drop for Span<'_> {
         profile.timeline.offer(time, || profile.entry(open, time).expect("it is a call"));
         profile.sites.offer(call, time);
     }
+}
+
+/// The least of a few trials, since any may be interrupted.
+fn cost_of_the_clock() -> u64 {
+    const LOOKS: u64 = 32;
+    let trial = |_| {
+        let began = platform::now();
+        (0..LOOKS).fold(0, |_, _| between(began, platform::now())) / LOOKS
+    };
+    (0..4).map(trial).min().unwrap_or(0)
 }
 
 #[inline]

@@ -5,13 +5,14 @@
 //! whole step. A call that is longer than a step gets its own time.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
 
 use super::call::CallKind;
 use super::format::{Frame, Site};
 use super::stack::Binaries;
-use crate::platform::Mutex;
+use crate::platform::{self, Mutex};
 
 /// So many calls of each kind are all looked at. Then each look makes the step longer.
 const FIRST_CALLS: u64 = 32;
@@ -51,6 +52,8 @@ impl Sampler {
 #[derive(Default)]
 pub(super) struct Sites {
     pub binaries: Binaries,
+    /// The time that all looks have taken.
+    pub cost: AtomicU64,
     times: Mutex<FxHashMap<(CallKind, Vec<Frame>), u64>>,
 }
 
@@ -59,8 +62,16 @@ impl Sites {
     #[inline]
     pub fn offer(&self, call: CallKind, time: u64) {
         if let Some(time) = SAMPLERS.with(|samplers| samplers[call as usize].weigh(time)) {
-            self.add(call, self.binaries.stack(), time);
+            self.add(call, self.look(), time);
         }
+    }
+
+    /// The calling thread's stack.
+    #[cold]
+    pub fn look(&self) -> Vec<Frame> {
+        let (began, stack) = (platform::now(), self.binaries.stack());
+        self.cost.fetch_add((platform::now() - began).as_nanos() as u64, Relaxed);
+        stack
     }
 
     fn add(&self, call: CallKind, stack: Vec<Frame>, time: u64) {

@@ -62,7 +62,7 @@ fn the_larger_saving_comes_first() {
         let (calls, lock) = (tally(900, flushing * MS), tally(1, waiting * MS));
         let advice = advice(&[window(900, false, json!({ "flush": calls }), json!([[3, lock]]))]);
         // The wait for the lock is part of the flushes' time, and no batching would save it.
-        let savings = ["up to 90.0 ms for each rank", "up to 30.0 ms for each rank"];
+        let savings = ["about 90.0 ms for each rank", "about 30.0 ms for each rank"];
         let lines = Vec::from_iter(advice.lines());
         assert!(lines[1].contains(savings[0]) && lines[2].contains(first), "{advice}");
         assert_says(&advice, &savings);
@@ -80,6 +80,22 @@ fn a_wait_for_a_late_rank_is_not_blamed_on_the_route_or_on_creating_windows() {
     let usual = json!({ "usual": { "window creation": 5000, "free": 5000 } });
     let advice = advice(&[creations, usual]);
     assert!(!advice.contains("made and freed"), "{advice}");
+}
+
+#[test]
+fn nor_is_a_rank_called_late_that_only_the_profile_has_slowed() {
+    let (folder, files) = fixture();
+    let add = |rank: usize, record: Value| {
+        edit(&files[rank], |text| text.replace("\"end\"", &format!("{record}\n\"end\"")))
+    };
+    for rank in [0, 1, 3] {
+        add(rank, json!({ "calls": { "barrier": tally(1, 100 * MS) } }));
+    }
+    assert_says(&report(folder.path(), &[]).unwrap(), &["Rank 2 comes last"]);
+    add(2, json!({ "overhead": { "clock": 25, "stacks": 190 * MS } }));
+    let summary = report(folder.path(), &[]).unwrap();
+    assert_says(&summary, &["The profile itself added about 190 ms"]);
+    assert!(!summary.contains("comes last"), "{summary}");
 }
 
 #[test]

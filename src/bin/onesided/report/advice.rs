@@ -2,7 +2,8 @@
 //!
 //! Each rule says how much of the ranks' time its remedy could save. Time in a fence or a
 //! collective call is mostly a wait for a late rank, which no faster route would shorten. So a rule
-//! counts only as much of it as the work itself can explain.
+//! counts only as much of it as the work itself can explain. Nor does it count the time that the
+//! profile itself has added.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -23,12 +24,12 @@ const MANY_WINDOWS: u64 = 100;
 const SMALL: u64 = 1024;
 const WINDOWS_NAMED: usize = 2;
 
-/// Roughly what a timed operation on mapped memory takes, and the bytes that it copies in 1 ns.
-const OPERATION: u64 = 50;
+/// Roughly what an operation on mapped memory takes, and the bytes that it copies in 1 ns.
+const OPERATION: u64 = 25;
 const COPIED: u64 = 10;
 /// Roughly what messages add to a fence, by call, by operation, and in bytes for 1 ns.
 const FENCE_TRIP: u64 = 2_000;
-const FENCE_OPERATION: u64 = 20;
+const FENCE_OPERATION: u64 = 10;
 const FENCE_COPIED: u64 = 4;
 
 pub struct Advice {
@@ -40,24 +41,31 @@ pub struct Advice {
 
 impl Advice {
     pub fn gain(&self, summary: &Summary) -> String {
-        let (each, share) = (self.saving / summary.times.len() as u64, summary.share(self.saving));
-        format!("Could save up to {} for each rank, or {} of the run.", time(each), percent(share))
+        let (each, share) = (self.saving / summary.times.len() as u64, self.share(summary));
+        format!("Could save about {} for each rank, or {} of the run.", time(each), percent(share))
+    }
+
+    /// Of the time that the job would have taken without a profile.
+    fn share(&self, summary: &Summary) -> f64 {
+        let (overhead, run) = summary.overhead();
+        // The overhead is an estimate, so a small remainder is not to be trusted.
+        let remainder = (1.0 - overhead as f64 / run.max(1) as f64).max(0.25);
+        (summary.share(self.saving) / remainder).min(1.0)
     }
 }
 
 /// From the largest saving down.
 pub fn give(summary: &Summary) -> Vec<Advice> {
     let of_the_job = [unmapped, slow_settings, latecomer, creations].map(|rule| rule(summary));
-    let of_windows = summary
-        .windows
-        .iter()
-        .flat_map(|(label, window)| [contended_lock, round_trips].map(|rule| rule(label, window)));
-    let least = NOTICEABLE * summary.times.len() as u64;
-    let is_worth_it = |it: &Advice| it.saving >= least && summary.share(it.saving) >= NOTABLE;
-    let all = of_the_job.into_iter().chain(of_windows).flatten();
-    let mut all = Vec::from_iter(all.filter(is_worth_it));
+    let clock = summary.clock();
+    let of_windows = summary.windows.iter().flat_map(|(label, window)| {
+        [contended_lock(label, window), round_trips(label, window, clock)]
+    });
+    let mut all = Vec::from_iter(of_the_job.into_iter().chain(of_windows).flatten());
     all.sort_by_key(|advice| Reverse(advice.saving));
     all.truncate(MOST_ADVICE);
+    let least = NOTICEABLE * summary.times.len() as u64;
+    all.retain(|advice| advice.saving >= least && advice.share(summary) >= NOTABLE);
     all
 }
 
@@ -83,7 +91,7 @@ fn part_of(time: u64, part: u64, whole: u64) -> u64 {
 }
 
 /// How much less time a window's calls would have taken, had such traffic been mapped.
-fn cost_of_messages(window: &Window, is: impl Fn(&Traffic) -> bool) -> u64 {
+fn cost_of_messages(window: &Window, clock: u64, is: impl Fn(&Traffic) -> bool) -> u64 {
     let unmapped = window.traffic.iter().filter(|each| is_unmapped(each));
     let (operations, moved) = volume(unmapped.clone());
     let issuing = calls(window, &["put", "get", "accumulate", "compare_and_swap"]);
@@ -97,15 +105,19 @@ fn cost_of_messages(window: &Window, is: impl Fn(&Traffic) -> bool) -> u64 {
     ]);
     let spent = sum([issuing.time, completing.time, fences.time.min(explained)]);
     let (all_operations, all_moved) = volume(&window.traffic);
-    let remaining =
-        sum([lock_waits(window), all_operations.saturating_mul(OPERATION), all_moved / COPIED]);
+    let remaining = sum([
+        lock_waits(window),
+        all_operations.saturating_mul(sum([OPERATION, clock])),
+        all_moved / COPIED,
+    ]);
     part_of(spent.saturating_sub(remaining), volume(unmapped.filter(|it| is(it))).0, operations)
 }
 
 fn unmapped(summary: &Summary) -> Option<Advice> {
+    let clock = summary.clock();
     let costs = summary.windows.iter().map(|(label, window)| {
         let mappable = volume(window.traffic.iter().filter(|each| each.mappable));
-        (cost_of_messages(window, |each| each.mappable), label, mappable)
+        (cost_of_messages(window, clock, |each| each.mappable), label, mappable)
     });
     let mut costs = Vec::from_iter(costs);
     // The reader should not be sent to a window that hardly matters.
@@ -136,7 +148,9 @@ fn slow_settings(summary: &Summary) -> Option<Advice> {
         volume(pairs.flat_map(|(_, all)| all).filter(|each| is_unmapped(each))).0
     };
     let (all, near) = (unmapped(&|_, _| true), unmapped(&|a, b| hosts.get(&a) == hosts.get(&b)));
-    let cost = sum(summary.windows.iter().map(|(_, window)| cost_of_messages(window, |_| true)));
+    let clock = summary.clock();
+    let cost =
+        sum(summary.windows.iter().map(|(_, window)| cost_of_messages(window, clock, |_| true)));
     let [route, shm, progress] =
         ["ONESIDED_ROUTE", "ONESIDED_SHM", "ONESIDED_PROGRESS"].map(|name| summary.setting(name));
     let (finding, saving) = match (route, shm, progress) {
@@ -179,7 +193,7 @@ fn contended_lock(label: &str, window: &Window) -> Option<Advice> {
     })
 }
 
-fn round_trips(label: &str, window: &Window) -> Option<Advice> {
+fn round_trips(label: &str, window: &Window, clock: u64) -> Option<Advice> {
     let (operations, moved) = volume(window.traffic.iter().filter(|each| is_unmapped(each)));
     let (waits, all) =
         (calls(window, &["flush", "unlock", "wait_request"]), volume(&window.traffic).0);
@@ -191,7 +205,9 @@ fn round_trips(label: &str, window: &Window) -> Option<Advice> {
             bytes(moved / operations)
         ),
         remedy: "Issue many before each flush or unlock, so that they share a round trip.",
-        saving: waits.time.saturating_sub(sum([lock_waits(window), all.saturating_mul(OPERATION)])),
+        saving: waits
+            .time
+            .saturating_sub(sum([lock_waits(window), all.saturating_mul(sum([OPERATION, clock]))])),
     })
 }
 
@@ -202,7 +218,9 @@ fn latecomer(summary: &Summary) -> Option<Advice> {
     };
     let mut ranks = Vec::from_iter(summary.times.iter().map(meeting));
     ranks.sort_unstable();
-    let [(least, rank), (next, _), ..] = ranks[..] else { return None };
+    let [(least, rank), (next, other), ..] = ranks[..] else { return None };
+    let [slowed, others] = [rank, other].map(|rank| summary.times[&rank].overhead());
+    let lead = (next - least).saturating_sub(slowed.saturating_sub(others));
     // A rank whose figures are missing or cut off would only seem to wait little.
     (summary.job.is_whole && least < next / 2).then(|| Advice {
         finding: format!(
@@ -212,7 +230,7 @@ fn latecomer(summary: &Summary) -> Option<Advice> {
         ),
         remedy: "Give it less work, or a core of its own.",
         // The others take over the work, so the rank that is next to last sets the limit.
-        saving: (next - least).saturating_mul(ranks.len() as u64 - 1),
+        saving: lead.saturating_mul(ranks.len() as u64 - 1),
     })
 }
 

@@ -45,6 +45,7 @@ pub fn render(summary: &Summary, advice: &[Advice]) -> Result<String> {
 fn figures(summary: &Summary, advice: &[Advice]) -> Result<Markup> {
     Ok(html! {
         ul.headline { @for (figure, what) in summary.headline_figures() { li { b { (figure) } (what) } } }
+        @if let Some(caveat) = summary.caveat() { p.note { (caveat) } }
         h2 { "Advice" }
         @for each in advice { p.advice { b { (each.gain(summary)) } " " (each.finding) " " (each.remedy) } }
         @if advice.is_empty() { p.note { "These figures show no change that would save much time." } }

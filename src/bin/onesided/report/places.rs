@@ -15,6 +15,15 @@ const BINDINGS: [&str; 2] = ["libonesided", "libmpi"];
 const OPAQUE: [&str; 5] = ["libc.so", "libc-", "libpthread", "python", "libpython"];
 const BINARIES_NAMED: usize = 4;
 
+#[derive(Clone)]
+pub struct Place {
+    /// The innermost function that is not ours. If that has no line, as in most libraries, the first
+    /// caller that has one follows.
+    pub full: Rc<str>,
+    /// Only the last of those.
+    pub brief: Rc<str>,
+}
+
 #[derive(Default)]
 pub struct Places {
     /// When the job started.
@@ -24,7 +33,7 @@ pub struct Places {
     binaries: Vec<(Binary, Option<Result<Symbols, String>>)>,
     functions: HashMap<Frame, Rc<[Function]>>,
     /// The ranks of a job mostly have the same stacks.
-    places: HashMap<Vec<Frame>, Option<Rc<str>>>,
+    places: HashMap<Vec<Frame>, Option<Place>>,
 }
 
 impl Places {
@@ -44,13 +53,13 @@ impl Places {
     }
 
     /// `numbers` are those of the rank that had the stack.
-    pub fn of(&mut self, stack: &[Frame], numbers: &[usize]) -> Option<Rc<str>> {
+    pub fn of(&mut self, stack: &[Frame], numbers: &[usize]) -> Option<Place> {
         let stack = stack.iter().map_while(|&(index, at)| Some((*numbers.get(index)?, at)));
         let stack = Vec::from_iter(stack);
         if let Some(place) = self.places.get(&stack) {
             return place.clone();
         }
-        let place = self.describe(&stack).map(|place| clean(&place).into());
+        let place = self.describe(&stack);
         self.places.insert(stack, place.clone());
         place
     }
@@ -64,11 +73,9 @@ impl Places {
         Some(format!("No functions or lines are known in {failed}."))
     }
 
-    /// The innermost function that is not ours. If that has no line, as in most libraries, the
-    /// first caller that has one follows.
-    fn describe(&mut self, stack: &[Frame]) -> Option<String> {
-        let (mut address, mut named, mut sources) = (None, None, None);
-        for (depth, &frame) in stack.iter().enumerate() {
+    fn describe(&mut self, stack: &[Frame]) -> Option<Place> {
+        let (mut address, mut named, mut with_line, mut sources) = (None, None, None, None);
+        'walk: for (depth, &frame) in stack.iter().enumerate() {
             let file = file_name(Path::new(&self.binaries[frame.0].0.path));
             let is_among = |starts: &[&str]| starts.iter().any(|start| file.starts_with(start));
             if is_among(&OPAQUE) || file.contains(".cpython-") || file.contains(".abi3.") {
@@ -89,20 +96,22 @@ impl Places {
                 let name = function.name.as_deref().map(without_fortran_marks);
                 if let Some((path, line)) = &function.line {
                     let name = name.as_deref().unwrap_or("?");
-                    let here = format!("{name} ({}:{line})", file_name(path));
-                    return Some(match named.or(address) {
-                        Some(inner) => format!("{inner}, from {here}"),
-                        None => here,
-                    });
+                    with_line = Some(format!("{name} ({}:{line})", file_name(path)));
+                    break 'walk;
                 } else if let Some(name) = name {
                     let below = if address.is_some() { "below " } else { "" };
-                    named.get_or_insert(format!("{below}{name} ({file})"));
+                    named.get_or_insert((below, format!("{name} ({file})")));
                 } else {
                     address.get_or_insert(format!("{file}+{:#x}", frame.1));
                 }
             }
         }
-        named.or(address)
+        let inner = named.or(address.map(|address| ("", address)));
+        let brief = with_line.clone().or(inner.clone().map(|(_, name)| name))?;
+        let parts =
+            inner.map(|(below, name)| format!("{below}{name}")).into_iter().chain(with_line);
+        let full = Vec::from_iter(parts).join(", from ");
+        Some(Place { full: clean(&full).into(), brief: clean(&brief).into() })
     }
 
     /// There is at least one.

@@ -127,7 +127,11 @@ impl RankFile {
                 }
                 return keep(&mut window.locks, |(owner, _)| owner.as_mut().is_none_or(renumber));
             }
-            Record::Run { .. } | Record::Usual(_) | Record::Binaries(_) | Record::End => {}
+            Record::Run { .. }
+            | Record::Overhead { .. }
+            | Record::Usual(_)
+            | Record::Binaries(_)
+            | Record::End => {}
         }
         true
     }

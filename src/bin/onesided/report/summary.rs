@@ -11,6 +11,9 @@ use super::rank_file::{RankFile, State};
 use super::windows::{Id, Windows};
 use super::words::{self, counted, sum};
 
+/// What the profile adds to a call, besides two looks at the clock.
+const BOOKKEEPING: u64 = 25;
+
 /// What a call's time is spent on.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Activity {
@@ -49,6 +52,11 @@ pub struct RankTime {
     pub calls: [u64; 3],
     /// The part of that which went into start-up.
     pub start_up: u64,
+    /// Its calls, but for flushes, most of which are not timed.
+    timed_calls: u64,
+    /// What a look at the clock takes, and what all looks at the stack took.
+    clock: u64,
+    stacks: u64,
 }
 
 #[derive(Default)]
@@ -106,6 +114,9 @@ impl Summary {
                     mine.run = mine.run.max(sum([late, time]));
                     self.shortest_event = self.shortest_event.max(shortest_event);
                 }
+                Record::Overhead { clock, stacks } => {
+                    (mine.clock, mine.stacks) = (clock, sum([mine.stacks, stacks]))
+                }
                 Record::Calls(calls) => {
                     mine.count(&calls);
                     for (call, tally) in calls {
@@ -125,12 +136,14 @@ impl Summary {
                     mine.count(&window.calls);
                     let place =
                         window.name.is_empty().then(|| places.of(&window.made_at, &binaries));
-                    windows.add(file, window, place.flatten());
+                    windows.add(file, window, place.flatten().map(|place| place.brief));
                 }
                 Record::Sites(sites) => {
                     for Site { call, time, stack } in sites {
-                        let all =
-                            self.sites.entry((call, places.of(&stack, &binaries))).or_default();
+                        let all = self
+                            .sites
+                            .entry((call, places.of(&stack, &binaries).map(|place| place.full)))
+                            .or_default();
                         *all = sum([*all, time]);
                     }
                 }
@@ -169,6 +182,26 @@ impl Summary {
     /// What part `time` is of that of all ranks.
     pub fn share(&self, time: u64) -> f64 {
         time as f64 / self.all_time.max(1) as f64
+    }
+
+    /// What the profile has added to the rank that it has slowed most, and that rank's run.
+    pub fn overhead(&self) -> (u64, u64) {
+        let of = |rank: &RankTime| (rank.overhead().min(rank.run), rank.run);
+        self.times.values().map(of).max().unwrap_or_default()
+    }
+
+    /// A sentence on the overhead, if it colours the figures.
+    pub fn caveat(&self) -> Option<String> {
+        let (overhead, run) = self.overhead();
+        let time = words::time(overhead);
+        (overhead > run / 10).then(|| {
+            format!("The profile itself added about {time} to the run. The advice allows for that.")
+        })
+    }
+
+    /// What a look at the clock takes.
+    pub fn clock(&self) -> u64 {
+        self.times.values().map(|rank| rank.clock).max().unwrap_or(0)
     }
 
     pub fn time_in(&self, activity: Activity) -> u64 {
@@ -211,10 +244,19 @@ pub fn volume<'a>(traffic: impl IntoIterator<Item = &'a Traffic>) -> (u64, u64) 
 }
 
 impl RankTime {
+    /// Roughly how much the profile has added to the run.
+    pub fn overhead(&self) -> u64 {
+        let each = sum([self.clock, self.clock, BOOKKEEPING]);
+        sum([self.timed_calls.saturating_mul(each), self.stacks])
+    }
+
     fn count(&mut self, calls: &BTreeMap<String, Tally>) {
         for (call, tally) in calls {
             let time = &mut self.calls[Activity::of(call) as usize];
             *time = time.saturating_add(tally.time);
+            if !call.starts_with("flush") {
+                self.timed_calls = sum([self.timed_calls, tally.count]);
+            }
         }
         self.start_up = sum([self.start_up, calls.get("start-up").map_or(0, |tally| tally.time)]);
     }

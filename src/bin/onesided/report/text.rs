@@ -12,6 +12,7 @@ pub fn render(summary: &Summary, advice: &[Advice]) -> String {
     let figures = summary.headline_figures().map(|(figure, what)| format!("{figure} {what}"));
     let mut lines = vec![format!("{} (job {})", summary.title(), summary.header().job)];
     lines.extend((!summary.times.is_empty()).then(|| figures.join(", ")));
+    lines.extend(summary.caveat());
     if !summary.job.gaps.is_empty() {
         lines.push("\nNot in this report".into());
         lines.extend(summary.job.gaps.iter().map(|gap| format!("  {gap}")));
