@@ -30,3 +30,18 @@ impl Usual {
         self.0.iter().map(|(call, classes)| (call.name().into(), quartile(classes))).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neither_stragglers_nor_a_lucky_call_count() {
+        let mut usual = Usual::default();
+        usual.add(CallKind::Create, 10);
+        for time in [3_000, 3_200, 900_000, 5_000_000, 70_000_000].repeat(20) {
+            usual.add(CallKind::Create, time);
+        }
+        assert_eq!(usual.times()["window creation"], 3_100);
+    }
+}

@@ -7,9 +7,9 @@
 
 static long one = 1;
 
-static void exchange(MPI_Win win) {
+static void exchange(MPI_Win win, MPI_Aint at) {
     MPI_Win_fence(0, win);
-    MPI_Put(&one, 1, MPI_LONG, next, 0, 1, MPI_LONG, win); /* the put */
+    MPI_Put(&one, 1, MPI_LONG, next, at, 1, MPI_LONG, win); /* the put */
     MPI_Win_fence(0, win);
 }
 
@@ -30,13 +30,18 @@ static int is_saved(void) {
 }
 
 int main(void) {
-    MPI_Win own, common;
+    MPI_Win own, common, dynamic;
     long *memory;
     start();
     MPI_Win_allocate(8, 8, MPI_INFO_NULL, MPI_COMM_SELF, &memory, &own);
     MPI_Alloc_mem(8, MPI_INFO_NULL, &memory);
     MPI_Win_create(memory, 8, 8, MPI_INFO_NULL, MPI_COMM_WORLD, &common); /* the window */
-    exchange(common);
+    exchange(common, 0);
+    MPI_Aint mine = (MPI_Aint)memory, all[2];
+    MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, &dynamic);
+    MPI_Win_attach(dynamic, memory, 8);
+    MPI_Allgather(&mine, 1, MPI_AINT, all, 1, MPI_AINT, MPI_COMM_WORLD);
+    exchange(dynamic, all[next]);
     MPI_Win_fence(MPI_MODE_NOSUCCEED, common);
     MPI_Win_lock_all(0, common);
     MPI_Win_unlock_all(common);

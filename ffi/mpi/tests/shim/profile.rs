@@ -45,7 +45,8 @@ fn an_aborted_job_is_reported_by_line_across_its_runtimes() {
             &page,
             &format!("window 1 made at main ({window})</td><td class=\"\">exposed<"),
         );
-        assert_says(&page, "window creation</td><td class=\"figure\">4<");
+        assert_says(&page, "window creation</td><td class=\"figure\">6<");
+        assert_says(&page, "dynamic</td><td class=\"\">mapped<");
         assert!(!page.contains("Other jobs"));
 
         fs::copy(host.build("ordering.c", &[]), &program).unwrap();

@@ -10,7 +10,7 @@ use super::summary::{Summary, volume};
 use super::words::{self, sum};
 use crate::Result;
 
-const SIZE: (u32, u32) = (460, 450);
+const SIZE: (u32, u32) = (484, 450);
 const UNUSED: RGBColor = RGBColor(243, 244, 246);
 const LEGEND_STEPS: usize = 5;
 
@@ -86,7 +86,7 @@ fn draw(
         let mut chart = ChartBuilder::on(area)
             .margin(8)
             .x_label_area_size(42)
-            .y_label_area_size(52)
+            .y_label_area_size(76)
             .build_cartesian_2d(bins.axis(), bins.axis())?;
         // The first row is at the top, as in a matrix.
         let flip = |row: f64| end - 0.5 - row;

@@ -58,7 +58,8 @@ impl Bins {
     }
 
     pub fn axis(self) -> Axis {
-        Axis { len: self.len(), most_ticks: 8 }
+        // Ranks of five digits need more room.
+        Axis { len: self.len(), most_ticks: if self.size > 10_000 { 4 } else { 8 } }
     }
 }
 
