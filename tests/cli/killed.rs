@@ -9,8 +9,8 @@ use onesided::{Access, Agent, Config, Lock, Result, World};
 
 use crate::report::{assert_says, profile_folder, report};
 
-/// Sends this process the signal, once `is_saved` holds for the text of each file of the profile.
-fn die_once(signal: i32, is_saved: impl Fn(&str) -> bool) -> ! {
+/// Sends these processes the signal, once `is_saved` holds for the text of each file of the profile.
+fn die_once(signal: i32, victims: &[u32], is_saved: impl Fn(&str) -> bool) -> ! {
     let folder = env::var_os("ONESIDED_PROFILE").unwrap();
     let files = || fs::read_dir(&folder).unwrap().flatten().map(|entry| entry.path());
     let is_ready = |path: PathBuf| {
@@ -20,16 +20,17 @@ fn die_once(signal: i32, is_saved: impl Fn(&str) -> bool) -> ! {
     while !files().all(is_ready) {
         thread::sleep(Duration::from_millis(10));
     }
-    harness::process::signal(process::id(), signal);
+    victims.iter().for_each(|&victim| _ = harness::process::signal(victim, signal));
     loop {
         thread::park();
     }
 }
 
-/// Rank 0 dies with a lock, for which rank 1 is waiting.
+/// Rank 0 has a lock, for which rank 1 is waiting. That one dies first, or it would give up.
 fn stuck(world: &World, signal: i32) -> Result<()> {
     let (mut cells, guard) = (world.allocate::<u64>(1)?, world.allocate::<u64>(1)?);
     guard.set_name("guard");
+    let processes = world.allgather(process::id())?;
     cells.fence(|epoch| (0..50).try_for_each(|_| epoch.put(&[1], 1 - world.rank(), 0)))?;
     if world.rank() == 1 {
         world.barrier()?;
@@ -38,7 +39,7 @@ fn stuck(world: &World, signal: i32) -> Result<()> {
         epoch.put(&[1], 0, 0)?;
         epoch.flush(0)?;
         world.barrier()?;
-        die_once(signal, |text| {
+        die_once(signal, &[processes[1], processes[0]], |text| {
             let last = text.lines().last().unwrap();
             let is_waiting = last.contains("\"window\":2,\"rank\":0");
             let is_rank_0 = text.contains("\"rank\":0,\"ranks\":2");
@@ -60,8 +61,10 @@ fn a_killed_job_leaves_its_figures_and_its_open_calls() {
         for output in job.try_run(|| onesided::run(|world| stuck(world, signal))) {
             assert!(!output.status.success(), "{output}");
             let summary = report(path, &[]).unwrap();
-            let unfinished = ["Unfinished: ranks 0-1 ended without finalize", "\nput 10"];
+            let unfinished = ["Unfinished: ranks 0-1 ended without finalize", "Time by call site"];
             assert_says(&summary, &unfinished);
+            let page = fs::read_to_string(path.join("report.html")).unwrap();
+            assert_says(&page, &["<title>rank 0 → rank 1: 400 B</title>"]);
             let (_, open) = summary.split_once("Calls that had not returned").expect(&summary);
             let is_the_wait =
                 |line: &str| line.starts_with("rank 1 ") && line.contains("rank 0 \"guard\"");
@@ -79,7 +82,7 @@ fn so_does_an_agent() {
         let region = owner.allocate::<u64>(8, Access::ReadWrite)?;
         let remote = agent.open::<u64>(region.handle())?;
         remote.rput(vec![1; 8], 0)?.wait()?;
-        die_once(libc::SIGKILL, |text| text.contains("\"bytes\":64"))
+        die_once(libc::SIGKILL, &[process::id()], |text| text.contains("\"bytes\":64"))
     });
     for _ in outputs {
         assert_says(&report(path, &[]).unwrap(), &["Unfinished: rank 0", "1 operation, 64 B"]);
