@@ -110,3 +110,37 @@ fn heading(waiters: &[Waiter]) -> String {
     let verb = if *is_poll { "polled" } else { "waited" };
     format!("{} {verb} {longest:.1?} in {call}", ranks(waiters).doing("has", "have"))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::super::status::Status;
+    use super::*;
+
+    /// The ranks that do the same are scattered, and there are far more kinds of wait than lines.
+    #[test]
+    fn a_report_on_16384_ranks_fits_a_screen() {
+        let status = |rank: usize| {
+            let (call, need) = match rank % 4 {
+                0 => ("MPI_Barrier".into(), Need::Elsewhere),
+                1 => ("get on window 1".into(), Need::Change(rank + 1, 8)),
+                2 => (format!("start on window {}", rank % 100), Need::Post(rank + 1)),
+                _ => return (rank % 8 == 3).then(Arc::default),
+            };
+            let stalls = vec![(Stall::new("", call, 0, need), Duration::from_secs(10))];
+            Some(Arc::new(Status { stalls, ..Status::default() }))
+        };
+        let answers = Answers::from_iter((0..16_384).map(|rank| (rank, status(rank))));
+        let waiters = Vec::from_iter(answers.iter().filter_map(|(&rank, status)| {
+            let (stall, waited) = status.as_ref()?.stalls.first()?;
+            Some(Waiter { rank, stall, waited: *waited })
+        }));
+        let report = write(&waiters, &answers);
+        assert!(report.lines().count() <= 24, "{report}");
+        assert!(report.lines().all(|line| line.len() <= 200), "{report}");
+        for words in ["have other long waits", "and 2036 more are running", "more do not answer"] {
+            assert!(report.contains(words), "no {words:?} in {report}");
+        }
+    }
+}

@@ -26,6 +26,7 @@ pub type MPI_Fint = std::ffi::c_int;
 /// What MPICH's family has gained since MPI 3.1. The shim may run on a later member than it was
 /// built with.
 #[cfg(mpich)]
+#[allow(clashing_extern_declarations, reason = "Intel's header leaves out a `const`")]
 mod later {
     use std::ffi::{c_int, c_void};
 
