@@ -28,6 +28,7 @@
 //! |---|---|
 //! | join a job, make windows | [`run`], [`World`], [`Config`] |
 //! | share one index space | [`Array`], [`Distribution`] |
+//! | send small items, keep a hash table | [`Mailbox`], [`Map`] |
 //! | reduce, gather, exchange | [`World::allreduce`], [`World::alltoallv`] |
 //! | keep a window open to threads and tasks | [`LockedWindow`] |
 //! | open an epoch, reach local memory | [`Window`], [`Segment`] |
@@ -82,8 +83,8 @@ mod window;
 pub use api::agent::{Agent, Exposed, Remote};
 pub use api::{
     Array, Batch, Bool, Element, Epoch, Exposure, Integer, Layout, Lengths, LockedWindow,
-    LongDouble, Memory, Owned, Place, Region, Request, Segment, Sink, Source, Tile, ValueIndex,
-    Values, View, Window, World, run,
+    LongDouble, Mailbox, Map, Memory, Outbox, Owned, Place, Region, Request, Segment, Sender, Sink,
+    Source, Tile, ValueIndex, Values, View, Window, World, run,
 };
 pub use config::{Completion, Config, Progress, Route, Settings, WaitMode};
 pub use error::{Error, ErrorKind, Result};

@@ -7,7 +7,7 @@ use std::ops::Range;
 use bytemuck::{Pod, cast_slice};
 
 use super::memory::bytes_of;
-use super::{Element, Request, Segment, World};
+use super::{Element, Integer, Request, Segment, World};
 use crate::Result;
 use crate::raw::{self, Coordinates, Distribution, ElementType, Op, PerAxis};
 
@@ -161,6 +161,84 @@ impl<T: Pod + Send> Array<T> {
         T: Element,
     {
         self.raw.scatter(indices, cast_slice(values), T::ELEMENT, op)
+    }
+
+    /// Writes each of `values` over the element at its index: a [`scatter`](Self::scatter) by
+    /// [`Op::Replace`] for any type. Of this rank's values for one index, the last stays. Where ranks
+    /// race for one, its bytes are an unspecified mix.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// let places = world.array::<[f32; 3]>(100, onesided::Distribution::Block)?;
+    /// places.scatter_replace(&[world.rank()], &[[0.5, 1.0, 2.0]])?;
+    /// places.sync()?;
+    /// assert_eq!(places.gather(&[0])?.wait()?, [[0.5, 1.0, 2.0]]);
+    /// # places.free() }).unwrap();
+    /// ```
+    pub fn scatter_replace(&self, indices: &[impl Coordinates], values: &[T]) -> Result<()> {
+        self.raw.scatter_replace(indices, cast_slice(values))
+    }
+
+    /// As [`scatter`](Self::scatter), and the request gives the value that each element had just
+    /// before. A call that fails by a timeout has issued nothing.
+    pub fn fetch_and_op(
+        &self,
+        indices: &[impl Coordinates],
+        values: &[T],
+        op: Op,
+    ) -> Result<Request<Vec<T>>>
+    where
+        T: Element,
+    {
+        Request::fetch(indices.len(), |old| {
+            self.raw.fetch_and_op(indices, cast_slice(values), (T::ELEMENT, op), old)
+        })
+    }
+
+    /// [`fetch_and_op`](Self::fetch_and_op) by [`Op::Sum`].
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// let tails = world.array::<u64>(8, onesided::Distribution::Cyclic)?;
+    /// let slots = tails.fetch_add(&[3, 5, 3], &[1; 3])?.wait()?;
+    /// assert!(slots[0] < slots[2]);
+    /// # tails.free() }).unwrap();
+    /// ```
+    pub fn fetch_add(&self, indices: &[impl Coordinates], values: &[T]) -> Result<Request<Vec<T>>>
+    where
+        T: Element,
+    {
+        self.fetch_and_op(indices, values, Op::Sum)
+    }
+
+    /// Writes each of `new` over the element at its index if that is as `expected`, atomically and in
+    /// order. The request gives the value that each element had.
+    ///
+    /// ```
+    /// # onesided::run(|world| {
+    /// let claims = world.array::<usize>(8, onesided::Distribution::Cyclic)?;
+    /// let found = claims.compare_and_swap(&[2, 6], &[0; 2], &[1 + world.rank(); 2])?.wait()?;
+    /// let mine = found.iter().filter(|&&claim| claim == 0).count();
+    /// assert_eq!(world.allreduce(mine, onesided::Op::Sum)?, 2);
+    /// # claims.free() }).unwrap();
+    /// ```
+    pub fn compare_and_swap(
+        &self,
+        indices: &[impl Coordinates],
+        expected: &[T],
+        new: &[T],
+    ) -> Result<Request<Vec<T>>>
+    where
+        T: Integer,
+    {
+        Request::fetch(indices.len(), |old| {
+            self.raw.compare_and_swap(
+                indices,
+                (cast_slice(expected), cast_slice(new)),
+                T::ELEMENT,
+                old,
+            )
+        })
     }
 
     /// Waits until this rank's writes are visible to all. After a timeout it may be repeated.

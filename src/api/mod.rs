@@ -24,6 +24,8 @@ mod epoch;
 mod fallible;
 mod layout;
 mod locked;
+mod mailbox;
+mod map;
 mod memory;
 mod operand;
 mod ownership;
@@ -32,6 +34,8 @@ mod release;
 mod request;
 mod scope;
 mod transfer;
+#[cfg(feature = "ndarray")]
+mod views;
 mod window;
 mod world;
 
@@ -42,6 +46,8 @@ pub use element::{Bool, Element, Integer, LongDouble, ValueIndex};
 pub use epoch::Epoch;
 pub use layout::{Layout, Place, View};
 pub use locked::LockedWindow;
+pub use mailbox::{Mailbox, Outbox, Sender};
+pub use map::Map;
 pub use memory::{Memory, Segment};
 pub use operand::{Owned, Sink, Source};
 pub use region::Region;

@@ -98,9 +98,9 @@ const NOTIFY: u8 = 12;
 const JOIN_QUEUE: u8 = 13;
 const LEAVE_QUEUE: u8 = 14;
 const TURN: u8 = 15;
-/// The head has the size of an element and their number. Offsets follow, and then the operand.
-const GET_LIST: u8 = 16;
-const ACCUMULATE_LIST: u8 = 17;
+/// Added to the code of an action. The head has the size of an element and their number. Offsets
+/// follow, and then the operand.
+const LIST: u8 = 16;
 
 /// In place of the number of axes: the head has a number of runs, which follow.
 const RUNS: u8 = u8::MAX;
@@ -188,12 +188,8 @@ pub(crate) fn write_access(frame: &mut Vec<u8>, action: Action, grid: &Grid) {
 
 /// Appends a list that fits a record.
 pub(crate) fn write_list(frame: &mut Vec<u8>, list: &List) {
-    let (code, element, op) = match list.action {
-        Action::Accumulate(element, op) => (ACCUMULATE_LIST, element as u8, op as u8),
-        _ => (GET_LIST, 0, 0),
-    };
-    let (len, offset) = (list.size as u32, list.offsets.len() as u64);
-    append_value(frame, Head { code, element, op, axes: 0, len, offset });
+    let head = head_of(list.action, 0, list.size, list.offsets.len() as isize);
+    append_value(frame, Head { code: LIST + head.code, ..head });
     frame.extend_from_slice(list.offsets.as_flattened());
     frame.extend_from_slice(list.operand);
 }
@@ -333,8 +329,9 @@ impl<'a> Reader<'a> {
         let head: Head = self.read()?;
         let action = match head.code {
             PUT | GET | ACCUMULATE | FETCH => head.action()?,
-            GET_LIST => return self.list(Action::Get, head),
-            ACCUMULATE_LIST => return self.list(Head { code: ACCUMULATE, ..head }.action()?, head),
+            code if code > LIST => {
+                return self.list(Head { code: code - LIST, ..head }.action()?, head);
+            }
             _ => return other_record(head),
         };
         let (offset, len) = (head.offset as isize, head.len as usize);
@@ -373,8 +370,8 @@ impl<'a> Reader<'a> {
     #[inline(always)]
     fn list(&mut self, action: Action, head: Head) -> Result<Record<'a>, Malformed> {
         let (size, count) = (head.len as usize, head.offset as usize);
-        let is_one_element = action.element().map_or(size > 0, |element| element.size() == size);
-        if !(is_one_element && action.is_defined() && (1..=List::most(size)).contains(&count)) {
+        check_block(action, size)?;
+        if !(1..=List::most(action, size)).contains(&count) {
             return Err(Malformed);
         }
         let (offsets, _) = self.take(count * size_of::<u64>())?.as_chunks();

@@ -1,4 +1,4 @@
-//! Gets and accumulates of equal elements that lie anywhere.
+//! Gets, accumulates and atomics on equal elements that lie anywhere.
 
 use super::Action;
 use crate::data::Span;
@@ -6,7 +6,7 @@ use crate::data::Span;
 /// One action on each of some elements, in order.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct List<'a> {
-    /// A get, or an accumulate of elements of `size`.
+    /// Anything but a put. `size` holds a whole number of its elements.
     pub action: Action,
     pub size: usize,
     /// In bytes, each a `u64`.
@@ -57,14 +57,14 @@ impl<'a> List<'a> {
         self.offsets().max().is_none_or(|last| last < len && self.size <= len - last)
     }
 
-    /// How many elements of `size` a record holds.
-    pub fn most(size: usize) -> usize {
-        Self::LARGEST / (size_of::<u64>() + size)
+    /// How many elements of `size` a record of `action` holds.
+    pub fn most(action: Action, size: usize) -> usize {
+        Self::LARGEST / (size_of::<u64>() + size.max(action.operand_len(size)))
     }
 
     /// The list in pieces that each fit a record, as one element does.
     pub fn records(mut self) -> impl Iterator<Item = Self> {
-        self.offsets.chunks(Self::most(self.size)).map(move |offsets| {
+        self.offsets.chunks(Self::most(self.action, self.size)).map(move |offsets| {
             let len = self.action.operand_len(offsets.len() * self.size);
             Self { offsets, operand: self.operand.split_off(..len).unwrap_or_default(), ..self }
         })

@@ -28,8 +28,17 @@ impl Staged {
     /// Starts to write `buffer` to a target that is known already. It waits for no room.
     pub fn write(window: &Window, buffer: Vec<u8>, to: Target, combine: Combine) -> Result<Self> {
         let action = combine.map_or(Action::Put, |(element, op)| Action::Accumulate(element, op));
-        let issue = |origin: Buffer| {
-            let (call, part) = (Call::new(action, origin, Buffer::NONE, to), window.part(to.rank)?);
+        Self::insist(window, buffer, to, action)
+    }
+
+    /// As [`Self::write`], for any action. The buffer has room for what that fetches, and then its operand.
+    fn insist(window: &Window, buffer: Vec<u8>, to: Target, action: Action) -> Result<Self> {
+        let fetched = if action.fetches() { to.shape.size() } else { 0 };
+        let operand = buffer.len() - fetched;
+        let issue = |whole: Buffer| {
+            let result = Buffer::bytes(whole.base, fetched);
+            let origin = Buffer::bytes(whole.base.wrapping_add(fetched), operand);
+            let (call, part) = (Call::new(action, origin, result, to), window.part(to.rank)?);
             let offset = call.check(window.extent(to.rank, action)?)?;
             let (buffers, range) = ((call.origin, call.result), (offset, to.shape));
             // SAFETY: the call has passed its checks, and `start` keeps the buffer in place and
@@ -48,7 +57,7 @@ impl Staged {
         Self::start(vec![0; from.shape.size()], |result| unsafe { window.rget(result, from) })
     }
 
-    /// Starts to get or accumulate the listed elements of `rank`, which lie in its memory. `None` if
+    /// Starts an action on the listed elements of `rank`, which lie in its memory. `None` if
     /// the route takes no list, which leaves them to [`Self::list_as_layout`].
     pub fn list(window: &Window, rank: usize, list: List, wait: Wait) -> Result<Option<Self>> {
         let fetched = if list.action.fetches() { list.len() } else { 0 };
@@ -56,7 +65,7 @@ impl Staged {
         let staged = Self::start(vec![0; fetched], |result| {
             // SAFETY: `start` keeps the buffer in place and untouched until the request is done.
             let operation = unsafe { ListOperation::new(list, result.base, region) };
-            let fits = List::most(list.size) > 0;
+            let fits = List::most(list.action, list.size) > 0;
             let issued = if fits { window.issue_list(rank, &operation, wait)? } else { None };
             is_issued = issued.is_some();
             Ok(Request::new(window, rank, issued.flatten(), list.action))
@@ -64,22 +73,41 @@ impl Staged {
         Ok(is_issued.then_some(staged))
     }
 
-    /// As [`Self::list`], by a [`Self::write`] or a [`Self::read`].
+    /// Starts to get the listed elements of `rank`, in whichever way the route has.
+    pub fn get_list(window: &Window, rank: usize, list: List) -> Result<Self> {
+        Self::list(window, rank, list, Wait::new())?
+            .map_or_else(|| Self::list_as_layout(window, rank, list), Ok)
+    }
+
+    /// As [`Self::list`], by one operation. A list that fetches and writes has no element twice, and
+    /// only one if it compares.
     pub fn list_as_layout(window: &Window, rank: usize, list: List) -> Result<Self> {
+        let staged = |target: Target| match list.action {
+            Action::Get => Self::read(window, target),
+            action => {
+                let mut buffer = vec![0; if action.fetches() { list.len() } else { 0 }];
+                buffer.extend_from_slice(list.operand);
+                Self::insist(window, buffer, target, action)
+            }
+        };
+        if let [offset] = list.offsets {
+            let unit = window.extent_of(rank)?.1;
+            let offset = u64::from_ne_bytes(*offset) as usize;
+            return staged(block(rank, offset / unit, list.size));
+        }
         let blocks = list.offsets().map(|offset| (offset as isize, 1));
         let layout = Layout::indexed(blocks, &Layout::bytes(list.size)?)?;
-        let target = Target { rank, displacement: 0, shape: Shape::repeat(&layout, 1)? };
-        match list.action {
-            Action::Accumulate(element, op) => {
-                Self::write(window, list.operand.to_vec(), target, Some((element, op)))
-            }
-            _ => Self::read(window, target),
-        }
+        staged(Target { rank, displacement: 0, shape: Shape::repeat(&layout, 1)? })
     }
 
     fn start(mut buffer: Vec<u8>, issue: impl FnOnce(Buffer) -> Result<Request>) -> Result<Self> {
         let request = issue(Buffer::bytes(buffer.as_mut_ptr(), buffer.len()))?;
         Ok(Self { request, buffer })
+    }
+
+    /// Leaves the buffer to the runtime, which frees it once the operation has ended.
+    pub fn detach(mut self) {
+        self.request.keep(Box::new(mem::take(&mut self.buffer)));
     }
 
     /// The size of the buffer.

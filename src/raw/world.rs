@@ -1,7 +1,7 @@
 //! A group of ranks on one runtime.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use super::startup;
@@ -35,6 +35,8 @@ pub(super) struct Launch {
     launcher_name: &'static str,
     pub launcher: Mutex<Option<Box<dyn Bootstrap + Send>>>,
     pub finalized: AtomicBool,
+    /// Counts the tags that this rank has offered to mailboxes.
+    pub tags: AtomicU32,
 }
 
 /// A group of ranks: the whole job, or a subgroup of it.
@@ -89,8 +91,8 @@ impl World {
         let group = Arc::new(Group::new(runtime, Members::All(size), rank, 0));
         // The links that this makes are the ones over which a death is noticed and passed on.
         group.barrier("start-up", Wait::UNLIMITED).inspect_err(|_| group.runtime.stop_thread())?;
-        let (launcher, finalized) = (Mutex::new(None), AtomicBool::new(false));
-        Ok(Self { group, launch: Arc::new(Launch { launcher_name, launcher, finalized }) })
+        let (launcher, finalized, tags) = (Mutex::new(None), AtomicBool::new(false), 0.into());
+        Ok(Self { group, launch: Arc::new(Launch { launcher_name, launcher, finalized, tags }) })
     }
 
     pub(super) fn runtime(&self) -> &Arc<Runtime> {

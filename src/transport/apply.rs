@@ -62,13 +62,13 @@ pub(super) fn apply_list(list: &List, memory: SpanMut, fetched: &mut Vec<u8>) {
             memory,
             size,
             #[inline(always)]
-            |number, element| match action.fetches() {
-                true => SpanMut::from(&mut results[number * size..][..size])
-                    .copy_from(element.read_only()),
-                false if action.writes() => {
-                    update(action, element, list.operand[number * size..][..size].into())
+            |number, element| {
+                if action.fetches() {
+                    SpanMut::from(&mut results[number * size..][..size])
+                        .copy_from(element.read_only());
                 }
-                false => {}
+                let len = action.operand_len(size);
+                update(action, element, list.operand[number * len..][..len].into())
             },
         );
     }
@@ -84,6 +84,9 @@ pub(super) fn apply_list(list: &List, memory: SpanMut, fetched: &mut Vec<u8>) {
     specialised! {
         Action::Get, 4;
         Action::Get, 8;
+        Action::Get, 32;
+        Action::Fetch(Element::U64, Op::Sum), 8;
+        Action::CompareSwap(Element::U64), 8;
         Action::Accumulate(Element::F32, Op::Sum), 4;
         Action::Accumulate(Element::I32, Op::Sum), 4;
         Action::Accumulate(Element::U32, Op::Sum), 4;

@@ -109,9 +109,11 @@ impl<'a> ListOperation<'a> {
         }
     }
 
-    /// Does the accumulates on the target, which is mapped.
+    /// Does the work on the target, which is mapped.
     pub(super) fn apply(&self) {
-        apply_list(&self.list, self.mapping, &mut Vec::new());
+        let mut fetched = Vec::new();
+        apply_list(&self.list, self.mapping, &mut fetched);
+        self.result.copy_from(fetched[..].into());
     }
 }
 

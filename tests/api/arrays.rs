@@ -5,7 +5,7 @@ use std::thread::{scope, sleep};
 use std::time::Duration;
 
 use harness::Setup;
-use onesided::{Complex, Distribution, ErrorKind, Op, Request, ValueIndex, Wait};
+use onesided::{Complex, Distribution, ErrorKind, Op, Request, Result, ValueIndex, Wait, World};
 
 use crate::support::{OVER_TCP, Stopped, assert_all, impatient, meet, on, refused, within};
 
@@ -26,8 +26,72 @@ fn a_bad_index_or_tile_refuses_the_whole_call() {
         refused(grid.put([0..2, 0..2], &[1; 3]), ErrorKind::Layout, &["4 elements", "3"]);
         refused(grid.scatter(&[0, 1], &[1], Op::Sum), ErrorKind::Layout, &["2 indices", "1 v"]);
         refused(grid.scatter(&[0], &[1], Op::MinLoc), ErrorKind::Op, &["MinLoc"]);
+        refused(grid.fetch_add(&indices, &[1; 20_000]), range, &["fetch_and_op", "entry 19999"]);
+        refused(grid.compare_and_swap(&[0, 1], &[0; 2], &[1]), ErrorKind::Layout, &["2 indices"]);
         grid.sync()?;
         assert_all(&grid.local().to_vec(), |_| 0);
+        grid.free()
+    });
+}
+
+#[test]
+fn racing_batches_hand_out_each_ticket_and_claim_once() {
+    on(3, |world| {
+        let [tails, claims] = [(); 2].map(|()| world.array::<u64>(5000, Distribution::Cyclic));
+        let (tails, claims, me) = (tails?, claims?, world.rank() as u64);
+        let queues = Vec::from_iter((0..3000).map(|n| n % 7));
+        let tickets = tails.fetch_add(&queues, &[1; 3000])?.wait()?;
+        let mut all =
+            Vec::from_iter(queues.iter().cycle().zip(world.allgatherv(&tickets)?.concat()));
+        all.sort_unstable();
+        assert!(
+            all.chunk_by(|a, b| a.0 == b.0).all(|it| it.iter().zip(0..).all(|(a, n)| a.1 == n))
+        );
+
+        let places = Vec::from_iter(0..5000);
+        let found = claims.compare_and_swap(&places, &[0; 5000], &[1 + me; 5000])?.wait()?;
+        claims.sync()?;
+        let winners = claims.gather(&places)?.wait()?;
+        assert_all(&found, |place| if winners[place] == 1 + me { 0 } else { winners[place] });
+        assert!(!winners.contains(&0));
+        tails.free().and(claims.free())
+    });
+}
+
+#[test]
+fn structs_of_any_size_are_put_scattered_and_gathered() {
+    fn check<const N: usize>(world: &World, len: usize) -> Result<()>
+    where
+        [[u8; 5]; N]: bytemuck::Pod,
+    {
+        let array = world.array::<[[u8; 5]; N]>(len, Distribution::Block)?;
+        let value = |index: usize, round: u8| [[index as u8, (index >> 8) as u8, round, 7, 9]; N];
+        let mine = Vec::from_iter((world.rank()..len).step_by(world.size()));
+        if world.rank() == 0 {
+            array.put(0..len, &vec![value(0, 1); len])?;
+        }
+        array.sync()?;
+        let values = [2, 3].map(|round| mine.iter().map(move |&index| value(index, round)));
+        array.scatter_replace(&mine.repeat(2), &Vec::from_iter(values.into_iter().flatten()))?;
+        array.sync()?;
+        assert_all(&array.gather(&Vec::from_iter(0..len))?.wait()?, |index| value(index, 3));
+        array.free()
+    }
+    on(3, |world| check::<4>(world, 5000).and_then(|()| check::<4096>(world, 7)));
+}
+
+#[cfg(feature = "ndarray")]
+#[test]
+fn a_view_has_the_axes_of_the_local_part() {
+    within(harness::job(4).only(&[Setup::AUTO]), |world| {
+        let mut grid = world.array::<usize>([5, 7], Distribution::Cyclic)?;
+        let [top, left] = [0, 1].map(|axis| grid.local_tile()[axis].start);
+        grid.sync_local_view(|mut tile: ndarray::ArrayViewMut2<usize>| {
+            tile.indexed_iter_mut().for_each(|((i, j), it)| *it = (top + 2 * i) * 7 + left + 2 * j)
+        })?;
+        assert_all(&grid.get([0..5, 0..7])?.wait()?, |index| index);
+        let flat = grid.sync_local_view(|_: ndarray::ArrayViewMut1<usize>| ());
+        refused(flat, ErrorKind::Layout, &["1 axes", "[5, 7]"]);
         grid.free()
     });
 }

@@ -15,6 +15,8 @@ mod kinds;
 mod layouts;
 mod locked;
 mod lost;
+mod mailboxes;
+mod maps;
 mod misuse;
 mod model;
 mod neighbours;

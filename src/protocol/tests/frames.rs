@@ -110,7 +110,7 @@ fn list(base: isize) -> impl Strategy<Value = Written> {
         let (mut action, mut offsets) = (Action::Get, Vec::new());
         for access in accesses {
             let Written::Access(given, grid) = access else { continue };
-            action = if matches!(given, Action::Accumulate(..)) { given } else { action };
+            action = if given == Action::Put { action } else { given };
             offsets.push(grid.offset.to_ne_bytes());
         }
         Written::List(action, action.element().map_or(12, Element::size), offsets)
@@ -211,8 +211,9 @@ proptest! {
                         (action, Grid::contiguous(0, runs.bytes()), operand)
                     }
                     Record::List(list) => {
-                        prop_assert!(list.action.grain() == list.size || list.action == Action::Get);
-                        (list.action, Grid::contiguous(0, list.len()), list.operand)
+                        prop_assert!(list.action != Action::Put && list.len() <= List::LARGEST);
+                        prop_assert_eq!(list.operand.len(), list.action.operand_len(list.len()));
+                        (list.action, Grid::contiguous(0, list.size), &list.operand[..list.action.operand_len(list.size)])
                     }
                     Record::Control(_) | Record::Locate(_) => continue,
                 };

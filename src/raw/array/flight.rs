@@ -73,10 +73,21 @@ impl Fetch {
 
     /// Adds a piece, and waits while there are too many.
     pub(super) fn push(&mut self, staged: Staged, to: Places, result: &mut [u8]) -> Result<()> {
+        self.push_with(staged, to, result, Wait::new())
+    }
+
+    /// The piece is added even if the wait fails.
+    pub(super) fn push_with(
+        &mut self,
+        staged: Staged,
+        to: Places,
+        result: &mut [u8],
+        wait: Wait,
+    ) -> Result<()> {
         self.pieces.push(staged, to);
         // Asking after a piece would send it off before others have joined its message.
         while self.pieces.cost > IN_FLIGHT || self.oldest().is_some_and(|oldest| oldest.is_done()) {
-            self.oldest().map_or(Ok(()), |oldest| oldest.wait(Wait::new()))?;
+            self.oldest().map_or(Ok(()), |oldest| oldest.wait(wait))?;
             self.collect(result);
         }
         Ok(())

@@ -11,7 +11,7 @@ use crate::data::{Span, SpanMut};
 use crate::error::{Error, Result, ensure};
 use crate::protocol::Action;
 use crate::raw::staged::Staged;
-use crate::raw::{Element, Op, Wait};
+use crate::raw::{Element, Op};
 
 /// A bucket leaves when it has this many entries, or its part of `ALL_BUCKETS`.
 const BUCKET: usize = 4096;
@@ -64,10 +64,7 @@ impl Array {
                 });
                 return Ok(());
             }
-            let staged = match Staged::list(&self.window, rank, list, Wait::new())? {
-                Some(staged) => staged,
-                None => Staged::list_as_layout(&self.window, rank, list)?,
-            };
+            let staged = Staged::get_list(&self.window, rank, list)?;
             fetch.push(staged, Places::Listed(bucket.positions.clone()), result)
         })?;
         Ok(fetch)
@@ -81,17 +78,29 @@ impl Array {
         element: Element,
         op: Op,
     ) -> Result<()> {
-        let checked =
-            self.check_reduction(element, op).and(self.check_count(indices.len(), values));
-        checked.map_err(|error| self.blame("scatter", error))?;
+        self.check_reduction(element, op).map_err(|error| self.blame("scatter", error))?;
+        self.scatter_by(Action::Accumulate(element, op), indices, values)
+    }
+
+    /// Starts to write each of `values`, which may be of any type, over the element at its index, in order.
+    pub fn scatter_replace(&self, indices: &[impl Coordinates], values: &[u8]) -> Result<()> {
+        self.scatter_by(Action::Accumulate(Element::U8, Op::Replace), indices, values)
+    }
+
+    fn scatter_by(
+        &self,
+        action: Action,
+        indices: &[impl Coordinates],
+        values: &[u8],
+    ) -> Result<()> {
+        self.check_count(indices.len(), values).map_err(|error| self.blame("scatter", error))?;
         let (indices, values) = (self.apart(indices), self.apart(values));
         self.check_indices("scatter", &indices)?;
         self.begin_write(|| self.owners(&indices))?;
-        let (action, mut packed) = (Action::Accumulate(element, op), Vec::new());
+        let (size, mut packed) = (self.element_size, Vec::new());
         self.for_each_bucket(&indices, |rank, bucket| {
-            pack(&bucket.positions, &values, element.size(), &mut packed);
-            let list =
-                bucket.list(action, element.size(), &packed[..action.operand_len(packed.len())]);
+            pack(&bucket.positions, &values, size, &mut packed);
+            let list = bucket.list(action, size, &packed[..action.operand_len(packed.len())]);
             if self.briefly(|wait| Staged::list(&self.window, rank, list, wait))?.is_some() {
                 return Ok(());
             }
@@ -106,7 +115,7 @@ impl Array {
         Err(self.refuse(call, position, self.partition.outside(indices[position].axes())))
     }
 
-    fn check_count(&self, indices: usize, buffer: &[u8]) -> Result<()> {
+    pub(super) fn check_count(&self, indices: usize, buffer: &[u8]) -> Result<()> {
         self.check_open()?;
         let values = buffer.len() / self.element_size;
         ensure!(
@@ -118,13 +127,13 @@ impl Array {
     }
 
     /// The ranks that own any of `indices`, each once.
-    fn owners(&self, indices: &[impl Coordinates]) -> Vec<usize> {
+    pub(super) fn owners(&self, indices: &[impl Coordinates]) -> Vec<usize> {
         let places = indices.iter().filter_map(|index| self.partition.locate(index.axes()).ok());
         Vec::from_iter(FxHashSet::from_iter(places.map(|(rank, _)| rank)))
     }
 
     /// Hands out the buckets of indices that have been checked, each with its owner.
-    fn for_each_bucket(
+    pub(super) fn for_each_bucket(
         &self,
         indices: &[impl Coordinates],
         mut issue: impl FnMut(usize, &Bucket) -> Result<()>,

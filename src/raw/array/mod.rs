@@ -3,6 +3,7 @@
 //! Its epoch is open from creation to `free`, and takes no lock: nothing else can ask for one.
 //! Operations copy what they cannot finish at once, so no buffer is borrowed beyond its call.
 
+mod atomics;
 mod bucket;
 mod coordinates;
 mod flight;

@@ -263,7 +263,8 @@ impl<'a> Applier<'a> {
         {
             return Ok(false);
         }
-        let fetched = if is_atomic { &mut Vec::new() } else { self.replier.room(list.len()) };
+        let fetched =
+            if list.action.fetches() { self.replier.room(list.len()) } else { &mut Vec::new() };
         apply_list(&list, memory, fetched);
         Ok(true)
     }

@@ -18,12 +18,16 @@ pub fn check(world: &World, seed: u64, largest: usize) -> Result<()> {
 
     for round in 0..6 {
         let op = COMMUTING[model.rng.usize(..COMMUTING.len())];
-        match model.rng.u8(..5) {
+        match model.rng.u8(..6) {
             0 => model.rewrite_locally(&mut array)?,
             // A lone writer may use what does not commute.
             1 => {
                 let writer = model.rng.usize(..world.size());
                 model.write((writer == world.rank()).then_some(&array), Op::Replace)?;
+            }
+            2 => {
+                let writer = model.rng.usize(..world.size());
+                model.fetch((writer == world.rank()).then_some(&array), op)?;
             }
             _ => (0..world.size()).try_for_each(|writer| {
                 (0..2).try_for_each(|_| model.write((writer == world.rank()).then_some(&array), op))
@@ -72,8 +76,31 @@ impl Model {
             (None, _) => Ok(()),
             (Some(array), Some(tile)) if by_put => array.put(&tile[..], &values),
             (Some(array), Some(tile)) => array.accumulate(&tile[..], &values, op),
+            (Some(array), None) if by_put => array.scatter_replace(&places, &values),
             (Some(array), None) => array.scatter(&places, &values, op),
         }
+    }
+
+    /// One rank's atomics, which overlap in time and must see each other in order.
+    fn fetch(&mut self, array: Option<&Array<u32>>, op: Op) -> Result<()> {
+        let places = self.indices();
+        let values = Vec::from_iter(places.iter().map(|_| self.rng.u32(..)));
+        let (mut old, mut expected) = (Vec::new(), Vec::new());
+        for (&place, &value) in places.iter().zip(&values) {
+            old.push(self.cells[place]);
+            self.cells[place] = combine(op, self.cells[place], value);
+        }
+        for (&place, &value) in places.iter().zip(&values) {
+            let (held, matches) = (self.cells[place], self.rng.bool());
+            old.push(held);
+            expected.push(if matches { held } else { !held });
+            self.cells[place] = if matches { value } else { held };
+        }
+        let Some(array) = array else { return Ok(()) };
+        let fetched = array.fetch_and_op(&places, &values, op)?;
+        let swapped = array.compare_and_swap(&places, &expected, &values)?;
+        assert!([fetched.wait()?, swapped.wait()?].concat() == old, "an atomic fetched wrongly");
+        Ok(())
     }
 
     fn rewrite_locally(&mut self, array: &mut Array<u32>) -> Result<()> {

@@ -5,6 +5,8 @@
 
 mod array;
 mod collective;
+pub mod mailbox;
+pub mod map;
 mod mishap;
 mod pattern;
 mod plan;

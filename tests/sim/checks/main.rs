@@ -4,6 +4,7 @@ extern crate onesided_sim as onesided;
 
 mod adapters;
 mod agents;
+mod collections;
 mod costs;
 mod endings;
 #[expect(dead_code, reason = "the tests on real ranks use the rest")]
@@ -22,6 +23,8 @@ mod workloads;
 mod model {
     pub mod array;
     pub mod collective;
+    pub mod mailbox;
+    pub mod map;
     pub mod pattern;
     pub mod plan;
     pub mod program;

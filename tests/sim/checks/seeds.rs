@@ -9,6 +9,7 @@ use std::{env, fs, thread};
 use onesided::machine::{Ending, Outcome};
 
 use crate::agents::{Plan, Transfers};
+use crate::collections::Collection;
 use crate::scenario::Scenario;
 
 const LINES_SHOWN: usize = 60;
@@ -96,6 +97,11 @@ fn search<S: Seeded>() {
 #[test]
 fn every_seed_of_windows_keeps_the_rules() {
     search::<Scenario>();
+}
+
+#[test]
+fn every_seed_of_collections_keeps_the_rules() {
+    search::<Collection>();
 }
 
 #[test]

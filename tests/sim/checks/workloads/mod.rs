@@ -17,7 +17,7 @@ use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
 use crate::kinds::Kind;
 use crate::model::program::{Program, programs};
-use crate::model::{array, collective, run};
+use crate::model::{array, collective, mailbox, map, run};
 
 use self::locks::Holders;
 use self::visibility::Witness;
@@ -27,6 +27,8 @@ pub enum Workload {
     Model(Program),
     Array { seed: u64, largest: usize },
     Collectives { seed: u64, largest: usize },
+    Mailbox { seed: u64, largest: usize },
+    Map { seed: u64, largest: usize },
     Locks(Kind, u64),
     Counters(Kind, u64),
     Bystanders(Kind, u64),
@@ -73,6 +75,8 @@ impl Workload {
                 .map(|agrees| assert!(agrees, "the ranks and the sequential model differ")),
             Self::Array { seed, largest } => array::check(world, seed, largest),
             Self::Collectives { seed, largest } => collective::check(world, seed, largest),
+            Self::Mailbox { seed, largest } => mailbox::check(world, seed, largest),
+            Self::Map { seed, largest } => map::check(world, seed, largest),
             Self::Locks(kind, seed) => locks::check(world, kind, seed, &holders),
             Self::Counters(kind, seed) => counters::check(world, kind, seed),
             Self::Bystanders(kind, seed) => bystanders::check(world, kind, seed),
