@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from . import _native
-from ._native import Array, Epoch, Remote, Window, World
+from ._native import Array, Epoch, Map, Remote, Window, World
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -22,7 +22,7 @@ Refuse = Callable[[tuple[Any, ...], str], None]
 
 COLLECTIVE = {
     World: "allgather allgatherv allocate allocate_shared allreduce alltoall alltoallv array "
-    "barrier broadcast dynamic expose finalize gather gatherv reduce scan",
+    "barrier broadcast dynamic expose finalize gather gatherv map reduce scan",
     Array: "free sync",
     Window: "fence free",
     Epoch: "close",
@@ -51,6 +51,9 @@ def refuse_on_self(kind: Any, name: str) -> Refuse:
 for kind, names in COLLECTIVE.items():
     for name in names.split():
         setattr(kind, name, whole(getattr(kind, name), refuse_on_self(kind, name)))
+
+for name in "free", "insert", "remove", "sync", "update":
+    setattr(Map, name, whole(getattr(Map, name)))
 
 for kind in Array, Epoch, Remote:
     for name in dir(kind):

@@ -11,9 +11,10 @@ use pyo3::types::{PySlice, PyTuple};
 
 use crate::array::{self, Access, Any, Elements, Held};
 use crate::batch::Column;
+use crate::buffer::InPlace;
 use crate::codes::{Distribution, Op};
 use crate::collective::create_over;
-use crate::element::Element;
+use crate::element::{Dtype, Element};
 use crate::error::OrRaise;
 use crate::exit::{Exit, context_manager};
 use crate::list::List;
@@ -23,7 +24,8 @@ use crate::wait::blocking;
 use crate::{unfreed, whole};
 
 /// Elements along one or more axes, dealt to the ranks of a group, which reach all of them with no
-/// epoch. A tile is a slice for each axis, and an index counts in row-major order.
+/// epoch. Subscripts read and write as numpy's do, though a read gives a copy. In the methods, a tile
+/// is a slice for each axis, and an index counts in row-major order.
 ///
 /// A write returns once it has copied its data. It is visible after `flush`, and every rank's are
 /// after `sync`. One bad index refuses the whole call. As a context manager, the array is freed on
@@ -134,6 +136,24 @@ impl Array {
         PyTuple::new(py, &self.shape)
     }
 
+    /// The type of the elements.
+    #[getter]
+    fn dtype<'py>(&self, py: Python<'py>) -> PyResult<Dtype<'py>> {
+        self.element.dtype(py)
+    }
+
+    /// The number of axes.
+    #[getter]
+    fn ndim(&self) -> usize {
+        self.shape.len()
+    }
+
+    /// The number of elements, on all ranks together.
+    #[getter]
+    fn size(&self) -> usize {
+        self.shape.iter().product()
+    }
+
     /// This rank's part. Put a `sync` between its use and the operations that it would race with.
     /// After `free` it is an ordinary array, with the last values.
     #[getter]
@@ -155,13 +175,13 @@ impl Array {
         self.call(py, |raw| raw.partition().locate(&[index]))
     }
 
-    /// Reads a tile, whoever owns it, and waits for it. `array[tile]` does the same.
+    /// Reads a tile, whoever owns it, and waits for it.
     fn get<'py>(&self, tile: &Any<'py>) -> PyResult<array::Array<'py>> {
         let (ranges, shape) = self.tile(tile)?;
         self.read(tile.py(), &shape, |raw, result| raw.get(&ranges, result))
     }
 
-    /// Writes `values`, broadcast as numpy would, over a tile. `array[tile] = values` does the same.
+    /// Writes `values`, broadcast as numpy would, over a tile.
     fn put(&self, tile: &Any<'_>, values: &Any<'_>) -> PyResult<()> {
         let (ranges, shape) = self.tile(tile)?;
         self.write(values, &shape, |raw, data| raw.put(&ranges, data))
@@ -215,12 +235,31 @@ impl Array {
         whole::refuse(py, || open.0.window().world().refuse(whole::refusal(call, cause)))
     }
 
-    fn __getitem__<'py>(&self, tile: &Any<'py>) -> PyResult<array::Array<'py>> {
-        self.get(tile)
+    fn __len__(&self) -> usize {
+        self.shape[0]
     }
 
-    fn __setitem__(&self, tile: &Any<'_>, values: &Any<'_>) -> PyResult<()> {
-        self.put(tile, values)
+    fn __getitem__<'py>(this: &Bound<'py, Self>, subscript: &Any<'py>) -> PyResult<Any<'py>> {
+        this.py().import("onesided._indexing")?.call_method1("read", (this, subscript))
+    }
+
+    fn __setitem__(this: &Bound<'_, Self>, subscript: &Any<'_>, values: &Any<'_>) -> PyResult<()> {
+        let indexing = this.py().import("onesided._indexing")?;
+        indexing.call_method1("write", (this, subscript, InPlace::or_itself(values)?)).map(drop)
+    }
+
+    /// Reads the whole array.
+    #[pyo3(signature = (dtype = None, copy = None))]
+    fn __array__<'py>(
+        &self,
+        py: Python<'py>,
+        dtype: Option<Any<'py>>,
+        copy: Option<bool>,
+    ) -> PyResult<Any<'py>> {
+        if copy == Some(false) {
+            return Err(PyValueError::new_err("a distributed array can only be copied"));
+        }
+        py.import("numpy")?.call_method1("asarray", (self.get(&PyTuple::empty(py))?, dtype))
     }
 
     fn __repr__(&self) -> String {

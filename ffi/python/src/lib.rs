@@ -17,6 +17,7 @@ mod exit;
 mod exposure;
 mod layout;
 mod list;
+mod map;
 mod operation;
 mod peer;
 mod remote;
@@ -49,6 +50,7 @@ mod _native {
         epoch::Epoch,
         error::Error,
         layout::{Layout, Place},
+        map::Map,
         peer::Peer,
         remote::Remote,
         request::Request,

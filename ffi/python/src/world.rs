@@ -14,6 +14,7 @@ use crate::element::Element;
 use crate::error::OrRaise;
 use crate::exit::{Exit, context_manager};
 use crate::list::List;
+use crate::map::Map;
 use crate::settings::config_from;
 use crate::wait::{blocking, signal_hook};
 use crate::whole::{self, join};
@@ -184,6 +185,12 @@ impl World {
         distribution: Distribution,
     ) -> PyResult<distributed::Array> {
         distributed::Array::create(&self.0, shape, dtype, distribution)
+    }
+
+    /// Creates an empty hash table over all ranks. Collective, with the same dtypes on each. They may
+    /// be numbers, strings of a fixed length, or records of those.
+    fn map(&self, key: &Any<'_>, value: &Any<'_>) -> PyResult<Map> {
+        Map::create(&self.0, key, value)
     }
 
     /// Creates a window of `len` zeroed elements, the fastest kind. Collective.

@@ -1,5 +1,7 @@
 """Distributed arrays and collectives, against numpy."""
 
+from typing import Any
+
 import numpy as np
 import pytest
 
@@ -35,16 +37,45 @@ def test_an_array_behaves_as_numpy_does(world: onesided.World, distribution: Dis
         array.sync()
 
 
+def test_subscripts_are_those_of_numpy(world: onesided.World) -> None:
+    model, s = np.arange(60).reshape(5, 4, 3), np.s_
+    subscripts: list[Any] = [
+        *(1, -1, np.int8(2), (1, 2), (1, -2, 0), (), ..., None, True, False, []),
+        *(s[-3:], s[2:99], s[4:1], s[::-2, 1], s[..., 1], s[1, None, :, ::2], s[0, ..., 1:, 2]),
+        *([4, -5, 2], np.array([[0, 1], [3, 2]], np.uint8), s[[0, 4], [1, 2]], s[[0, 4], :, 1]),
+        *(s[:, [[0], [3]], [2, 1]], model % 7 == 0, s[1:, model[0, :, 0] > 3]),
+    ]
+    with world.array(model.shape, model.dtype, Distribution.CYCLIC) as array:
+        assert (len(array), array.dtype, array.ndim, array.size) == (5, model.dtype, 3, 60)
+        array.local[:] = model[array.local_slices]
+        array.sync()
+        assert np.array_equal([*array], model)  # type: ignore[misc]
+        for subscript in subscripts:
+            found, expected = array[subscript], model[subscript]
+            assert type(found) is type(expected), subscript
+            assert np.array_equal(found, expected), subscript
+            array.sync()
+            model[subscript] = expected + 60
+            if world.rank == 0:
+                array[subscript] = found + 60
+            array.sync()
+            assert np.array_equal(np.asarray(array), model), subscript
+
+
 def test_bad_input_to_an_array_is_refused_whole(world: onesided.World) -> None:
     with world.array(10, np.int32) as array:
         with pytest.raises(onesided.Error, match="entry 1: index 10"):
             array.scatter([0, 10], 1, Op.SUM)
         with pytest.raises(onesided.Error, match=r"5\.\.11"):
-            array[5:11] = 1
-        with pytest.raises(onesided.Error, match="shape"):
+            array.put(np.s_[5:11], 1)
+        with pytest.raises(IndexError, match="shape"):
             array[:, :]
+        bad: Any
+        for bad in 10, -11, [0, 10], np.array([2**64 - 1]), 1.0, [True], (..., ...):
+            with pytest.raises(IndexError):
+                array[bad] = 1
         with pytest.raises(ValueError, match="counts up"):
-            array[-3:]
+            array.get(np.s_[-3:])
         with pytest.raises(TypeError, match="cast"):
             array[:] = 1.5
         array.sync()

@@ -1,0 +1,56 @@
+"""The keys and the values of a map, as the bytes that it compares and stores."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def dtype_of(given: Any) -> np.dtype[Any]:
+    """Refuses a dtype whose equal values may differ in their bytes, or that holds references."""
+    if given is None:
+        raise TypeError("None is no dtype")
+    dtype: np.dtype[Any] = np.dtype(given)
+    if dtype.hasobject or dtype.itemsize == 0 or dtype.subdtype or not is_packed(dtype):
+        raise TypeError(f"a map cannot hold dtype {dtype}; it needs a fixed size and no padding")
+    return dtype
+
+
+def is_packed(dtype: np.dtype[Any]) -> bool:
+    if dtype.names is None:
+        return dtype.isnative and dtype.char not in "gG"
+    fields = [dtype[name] for name in dtype.names]
+    sizes = sum(field.itemsize for field in fields)
+    return sizes == dtype.itemsize and all(is_packed(field.base) for field in fields)
+
+
+def exactly(given: Any, dtype: np.dtype[Any], what: str) -> NDArray[Any]:
+    """Refuses what would be cut short, wrapped or rounded, so that two keys never become one."""
+    if dtype.names and not isinstance(given, np.ndarray):
+        given = np.array(given, dtype)
+    # Large and small integers in one list would be taken for floats.
+    is_listed = dtype.kind in "iu" and isinstance(given, list | tuple)
+    source = np.asarray(given, object if is_listed else None)
+    result = source.astype(dtype, order="C", copy=False)
+    if source.dtype != dtype:
+        is_same = result.astype(source.dtype) == source
+        if dtype.kind in "iu" and source.dtype.kind in "iu":
+            is_same &= (result < 0) == (source < 0)
+        if not np.all(is_same):
+            raise ValueError(f"the {what} {source[~is_same][0]} is no {dtype}")
+    return result
+
+
+def values_of(given: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """They are broadcast as numpy would. Only floats may be rounded."""
+    if dtype.kind not in "fc":
+        given = exactly(given, dtype, "value")
+    if isinstance(given, np.ndarray) and (given.shape, given.dtype) == (shape, dtype):
+        return np.ascontiguousarray(given)
+    values = np.empty(shape, dtype)
+    np.copyto(values, given)
+    return values
+
+
+def bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
+    return array.reshape(-1).view(np.uint8)
