@@ -32,6 +32,23 @@ type Replacement<'a> = &'a dyn Fn(&[u8]) -> Option<*const ()>;
 /// # Safety
 /// A replacement can be called wherever the function that it replaces can.
 pub unsafe fn redirect(names: &[&str], replacement: Replacement) {
+    // SAFETY: the same contract.
+    unsafe { redirect_kinds(names, |_| true, replacement) }
+}
+
+/// As [`redirect`], in the program and all its libraries. It spares variables that were initialised
+/// with a function's address, since the program may have changed them.
+///
+/// # Safety
+/// As there.
+pub unsafe fn redirect_everywhere(replacement: Replacement) {
+    /// `R_*_GLOB_DAT` and `R_*_JUMP_SLOT`, of Arm or else of x86.
+    const IMPORTS: [u32; 2] = if cfg!(target_arch = "aarch64") { [1025, 1026] } else { [6, 7] };
+    // SAFETY: the same contract.
+    unsafe { redirect_kinds(&[""], |kind| IMPORTS.contains(&kind), replacement) }
+}
+
+unsafe fn redirect_kinds(names: &[&str], is_wanted: fn(u32) -> bool, replacement: Replacement) {
     // The libraries will call this code from now on, so it must never be unloaded.
     if let Some(this) = file_of(redirect as *const () as usize) {
         // SAFETY: the file is loaded already, so none of its code runs.
@@ -41,14 +58,18 @@ pub unsafe fn redirect(names: &[&str], replacement: Replacement) {
         let file = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         if names.iter().any(|name| file.starts_with(name.as_bytes())) {
             // SAFETY: this function's contract, and the library comes from the loader.
-            unsafe { redirect_in(library, replacement) };
+            unsafe { redirect_in(library, is_wanted, replacement) };
         }
     });
 }
 
 /// # Safety
 /// As for [`redirect`], and `library` comes from the loader.
-unsafe fn redirect_in(library: &dl_phdr_info, replacement: Replacement) -> Option<()> {
+unsafe fn redirect_in(
+    library: &dl_phdr_info,
+    is_wanted: fn(u32) -> bool,
+    replacement: Replacement,
+) -> Option<()> {
     // SAFETY: the loader has checked and mapped the segments, and the tables that they point to.
     // Each slot is an aligned word that the loader itself fills with the function's address.
     unsafe {
@@ -76,8 +97,9 @@ unsafe fn redirect_in(library: &dl_phdr_info, replacement: Replacement) -> Optio
             let count = size / size_of::<Relocation>();
             for import in slice::from_raw_parts(start as *const Relocation, count) {
                 let name = names + (*symbols.add(import.info >> 32)).st_name as usize;
-                if let Some(function) =
-                    replacement(CStr::from_ptr(name as *const c_char).to_bytes())
+                if is_wanted(import.info as u32)
+                    && let Some(function) =
+                        replacement(CStr::from_ptr(name as *const c_char).to_bytes())
                 {
                     is_open = is_open || protect(libc::PROT_READ | libc::PROT_WRITE);
                     is_open.then_some(())?;

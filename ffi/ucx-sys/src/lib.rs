@@ -20,7 +20,7 @@ pub use load::{Loaded, OLDEST_VERSION, WorkerFlushNb, load};
 #[doc(hidden)]
 pub use {
     hooks::{Unmapped, share_memory_hooks},
-    imports::redirect,
+    imports::{redirect, redirect_everywhere},
     load::fall_back_on,
     loaded::{each_library, file_of},
 };

@@ -14,7 +14,7 @@ use super::library;
 
 /// Every argument of these calls is an integer or a pointer, and none has more than twelve. The C
 /// calling conventions of Linux give each a word, and let a function ignore those beyond its own.
-type Function = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W) -> c_int;
+type Function = unsafe extern "C-unwind" fn(W, W, W, W, W, W, W, W, W, W, W, W) -> c_int;
 type W = usize;
 
 /// What comes before and after a call's name in each of its symbols.
@@ -29,6 +29,18 @@ struct Watched {
     originals: [AtomicPtr<c_void>; SPELLINGS.len()],
 }
 
+/// Ends a call's count, also if an error handler throws an exception.
+struct Ending<'a> {
+    counts: &'a ForeignCall,
+    found_nothing: bool,
+}
+
+impl Drop for Ending<'_> {
+    fn drop(&mut self) {
+        self.counts.end(self.found_nothing);
+    }
+}
+
 impl Watched {
     /// # Safety
     /// The arguments are those of the MPI call, whose import has been replaced.
@@ -36,13 +48,15 @@ impl Watched {
     unsafe fn call(&self, spelling: usize, words: [W; 12]) -> c_int {
         let [a, b, c, d, e, f, g, h, i, j, k, l] = words;
         self.counts.begin();
+        let mut ending = Ending { counts: &self.counts, found_nothing: false };
         // SAFETY: the original was stored before the import was replaced. A test that has succeeded
         // has set its flag.
         unsafe {
             let original: Function = std::mem::transmute(self.originals[spelling].load(Acquire));
             let code = original(a, b, c, d, e, f, g, h, i, j, k, l);
             let is_zero = |flag: usize| (words[flag] as *const c_int).as_ref() == Some(&0);
-            self.counts.end(code == 0 && self.flag.is_some_and(is_zero));
+            ending.found_nothing = code == 0 && self.flag.is_some_and(is_zero);
+            drop(ending);
             code
         }
     }
@@ -51,7 +65,7 @@ impl Watched {
 macro_rules! watched {
     ($($role:ident($flag:expr): $($name:ident)+;)+) => {
         [$($({
-            unsafe extern "C" fn wrapper<const SPELLING: usize>(
+            unsafe extern "C-unwind" fn wrapper<const SPELLING: usize>(
                 a: W, b: W, c: W, d: W, e: W, f: W, g: W, h: W, i: W, j: W, k: W, l: W,
             ) -> c_int {
                 // SAFETY: only an import of this call leads here.
@@ -102,7 +116,7 @@ pub fn report_to(world: &World) {
             let found = is_mpi.then(|| wrappers.iter().find(|(name, _)| name.as_bytes() == import));
             found?.map(|(_, wrapper)| *wrapper as *const ())
         };
-        ucx_sys::redirect(&[""], &wrapper);
+        ucx_sys::redirect_everywhere(&wrapper);
     });
     world.watch_foreign_calls(&Vec::from_iter(ALL.iter().map(|watched| &watched.counts)));
 }

@@ -106,12 +106,17 @@ static void meeting(void) {
     }
 }
 
+/* The watchdog must not take this for an import, and undo what the program has stored. */
+static int (*volatile hook)(MPI_Comm) = MPI_Barrier;
+
 #define CASE(name) if (strcmp(argv[1], #name) == 0) name()
 
 int main(int argc, char **argv) {
     CHECK(argc == 2);
+    hook = NULL;
     start();
     words = allocate(2 * sizeof *words, sizeof *words, &win);
+    CHECK(hook == NULL);
     CASE(stuck_on_lock);
     CASE(stuck_in_fence);
     CASE(stuck_in_host);
