@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::fs::{self, FallocateFlags, MemfdFlags, Mode};
@@ -31,6 +32,8 @@ pub(crate) struct Arena {
     /// Of `std`, which allocates nothing while it waits, as befits a part of `malloc`.
     state: Mutex<State>,
     known: KnownFile,
+    /// See [`FileRange::releases`].
+    releases: AtomicU64,
     /// After `state`, which has it read when the process forks.
     file: Uninherited<OwnedFd>,
 }
@@ -40,8 +43,6 @@ struct State {
     file_len: usize,
     /// It reads as zeros, and its whole pages are holes.
     free: FreeSpace,
-    /// See [`FileRange::releases`].
-    releases: u64,
     /// A few freed blocks of each small size, which keep their pages.
     spare: [Vec<(FileRange, View)>; CLASSES],
     /// Blocks handed to the program, by address.
@@ -65,14 +66,13 @@ impl Arena {
             mapped: MappedFile::new(file.as_fd())?,
             file_len: 0,
             free: FreeSpace::default(),
-            releases: 0,
             spare: Default::default(),
             published: BTreeMap::new(),
         };
         state.lengthen(known, page_size())?;
         state.free.give_back(page_size()..LONGEST_FILE);
         let (owner, file) = (Process::current(), Uninherited::new(file));
-        Ok(Arc::new(Self { owner, state: Mutex::new(state), known, file }))
+        Ok(Arc::new(Self { owner, state: Mutex::new(state), known, releases: 0.into(), file }))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -118,6 +118,11 @@ impl Arena {
         Ok(Allocation { arena: self.clone(), place, view, len })
     }
 
+    /// Comes before the place of pages that are given back is used again.
+    pub(super) fn count_release(&self) {
+        self.releases.fetch_add(1, Relaxed);
+    }
+
     pub fn has_published(&self) -> bool {
         !self.state().published.is_empty()
     }
@@ -127,7 +132,11 @@ impl Arena {
         let state = self.state();
         let (&start, &(block, _)) = state.published.range(..=base.addr()).next_back()?;
         let within = base.addr() - start;
-        let place = FileRange { offset: block.offset + within as u64, len: len as u64, ..block };
+        let place = FileRange {
+            offset: block.offset + within as u64,
+            len: len as u64,
+            releases: self.releases.load(Relaxed),
+        };
         (within.checked_add(len)? <= block.len()).then_some(place)
     }
 
@@ -141,8 +150,11 @@ impl Arena {
         let mut state = self.state();
         let range = (state.free.take(size, alignment))
             .ok_or_else(|| error!(Resource, "no address space is left for {len} bytes"))?;
-        let place =
-            FileRange { offset: range.start as u64, len: size as u64, releases: state.releases };
+        let place = FileRange {
+            offset: range.start as u64,
+            len: size as u64,
+            releases: self.releases.load(Relaxed),
+        };
         let view = state.lengthen(self.known, range.end).and_then(|()| state.mapped.map(place));
         Ok((place, view.inspect_err(|_| state.free.give_back(range))?))
     }
@@ -179,7 +191,7 @@ impl State {
             if file.get().is_none_or(|file| punch(file).is_err()) {
                 return;
             }
-            self.releases += u64::from(range.len() <= LARGEST_SMALL);
+            block.arena.count_release();
         }
         self.free.give_back(range);
     }

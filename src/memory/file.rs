@@ -17,6 +17,9 @@ const CHUNK: usize = 4 << 20;
 /// No address space holds more.
 pub(super) const LONGEST_FILE: usize = 1 << 47;
 const RECENT: usize = 61;
+/// So many large places of up to this size stay mapped after their use.
+const KEPT: usize = 8;
+const LARGEST_KEPT: usize = 64 << 20;
 
 /// Where some bytes lie in their owner's file.
 #[repr(C)]
@@ -24,7 +27,7 @@ const RECENT: usize = 61;
 pub(crate) struct FileRange {
     pub(super) offset: u64,
     pub(super) len: u64,
-    /// How often the owner had given pages of small blocks back when it took these bytes.
+    /// How often the owner had given pages back when it took, or last looked up, these bytes.
     pub(super) releases: u64,
 }
 
@@ -64,13 +67,16 @@ pub(super) struct MappedFile {
     chunks: BTreeMap<usize, Arc<Mapping>>,
     /// Small blocks whose pages are known not to have changed since they were last mapped.
     recent: [FileRange; RECENT],
+    /// The newest first.
+    kept: Vec<(FileRange, View)>,
 }
 
 impl MappedFile {
     /// The descriptor is not needed afterwards.
     pub fn new(file: BorrowedFd) -> Result<Self> {
         let first_page = FirstPage::of(file)?;
-        Ok(Self { first_page, chunks: BTreeMap::new(), recent: [FileRange::zeroed(); RECENT] })
+        let (chunks, kept) = Default::default();
+        Ok(Self { first_page, chunks, recent: [FileRange::zeroed(); RECENT], kept })
     }
 
     /// For a place that its owner has aligned. Up to a page, every mapping keeps that alignment.
@@ -80,6 +86,22 @@ impl MappedFile {
         }
         let view = self.first_page.map(place.pages()?)?.aligned(alignment)?;
         Ok(View { len: place.len(), ..view })
+    }
+
+    /// As [`Self::map`], for a program that makes one window after another over the same array. A new
+    /// mapping would cost each of those a fault for every page.
+    pub fn map_again(&mut self, place: FileRange) -> Result<View> {
+        if !(LARGEST_SMALL + 1..=LARGEST_KEPT).contains(&place.len()) {
+            return self.map(place);
+        }
+        let view = match self.kept.iter().position(|(kept, _)| *kept == place) {
+            Some(index) => self.kept.remove(index).1,
+            None => self.map(place)?,
+        };
+        self.kept.retain(|(kept, _)| kept.releases >= place.releases);
+        self.kept.truncate(KEPT - 1);
+        self.kept.insert(0, (place, view.clone()));
+        Ok(view)
     }
 
     pub fn map(&mut self, place: FileRange) -> Result<View> {

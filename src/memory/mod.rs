@@ -14,7 +14,9 @@ mod huge;
 mod identity;
 mod mapping;
 mod neighbour;
+mod pages;
 mod passing;
+mod promotion;
 mod range_map;
 mod sealed;
 mod sparse;
@@ -34,6 +36,7 @@ pub(crate) use identity::Identity;
 pub(crate) use mapping::{Mapping, View};
 pub(crate) use neighbour::Neighbour;
 pub(crate) use passing::{receive_file, send_file};
+pub(crate) use promotion::Promotion;
 pub(crate) use range_map::RangeMap;
 pub(crate) use sealed::SealedFile;
 

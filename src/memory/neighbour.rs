@@ -59,7 +59,7 @@ impl Neighbour {
 
     /// The neighbour takes no part in this, and may be stopped.
     pub fn map(&self, place: FileRange) -> Result<View> {
-        self.file.lock().map(place)
+        self.file.lock().map_again(place)
     }
 
     /// As [`Self::map`], for a place that the neighbour has at a multiple of `alignment`.

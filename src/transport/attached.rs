@@ -53,8 +53,8 @@ pub(super) struct Attachment {
 
 impl Attachment {
     #[inline(always)]
-    pub fn len(self) -> usize {
-        self.end - self.start
+    pub fn addresses(self) -> Range<usize> {
+        self.start..self.end
     }
 
     /// Where the owner's address 0 would be in this process.

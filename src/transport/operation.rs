@@ -17,7 +17,6 @@ use crate::protocol::list::List;
 const SMALL_ORIGIN: usize = 256;
 
 /// An operation of which every side is one block.
-#[derive(Clone, Copy)]
 pub(crate) struct PlainOperation<'a> {
     action: Action,
     offset: usize,

@@ -164,7 +164,7 @@ impl RemoteRegion {
 
     /// The route of one action, for statistics.
     pub fn route_of(&self, action: Action) -> Route {
-        if self.has(Access::ATTACHED) && self.clearance() != Clearance::Blocked {
+        if self.may_map_attached() {
             return Route::Mapped;
         }
         if action.element().is_none() {
@@ -217,6 +217,12 @@ impl RemoteRegion {
     #[inline(always)]
     pub(super) fn attached(&self) -> &AttachedMemory {
         self.attached.as_ref().expect("the region is dynamic, and on this host")
+    }
+
+    /// Whether it is dynamic, and no frame stands in the way of what can be mapped.
+    #[inline(always)]
+    pub fn may_map_attached(&self) -> bool {
+        self.has(Access::ATTACHED) && self.clearance() != Clearance::Blocked
     }
 
     /// Only for a region that has [`Access::ATTACHED`].

@@ -35,19 +35,31 @@ impl WindowState {
             && part.counts_to_burst(self.ticks());
         part.is(Gate::Open)
             && ((!begins_burst && mapped::apply_plain(region, &operation))
-                || (region.has(Access::ATTACHED)
-                    && self.issue_attached(part, &{ operation }, may_wait))
-                || (may_wait
+                || ((may_wait || region.has(Access::ATTACHED))
                     && region.has_any(Access::GATHER | Access::UPDATE)
                     // A copy made here keeps the operation out of memory on the way above.
-                    && self.gather(part, &{ operation })))
+                    && self.issue_aside(part, &{ operation }, may_wait)))
+    }
+
+    /// Each way has a function of its own, so that none pays for the registers of another.
+    #[inline(always)]
+    fn issue_aside(&self, part: &Part, operation: &PlainOperation, may_wait: bool) -> bool {
+        match part.region.may_map_attached() {
+            true => self.issue_attached(part, operation, may_wait),
+            false => may_wait && self.gather(part, operation),
+        }
     }
 
     #[inline(never)]
     fn issue_attached(&self, part: &Part, operation: &PlainOperation, may_wait: bool) -> bool {
-        dynamic::apply_plain(&part.region, operation, may_wait, || {
-            part.counts_to_burst(self.ticks())
-        })
+        let mut is_burst = false;
+        let begins_burst = || {
+            is_burst = part.counts_to_burst(self.ticks());
+            is_burst
+        };
+        dynamic::apply_plain(&part.region, operation, may_wait, begins_burst)
+            || (is_burst && self.gather_in_channel(part, operation))
+            || (may_wait && self.gather_in_full(part, operation))
     }
 
     #[inline(never)]
@@ -63,7 +75,12 @@ impl WindowState {
             true => !region.prefers_read_around(operation.action()),
             false => mapped::suits_a_lane(region, operation) || region.has_backlog(),
         };
-        is_welcome && self.with_channel(part.rank, |it| Ok(it.gather(operation))).is_ok_and(|it| it)
+        is_welcome && self.gather_in_channel(part, operation)
+    }
+
+    #[inline(always)]
+    fn gather_in_channel(&self, part: &Part, operation: &PlainOperation) -> bool {
+        self.with_channel(part.rank, |it| Ok(it.gather(operation))).is_ok_and(|it| it)
     }
 
     /// Issues any operation on `rank`. Returns a ticket, unless it is locally complete.
@@ -90,7 +107,9 @@ impl WindowState {
             }
         };
         // The kernel's copies never wait, so a neighbour would take this rank for absent in its turn.
-        if ticket.is_none() && action.fetches() && part.region.has(Access::KERNEL_COPY) {
+        let is_by_kernel =
+            || part.region.has(Access::KERNEL_COPY) && !part.region.may_map_attached();
+        if ticket.is_none() && action.fetches() && is_by_kernel() {
             self.runtime.progress();
         }
         self.end_operation(began, part, action, len);

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::health::LONGEST_WORD;
 use crate::profile::{CallKind, Link, Span};
 use crate::protocol::Action;
-use crate::transport::LockWaits;
+use crate::transport::{Access, LockWaits};
 
 impl Backing {
     /// What a profile calls a window over it.
@@ -121,7 +121,8 @@ impl WindowState {
     fn link(&self, part: &Part) -> Link {
         let distance = self.runtime.ranks.host.distance(self.members.get(part.rank));
         let (terms, is_mapped) = (self.agreed.terms, part.region.route() == Route::Mapped);
-        let could_be = terms.route(distance, true).0 == Route::Mapped;
+        let could_be =
+            terms.access_from(distance, true).intersects(Access::COPY | Access::ATTACHED);
         let reason = terms.route(distance, is_mapped).1;
         Link { region: part.region.clone(), reason, mappable: could_be && !is_mapped }
     }

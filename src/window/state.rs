@@ -37,7 +37,7 @@ pub struct WindowState {
     pub(super) rank: usize,
     /// Whether the settings ask for statistics, a profile or the watchdog.
     pub(crate) observed: bool,
-    /// Whether no part needs a channel, unless an accumulate meets another.
+    /// Whether no part needs a channel, unless an accumulate meets another or memory cannot be mapped.
     all_direct: bool,
     pub(super) unflushed: Unflushed,
     /// See [`Self::lock_neighbours_at_once`].
@@ -57,8 +57,8 @@ impl WindowState {
         known: Vec<Part>,
         agreed: Agreed,
     ) -> Self {
-        let all_direct =
-            known.len() == group.size() && known.iter().all(|part| part.region.has(Access::DIRECT));
+        let all_direct = known.len() == group.size()
+            && known.iter().all(|part| part.region.has_any(Access::DIRECT | Access::ATTACHED));
         let parts = Parts::new(known, group.rank);
         let profile = group.runtime.profile.as_ref().map(|profile| {
             profile.open_window(agreed.id, "", parts[group.rank].region.remote.clone())

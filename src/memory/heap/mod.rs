@@ -3,7 +3,6 @@
 //! It may stand in for `malloc` itself. So under its locks, and under the arena's, only small blocks
 //! are allocated, which never come here.
 
-mod pages;
 mod recent;
 mod segments;
 #[cfg(test)]
@@ -15,9 +14,9 @@ use std::sync::Arc;
 
 use self::recent::Recent;
 use self::segments::Segments;
-use super::LINE;
 use super::arena::Arena;
 use super::fork::{self, Process};
+use super::{LINE, pages};
 use crate::error::Result;
 
 /// From this size on, it pays to ask the kernel which pages exist.
@@ -82,7 +81,7 @@ impl Heap {
             header_of(block).write(Header { room, len, seal: !start });
             match zeroed && !is_zero {
                 true if len >= WORTH_ASKING && !pages::all_exist(start..start + len) => {
-                    pages::clear(start..start + len)
+                    self.segments.clear(start..start + len)
                 }
                 true => block.write_bytes(0, len),
                 false => {}
@@ -132,7 +131,7 @@ impl Heap {
         if (capacity / 2..=capacity).contains(&len) {
             if header.len >= len + WORTH_ASKING {
                 // SAFETY: the caller gives up these bytes.
-                unsafe { pages::clear(start + len..start + header.len) };
+                unsafe { self.segments.clear(start + len..start + header.len) };
             }
             header.len = len;
             return Some(block);
@@ -163,17 +162,17 @@ impl Heap {
             let (target, mut done) = (to.addr().get(), 0);
             for run in self.segments.arena.touched(source, from.len()) {
                 // A program may count on the zeros of a `calloc` that it has never written.
-                pages::clear(target + done..target + run.start);
+                self.segments.clear(target + done..target + run.start);
                 for at in run.clone().step_by(STEP) {
                     let len = STEP.min(run.end - at);
                     to.as_ptr().add(at).copy_from_nonoverlapping(source.add(at), len);
                     if from.len() > STEP {
-                        pages::clear(from.start + at..from.start + at + len);
+                        self.segments.clear(from.start + at..from.start + at + len);
                     }
                 }
                 done = run.end;
             }
-            pages::clear(target + done..target + from.len());
+            self.segments.clear(target + done..target + from.len());
         }
     }
 }

@@ -7,10 +7,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::param::page_size;
 
-use super::pages;
 use crate::memory::arena::{Allocation, Arena};
 use crate::memory::free_space::FreeSpace;
-use crate::memory::{HUGE_PAGE, LINE, fork, huge};
+use crate::memory::{HUGE_PAGE, LINE, fork, huge, pages};
 
 /// Each new segment doubles the heap, up to this size.
 const SEGMENT: usize = 64 << 20;
@@ -90,7 +89,7 @@ impl Segments {
             let segment = (!fork::is_under_way()).then(|| space.segments.remove(&room.start));
             drop(space);
             // SAFETY: the caller gives it up.
-            unsafe { pages::clear(room) };
+            unsafe { self.clear(room) };
             return drop(segment);
         }
         space.largest_freed = space.largest_freed.max(room.len());
@@ -98,10 +97,20 @@ impl Segments {
         while let Some(surplus) = space.take_surplus() {
             drop(space);
             // SAFETY: these pages are free, and in neither list.
-            unsafe { pages::clear(surplus.clone()) };
+            unsafe { self.clear(surplus.clone()) };
             space = self.space();
             space.cold.give_back(surplus);
         }
+    }
+
+    /// Zeroes a range, and gives its whole pages to the system.
+    ///
+    /// # Safety
+    /// It lies in a segment, and is the caller's alone.
+    pub unsafe fn clear(&self, range: Range<usize>) {
+        self.arena.count_release();
+        // SAFETY: the promise is the same.
+        unsafe { pages::clear(range) };
     }
 
     fn add(&self, len: usize) -> Option<Range<usize>> {

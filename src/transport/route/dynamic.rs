@@ -10,7 +10,7 @@ use super::driver::{Driver, OnRefusal};
 use super::framed::Frames;
 use super::lanes::{Kind, LaneSet, Lanes};
 use super::mapped;
-use crate::data::{Buffer, Shape};
+use crate::data::{Buffer, PAST_THE_CACHES, Shape};
 use crate::protocol::frame::{Header, Malformed, Reader};
 use crate::protocol::ledger::Depth;
 use crate::protocol::{Control, Ticket};
@@ -21,10 +21,10 @@ use crate::transport::schedule::Need;
 use crate::transport::terms::Access;
 
 /// A longer operation does not keep this origin's other threads waiting.
-const LONGEST_BRIEF: usize = 1 << 10;
+const LONGEST_BRIEF: usize = 8 << 10;
 
 /// Does all of a common operation, or leaves it in a lane if it `may_wait`. False if it is left to the
-/// channel, as it is when it `begins_burst`.
+/// channel, as it is when it `begins_burst`. The target has no single-word hint.
 #[inline(always)]
 pub(crate) fn apply_plain(
     target: &RemoteRegion,
@@ -32,14 +32,13 @@ pub(crate) fn apply_plain(
     may_wait: bool,
     begins_burst: impl FnOnce() -> bool,
 ) -> bool {
-    let (offset, len, is_atomic) =
-        (operation.offset(), operation.len(), operation.action().element().is_some());
+    let (offset, len) = (operation.offset(), operation.len());
     if !target.allows(Access::DIRECT) {
         return may_wait
             && target.clearance() == Clearance::Burst
             && mapped::add_to_lane(target.lanes(), operation);
     }
-    if len > LONGEST_BRIEF || (is_atomic && target.terms.has_single_words()) {
+    if len > LONGEST_BRIEF {
         return false;
     }
     let done = target.attached().briefly(
@@ -48,10 +47,16 @@ pub(crate) fn apply_plain(
         |attachment| {
             // SAFETY: the attachment has these bytes, and stays until this closure ends.
             let apply = || unsafe { operation.apply_through(attachment.mapping()) };
-            if may_wait && kind_of(operation).suits_a_lane(attachment.len()) && begins_burst() {
+            // In a smaller one, a burst takes to its lane only once it finds the accumulate lock taken.
+            let size = attachment.addresses().len();
+            if size >= PAST_THE_CACHES
+                && may_wait
+                && kind_of(operation).suits_a_lane(size)
+                && begins_burst()
+            {
                 return false;
             }
-            if is_atomic {
+            if operation.action().element().is_some() {
                 return target.control().try_under_stripe(offset, len, apply);
             }
             apply();
@@ -192,7 +197,7 @@ impl Driver for Dynamic {
         let (kind, offset) = (kind_of(operation), operation.offset());
         let found = self.target.attached().briefly(offset..offset + operation.len(), |it| it);
         if let Some(attachment) = found {
-            if kind.suits_a_lane(attachment.len())
+            if kind.suits_a_lane(attachment.addresses().len())
                 && self.open_lane(kind, attachment.mapping())
                 && mapped::add_to_lane(self.target.lanes(), operation)
             {

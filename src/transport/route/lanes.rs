@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::data::{LentMut, Op, PAST_THE_CACHES, Span, prefetch_for_writing};
+use crate::memory::Promotion;
 use crate::platform::QuickMutex;
 use crate::protocol::Action;
 use crate::protocol::list::List;
@@ -82,6 +83,7 @@ struct Waiting {
     offsets: Vec<[u8; 8]>,
     operands: Vec<u8>,
     results: Vec<LentMut>,
+    promotion: Promotion,
 }
 
 /// Some of the lanes, a bit for each.
@@ -174,17 +176,32 @@ impl Waiting {
     fn apply(&mut self, kind: Kind, Lanes { memory, control, .. }: &Lanes) -> bool {
         let attached = match memory {
             _ if self.offsets.is_empty() => return true,
-            Memory::Fixed(memory) => return self.apply_to(*memory, 0..memory.len(), kind, control),
+            Memory::Fixed(memory) => {
+                self.promote(memory.start(), 0..memory.len());
+                return self.apply_to(*memory, 0..memory.len(), kind, control);
+            }
             Memory::Attached(attached) => attached,
         };
         let offsets = self.offsets.iter().map(|offset| u64::from_ne_bytes(*offset) as usize);
         let (first, last) = offsets.fold((usize::MAX, 0), |(a, z), at| (a.min(at), z.max(at)));
         let bounds = first..last + kind.1;
         attached.hold(bounds.clone()).is_some_and(|hold| {
+            self.promote(hold.attachment.mapping(), hold.attachment.addresses());
             // SAFETY: only bytes within the bounds are touched, and the hold keeps those.
             let memory = unsafe { LentMut::new(hold.attachment.mapping(), bounds.end) };
             self.apply_to(memory, bounds, kind, control)
         })
+    }
+
+    /// A lane that is full is emptied by its own thread, which holds no peer's lock. Memory that has no
+    /// mapping is this process's own, and is left as it is.
+    fn promote(&mut self, mapping: *mut u8, offsets: Range<usize>) {
+        self.promotion.count(self.offsets.len());
+        if self.offsets.len() == CAPACITY && offsets.len() >= PAST_THE_CACHES && !mapping.is_null()
+        {
+            let start = mapping.addr().wrapping_add(offsets.start);
+            self.promotion.step(start..start + offsets.len());
+        }
     }
 
     /// All the offsets lie within `bounds`.

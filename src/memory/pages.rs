@@ -1,4 +1,4 @@
-//! The pages under a range of the heap's addresses.
+//! The pages under a range of shared addresses.
 //!
 //! These calls go through libc, where registration caches listen, and need no descriptor.
 
@@ -28,7 +28,7 @@ pub(super) fn all_exist(range: Range<usize>) -> bool {
 /// Zeroes a range, and gives its whole pages to the system.
 ///
 /// # Safety
-/// It lies in the heap, and is the caller's alone.
+/// It is shared memory, and is the caller's alone.
 pub(super) unsafe fn clear(range: Range<usize>) {
     // SAFETY: all of these lie in the range.
     unsafe {
