@@ -276,6 +276,11 @@ impl RemoteRegion {
         self.failure.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 
+    /// Whether the owner is a neighbour whose process has ended. One that is only given up may still run.
+    pub fn has_dead_owner(&self) -> bool {
+        self.check().is_err() && self.near.as_ref().is_some_and(|(_, owner)| !owner.is_alive())
+    }
+
     pub fn fail(&self, error: &Error) {
         self.failure.get_or_init(|| error.clone());
         self.obstacles.fetch_or(FAILED, SeqCst);

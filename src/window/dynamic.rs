@@ -22,20 +22,32 @@ impl WindowState {
         attach().map_err(|error| self.blame("attach", error))
     }
 
-    /// Ends the exposure of the region that was attached at `base`.
+    /// Ends the exposure of the region that was attached at `base`. After a timeout a neighbour may
+    /// still be copying, so the memory has to stay until the call has been repeated.
     pub fn detach(&self, base: *const u8) -> Result<()> {
-        let transport = &self.runtime.transport;
-        let left = self.check_dynamic().and_then(|()| transport.detach(&self.region, base.addr()));
-        let left = left.map_err(|error| self.blame("detach", error))?;
-        let is_unused = || {
-            let is_returned =
-                left.loans.iter().all(|&(to, last)| transport.has_sent(to, Some(last)));
-            (is_returned && left.change.is_none_or(|change| self.is_known(change))).then_some(())
+        self.try_detach(base.addr()).map_err(|error| self.blame("detach", error))
+    }
+
+    fn try_detach(&self, address: usize) -> Result<()> {
+        self.check_dynamic()?;
+        let (transport, awaited) = (&self.runtime.transport, self.awaited("detach", None));
+        let unfinished = self.detaching.lock().remove(&address);
+        let change = match transport.detach(&self.region, address) {
+            Ok(left) => {
+                let are_sent =
+                    || left.loans.iter().all(|&(to, last)| transport.has_sent(to, Some(last)));
+                let returned = || are_sent().then_some(());
+                // An answer that is still leaving reads the memory, so this wait must not end early.
+                while self.runtime.wait(awaited, Wait::new(), returned).is_err() {}
+                left.change.or(unfinished)
+            }
+            Err(error) => Some(unfinished.ok_or(error)?),
         };
-        // The program may free the memory next, so this wait must not end early.
-        let awaited = Awaited { silent: left.change.is_some(), ..self.awaited("detach", None) };
-        while self.runtime.wait(awaited, Wait::new(), is_unused).is_err() {}
-        Ok(())
+        let Some(change) = change else { return Ok(()) };
+        let awaited = Awaited { silent: true, ..awaited };
+        let outcome =
+            self.runtime.wait(awaited, Wait::new(), || self.is_known(change).then_some(()));
+        outcome.inspect_err(|_| _ = self.detaching.lock().insert(address, change))
     }
 
     /// Whether no living rank is still in a load or store that began before a change of the listing.
@@ -43,7 +55,7 @@ impl WindowState {
         let ranks = self.parts.acquainted();
         ranks.iter().enumerate().all(|(seat, &rank)| {
             listing::knows(self.control(), words::presence(ranks.len(), seat), change)
-                || self.parts[rank].region.check().is_err()
+                || self.parts[rank].region.has_dead_owner()
         })
     }
 

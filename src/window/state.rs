@@ -1,5 +1,6 @@
 //! All that one rank keeps for a window.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
@@ -46,6 +47,8 @@ pub struct WindowState {
     pub(super) members: Members,
     pub(super) epochs: QuickMutex<Epochs>,
     pub(super) profile: Option<Arc<WindowProfile>>,
+    /// By address, the changes of the listing that a detachment has stopped waiting for.
+    pub(super) detaching: Mutex<BTreeMap<usize, u64>>,
     /// Empty until the program gives one.
     pub(super) name: Mutex<String>,
 }
@@ -77,6 +80,7 @@ impl WindowState {
             runtime: group.runtime.clone(),
             agreed,
             rank: group.rank,
+            detaching: Mutex::default(),
             name: Mutex::default(),
             members: group.members.clone(),
         }

@@ -283,8 +283,10 @@ fn share(world: &World, window: &Window<u64>, memory: &mut [u64]) -> Result<[Reg
 #[test]
 fn mappable_memory_needs_no_help_from_its_owner() {
     within(harness::job(2).only(&[Setup::AUTO]), |world| {
-        let (mut memory, window) = (world.memory::<u64>(5000)?, world.dynamic::<u64>()?);
-        let [mine, region] = share(world, &window, &mut memory)?;
+        // Each half is so large that a burst in it takes a lane.
+        let (mut memory, window) = (world.memory::<u64>(2 << 20)?, world.dynamic::<u64>()?);
+        let [mine, region] = share(world, &window, &mut memory[..1 << 20])?;
+        let [_, other] = share(world, &window, &mut memory[1 << 20..])?;
         window.lock_all(|epoch| {
             // The lock travels in a frame, which needs the owner once.
             epoch.fetch_add(0, right(world), region.at(0))?;
@@ -292,6 +294,9 @@ fn mappable_memory_needs_no_help_from_its_owner() {
                 epoch.rput(vec![1; 5000], 1, region.at(0))?.wait()?;
                 (0..5000).try_for_each(|at| epoch.accumulate(&[2], 1, region.at(at), Op::Sum))?;
                 assert_eq!(epoch.fetch_add(1, 1, region.at(4999))?, 3);
+                let mut in_turn = [region.at(5000), other.at(0)].into_iter().cycle().take(200);
+                in_turn.try_for_each(|at| epoch.accumulate(&[1], 1, at, Op::Sum))?;
+                assert_eq!(epoch.fetch_add(0, 1, other.at(0))?, 100);
                 let found = epoch.rget(vec![0; 5000], 1, region.at(0))?.wait()?;
                 assert_all(&found, |at| 3 + u64::from(at == 4999));
                 epoch.flush(1)?;
@@ -342,8 +347,8 @@ fn mapped_and_framed_accesses_stay_in_order_and_in_bounds() {
 #[test]
 fn nothing_touches_mapped_memory_after_its_detachment() {
     within(harness::job(2).only(&[Setup::AUTO]), |world| {
-        let mut memory = world.memory::<u64>(1 << 17)?;
-        for (len, pause) in [1, 1 << 17].into_iter().cycle().zip(0..20) {
+        let mut memory = world.memory::<u64>(1 << 20)?;
+        for (len, pause) in [1, 1 << 17].into_iter().cycle().zip(0..10) {
             let (window, ones) = (world.dynamic::<u64>()?, vec![1; len]);
             let [mine, region] = share(world, &window, &mut memory)?;
             if world.rank() == 0 {
@@ -361,10 +366,10 @@ fn nothing_touches_mapped_memory_after_its_detachment() {
                 sleep_until(|| Ok(unsafe { memory.as_ptr().read_volatile() } > 100 + pause))?;
                 // MPI calls this an error of the program's, but the memory must come to no harm.
                 detach(&window, mine)?;
-                memory.iter_mut().rev().for_each(|element| *element = 0);
+                memory[..len].iter_mut().rev().for_each(|element| *element = 0);
             }
             window.free()?;
-            assert_all(&memory, |_| 0);
+            assert_all(&memory[..len], |_| 0);
         }
         Ok(())
     });

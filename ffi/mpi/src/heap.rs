@@ -1,14 +1,23 @@
 //! The heap that neighbours can map, and its entries for `../heap/malloc.c`.
 
 use std::ptr::NonNull;
-use std::sync::LazyLock;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use onesided::raw::Heap;
 
 /// `None` if the process can have no shared memory.
 pub fn get() -> Option<&'static Heap> {
-    static HEAP: LazyLock<Option<Heap>> = LazyLock::new(|| Heap::new().ok());
-    HEAP.as_ref()
+    static HEAP: OnceLock<Option<Heap>> = OnceLock::new();
+    /// A child that was forked while its parent made the heap would wait for that for ever.
+    static MAKER: AtomicU32 = AtomicU32::new(0);
+    if HEAP.get().is_none() {
+        let me = std::process::id();
+        if MAKER.compare_exchange(0, me, SeqCst, SeqCst).is_err_and(|maker| maker != me) {
+            return None;
+        }
+    }
+    HEAP.get_or_init(|| Heap::new().ok()).as_ref()
 }
 
 /// The heap and the length of a block, unless the address starts none.

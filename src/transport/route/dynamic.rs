@@ -14,6 +14,7 @@ use crate::data::{Buffer, PAST_THE_CACHES, Shape};
 use crate::protocol::frame::{Header, Malformed, Reader};
 use crate::protocol::ledger::Depth;
 use crate::protocol::{Control, Ticket};
+use crate::transport::attached::Attachment;
 use crate::transport::link::Link;
 use crate::transport::operation::{Operation, PlainOperation};
 use crate::transport::remote::{Clearance, RemoteRegion};
@@ -88,6 +89,8 @@ pub(in crate::transport) struct Dynamic {
     target: Arc<RemoteRegion>,
     /// The open lanes. There are some only while no frame is under way.
     burst: Option<(Kind, LaneSet)>,
+    /// The start of the one attachment that they are for.
+    burst_at: usize,
     /// Operations in lanes have no tickets. This is the last that one got by going into a frame.
     spilled: Ticket,
     /// A flush that skipped the channel would not hear of a refusal, so after one the way stays blocked.
@@ -96,7 +99,7 @@ pub(in crate::transport) struct Dynamic {
 
 impl Dynamic {
     pub(super) fn new(frames: Frames, target: Arc<RemoteRegion>) -> Self {
-        Self { frames, target, burst: None, spilled: 0, was_refused: false }
+        Self { frames, target, burst: None, burst_at: 0, spilled: 0, was_refused: false }
     }
 
     #[inline(always)]
@@ -161,14 +164,17 @@ impl Dynamic {
     }
 
     /// Opens the calling thread's lane, unless its operations could then overtake others.
-    fn open_lane(&mut self, kind: Kind, mapping: *mut u8) -> bool {
+    fn open_lane(&mut self, kind: Kind, attachment: Attachment) -> bool {
         let (open_for, used) = self.burst.unwrap_or((kind, Lanes::own()));
-        let may_join =
-            open_for == kind && (kind.commutes() || used == Lanes::own()) && self.is_clear();
+        let may_join = open_for == kind
+            && (self.burst.is_none() || self.burst_at == attachment.addresses().start)
+            && (kind.commutes() || used == Lanes::own())
+            && self.is_clear();
         if may_join {
             self.burst = Some((kind, used | Lanes::own()));
+            self.burst_at = attachment.addresses().start;
             self.target.set_clearance(Clearance::Burst);
-            self.target.lanes().open(kind, mapping);
+            self.target.lanes().open(kind, attachment.mapping(), attachment.addresses());
         }
         may_join
     }
@@ -198,7 +204,7 @@ impl Driver for Dynamic {
         let found = self.target.attached().briefly(offset..offset + operation.len(), |it| it);
         if let Some(attachment) = found {
             if kind.suits_a_lane(attachment.addresses().len())
-                && self.open_lane(kind, attachment.mapping())
+                && self.open_lane(kind, attachment)
                 && mapped::add_to_lane(self.target.lanes(), operation)
             {
                 return true;

@@ -80,6 +80,8 @@ struct Waiting {
     open_for: Option<Kind>,
     /// The address from which offsets probably count, for prefetches.
     mapping: usize,
+    /// The offsets that it takes.
+    reach: Range<usize>,
     offsets: Vec<[u8; 8]>,
     operands: Vec<u8>,
     results: Vec<LentMut>,
@@ -108,6 +110,7 @@ impl Lanes {
             return false;
         };
         if lane.open_for != Some(kind)
+            || !lane.reach.contains(&offset)
             || (lane.offsets.len() == CAPACITY && !lane.apply(kind, self))
         {
             return false;
@@ -125,9 +128,9 @@ impl Lanes {
     }
 
     /// Opens the calling thread's lane.
-    pub(super) fn open(&self, kind: Kind, mapping: *mut u8) {
+    pub(super) fn open(&self, kind: Kind, mapping: *mut u8, reach: Range<usize>) {
         let mut lane = self.lanes[OWN_LANE.get()].0.lock();
-        (lane.open_for, lane.mapping) = (Some(kind), mapping.addr());
+        (lane.open_for, lane.mapping, lane.reach) = (Some(kind), mapping.addr(), reach);
     }
 
     /// Closes and empties some lanes. Returns those that cannot be applied now.

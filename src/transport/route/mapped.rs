@@ -212,7 +212,7 @@ impl Backlog {
             return false;
         }
         *used |= Lanes::own();
-        self.target.lanes().open(wanted, self.target.mapping());
+        self.target.lanes().open(wanted, self.target.mapping(), 0..usize::MAX);
         true
     }
 }

@@ -70,21 +70,22 @@ impl Attachments {
     }
 
     pub fn detach(&mut self, core: &Window, start: usize, blame: &impl Blame) -> Result {
-        let Some(end) = self.ends.get_mut(&start).and_then(Vec::pop) else {
+        let Some(end) = self.ends.get(&start).and_then(|ends| ends.last().copied()) else {
             let refusal = failure!(RMA_ATTACH, "no region is attached at {start:#x}");
             return Bend::DetachOfNothing.excuse(refusal, blame);
         };
-        if self.ends[&start].is_empty() {
+        // The counts change last, so that a call that has timed out can be repeated.
+        let unshared = self.overlapping(start..end).filter(|(_, piece)| piece.attachments == 1);
+        for piece in Vec::from_iter(unshared.map(|(&start, _)| start)) {
+            core.detach(piece as _)?;
+            self.pieces.remove(&piece);
+        }
+        self.overlapping(start..end).for_each(|(_, piece)| piece.attachments -= 1);
+        let ends = self.ends.entry(start).or_default();
+        ends.pop();
+        if ends.is_empty() {
             self.ends.remove(&start);
         }
-        let mut unused = Vec::new();
-        for (&start, piece) in self.overlapping(start..end) {
-            piece.attachments -= 1;
-            unused.extend((piece.attachments == 0).then_some(start));
-        }
-        unused.into_iter().try_for_each(|start| {
-            self.pieces.remove(&start);
-            Ok(core.detach(start as _)?)
-        })
+        Ok(())
     }
 }
