@@ -2,8 +2,10 @@
 """Turns the times that compare.py saved into Markdown tables and a chart."""
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 
 import chart
@@ -54,6 +56,19 @@ def details(results: Results) -> str:
     return text
 
 
+def overview(suite: str, tables: Sequence[Results]) -> str:
+    """One suite on one transport: onesided's time in each row, and its ratio."""
+    views = [view for table in tables for view in table.views()]
+    rows = [["ns (ratio)", *(view.name.removeprefix(f"{suite}-") for view in views)]]
+    for case in tables[0].cases():
+        cells = (
+            f"{nanoseconds(view.time(view.ours, case), view.ours)} ({factor(view.ratio(case))})"
+            for view in views
+        )
+        rows.append([case, *cells])
+    return f"### {suite}\n\n{markdown(rows, range(1, len(rows[0])))}"
+
+
 def summary(tables: Sequence[Results]) -> str:
     """The score of each table, and the rows where a peer is faster."""
     rows = [["table", "rounds", "mean", "worst row", "ours / limit", "rows where a peer is faster"]]
@@ -80,6 +95,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="what compare.py got as --save")
     parser.add_argument("--page", type=Path, help=f"update it between {BEGIN} and {END}")
+    parser.add_argument("--brief", action="store_true", help="leave the peers' times off the page")
     parser.add_argument("--chart", type=Path, metavar="SVG")
     args = parser.parse_args()
 
@@ -89,7 +105,9 @@ def main() -> None:
         sys.exit(f"{args.folder} holds no results of compare.py")
     print(summary(tables), end="")
     if args.page:
-        everything = "\n".join([summary(tables), *map(details, tables)])
+        suites = groupby(tables, lambda each: re.sub("(shm|tcp).*", r"\1", each.name))
+        brief = (overview(suite, list(alike)) for suite, alike in suites)
+        everything = "\n".join([summary(tables), *(brief if args.brief else map(details, tables))])
         page = args.page.read_text() if args.page.exists() else f"{BEGIN}\n{END}\n"
         args.page.write_text(splice(page, everything))
     if args.chart:

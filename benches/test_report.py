@@ -44,6 +44,10 @@ def test_losses_and_failures_are_reported() -> None:
     assert "put failed" in report.summary([Results("any", [run(1), broken])])
 
 
+def test_an_overview_gives_each_time_beside_its_ratio() -> None:
+    assert re.search(r"create \|.*put +\| +10.0 \(8.00\)", report.overview("shm", [RESULTS]), re.S)
+
+
 def test_tables_replace_those_in_a_page() -> None:
     page = report.splice(f"above\n{report.BEGIN}\nold\n{report.END}\nbelow\n", "new\n")
     assert page == f"above\n{report.BEGIN}\n\nnew\n\n{report.END}\nbelow\n"

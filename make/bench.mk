@@ -13,7 +13,7 @@ bench: bench-shim ## Windows against other MPI libraries
 	benches/report.py $(BENCH_DIR) --page $(BENCH_DIR)/tables.md --chart $(BENCH_DIR)/chart.svg
 
 bench-docs: ## Copies what `make bench` measured into the manual
-	benches/report.py $(BENCH_DIR) --page docs/performance.md --chart docs/performance.svg
+	benches/report.py $(BENCH_DIR) --brief --page docs/performance.md --chart docs/performance.svg
 
 # FIGURES names some of them; all by default.
 bench-figures: bench-peers ## The manual's other figures
