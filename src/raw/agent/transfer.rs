@@ -160,15 +160,14 @@ impl Transfer {
     pub fn cancel(&self, wait: Wait) -> Result<bool> {
         let runtime = self.agent.0.runtime()?;
         let Some(flight) = self.flight.lock().clone() else { return Ok(false) };
-        if flight.tell().is_none() {
+        if !self.advance(&flight) {
             runtime.progress();
             let cancelled = error!(Cancelled, "it has been cancelled");
             let is_free = runtime.flights.stop(&flight, cancelled, &runtime.transport);
             self.hand_over();
             runtime.wake();
             let wait = wait.timeout(runtime.timeout_of(wait).unwrap_or(TIME_TO_CANCEL));
-            let is_quiet =
-                || (self.outcome(&flight).is_some() || flight.has_moved_all()).then_some(());
+            let is_quiet = || (self.advance(&flight) || flight.has_moved_all()).then_some(());
             runtime.wait(self.awaited("cancel"), wait, is_quiet).map_err(|late| {
                 let state = match is_free {
                     true => "the local blocks are free, and what has left may still land",

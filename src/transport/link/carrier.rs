@@ -15,6 +15,9 @@ pub(crate) struct Limits {
     pub frame: usize,
     /// From this size on, data is sent from where it lies.
     pub lend: usize,
+    /// The shorter blocks of a queued write are copied all the same, and gather to twice this size, if
+    /// a frame for each would cost more than that.
+    pub packed: usize,
     /// Large transfers move in pieces of this size.
     pub piece: usize,
     /// Whether a message is so cheap that a lone request should not wait for company.
@@ -25,8 +28,14 @@ pub(crate) struct Limits {
 
 impl Limits {
     /// Small, so that the receiver works on one message while the sender writes the next.
-    pub(super) const RING: Self =
-        Self { frame: 4 << 10, lend: 2 << 10, piece: 16 << 10, eager: true, streams: false };
+    pub(super) const RING: Self = Self {
+        frame: 4 << 10,
+        lend: 2 << 10,
+        packed: 0,
+        piece: 16 << 10,
+        eager: true,
+        streams: false,
+    };
 }
 
 /// What is to leave for one peer, and the receipts for what has.

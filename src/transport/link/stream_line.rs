@@ -10,8 +10,14 @@ use crate::network::Edge;
 use crate::platform::{QuickMutex, Socket};
 use crate::protocol::frame::Reader;
 
-const LIMITS: Limits =
-    Limits { frame: 16 << 10, lend: 2 << 10, piece: 256 << 10, eager: true, streams: true };
+const LIMITS: Limits = Limits {
+    frame: 16 << 10,
+    lend: 2 << 10,
+    packed: 64 << 10,
+    piece: 256 << 10,
+    eager: true,
+    streams: true,
+};
 /// Each frame follows its length.
 const PREFIX: usize = size_of::<u64>();
 /// A piece, and the heads and runs that may come with it.

@@ -71,7 +71,8 @@ impl Frames {
                 self.encode_grid(action, &grid, (&mut transfer.origin, lent), link)
             };
             // The last frame stays open, for a flush to ride on.
-            if transfer.remaining() > 0 && (blocks >= transfer.post_size || self.is_full()) {
+            if transfer.remaining() > 0 && (blocks >= transfer.post_size || self.is_packed(action))
+            {
                 blocks = 0;
                 self.seal(link);
                 if link.wants_a_turn() {
@@ -92,8 +93,8 @@ impl Frames {
         link: &mut Link,
     ) -> usize {
         let (len, operand_len) = (grid.bytes(), action.operand_len(grid.bytes()));
-        let lendable =
-            operand_len >= self.limits.lend && grid.axes[1..].iter().all(|axis| axis.count == 1);
+        let lendable = operand_len >= self.limits.lend.max(self.limits.packed)
+            && grid.axes[1..].iter().all(|axis| axis.count == 1);
         let data = if lendable { origin.lend(operand_len) } else { None };
         if data.is_some() {
             self.seal(link);
@@ -146,6 +147,14 @@ impl Frames {
         self.open
             .as_ref()
             .is_some_and(|packet| packet.len() + packet.lent_len() >= self.limits.frame)
+    }
+
+    /// Whether the open frame has enough of a long transfer.
+    #[inline(always)]
+    fn is_packed(&self, action: Action) -> bool {
+        let gathers =
+            |packet: &Packet| packet.lent_len() == 0 && packet.len() < 2 * self.limits.packed;
+        self.is_full() && !(action.writes() && self.open.as_ref().is_some_and(gathers))
     }
 
     /// Sends the open frame, if there is one.
