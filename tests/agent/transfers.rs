@@ -5,7 +5,9 @@ use std::time::Duration;
 use harness::process::{resume, stop};
 use onesided::{Access, Agent, BlockRun, Blocks, ErrorKind, Exposed, Peer, Result, Transfer, Wait};
 
-use crate::support::{Child, WORDS, Way, assert_fails, counting, eventually, on_every_way};
+use crate::support::{
+    Child, WORDS, Way, assert_fails, counting, eventually, on_every_way, patience,
+};
 
 pub const NOW: Wait = Wait::new();
 pub const BRIEFLY: Wait = Wait::new().timeout(Duration::from_millis(30));
@@ -239,13 +241,28 @@ fn a_cancelled_write_frees_its_source_and_then_waits_for_what_has_left() -> Resu
         assert_fails(write.cancel(BRIEFLY), ErrorKind::Timeout, "the local blocks are free");
         whole.room.local().write(0, &vec![u64::MAX; WORDS])?;
         resume(child.id());
-        assert!(!write.cancel(Wait::new().timeout(crate::support::patience()))?);
+        assert!(!write.cancel(Wait::new().timeout(patience()))?);
         read.post()?;
         read.wait(NOW)?;
         let words = whole.room.local().to_vec();
         assert!(
             !words.contains(&u64::MAX) && words[1] == 0 && words[WORDS - 1] == WORDS as u64 - 1
         );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_copy_that_is_cancelled_in_the_background_holds_up_no_later_one() -> Result<()> {
+    let (_child, metadata) = Child::peer(Way::Mapped);
+    let whole = Whole::new(Way::Mapped, &metadata)?;
+    // The write changes nothing, since it follows a read of the same.
+    for cancelled in [whole.read()?, whole.write()?] {
+        let (first, last) = (whole.read()?, whole.read()?);
+        [&first, &cancelled, &last].into_iter().try_for_each(Transfer::post)?;
+        cancelled.cancel(Wait::new().timeout(patience()))?;
+        last.wait(NOW)?;
+        assert!(whole.room.local().to_vec().into_iter().eq(0..WORDS as u64));
     }
     Ok(())
 }

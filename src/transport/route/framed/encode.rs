@@ -61,6 +61,10 @@ impl Frames {
         let limit = transfer.whole(self.limits.piece);
         let mut blocks = 0;
         let most_runs = MOST_RUNS.min(transfer.post_size);
+        if transfer.remaining() == 0 {
+            // It has been stopped. A frame still has its ticket confirmed, which a later copy awaits.
+            self.packet_with_room(0, link);
+        }
         while self.credit.is_left() && transfer.remaining() > 0 {
             blocks += if let Some((runs, origin)) =
                 transfer.next_runs(limit - MOST_RUNS * size_of::<Run>(), most_runs)

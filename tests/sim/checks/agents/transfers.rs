@@ -50,7 +50,7 @@ struct Slot {
 
 impl Seeded for Transfers {
     const FAMILY: &str = "transfers";
-    const SEEDS: u64 = 100;
+    const SEEDS: u64 = 120;
     const SIGHTS: &[&str] = &["stopped in time", "cancelled too late", "peer lost"];
 
     fn new(seed: u64) -> Self {
