@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::contact::Contact;
 use super::source::Source;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::platform::{self, Mutex};
 use crate::protocol::Ticket;
 use crate::protocol::ledger::Depth;
@@ -50,6 +50,8 @@ struct State {
     payload: Option<Vec<u8>>,
     notification: Option<u64>,
     has_moved_all: bool,
+    /// Whether a write was cut off, so that its owner may yet apply what had left.
+    may_still_land: bool,
     failure: Option<Error>,
     is_untold: bool,
     post_time: Duration,
@@ -91,7 +93,7 @@ impl Flights {
                 Ok(None) => {}
                 // Asking has the route do what it takes for the operation to end.
                 Ok(Some(ticket)) => match transport.outcome(region, ticket, flight.depth()) {
-                    Some(outcome) => state.note(outcome),
+                    Some(outcome) => flight.note_end(&mut state, outcome),
                     None => {
                         state.parts.push(Part { region: region.clone(), ticket, is_watched: false })
                     }
@@ -208,7 +210,7 @@ impl Flight {
     fn collect_parts(&self, state: &mut State, transport: &Engine) -> bool {
         while let Some(Part { region, ticket, is_watched }) = state.parts.last_mut() {
             if let Some(outcome) = transport.outcome(region, *ticket, self.depth()) {
-                state.note(outcome);
+                self.note_end(state, outcome);
                 state.parts.pop();
             } else if std::mem::replace(is_watched, true)
                 || transport
@@ -219,6 +221,18 @@ impl Flight {
             }
         }
         true
+    }
+
+    fn note_end(&self, state: &mut State, outcome: Result<()>) {
+        // Only the owner's own refusals show that it applies nothing more.
+        let is_cut_off =
+            |error: &Error| !matches!(error.kind(), ErrorKind::Revoked | ErrorKind::Range);
+        state.may_still_land |= self.ends.writes && outcome.as_ref().is_err_and(is_cut_off);
+        state.note(outcome);
+    }
+
+    pub fn may_still_land(&self) -> bool {
+        self.state.lock().may_still_land
     }
 
     /// `Some` once it is over, for a caller that reports any failure.

@@ -277,11 +277,19 @@ fn a_death_fails_transfers_and_a_close_reports_those_that_were_dropped() -> Resu
         write.post()?;
         dropped.write()?.post()?;
         read.post_and_notify(b"never")?;
+        let unconfirmed = given_up.write()?;
+        unconfirmed.post()?;
         given_up.peer.abort();
         assert_fails(dropped.peer.close(BRIEFLY), ErrorKind::Timeout, "may be repeated");
         drop(child);
         assert_fails(write.wait(NOW), ErrorKind::PeerFailed, "the agent at");
         assert_fails(read.wait(NOW), ErrorKind::Cancelled, "given up");
+        assert_fails(
+            unconfirmed.cancel(Wait::new().timeout(patience())),
+            ErrorKind::PeerFailed,
+            "may still land",
+        );
+        assert!(!read.cancel(NOW)?);
         assert_fails(dropped.agent.close(NOW), ErrorKind::PeerFailed, "close");
         kept.agent.close(NOW)?;
         given_up.agent.close(NOW)?;

@@ -111,7 +111,9 @@ class nixl_xfer_handle:
             if self.transfer:
                 self.transfer.cancel(timeout=2.0)
         except onesided.Error as error:
-            raise translated(error, timeout=nixlRepostActiveError) from error
+            # Programs release what has failed, and nothing more can be done about a lost peer.
+            if error.kind != "peer_failed":
+                raise translated(error, timeout=nixlRepostActiveError) from error
         self.transfer = self.peer = None
 
 

@@ -156,7 +156,8 @@ impl Transfer {
     ///
     /// A write waits for what has left to land, and the `rdma` route for what the adapter has. So a
     /// stalled peer makes those time out, after two seconds if no other limit is set. The transfer
-    /// stays stopped, and the call may be repeated.
+    /// stays stopped, and the call may be repeated. If the peer was lost or given up before it had
+    /// confirmed a write, the call fails for good, and only the local blocks are known to be free.
     pub fn cancel(&self, wait: Wait) -> Result<bool> {
         let runtime = self.agent.0.runtime()?;
         let Some(flight) = self.flight.lock().clone() else { return Ok(false) };
@@ -177,6 +178,12 @@ impl Transfer {
                 Error::new(late.kind(), format_args!("cancel: {peer} has not answered; {state}"))
             })?;
         }
+        ensure!(
+            !flight.may_still_land(),
+            PeerFailed,
+            "cancel: the line to {} is gone; the local blocks are free, and what had left may still land",
+            self.peer_name()
+        );
         Ok(flight.has_moved_all())
     }
 
