@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use onesided::machine::{Outcome, announce, block_on, compute, is_alive, threads, until, was_cut};
-use onesided::{Access, Agent, BlockRun, ErrorKind, Exposed, Peer, Result, Transfer, Wait};
+use onesided::{
+    Access, Agent, BlockRun, ErrorKind, Exposed, Peer, Result, Transfer, Wait, WaitMode,
+};
 
 use super::{Plan, SETTLING, pause};
 use crate::scenario::pick;
@@ -54,7 +56,11 @@ impl Seeded for Transfers {
     const SIGHTS: &[&str] = &["stopped in time", "cancelled too late", "peer lost"];
 
     fn new(seed: u64) -> Self {
-        let (plan, rng) = (Plan::draw(seed), &mut Rng::with_seed(!seed));
+        let (mut plan, rng) = (Plan::draw(seed), &mut Rng::with_seed(!seed));
+        // The owner waits while all is quiet. A simulated spin then stretches each round to
+        // milliseconds, and only one round in 64 looks at a quiet socket.
+        let mode = pick(rng, &[WaitMode::Adaptive, WaitMode::Block]);
+        plan.processes[0].config = plan.processes[0].config.clone().wait(mode);
         // A block passes through a socket in a few dozen round trips. The longest go on in the background.
         let block = pick(rng, &[1, 100, 5_000, 5_000, 90_000, 90_000, 800_000]);
         Self { regions: rng.usize(1..=3), block: block.min(8 * plan.cluster.socket_buffer), plan }
