@@ -177,7 +177,7 @@ fn scatter_widely(ranks: usize, items: usize) -> [usize; 2] {
 }
 
 #[test]
-#[ignore = "it takes minutes and much memory; `make scale-sim` runs it"]
+#[ignore = "it takes minutes and over 15 GB; run it by name, in the profile `optimized`"]
 fn table_of_costs_of_a_mailbox() {
     println!("| simulated, per rank | items | memory, bytes | messages |\n|--:|--:|--:|--:|");
     for (ranks, items) in [(64, 8_000), (128, 8_000), (16_384, 4)] {
