@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from . import _native
-from ._native import Array, Epoch, Map, Remote, Window, World
+from ._native import Agent, Array, Epoch, Map, Peer, Remote, Transfer, Window, World
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -26,6 +26,12 @@ COLLECTIVE = {
     Array: "free sync",
     Window: "fence free",
     Epoch: "close",
+}
+CHANGES = {
+    Agent: "notifications wait_notifications",
+    Map: "free insert remove sync update",
+    Peer: "notify",
+    Transfer: "post",
 }
 WRITES = ("accumulate", "compare_and_swap", "fetch", "notify", "put", "scatter")
 
@@ -52,8 +58,9 @@ for kind, names in COLLECTIVE.items():
     for name in names.split():
         setattr(kind, name, whole(getattr(kind, name), refuse_on_self(kind, name)))
 
-for name in "free", "insert", "remove", "sync", "update":
-    setattr(Map, name, whole(getattr(Map, name)))
+for kind, names in CHANGES.items():
+    for name in names.split():
+        setattr(kind, name, whole(getattr(kind, name)))
 
 for kind in Array, Epoch, Remote:
     for name in dir(kind):

@@ -1,6 +1,7 @@
 """Metadata, transfers between lists of blocks, and notifications."""
 
 import asyncio
+import sys
 
 import numpy as np
 import pytest
@@ -70,3 +71,27 @@ def test_one_length_serves_all_the_entries_of_a_batch(owner: Agent, origin: Agen
     remote, picked = origin.open(owner.expose(np.arange(8), Access.READ).handle), np.zeros(4, int)
     remote.rget_batch(remote.prepare([0, 2], [6, 1], 2, 4), picked).wait()
     assert list(picked) == [6, 7, 1, 2]
+
+
+def test_a_late_ctrl_c_comes_from_no_call_that_succeeded(owner: Agent, origin: Agent) -> None:
+    def press_ctrl_c(_: object, event: str, function: object) -> None:
+        """Raises where Python looks for signals: at the return from a native function."""
+        names = "notify", "post", "notifications", "wait_notifications"
+        if event == "c_return" and getattr(function, "__name__", None) in names:
+            raise InterruptedError
+
+    cache = owner.expose(np.ones(1), Access.READ)
+    room = origin.expose(np.zeros(1), Access.READ_WRITE)
+    with origin.connect(owner.metadata()) as peer:
+        ours, theirs = origin.blocks([room.address], 8), peer.blocks([cache.address], 8)
+        read = Transfer.read(ours, [0], theirs, [0])
+        sys.setprofile(press_ctrl_c)
+        try:
+            peer.notify(b"first")
+            heard = owner.wait_notifications()
+            read.post(b"second")
+            read.wait()
+            heard += owner.notifications()
+        finally:
+            sys.setprofile(None)
+    assert [payload for _, payload in heard] == [b"first", b"second"]
