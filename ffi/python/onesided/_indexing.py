@@ -24,6 +24,8 @@ class Selection:
         self.shape = shape
         self.axes: list[range | NDArray[np.intp]] = []
         self.key: list[Any] = []
+        # For each axis that an array indexes, the place of that array in `key`.
+        self.advanced: dict[int, int] = {}
         given = subscript if isinstance(subscript, tuple) else (subscript,)
         parts = [plain(part) for part in given]
         skipped = len(shape) - sum(map(axes_of, parts))
@@ -57,6 +59,7 @@ class Selection:
             if part.size > 0:
                 self.check(int(part.min()), int(part.max()))
             indices = part.astype(np.intp).ravel()
+            self.advanced[len(self.axes)] = len(self.key)
             self.axes.append(np.where(indices < 0, indices + rest[0], indices))
             self.key.append(np.arange(part.size).reshape(part.shape))
 
@@ -80,8 +83,20 @@ class Selection:
         for number, (axis, size) in enumerate(zip(self.axes, self.shape, strict=True)):
             along = np.arange(axis.start, axis.stop, axis.step) if isinstance(axis, range) else axis
             column = along.reshape(len(along), *[1] * (len(self.shape) - number - 1))
-            flat = flat * size + np.broadcast_to(column, self.box)[tuple(self.key)]
+            flat = flat * size + self.pick(column, number)
         return np.asarray(flat)
+
+    def pick(self, column: NDArray[Any], axis: int) -> Any:
+        """Applies `key` to a box that varies only along `axis`.
+
+        The other advanced axes get length 1, since numpy refuses even a view of N**3 elements for a
+        large N.
+        """
+        box, key = list(self.box), list(self.key)
+        for other, place in self.advanced.items():
+            if other != axis:
+                box[other], key[place] = 1, np.broadcast_to(0, key[place].shape)
+        return np.broadcast_to(column, box)[tuple(key)]
 
 
 def plain(part: Any) -> Any:

@@ -115,3 +115,13 @@ def test_collectives_that_disagree_fail_on_all(world: onesided.World) -> None:
     with pytest.raises((TypeError, onesided.Error), match="cannot hold"):
         world.allreduce("text" if world.rank == 0 else 1, Op.SUM)
     assert world.allreduce(1, Op.SUM) == world.size
+
+
+def test_many_points_are_picked_on_many_axes(world: onesided.World) -> None:
+    model = np.arange(120).reshape(2, 3, 4, 5)
+    points = np.unravel_index(np.arange(40_000) % model.size, model.shape)
+    with world.array(model.shape, model.dtype) as array:
+        if world.rank == 0:
+            array[points] = model[points]
+        array.sync()
+        assert np.array_equal(array[points], model[points])
