@@ -37,7 +37,8 @@ pub enum ErrorKind {
     Resource,
     /// A rank that the call depends on has died.
     PeerFailed,
-    /// A wait ran out of time. It cancelled nothing, and may be repeated.
+    /// A wait ran out of time. It cancelled nothing, and may be repeated, unless the error says that it
+    /// has ended a mailbox or a map.
     Timeout,
     /// A wait was interrupted at the program's request. It cancelled nothing.
     Interrupted,
@@ -53,6 +54,9 @@ pub enum ErrorKind {
     /// The program has cancelled the transfer.
     Cancelled,
 }
+
+/// How the message of a timeout ends.
+pub(crate) const REPEATABLE: &str = "; nothing was cancelled, so the call may be repeated";
 
 /// What went wrong. Its text names the operation, the rank and the numbers involved.
 #[derive(Clone, thiserror::Error)]
@@ -106,6 +110,13 @@ impl Error {
     #[cold]
     pub(crate) fn during(mut self, activity: impl Display) -> Self {
         self.0.message = format!("{activity}: {}", self.0.message);
+        self
+    }
+
+    /// Takes back a timeout's advice to repeat the call.
+    #[cold]
+    pub(crate) fn for_good(mut self) -> Self {
+        self.0.message = self.0.message.replace(REPEATABLE, "");
         self
     }
 

@@ -129,7 +129,7 @@ impl<T: Pod> Mailbox<T> {
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
             source(&mut Sender { raw: &mut self.raw, handler: &mut handle, items: PhantomData })?;
             let drained = self.raw.drain("drain", &mut handle, 0);
-            drained.map(drop).inspect_err(|cause| self.raw.give_up(cause)).map_err(E::from)
+            drained.map(drop).map_err(|cause| E::from(self.raw.fail(cause)))
         }));
         let outcome = outcome.unwrap_or_else(|payload| {
             self.raw.give_up(&error!(Protocol, "it panicked"));
@@ -178,7 +178,7 @@ impl<T: Pod> Sender<'_, T> {
         item: T,
     ) -> Result<()> {
         if raw.outbox().push(rank, [bytes_of(&item)])? {
-            raw.keep_pace("exchange", handler).inspect_err(|cause| raw.give_up(cause))?;
+            raw.keep_pace("exchange", handler).map_err(|cause| raw.fail(cause))?;
         }
         Ok(())
     }

@@ -19,7 +19,9 @@ use crate::raw::{self, ElementType, Op, Write};
 /// - A write takes all its keys or none, and never times out. It keeps pace with the owners that are
 ///   writing or syncing, in the memory of a [`Mailbox`](super::Mailbox). What is for an owner that is
 ///   doing neither stays with the writer until it is.
-/// - After a death, or if a rank has no memory to grow, the map refuses every call.
+/// - Once a write or a sync has met a death, or a rank has no memory to grow, the map refuses every
+///   call that returns a `Result`. [`local`](Self::local) and [`len`](Self::len) still answer, then
+///   and during an unfinished sync, but each may tell of the state before that sync or after it.
 ///
 /// Dropping a map leaves its memory reserved, since peers may be reading it. Call [`free`](Self::free).
 ///
@@ -69,8 +71,9 @@ impl<K: Pod, V: Pod> Map<K, V> {
 
     /// Waits until every rank has called it, and all their writes are visible. Collective.
     ///
-    /// After a timeout, the map takes no other call until this one has been repeated. A map that has
-    /// to grow makes a window, so no other thread may be in a collective call on the same group.
+    /// After a timeout, the map takes no lookup or write until this has been repeated. A map that has
+    /// to grow or shrink makes a window, so no other thread may be in a collective call on the same
+    /// group. A timeout in that step is final: it ends the map on all ranks, and its error says so.
     pub fn sync(&mut self) -> Result<()> {
         self.raw.sync()
     }

@@ -71,12 +71,34 @@ fn a_timeout_ends_the_drain_on_the_late_rank_too() {
     within(impatient(2).only(&[Setup::AUTO]), |world| {
         let mut mailbox = world.mailbox::<u8>()?;
         if world.rank() == 0 {
-            refused(mailbox.drain(|_, _| Ok(())), ErrorKind::Timeout, &["mailbox", "rank 1"]);
+            let words = ["rank 1", "has ended a mailbox"];
+            refused_for_good(mailbox.drain(|_, _| Ok(())), ErrorKind::Timeout, &words);
         }
         meet(world.rank(), "timed out")?;
-        refused(mailbox.drain(|_, _| Ok(())), ErrorKind::Protocol, &["rank 0", "timed out"]);
+        let words = ["rank 0", "timed out"];
+        refused_for_good(mailbox.drain(|_, _| Ok(())), ErrorKind::Protocol, &words);
         Ok(())
     });
+}
+
+#[test]
+fn a_source_is_told_that_its_timeout_is_final() {
+    within(impatient(2).only(&[Setup::AUTO]), |world| {
+        let mut mailbox = world.mailbox::<[u8; 1024]>()?;
+        if world.rank() == 0 {
+            let outcome = mailbox.exchange(
+                |out| (0..100_000).try_for_each(|_| out.send(1, [0; 1024])),
+                |_, _| Ok(()),
+            );
+            refused_for_good(outcome, ErrorKind::Timeout, &["exchange", "has ended a mailbox"]);
+        }
+        meet(world.rank(), "timed out")
+    });
+}
+
+fn refused_for_good(outcome: onesided::Result<()>, kind: ErrorKind, words: &[&str]) {
+    assert!(!format!("{outcome:?}").contains("may be repeated"), "{outcome:?}");
+    refused(outcome, kind, words);
 }
 
 #[test]

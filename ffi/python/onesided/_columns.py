@@ -26,8 +26,8 @@ def is_packed(dtype: np.dtype[Any]) -> bool:
 
 def exactly(given: Any, dtype: np.dtype[Any], what: str) -> NDArray[Any]:
     """Refuses what would be cut short, wrapped or rounded, so that two keys never become one."""
-    if dtype.names and not isinstance(given, np.ndarray):
-        given = np.array(given, dtype)
+    if dtype.names:
+        return records(given, dtype, what)
     # Large and small integers in one list would be taken for floats.
     is_listed = dtype.kind in "iu" and isinstance(given, list | tuple)
     source = np.asarray(given, object if is_listed else None)
@@ -39,6 +39,39 @@ def exactly(given: Any, dtype: np.dtype[Any], what: str) -> NDArray[Any]:
         if not np.all(is_same):
             raise ValueError(f"the {what} {source[~is_same][0]} is no {dtype}")
     return result
+
+
+def records(given: Any, dtype: np.dtype[Any], what: str) -> NDArray[Any]:
+    """Converts each field as it would be on its own. Fields are matched by position."""
+    names = dtype.names or ()
+    if isinstance(given, np.ndarray) and given.dtype == dtype:
+        return np.asarray(given, order="C")
+    if isinstance(given, np.ndarray) and len(given.dtype.names or ()) == len(names):
+        columns = [given[name] for name in given.dtype.names or ()]
+    else:
+        given = np.array(tuples(given, len(names), what), [(name, object) for name in names])
+        columns = [given[name].tolist() for name in names]
+    result = np.empty(given.shape, dtype)
+    if result.size == 0:
+        return result
+    for name, column in zip(names, columns, strict=True):
+        field = dtype[name]
+        may_round = what == "value" and field.base.kind in "fc"
+        exact = column if may_round else exactly(column, field.base, what)
+        if np.shape(exact) != result[name].shape:
+            raise ValueError(f"the field {name!r} of a {what} must have the shape {field.shape}")
+        np.copyto(result[name], exact)
+    return result
+
+
+def tuples(given: Any, fields: int, what: str) -> Any:
+    """Refuses any other record, which numpy would copy into every field."""
+    is_record = isinstance(given, tuple | np.void)
+    if is_record and len(given) == fields:
+        return tuple(given[number] for number in range(fields))
+    if isinstance(given, list) or (isinstance(given, np.ndarray) and given.ndim > 0):
+        return [tuples(part, fields, what) for part in given]
+    raise TypeError(f"the {what} {given!r} is no tuple of {fields} fields")
 
 
 def values_of(given: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:

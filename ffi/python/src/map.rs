@@ -14,7 +14,7 @@ use pyo3::types::PyTuple;
 use crate::array::{Any, Array, Held};
 use crate::codes::Op;
 use crate::element::Element;
-use crate::error::failure;
+use crate::error::{OrRaise, failure};
 use crate::exit::{Exit, context_manager};
 use crate::slot::Slot;
 use crate::wait::blocking;
@@ -178,6 +178,7 @@ impl Map {
     fn local<'py>(&self, py: Python<'py>) -> PyResult<(Array<'py>, Array<'py>)> {
         let open = self.open.get(py)?;
         let map = open.try_read().ok_or_else(|| in_use(py))?;
+        map.check_open("local").or_raise(py)?;
         let column = |dtype: &Py<PyArrayDescr>| Column::zeros(&[map.local_len()], dtype.bind(py));
         let (keys, values) = (column(&self.key)?, column(&self.value)?);
         let mut bytes = (keys.bytes.try_readwrite()?, values.bytes.try_readwrite()?);
@@ -191,7 +192,8 @@ impl Map {
     }
 
     /// Waits until every rank has called it, and all their writes are visible. Collective. After a
-    /// timeout or Ctrl-C, it is the only call that the map takes.
+    /// timeout or Ctrl-C, it is the only call that the map takes. If either comes while a map that
+    /// grows or shrinks is making its new window, the map is lost, and refuses this call too.
     fn sync(&self, py: Python<'_>) -> PyResult<()> {
         Self::change(&self.open.get(py)?, py, raw::Map::sync)
     }
@@ -203,7 +205,7 @@ impl Map {
 
     /// The number of entries on all ranks together.
     fn __len__(&self, py: Python<'_>) -> PyResult<usize> {
-        self.read(py, |map| Ok(map.len()))
+        self.read(py, |map| map.check_open("len").map(|()| map.len()))
     }
 
     fn __repr__(&self, py: Python<'_>) -> String {

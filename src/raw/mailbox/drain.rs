@@ -200,6 +200,19 @@ impl Mailbox {
         (self.inbox, self.early, self.failure) = (Vec::new(), Vec::new(), Some(told));
     }
 
+    /// Gives up for the error of a call that cannot be resumed, and returns what its caller is told.
+    #[cold]
+    pub(crate) fn fail(&mut self, cause: Error) -> Error {
+        // It may also quote the timeout of another rank.
+        let cause = cause.for_good();
+        self.give_up(&cause);
+        if !cause.is_resumable() {
+            return cause;
+        }
+        let name = &self.post.name;
+        cause.noting(format_args!("that has ended {name} on all ranks; make another"))
+    }
+
     fn run<R>(&mut self, work: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
         if self.is_handling {
             self.give_up(&error!(Protocol, "its handler panicked"));

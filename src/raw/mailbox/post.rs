@@ -51,7 +51,7 @@ impl Stamp {
 pub(super) struct Post {
     pub world: World,
     /// What people call the collection.
-    name: String,
+    pub name: String,
     /// The same on all ranks, and unlike that of any other mail.
     pub tag: u64,
     /// Each lane's rank in the job, with its peer unless that is this process.
@@ -146,7 +146,9 @@ impl Post {
         let is_death = cause.kind() == ErrorKind::PeerFailed;
         let told = match is_passed_on || is_death {
             true => cause.clone(),
-            false => error!(Protocol, "rank {me} gave up {}: {cause}", self.name).about(me),
+            false => {
+                error!(Protocol, "rank {me} gave up {}: {cause}", self.name).about(me).for_good()
+            }
         };
         let kind = if is_death { Stamp::DIED } else { Stamp::GAVE_UP };
         let blamed = told.rank().unwrap_or(me) as u32;

@@ -14,6 +14,8 @@ pub struct Map {
     pub(super) mailbox: Mailbox,
     pub(super) changes: Changes,
     pub(super) published: Published,
+    /// The part that a sync has moved out of, until its window is freed.
+    replaced: Option<Published>,
     stage: Stage,
     /// On all ranks together.
     len: usize,
@@ -31,6 +33,7 @@ enum Stage {
     Draining { frees: bool },
     Voting,
     Counting { moves: bool },
+    FreeingReplaced,
     Freeing,
 }
 
@@ -61,6 +64,12 @@ impl Published {
         // SAFETY: the map has the only handle, and is borrowed uniquely.
         unsafe { self.window.free() }.map(|()| self.is_freed = true)
     }
+
+    fn free_if_deserted(&mut self) -> bool {
+        // SAFETY: the map has the only handle, and takes no further lookup in it.
+        self.is_freed |= unsafe { self.window.free_if_deserted() };
+        self.is_freed
+    }
 }
 
 impl Drop for Published {
@@ -85,6 +94,7 @@ impl Map {
             sizes,
             changes: Changes::new(sizes, mix(mailbox.id(), 0)),
             published: Published::new(world, Table::new(sizes, 0))?,
+            replaced: None,
             mailbox,
             stage: Stage::Open,
             len: 0,
@@ -102,7 +112,8 @@ impl Map {
         self.published.table.len
     }
 
-    /// Each of this rank's keys with its value, as of the last sync.
+    /// Each of this rank's keys with its value, as of the last sync. Unless the map
+    /// [is open](Self::check_open), that may be a sync that did not finish.
     #[inline]
     pub fn local(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         self.published.table.entries()
@@ -114,7 +125,7 @@ impl Map {
     }
 
     /// Collectively makes every rank's writes visible. After a timeout it may be repeated, and
-    /// nothing else may.
+    /// nothing else may. Only a timeout in making a new window ends the map, and its error says so.
     pub fn sync(&mut self) -> Result<()> {
         self.take_writes("sync", false)?;
         let nothing = &mut |_: &[u8], _: &mut _| Ok(());
@@ -129,16 +140,25 @@ impl Map {
             }
             self.stage = Stage::Counting { moves };
         }
-        let moves = self.stage == Stage::Counting { moves: true };
-        let mine = if moves { self.changes.written.len } else { self.published.table.len };
-        let len = self.mailbox.drain("sync", nothing, mine as u64)?;
-        self.syncs += 1;
-        let fresh = Changes::new(self.sizes, mix(self.mailbox.id(), self.syncs));
-        let table = mem::replace(&mut self.changes, fresh).written;
-        if moves {
-            self.publish(table).inspect_err(|cause| self.mailbox.give_up(cause))?;
+        if let Stage::Counting { moves } = self.stage {
+            let mine = if moves { self.changes.written.len } else { self.published.table.len };
+            let len = self.mailbox.drain("sync", nothing, mine as u64)?;
+            self.syncs += 1;
+            let fresh = Changes::new(self.sizes, mix(self.mailbox.id(), self.syncs));
+            let table = mem::replace(&mut self.changes, fresh).written;
+            if moves {
+                // The creation of a window cannot be resumed.
+                let new = Published::new(&self.world, table).map_err(|it| self.mailbox.fail(it))?;
+                self.replaced = Some(mem::replace(&mut self.published, new));
+            }
+            (self.stage, self.len) = (Stage::FreeingReplaced, len as usize);
         }
-        (self.stage, self.len) = (Stage::Open, len as usize);
+        self.replaced.as_mut().map_or(Ok(()), Published::free).inspect_err(|cause| {
+            if !cause.is_resumable() {
+                self.mailbox.give_up(cause);
+            }
+        })?;
+        (self.stage, self.replaced) = (Stage::Open, None);
         self.published.window.sync()
     }
 
@@ -150,10 +170,10 @@ impl Map {
 
     /// As [`Synchronizer::free_if_deserted`](crate::raw::Synchronizer::free_if_deserted).
     pub fn free_if_deserted(&mut self) -> bool {
-        // SAFETY: the map has the only handle, and takes no further lookup.
-        let is_freed = unsafe { self.published.window.free_if_deserted() };
+        self.replaced.take_if(|replaced| replaced.free_if_deserted());
+        let is_freed = self.replaced.is_none() && self.published.free_if_deserted();
         if is_freed {
-            (self.stage, self.published.is_freed) = (Stage::Freeing, true);
+            self.stage = Stage::Freeing;
         }
         is_freed
     }
@@ -165,7 +185,9 @@ impl Map {
             // A lookup that timed out may have left gets behind.
             Stage::Open => self.published.window.flush_all()?,
             Stage::Draining { frees: begun } if begun == frees => {}
-            Stage::Voting | Stage::Counting { .. } if !frees => return Ok(()),
+            Stage::Voting | Stage::Counting { .. } | Stage::FreeingReplaced if !frees => {
+                return Ok(());
+            }
             Stage::Freeing if frees => return Ok(()),
             _ => self.check_open(call)?,
         }
@@ -185,11 +207,8 @@ impl Map {
         Ok(())
     }
 
-    fn publish(&mut self, table: Table) -> Result<()> {
-        mem::replace(&mut self.published, Published::new(&self.world, table)?).free()
-    }
-
-    pub(super) fn check_open(&self, call: &str) -> Result<()> {
+    /// Refuses `call` if the map has failed, or is in the middle of a collective call.
+    pub fn check_open(&self, call: &str) -> Result<()> {
         self.mailbox.check()?;
         let unfinished = match self.stage {
             Stage::Open => return Ok(()),
