@@ -9,7 +9,7 @@ const FUNCTIONS: &[&str] = &[
     "ucp_atomic_op_nbx",
     "ucp_cleanup",
     "ucp_config_(read|modify|print|release)",
-    "ucp_context_print_info",
+    "ucp_context_(print_info|query)",
     "ucp_ep_(create|close_nbx|flush_nbx|rkey_unpack)",
     "ucp_get_version(_string)?",
     "ucp_init_version",

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, VecDeque};
 use std::ffi::c_void;
 use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{mem, slice};
 
 use ucx_sys::*;
@@ -35,10 +36,20 @@ pub(super) struct RequestState {
     token: u64,
 }
 
+/// The size of UCX's own part of a request, which lies in front of ours.
+pub(super) static OWN_PART_OF_UCX: AtomicUsize = AtomicUsize::new(0);
+
 impl RequestState {
+    /// Also clears UCX's part. Where UCX emulates RMA, it leaves an answer's datatype as `malloc` gave it,
+    /// and follows that into wild memory if the peer dies before the answer has left.
     pub unsafe extern "C" fn init(request: *mut c_void) {
-        // SAFETY: the context reserves room for this state in each request.
-        unsafe { request.cast::<Self>().write(Self { callbacks: ptr::null(), token: 0 }) };
+        let in_front = OWN_PART_OF_UCX.load(Relaxed);
+        // SAFETY: the context reserves room for this state in each request. The request is new, and
+        // all that UCX has stored in it is an id of 0.
+        unsafe {
+            request.cast::<u8>().sub(in_front).write_bytes(0, in_front);
+            request.cast::<Self>().write(Self { callbacks: ptr::null(), token: 0 });
+        }
     }
 }
 

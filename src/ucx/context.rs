@@ -2,11 +2,12 @@
 
 use std::ffi::{CStr, CString};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{env, ptr, slice};
 
 use ucx_sys::*;
 
-use super::callbacks::RequestState;
+use super::callbacks::{OWN_PART_OF_UCX, RequestState};
 use super::library::{Library, check, library};
 use crate::Result;
 use crate::error::{ensure, error};
@@ -167,6 +168,13 @@ impl Context {
 
         let mut context =
             Self { library, handle, opened: Survey::default(), owner: Process::current() };
+        let mut sizes = ucp_context_attr_t {
+            field_mask: UCP_ATTR_FIELD_REQUEST_SIZE.into(),
+            ..Default::default()
+        };
+        // SAFETY: the context is live.
+        check(ucp, unsafe { ucp.ucp_context_query(handle, &mut sizes) }, "describe its requests")?;
+        OWN_PART_OF_UCX.store(sizes.request_size, Relaxed);
         // SAFETY: the context is live. UCX 1.13 names its transports only in this report.
         let report = printed(|stream| unsafe { ucp.ucp_context_print_info(handle, stream) })?;
         context.opened = Survey { transports: transports_in(&report), is_users_list };

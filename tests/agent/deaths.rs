@@ -100,6 +100,15 @@ fn origins_that_stop_or_die_hold_up_no_other() {
     });
 }
 
+/// UCX once took such a byte, in a field that it had not set, for the kind of an answer's buffer.
+#[test]
+fn a_death_is_survived_whatever_fresh_memory_holds() {
+    let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+    again.args(["--exact", "deaths::origins_that_stop_or_die_hold_up_no_other"]);
+    let output = again.env("MALLOC_PERTURB_", "253").env("AGENT_WAY", "Rdma").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
+}
+
 #[test]
 fn a_forked_child_gets_an_error_and_harms_nothing() {
     let agent = Way::Mapped.agent();
