@@ -38,7 +38,7 @@ pub enum ErrorKind {
     /// A rank that the call depends on has died.
     PeerFailed,
     /// A wait ran out of time. It cancelled nothing, and may be repeated, unless the error says that it
-    /// has ended a mailbox or a map.
+    /// has ended a mailbox or a map. Of the collective calls, only a barrier or a fence can be repeated.
     Timeout,
     /// A wait was interrupted at the program's request. It cancelled nothing.
     Interrupted,

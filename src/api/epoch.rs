@@ -23,8 +23,8 @@ use crate::{Error, Result};
 ///   inner [`scope`](Self::scope) to get it back sooner; or
 /// - **owned** by a [`Request`](super::Request), in the calls that start with `r`.
 ///
-/// Accumulates and atomics are atomic per element, and those of one origin apply in order. Puts
-/// and gets are unordered: where they race, the bytes are an unspecified mix.
+/// One origin's operations on the same memory take effect in the order of issue. Accumulates and atomics
+/// are atomic per element. Where two origins' puts and gets race, the bytes are an unspecified mix.
 ///
 /// Threads share an epoch by reference:
 ///

@@ -300,7 +300,7 @@ impl Collective<'_> {
     /// next. They pass it on.
     #[cold]
     fn abandon(&mut self, cause: Error) -> Error {
-        let (group, name) = (self.group, self.signature.name);
+        let (group, name, cause) = (self.group, self.signature.name, cause.for_good());
         // The others hear of a death by themselves.
         if cause.kind() != ErrorKind::PeerFailed {
             let words = cause.to_string();
