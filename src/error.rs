@@ -55,12 +55,9 @@ pub enum ErrorKind {
     Cancelled,
 }
 
-/// How the message of a timeout ends.
-pub(crate) const REPEATABLE: &str = "; nothing was cancelled, so the call may be repeated";
-
 /// What went wrong. Its text names the operation, the rank and the numbers involved.
 #[derive(Clone, thiserror::Error)]
-#[error("{}", .0.message)]
+#[error("{}{}", .0.message, .0.advice)]
 pub struct Error(Box<Detail>);
 
 // Boxed, so that a `Result<()>` on the hot path is one register.
@@ -68,14 +65,18 @@ pub struct Error(Box<Detail>);
 struct Detail {
     kind: ErrorKind,
     message: String,
+    advice: &'static str,
     rank: Option<usize>,
+    /// Set if the call cannot be repeated, whatever the kind.
+    is_final: bool,
 }
 
 impl Error {
     #[doc(hidden)]
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self(Box::new(Detail { kind, message: message.to_string(), rank: None }))
+        let message = message.to_string();
+        Self(Box::new(Detail { kind, message, advice: "", rank: None, is_final: false }))
     }
 
     /// The cause.
@@ -90,15 +91,21 @@ impl Error {
 
     /// Whether a wait ended with its work still going on.
     #[doc(hidden)]
-    pub fn is_resumable(&self) -> bool {
+    pub fn is_cut_short(&self) -> bool {
         matches!(self.kind(), ErrorKind::Timeout | ErrorKind::Interrupted)
+    }
+
+    /// Whether repeating the call takes that wait up again.
+    #[doc(hidden)]
+    pub fn is_resumable(&self) -> bool {
+        self.is_cut_short() && !self.0.is_final
     }
 
     /// Whether a call that failed this way may have left work under way. Every other error either
     /// refuses the call or reports on work that has ended.
     pub(crate) fn is_unsettled(&self) -> bool {
         use ErrorKind::{PeerFailed, Protocol, Transport};
-        self.is_resumable() || matches!(self.kind(), PeerFailed | Transport | Protocol)
+        self.is_cut_short() || matches!(self.kind(), PeerFailed | Transport | Protocol)
     }
 
     pub(crate) fn about(mut self, rank: usize) -> Self {
@@ -113,10 +120,16 @@ impl Error {
         self
     }
 
-    /// Takes back a timeout's advice to repeat the call.
+    /// Ends the text with the advice to repeat the call.
+    pub(crate) fn advising_repeat(mut self) -> Self {
+        self.0.advice = "; nothing was cancelled, so the call may be repeated";
+        self
+    }
+
+    /// Marks the error of a call that cannot be repeated.
     #[cold]
     pub(crate) fn for_good(mut self) -> Self {
-        self.0.message = self.0.message.replace(REPEATABLE, "");
+        (self.0.advice, self.0.is_final) = ("", true);
         self
     }
 
@@ -131,7 +144,7 @@ impl Error {
 /// What a `main` that returns the error prints, so it reads as a sentence.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({:?})", self.0.message, self.0.kind)
+        write!(f, "{self} ({:?})", self.0.kind)
     }
 }
 

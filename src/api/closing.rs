@@ -201,7 +201,7 @@ type Outcome<R> = std::thread::Result<Result<R>>;
 /// Whether a body has panicked, or has passed on a wait's timeout or interrupt.
 #[inline]
 pub(super) fn gave_up<R>(outcome: &Outcome<R>) -> bool {
-    !matches!(outcome, Ok(result) if !result.as_ref().is_err_and(Error::is_resumable))
+    !matches!(outcome, Ok(result) if !result.as_ref().is_err_and(Error::is_cut_short))
 }
 
 /// Ends a scope, given what its body did and how its close went.

@@ -7,7 +7,7 @@ use super::awaited::{Awaited, Wait};
 use super::client::{Client, LongWait};
 use super::runtime::{Runtime, backoff};
 use crate::config::WaitMode;
-use crate::error::{Error, REPEATABLE, Result, error};
+use crate::error::{Error, Result, error};
 use crate::platform;
 
 /// Most waits end within this many rounds, and so never read the clock.
@@ -197,9 +197,8 @@ impl<C: Client + ?Sized> Runtime<C> {
         let (culprit, why) = self.client.explain(wait);
         let (culprit, waited) = (culprit.or(awaited.rank), wait.waited);
         let whom = culprit.map_or_else(|| awaited.others.into(), |rank| format!("rank {rank}"));
-        let error =
-            error!(Timeout, "timed out after {waited:.1?} waiting for {whom}{why}{REPEATABLE}");
-        culprit.into_iter().fold(error, Error::about)
+        let error = error!(Timeout, "timed out after {waited:.1?} waiting for {whom}{why}");
+        culprit.into_iter().fold(error.advising_repeat(), Error::about)
     }
 
     /// For calls that a program may repeat in a loop instead of waiting: does now and then what a

@@ -76,7 +76,7 @@ pub(crate) unsafe fn create(
     });
     creation.run(card).map_err(|error| {
         // After a wait that failed, other ranks may believe in the window, and go on using it.
-        let known_to_all = !error.is_resumable()
+        let known_to_all = !error.is_cut_short()
             && !matches!(error.kind(), ErrorKind::PeerFailed | ErrorKind::Protocol);
         creation.undo(known_to_all);
         error.during("cannot create a window")

@@ -25,7 +25,7 @@ pub(crate) fn create_over<T: Send>(
     let (memory, mut is_exposed) = (ManuallyDrop::new(memory), true);
     let created = join(py, || {
         create().inspect_err(|error| {
-            is_exposed = error.is_resumable()
+            is_exposed = error.is_cut_short()
                 || matches!(error.kind(), ErrorKind::PeerFailed | ErrorKind::Protocol);
         })
     });

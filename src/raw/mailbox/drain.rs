@@ -206,7 +206,7 @@ impl Mailbox {
         // It may also quote the timeout of another rank.
         let cause = cause.for_good();
         self.give_up(&cause);
-        if !cause.is_resumable() {
+        if !cause.is_cut_short() {
             return cause;
         }
         let name = &self.post.name;
