@@ -82,9 +82,9 @@ mod window;
 
 pub use api::agent::{Agent, Exposed, Remote};
 pub use api::{
-    Array, Batch, Bool, Element, Epoch, Exposure, Integer, Layout, Lengths, LockedWindow,
-    LongDouble, Mailbox, Map, Memory, Outbox, Owned, Place, Region, Request, Segment, Sender, Sink,
-    Source, Tile, ValueIndex, Values, View, Window, World, run,
+    Array, Batch, Bool, Element, Epoch, Exposure, Integer, Layout, LockedWindow, LongDouble,
+    Mailbox, Map, Memory, Outbox, Owned, Place, Region, Request, Segment, Sender, Sink, Source,
+    Tile, ValueIndex, Values, View, Window, World, run,
 };
 pub use config::{Completion, Config, Progress, Route, Settings, WaitMode};
 pub use error::{Error, ErrorKind, Result};
@@ -94,8 +94,8 @@ pub use half::{bf16, f16};
 pub use num_complex::Complex;
 #[doc(inline)]
 pub use raw::{
-    Access, Assert, BlockRun, Blocks, Coordinates, Distribution, Hints, Info, Lock, Notification,
-    Op, Peer, Stats, Transfer, TransferStats, Wait,
+    Access, Assert, BlockRun, Blocks, Coordinates, Distribution, Hints, Info, Lengths, Lock,
+    Notification, Op, Peer, Stats, Transfer, TransferStats, Wait,
 };
 
 /// Has `cargo test` compile the examples of the guide.

@@ -4,7 +4,7 @@ use bytemuck::Pod;
 
 use super::{Batch, Element, Owned, Place, Request};
 use crate::Result;
-use crate::raw::{Buffer, Op, Shape, Target, Targets};
+use crate::raw::{Action, Buffer, Call, Op, Shape, Target, Targets};
 
 /// Memory that an operation may be aimed at.
 pub(super) struct Aim<'a, X> {
@@ -24,29 +24,19 @@ impl<X: Targets> Aim<'_, X> {
         Ok(Target { rank: self.rank, displacement: at.offset, shape })
     }
 
-    #[inline]
-    pub fn rput<T: Pod, O: Owned<T>>(self, data: O, at: Place<T>) -> Result<Request<O::Buffer>> {
-        // SAFETY: the request keeps the buffer alive and out of reach until it is done.
-        Request::issue(data, |origin| unsafe { self.targets.rput(origin, self.at(at, &origin)?) })
-    }
-
-    #[inline]
-    pub fn rget<T: Pod, O: Owned<T>>(self, result: O, at: Place<T>) -> Result<Request<O::Buffer>> {
-        // SAFETY: the request keeps the buffer alive and out of reach until it is done.
-        Request::issue(result, |result| unsafe { self.targets.rget(result, self.at(at, &result)?) })
-    }
-
-    #[inline]
-    pub fn raccumulate<T: Element, O: Owned<T>>(
+    /// Starts a put, a get or an accumulate.
+    #[inline(always)]
+    pub fn request<T: Pod, O: Owned<T>>(
         self,
-        data: O,
+        action: Action,
+        mut operand: O,
         at: Place<T>,
-        op: Op,
     ) -> Result<Request<O::Buffer>> {
+        let buffer = operand.locate()?;
+        let call = Call::new(action, buffer, buffer, self.at(at, &buffer)?);
         // SAFETY: the request keeps the buffer alive and out of reach until it is done.
-        Request::issue(data, |origin| unsafe {
-            self.targets.raccumulate(origin, self.at(at, &origin)?, T::ELEMENT, op)
-        })
+        let issued = unsafe { self.targets.request(call) }?;
+        Ok(Request::new(issued, operand.into_buffer()))
     }
 
     #[inline]
@@ -57,44 +47,21 @@ impl<X: Targets> Aim<'_, X> {
         op: Op,
     ) -> Result<Request<(D::Buffer, O::Buffer)>> {
         let (origin, fetched) = (data.locate()?, result.locate()?);
-        let target = self.at(at, &fetched)?;
+        let call = Call::get_accumulate(origin, fetched, self.at(at, &fetched)?, T::ELEMENT, op);
         // SAFETY: the request keeps both buffers alive and out of reach until it is done.
-        let issued =
-            unsafe { self.targets.rget_accumulate(origin, fetched, target, T::ELEMENT, op) }?;
+        let issued = unsafe { self.targets.request(call) }?;
         Ok(Request::new(issued, (data.into_buffer(), result.into_buffer())))
     }
 
-    pub fn rput_batch<T: Pod, O: Owned<T>>(
+    pub fn batch<T: Pod, O: Owned<T>>(
         self,
+        action: Action,
         batch: &Batch<T>,
-        data: O,
+        mut operand: O,
     ) -> Result<Request<O::Buffer>> {
+        let base = batch.base(operand.locate()?)?;
         // SAFETY: the buffer covers the batch, and the request keeps it until it is done.
-        Request::issue(data, |origin| unsafe {
-            self.targets.put_batch(&batch.raw, batch.base(origin)?)
-        })
-    }
-
-    pub fn rget_batch<T: Pod, O: Owned<T>>(
-        self,
-        batch: &Batch<T>,
-        result: O,
-    ) -> Result<Request<O::Buffer>> {
-        // SAFETY: the buffer covers the batch, and the request keeps it until it is done.
-        Request::issue(result, |result| unsafe {
-            self.targets.get_batch(&batch.raw, batch.base(result)?)
-        })
-    }
-
-    pub fn raccumulate_batch<T: Element, O: Owned<T>>(
-        self,
-        batch: &Batch<T>,
-        data: O,
-        op: Op,
-    ) -> Result<Request<O::Buffer>> {
-        // SAFETY: the buffer covers the batch, and the request keeps it until it is done.
-        Request::issue(data, |origin| unsafe {
-            self.targets.accumulate_batch(&batch.raw, batch.base(origin)?, T::ELEMENT, op)
-        })
+        let issued = unsafe { self.targets.issue_batch(action, &batch.raw, base) }?;
+        Ok(Request::new(issued, operand.into_buffer()))
     }
 }

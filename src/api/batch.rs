@@ -8,7 +8,7 @@ use bytemuck::Pod;
 use super::Window;
 use crate::Result;
 use crate::error::ensure;
-use crate::raw::{self, Targets};
+use crate::raw::{self, Lengths, Targets};
 
 /// A checked list of pieces to move between a local buffer and one rank, made by
 /// [`Window::prepare`]. Issue it any number of times, in any direction and any epoch,
@@ -32,33 +32,6 @@ use crate::raw::{self, Targets};
 pub struct Batch<T> {
     pub(super) raw: raw::Batch,
     elements: PhantomData<fn(T) -> T>,
-}
-
-/// The lengths of a [`Batch`]'s entries. A number or a slice converts into it.
-#[derive(Clone, Copy, Debug)]
-pub enum Lengths<'a> {
-    /// The same for all.
-    All(usize),
-    /// One for each.
-    Each(&'a [usize]),
-}
-
-impl From<usize> for Lengths<'_> {
-    fn from(len: usize) -> Self {
-        Self::All(len)
-    }
-}
-
-impl<'a, S: AsRef<[usize]> + ?Sized> From<&'a S> for Lengths<'a> {
-    fn from(lengths: &'a S) -> Self {
-        Self::Each(lengths.as_ref())
-    }
-}
-
-impl<'a, S: AsRef<[usize]> + ?Sized> From<&'a mut S> for Lengths<'a> {
-    fn from(lengths: &'a mut S) -> Self {
-        Self::from(&*lengths)
-    }
 }
 
 impl<T: Pod, B> Window<T, B> {
@@ -89,10 +62,6 @@ impl<T> Batch<T> {
         local_len: usize,
     ) -> Result<Self> {
         let size = size_of::<T>();
-        let lengths = match lengths {
-            Lengths::All(len) => &vec![len; local.len()],
-            Lengths::Each(lengths) => lengths,
-        };
         let raw = on.prepare(rank, local, remote, lengths, size, local_len.saturating_mul(size))?;
         Ok(Self { raw, elements: PhantomData })
     }

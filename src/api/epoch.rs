@@ -11,7 +11,7 @@ use super::closing::{conclude, gave_up};
 use super::release::{Loans, await_release};
 use super::{Place, Segment};
 use crate::error::error;
-use crate::raw::{self, Wait};
+use crate::raw::{self, Action, Buffer, Call, Wait};
 use crate::{Error, Result};
 
 /// The right to issue operations on a [`Window`](super::Window), for the length of a closure.
@@ -217,15 +217,16 @@ impl<'env, T: Pod> Epoch<'env, T> {
         })
     }
 
-    /// The far side of an operation whose near side is `buffer`.
-    #[inline]
-    pub(super) fn target<'layout>(
+    /// A put, a get or an accumulate.
+    #[inline(always)]
+    pub(super) fn call<'a>(
         &self,
+        action: Action,
+        buffer: Buffer<'a>,
         rank: usize,
-        at: Place<'layout, T>,
-        buffer: &raw::Buffer<'_>,
-    ) -> Result<raw::Target<'layout>> {
-        self.aim(rank)?.at(at, buffer)
+        at: Place<'a, T>,
+    ) -> Result<Call<'a>> {
+        Ok(Call::new(action, buffer, buffer, self.aim(rank)?.at(at, &buffer)?))
     }
 
     #[inline]

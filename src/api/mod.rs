@@ -40,7 +40,7 @@ mod window;
 mod world;
 
 pub use array::{Array, Tile};
-pub use batch::{Batch, Lengths};
+pub use batch::Batch;
 pub use collective::Values;
 pub use element::{Bool, Element, Integer, LongDouble, ValueIndex};
 pub use epoch::Epoch;

@@ -6,7 +6,6 @@ use std::{fmt, mem};
 
 use bytemuck::Pod;
 
-use super::Owned;
 use crate::error::error;
 use crate::raw::{self, Wait};
 use crate::{Error, Result};
@@ -64,16 +63,6 @@ impl<T: Pod + Send> Request<Vec<T>> {
 }
 
 impl<B: Send + 'static> Request<B> {
-    /// Starts an operation on the bytes of `operand`.
-    #[inline]
-    pub(super) fn issue<T>(
-        mut operand: impl Owned<T, Buffer = B>,
-        start: impl FnOnce(raw::Buffer<'_>) -> Result<raw::Request>,
-    ) -> Result<Self> {
-        let issued = start(operand.locate()?)?;
-        Ok(Self::new(issued, operand.into_buffer()))
-    }
-
     #[inline]
     pub(super) fn new(raw: raw::Request, buffer: B) -> Self {
         Self { raw, buffer: Some(buffer), failure: None, pieces: None }

@@ -4,7 +4,7 @@ use bytemuck::Pod;
 
 use super::{Batch, Element, Epoch, Owned, Place, Request, Sink, Source};
 use crate::Result;
-use crate::raw::{self, Op, Targets};
+use crate::raw::{Action, Buffer, Call, Op, Targets};
 
 /// # Put and get
 impl<'env, T: Pod> Epoch<'env, T> {
@@ -24,9 +24,9 @@ impl<'env, T: Pod> Epoch<'env, T> {
         rank: usize,
         at: impl Into<Place<'layout, T>>,
     ) -> Result<()> {
-        let origin = data.locate()?;
+        let call = self.call(Action::Put, data.locate()?, rank, at.into())?;
         // SAFETY: the buffer is borrowed for `'env`, which the epoch's scope drains within.
-        unsafe { self.lend().put(origin, self.target(rank, at.into(), &origin)?) }
+        unsafe { self.lend().issue(call) }
     }
 
     /// Reads from the memory of `rank`. The data is in `result` when the closure has returned.
@@ -46,9 +46,9 @@ impl<'env, T: Pod> Epoch<'env, T> {
         rank: usize,
         at: impl Into<Place<'layout, T>>,
     ) -> Result<()> {
-        let result = result.locate()?;
+        let call = self.call(Action::Get, result.locate()?, rank, at.into())?;
         // SAFETY: as in `put`, and a sink is writable.
-        unsafe { self.lend().get(result, self.target(rank, at.into(), &result)?) }
+        unsafe { self.lend().issue(call) }
     }
 
     /// [`put`](Self::put), then adds one to the target's notification `counter`, one of 16 that
@@ -76,9 +76,9 @@ impl<'env, T: Pod> Epoch<'env, T> {
         at: impl Into<Place<'layout, T>>,
         counter: usize,
     ) -> Result<()> {
-        let origin = data.locate()?;
+        let call = self.call(Action::Put, data.locate()?, rank, at.into())?;
         // SAFETY: as in `put`.
-        unsafe { self.lend().put_notify(origin, self.target(rank, at.into(), &origin)?, counter) }
+        unsafe { self.lend().issue_and_notify(call, counter) }
     }
 
     /// [`get`](Self::get), then adds one to the target's notification `counter`. A target that
@@ -104,9 +104,9 @@ impl<'env, T: Pod> Epoch<'env, T> {
         at: impl Into<Place<'layout, T>>,
         counter: usize,
     ) -> Result<()> {
-        let result = result.locate()?;
+        let call = self.call(Action::Get, result.locate()?, rank, at.into())?;
         // SAFETY: the buffer is writable and borrowed for `'env`, which the scope drains within.
-        unsafe { self.lend().get_notify(result, self.target(rank, at.into(), &result)?, counter) }
+        unsafe { self.lend().issue_and_notify(call, counter) }
     }
 
     /// [`put`](Self::put) from an owned buffer, which the request gives back once it may be
@@ -126,7 +126,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
         rank: usize,
         at: impl Into<Place<'layout, T>>,
     ) -> Result<Request<O::Buffer>> {
-        self.aim(rank)?.rput(data, at.into())
+        self.aim(rank)?.request(Action::Put, data, at.into())
     }
 
     /// [`get`](Self::get) into an owned buffer, which the request gives back filled.
@@ -145,7 +145,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
         rank: usize,
         at: impl Into<Place<'layout, T>>,
     ) -> Result<Request<O::Buffer>> {
-        self.aim(rank)?.rget(result, at.into())
+        self.aim(rank)?.request(Action::Get, result, at.into())
     }
 }
 
@@ -172,10 +172,10 @@ impl<'env, T: Element> Epoch<'env, T> {
         at: impl Into<Place<'layout, T>>,
         op: Op,
     ) -> Result<()> {
-        let origin = data.locate()?;
-        let target = self.target(rank, at.into(), &origin)?;
+        let call =
+            self.call(Action::Accumulate(T::ELEMENT, op), data.locate()?, rank, at.into())?;
         // SAFETY: as in `put`.
-        unsafe { self.lend().accumulate(origin, target, T::ELEMENT, op) }
+        unsafe { self.lend().issue(call) }
     }
 
     /// [`accumulate`](Self::accumulate), which also fetches the old values into `result`.
@@ -204,9 +204,9 @@ impl<'env, T: Element> Epoch<'env, T> {
         op: Op,
     ) -> Result<()> {
         let (origin, result) = (data.locate()?, result.locate()?);
-        let target = self.target(rank, at.into(), &result)?;
+        let target = self.aim(rank)?.at(at.into(), &result)?;
         // SAFETY: as in `put` and `get`.
-        unsafe { self.lend().get_accumulate(origin, result, target, T::ELEMENT, op) }
+        unsafe { self.lend().issue(Call::get_accumulate(origin, result, target, T::ELEMENT, op)) }
     }
 
     /// [`accumulate`](Self::accumulate) from an owned buffer, which the request gives back once
@@ -231,7 +231,7 @@ impl<'env, T: Element> Epoch<'env, T> {
         at: impl Into<Place<'layout, T>>,
         op: Op,
     ) -> Result<Request<O::Buffer>> {
-        self.aim(rank)?.raccumulate(data, at.into(), op)
+        self.aim(rank)?.request(Action::Accumulate(T::ELEMENT, op), data, at.into())
     }
 
     /// [`get_accumulate`](Self::get_accumulate) with owned buffers. The request gives back `data`
@@ -275,16 +275,14 @@ impl<'env, T: Pod> Epoch<'env, T> {
     /// # window.free() }).unwrap();
     /// ```
     pub fn put_batch(&self, batch: &Batch<T>, mut data: impl Source<'env, T>) -> Result<()> {
-        let origin = self.base(batch, data.locate()?)?;
-        // SAFETY: the buffer covers the batch, and is borrowed until the epoch's scope drains.
-        unsafe { self.lend().put_batch(&batch.raw, origin) }.map(drop)
+        // SAFETY: the buffer is borrowed until the epoch's scope drains.
+        unsafe { self.lend_batch(Action::Put, batch, data.locate()?) }
     }
 
     /// [`get`](Self::get) for each entry of `batch`. [`Batch`] has an example.
     pub fn get_batch(&self, batch: &Batch<T>, mut result: impl Sink<'env, T>) -> Result<()> {
-        let result = self.base(batch, result.locate()?)?;
         // SAFETY: as in `put_batch`, and a sink is writable.
-        unsafe { self.lend().get_batch(&batch.raw, result) }.map(drop)
+        unsafe { self.lend_batch(Action::Get, batch, result.locate()?) }
     }
 
     /// [`accumulate`](Self::accumulate) for each entry of `batch`.
@@ -308,14 +306,13 @@ impl<'env, T: Pod> Epoch<'env, T> {
     where
         T: Element,
     {
-        let origin = self.base(batch, data.locate()?)?;
         // SAFETY: as in `put_batch`.
-        unsafe { self.lend().accumulate_batch(&batch.raw, origin, T::ELEMENT, op) }.map(drop)
+        unsafe { self.lend_batch(Action::Accumulate(T::ELEMENT, op), batch, data.locate()?) }
     }
 
     /// [`put_batch`](Self::put_batch) from an owned buffer, with one request for the lot.
     pub fn rput_batch<O: Owned<T>>(&self, batch: &Batch<T>, data: O) -> Result<Request<O::Buffer>> {
-        self.aim(batch.raw.rank())?.rput_batch(batch, data)
+        self.aim(batch.raw.rank())?.batch(Action::Put, batch, data)
     }
 
     /// [`get_batch`](Self::get_batch) into an owned buffer, with one request for the lot.
@@ -333,7 +330,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
         batch: &Batch<T>,
         result: O,
     ) -> Result<Request<O::Buffer>> {
-        self.aim(batch.raw.rank())?.rget_batch(batch, result)
+        self.aim(batch.raw.rank())?.batch(Action::Get, batch, result)
     }
 
     /// [`accumulate_batch`](Self::accumulate_batch) from an owned buffer, with one request for
@@ -347,12 +344,15 @@ impl<'env, T: Pod> Epoch<'env, T> {
     where
         T: Element,
     {
-        self.aim(batch.raw.rank())?.raccumulate_batch(batch, data, op)
+        self.aim(batch.raw.rank())?.batch(Action::Accumulate(T::ELEMENT, op), batch, data)
     }
 
-    /// The start of `buffer`, if it covers `batch` and this epoch reaches the batch's rank.
-    fn base(&self, batch: &Batch<T>, buffer: raw::Buffer<'_>) -> Result<*mut u8> {
+    /// # Safety
+    /// The buffer allows the action, and is borrowed for `'env`.
+    unsafe fn lend_batch(&self, action: Action, batch: &Batch<T>, buffer: Buffer) -> Result<()> {
         self.reach(batch.raw.rank())?;
-        batch.base(buffer)
+        let base = batch.base(buffer)?;
+        // SAFETY: the buffer covers the batch, and the epoch's scope drains within `'env`.
+        unsafe { self.lend().issue_batch(action, &batch.raw, base) }.map(drop)
     }
 }

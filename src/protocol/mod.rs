@@ -20,9 +20,12 @@ pub(crate) type Ticket = u64;
 
 /// What an operation does to the target's memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Action {
+pub enum Action {
+    /// Overwrites it.
     Put,
+    /// Reads it.
     Get,
+    /// Reduces into it, atomically per element.
     Accumulate(Element, Op),
     /// An accumulate that returns the old values.
     Fetch(Element, Op),
@@ -33,7 +36,7 @@ pub(crate) enum Action {
 impl Action {
     /// The bytes of operand that go with `len` bytes of the target.
     #[inline(always)]
-    pub fn operand_len(self, len: usize) -> usize {
+    pub(crate) fn operand_len(self, len: usize) -> usize {
         match self {
             Self::Get | Self::Accumulate(_, Op::NoOp) | Self::Fetch(_, Op::NoOp) => 0,
             Self::CompareSwap(_) => 2 * len,
@@ -42,18 +45,18 @@ impl Action {
     }
 
     #[inline(always)]
-    pub fn writes(self) -> bool {
+    pub(crate) fn writes(self) -> bool {
         self.operand_len(1) != 0
     }
 
     #[inline(always)]
-    pub fn fetches(self) -> bool {
+    pub(crate) fn fetches(self) -> bool {
         !matches!(self, Self::Put | Self::Accumulate(..))
     }
 
     /// `Some` for the actions that are atomic per element.
     #[inline(always)]
-    pub fn element(self) -> Option<Element> {
+    pub(crate) fn element(self) -> Option<Element> {
         match self {
             Self::Put | Self::Get => None,
             Self::Accumulate(element, _) | Self::Fetch(element, _) | Self::CompareSwap(element) => {
@@ -64,7 +67,7 @@ impl Action {
 
     /// The size of the pieces that must not be split.
     #[inline(always)]
-    pub fn grain(self) -> usize {
+    pub(crate) fn grain(self) -> usize {
         match self.element() {
             Some(element) => element.size(),
             None => 1,
@@ -73,7 +76,7 @@ impl Action {
 
     /// Whether the reduction is defined on the element.
     #[inline(always)]
-    pub fn is_defined(self) -> bool {
+    pub(crate) fn is_defined(self) -> bool {
         match self {
             Self::Put | Self::Get => true,
             Self::Accumulate(element, op) | Self::Fetch(element, op) => element.supports(op),
@@ -83,7 +86,7 @@ impl Action {
 
     /// Whether `len` bytes hold whole elements.
     #[inline(always)]
-    pub fn fits(self, len: usize) -> bool {
+    pub(crate) fn fits(self, len: usize) -> bool {
         let grain = self.grain();
         // Bytes and single elements are the common cases, and need no division.
         len == grain
@@ -92,7 +95,7 @@ impl Action {
     }
 
     /// Whether CPUs and network adapters do this in one instruction.
-    pub fn is_single_word(self, address: usize, len: usize) -> bool {
+    pub(crate) fn is_single_word(self, address: usize, len: usize) -> bool {
         let native = match self {
             Self::Accumulate(_, op) | Self::Fetch(_, op) => {
                 matches!(op, Op::Sum | Op::BitAnd | Op::BitOr | Op::BitXor | Op::Replace | Op::NoOp)
@@ -104,7 +107,7 @@ impl Action {
         native && one_integer && matches!(len, 4 | 8) && address.is_multiple_of(len)
     }
 
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Put => "put",
             Self::Get => "get",

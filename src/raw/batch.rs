@@ -14,6 +14,33 @@ pub struct Batch {
     post_size: usize,
 }
 
+/// The lengths of a [`Batch`](crate::Batch)'s entries. A number or a slice converts into it.
+#[derive(Clone, Copy, Debug)]
+pub enum Lengths<'a> {
+    /// The same for all.
+    All(usize),
+    /// One for each.
+    Each(&'a [usize]),
+}
+
+impl From<usize> for Lengths<'_> {
+    fn from(len: usize) -> Self {
+        Self::All(len)
+    }
+}
+
+impl<'a, S: AsRef<[usize]> + ?Sized> From<&'a S> for Lengths<'a> {
+    fn from(lengths: &'a S) -> Self {
+        Self::Each(lengths.as_ref())
+    }
+}
+
+impl<'a, S: AsRef<[usize]> + ?Sized> From<&'a mut S> for Lengths<'a> {
+    fn from(lengths: &'a mut S) -> Self {
+        Self::from(&*lengths)
+    }
+}
+
 impl Batch {
     /// As [`Targets::prepare`](super::Targets::prepare), for a target of so many bytes, or a dynamic one.
     pub(super) fn new(
@@ -44,8 +71,7 @@ impl Batch {
         let local = Buffer::new(base, Shape::repeat(&self.local, 1)?);
         let target =
             Target { rank: self.rank, displacement: 0, shape: Shape::repeat(&self.remote, 1)? };
-        let result = if action.fetches() { local } else { Buffer::NONE };
-        Ok((Call::new(action, local, result, target), self.post_size))
+        Ok((Call::new(action, local, local, target), self.post_size))
     }
 
     /// The target.

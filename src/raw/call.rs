@@ -73,14 +73,11 @@ impl<'a> Call<'a> {
         Self::new(Action::Fetch(element, op), origin, result, target)
     }
 
+    /// A buffer for which the action has no use is left out.
     #[inline(always)]
-    pub(super) fn new(
-        action: Action,
-        origin: Buffer<'a>,
-        result: Buffer<'a>,
-        target: Target<'a>,
-    ) -> Self {
+    pub fn new(action: Action, origin: Buffer<'a>, result: Buffer<'a>, target: Target<'a>) -> Self {
         let origin = if action.writes() { origin } else { Buffer::NONE };
+        let result = if action.fetches() { result } else { Buffer::NONE };
         Self { action, origin, result, target, has_own_origin: false }
     }
 

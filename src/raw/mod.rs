@@ -30,7 +30,7 @@ pub use agent::{
 };
 pub(crate) use array::PerAxis;
 pub use array::{Array, Coordinates, Distribution, Fetch, Partition};
-pub use batch::Batch;
+pub use batch::{Batch, Lengths};
 pub use call::{Call, Target};
 pub use mailbox::{Handler, Mailbox, Outbox};
 pub use map::{Answers, Map, Write};
@@ -45,6 +45,7 @@ pub use crate::data::{Buffer, Element, ElementType, Layout, Op, Shape};
 pub use crate::health::{ForeignCall, Role};
 pub use crate::memory::Heap;
 pub use crate::profile::format as profile;
+pub use crate::protocol::Action;
 pub use crate::protocol::lock::Lock;
 pub use crate::stats::Stats;
 pub use crate::transport::Mark;

@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 
 use bytemuck::{Pod, bytes_of};
 
-use super::batch::Batch;
+use super::batch::{Batch, Lengths};
 use super::call::{Call, Target};
 use super::fetching::fetch;
 use super::reach::{Manner, Reach};
@@ -18,50 +18,16 @@ use crate::protocol::Action;
 /// The largest element.
 const LARGEST: usize = 32;
 
-/// Defines an operation, and its form with a request.
-macro_rules! operations {
-    ($($name:ident, $request:ident($($argument:ident: $type:ty),*);)*) => {$(
-        #[doc = concat!("Issues [`Call::", stringify!($name), "`].")]
-        ///
-        /// # Safety
-        /// The buffers stay valid until the operation is locally complete.
-        #[inline(always)]
-        unsafe fn $name(&self, $($argument: $type),*) -> Result<()> {
-            // SAFETY: the caller keeps the buffers valid until local completion.
-            unsafe { self.issue(Call::$name($($argument),*)) }
-        }
-
-        #[doc = concat!("As [`Self::", stringify!($name), "`], with a request.")]
-        ///
-        /// # Safety
-        /// The buffers stay valid until the operation is locally complete.
-        #[inline(always)]
-        unsafe fn $request(&self, $($argument: $type),*) -> Result<Request> {
-            // SAFETY: the caller keeps the buffers valid until local completion.
-            unsafe { self.request(Call::$name($($argument),*)) }
-        }
-    )*};
-}
-
 /// Memory that operations are aimed at: a [`Window`](super::Window), or a [`Remote`](super::Remote),
 /// which ignores every rank that it is given.
 ///
 /// A call that fails has started nothing, unless it waits for a value.
 #[expect(private_bounds, reason = "only this crate's types can be aimed at")]
 pub trait Targets: Reach {
-    operations! {
-        put, rput(origin: Buffer, target: Target);
-        get, rget(result: Buffer, target: Target);
-        accumulate, raccumulate(origin: Buffer, target: Target, element: Element, op: Op);
-        get_accumulate, rget_accumulate(
-            origin: Buffer, result: Buffer, target: Target, element: Element, op: Op
-        );
-    }
-
     /// Issues any call.
     ///
     /// # Safety
-    /// As for [`Self::put`].
+    /// The buffers stay valid until the operation is locally complete.
     #[inline(always)]
     unsafe fn issue(&self, call: Call) -> Result<()> {
         // SAFETY: the caller keeps the buffers valid until local completion.
@@ -77,7 +43,7 @@ pub trait Targets: Reach {
     /// Issues any call, with a request.
     ///
     /// # Safety
-    /// As for [`Self::put`].
+    /// As for [`Self::issue`].
     #[inline(always)]
     unsafe fn request(&self, call: Call) -> Result<Request> {
         // SAFETY: the caller keeps the buffers valid until local completion.
@@ -94,7 +60,7 @@ pub trait Targets: Reach {
     /// would be done already. False if it is left to [`Self::issue_generally`].
     ///
     /// # Safety
-    /// As for [`Self::put`].
+    /// As for [`Self::issue`].
     #[inline(always)]
     unsafe fn issue_quickly(&self, _call: Call, _requested: bool) -> bool {
         false
@@ -103,22 +69,22 @@ pub trait Targets: Reach {
     /// Issues any call. Without `requested`, the request is of no use.
     ///
     /// # Safety
-    /// As for [`Self::put`].
+    /// As for [`Self::issue`].
     #[inline(always)]
     unsafe fn issue_generally(&self, call: Call, requested: bool) -> Result<Request> {
         // Building the call anew keeps it out of memory until here.
         let Call { action, origin, result, target, has_own_origin } = call;
-        let manner = Manner { requested, post_size: None };
+        let manner = Manner::new(requested);
         // SAFETY: the caller keeps the buffers valid until local completion.
         unsafe {
             self.issue_checked(&Call { action, origin, result, target, has_own_origin }, manner)
         }
     }
 
-    /// [`Self::get_accumulate`] on one element.
+    /// [`Call::get_accumulate`] on one element.
     ///
     /// # Safety
-    /// As for [`Self::put`], but `origin` is free again on return.
+    /// As for [`Self::issue`], but `origin` is free again on return.
     #[inline(always)]
     unsafe fn fetch_and_op(
         &self,
@@ -194,47 +160,41 @@ pub trait Targets: Reach {
         })
     }
 
-    /// A put, after which the target's `counter` grows by one.
+    /// Issues a call, after which the target's `counter` grows by one.
     ///
     /// # Safety
-    /// As for [`Self::put`].
-    unsafe fn put_notify(&self, origin: Buffer, target: Target, counter: usize) -> Result<()> {
-        let call = Call::put(origin, target);
+    /// As for [`Self::issue`].
+    #[inline(always)]
+    unsafe fn issue_and_notify(&self, call: Call, counter: usize) -> Result<()> {
         // SAFETY: the caller keeps the buffer valid until local completion.
-        issue_and_notify(self, call, counter, || unsafe { self.issue(call) })
+        notify_after(self, call, counter, || unsafe { self.issue(call) })
     }
 
-    /// A get, after which the target's `counter` grows by one.
+    /// As [`Self::issue_and_notify`], with a request.
     ///
     /// # Safety
-    /// As for [`Self::put`].
-    unsafe fn get_notify(&self, result: Buffer, target: Target, counter: usize) -> Result<()> {
-        let call = Call::get(result, target);
-        // SAFETY: the caller keeps the buffer valid until local completion.
-        issue_and_notify(self, call, counter, || unsafe { self.issue(call) })
-    }
-
-    /// As [`Self::put_notify`] or [`Self::get_notify`], with a request.
-    ///
-    /// # Safety
-    /// As for [`Self::put`].
+    /// As for [`Self::issue`].
     unsafe fn request_and_notify(&self, call: Call, counter: usize) -> Result<Request> {
         // SAFETY: the caller keeps the buffer valid until local completion.
-        issue_and_notify(self, call, counter, || unsafe { self.request(call) })
+        notify_after(self, call, counter, || unsafe { self.request(call) })
     }
 
     /// Checks a batch. Entry `i` pairs `lengths[i]` units at `local[i]` in a buffer of `local_len`
     /// bytes with as many at `remote[i]` in the memory of `rank`. A unit is `unit` bytes, but
     /// in a dynamic window `remote` holds addresses.
-    fn prepare(
+    fn prepare<'a>(
         &self,
         rank: usize,
         local: &[usize],
         remote: &[usize],
-        lengths: &[usize],
+        lengths: impl Into<Lengths<'a>>,
         unit: usize,
         local_len: usize,
     ) -> Result<Batch> {
+        let lengths = match lengths.into() {
+            Lengths::All(len) => &vec![len; local.len()],
+            Lengths::Each(lengths) => lengths,
+        };
         let prepare = || {
             let extent = self.extent(rank, Action::Get)?;
             let len = (!extent.is_dynamic).then_some(extent.limit);
@@ -243,52 +203,24 @@ pub trait Targets: Reach {
         prepare().map_err(|error| self.during("batch", error))
     }
 
-    /// Puts every piece.
+    /// Does a put, a get or an accumulate for every piece, in order.
     ///
     /// # Safety
-    /// `origin` has [`Batch::local_len`] bytes, until the request has finished.
-    unsafe fn put_batch(&self, batch: &Batch, origin: *const u8) -> Result<Request> {
-        // SAFETY: the buffer covers the batch until the request has finished.
-        unsafe { issue_batch(self, Action::Put, batch, origin) }
-    }
-
-    /// Gets every piece.
-    ///
-    /// # Safety
-    /// As for [`Self::put_batch`].
-    unsafe fn get_batch(&self, batch: &Batch, result: *mut u8) -> Result<Request> {
-        // SAFETY: the buffer covers the batch until the request has finished.
-        unsafe { issue_batch(self, Action::Get, batch, result) }
-    }
-
-    /// Accumulates every piece, in order.
-    ///
-    /// # Safety
-    /// As for [`Self::put_batch`].
-    unsafe fn accumulate_batch(
+    /// `base` has [`Batch::local_len`] bytes, until the request has finished.
+    unsafe fn issue_batch(
         &self,
+        action: Action,
         batch: &Batch,
-        origin: *const u8,
-        element: Element,
-        op: Op,
+        base: *const u8,
     ) -> Result<Request> {
+        let (call, post_size) = batch.call(action, base)?;
+        let manner = Manner { post_size: Some(post_size), ..Manner::new(true) };
         // SAFETY: the buffer covers the batch until the request has finished.
-        unsafe { issue_batch(self, Action::Accumulate(element, op), batch, origin) }
+        unsafe { self.issue_checked(&call, manner) }
     }
 }
 
-unsafe fn issue_batch(
-    on: &(impl Targets + ?Sized),
-    action: Action,
-    batch: &Batch,
-    base: *const u8,
-) -> Result<Request> {
-    let (call, post_size) = batch.call(action, base)?;
-    // SAFETY: the caller's buffer covers the batch.
-    unsafe { on.issue_checked(&call, Manner { requested: true, post_size: Some(post_size) }) }
-}
-
-fn issue_and_notify<T>(
+fn notify_after<T>(
     on: &(impl Targets + ?Sized),
     call: Call,
     counter: usize,

@@ -51,6 +51,15 @@ pub(crate) struct Manner {
     pub requested: bool,
     /// For a batch, how many blocks are posted together.
     pub post_size: Option<usize>,
+    /// As [`Operation::insists`].
+    pub insists: bool,
+}
+
+impl Manner {
+    #[inline(always)]
+    pub fn new(requested: bool) -> Self {
+        Self { requested, post_size: None, insists: false }
+    }
 }
 
 /// A call that has passed its checks, and whose buffers are lent until it is locally complete.
@@ -80,7 +89,7 @@ impl<'a> Checked<'a> {
         let mut operation = unsafe {
             Operation::new(action, (origin, result), region, (self.offset, target.shape))
         };
-        operation.post_size = self.manner.post_size;
+        (operation.post_size, operation.insists) = (self.manner.post_size, self.manner.insists);
         operation
     }
 }

@@ -3,7 +3,8 @@
 
 use std::mem;
 
-use super::reach::Reach;
+use super::overlap::check_and_start;
+use super::reach::Manner;
 use super::{
     Backing, Buffer, Call, Element, Layout, Op, Options, Request, Shape, Target, Targets, Wait,
     Window, World,
@@ -13,7 +14,7 @@ use crate::data::Span;
 use crate::error::Result;
 use crate::protocol::Action;
 use crate::protocol::list::List;
-use crate::transport::{ListOperation, Operation};
+use crate::transport::ListOperation;
 
 /// How a write meets what is there: by a reduction, or else as a put.
 pub(crate) type Combine = Option<(Element, Op)>;
@@ -35,26 +36,21 @@ impl Staged {
     fn insist(window: &Window, buffer: Vec<u8>, to: Target, action: Action) -> Result<Self> {
         let fetched = if action.fetches() { to.shape.size() } else { 0 };
         let operand = buffer.len() - fetched;
-        let issue = |whole: Buffer| {
+        Self::start(buffer, |whole| {
             let result = Buffer::bytes(whole.base, fetched);
             let origin = Buffer::bytes(whole.base.wrapping_add(fetched), operand);
-            let (call, part) = (Call::new(action, origin, result, to), window.part(to.rank)?);
-            let offset = call.check(window.extent(to.rank, action)?)?;
-            let (buffers, range) = ((call.origin, call.result), (offset, to.shape));
-            // SAFETY: the call has passed its checks, and `start` keeps the buffer in place and
-            // untouched until the request is done.
-            let mut operation = unsafe { Operation::new(action, buffers, &part.region, range) };
-            operation.insists = true;
-            let ticket = window.issue_operation(to.rank, operation, true)?;
-            Ok(Request::new(window, to.rank, ticket, action))
-        };
-        Self::start(buffer, issue).map_err(|error| window.blame(action.name(), error))
+            let manner = Manner { insists: true, ..Manner::new(true) };
+            // SAFETY: `start` keeps the buffer in place and untouched until the request is done.
+            unsafe { check_and_start(window, &Call::new(action, origin, result, to), manner) }
+        })
     }
 
     /// Starts to read the target.
     pub fn read(window: &Window, from: Target) -> Result<Self> {
         // SAFETY: `start` keeps the buffer in place and untouched until the request is done.
-        Self::start(vec![0; from.shape.size()], |result| unsafe { window.rget(result, from) })
+        Self::start(vec![0; from.shape.size()], |result| unsafe {
+            window.request(Call::get(result, from))
+        })
     }
 
     /// Starts an action on the listed elements of `rank`, which lie in its memory. `None` if
@@ -197,7 +193,9 @@ impl Window {
     ) -> Result<()> {
         let origin = Buffer::bytes(value[..element.size()].as_ptr(), element.size());
         // SAFETY: every route copies the operand of one element before the call returns.
-        unsafe { self.accumulate(origin, block(rank, at, element.size()), element, op) }
+        unsafe {
+            self.issue(Call::accumulate(origin, block(rank, at, element.size()), element, op))
+        }
     }
 
     /// The memory of every rank, if all of it is mapped here.

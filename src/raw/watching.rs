@@ -68,9 +68,7 @@ impl Window {
             // It goes first, so that it is over when the program's is. That one reports any error.
             let get = Call::get(Buffer::bytes(sample, len), target);
             // SAFETY: the sample has room for a word, and lasts as long as the runtime.
-            _ = unsafe {
-                check_and_start(self, &get, Manner { requested: false, post_size: None })
-            };
+            _ = unsafe { check_and_start(self, &get, Manner::new(false)) };
         }
     }
 }

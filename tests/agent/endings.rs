@@ -123,7 +123,9 @@ fn the_buffer_of_a_dropped_request_is_freed_without_another_call() {
         let target = Target { rank: 0, displacement: 0, shape: origin.shape };
         stop(owner.id());
         // SAFETY: the keeper shares the data.
-        let request = unsafe { remote.raccumulate(origin, target, raw::Element::U64, Op::Sum) }?;
+        let request = unsafe {
+            remote.request(raw::Call::accumulate(origin, target, raw::Element::U64, Op::Sum))
+        }?;
         request.detach(Box::new(data.clone()));
         assert_eq!(Arc::strong_count(&data), 2);
         resume(owner.id());

@@ -114,7 +114,7 @@ fn calls_outside_an_epoch_are_refused() {
         let put = || {
             let target = raw::Target { rank: peer, displacement: 0, shape: raw::Shape::bytes(1) };
             // SAFETY: the buffer is static.
-            unsafe { window.put(raw::Buffer::bytes(&7, 1), target) }
+            unsafe { window.issue(raw::Call::put(raw::Buffer::bytes(&7, 1), target)) }
         };
         // SAFETY: this thread alone uses the window.
         let free = || unsafe { window.free() };

@@ -1,7 +1,7 @@
 //! One origin's operations on one location take effect in the order of issue, with no flush between.
 
 use onesided::Op;
-use onesided::raw::{Assert, Backing, Buffer, Shape, Target, Targets, Window};
+use onesided::raw::{Assert, Backing, Buffer, Call, Shape, Target, Targets, Window};
 
 use crate::support::*;
 
@@ -82,12 +82,14 @@ fn a_fence_ends_a_get_into_the_window_before_a_neighbour_reads_there() {
                 base.write(round);
                 window.fence(Assert::empty())?;
                 if world.rank() == 0 {
-                    window.get(Buffer::bytes(base.add(LEN).cast(), 8), at(1, 0, 1))?;
+                    window.issue(Call::get(Buffer::bytes(base.add(LEN).cast(), 8), at(1, 0, 1)))?;
                 }
                 window.fence(Assert::empty())?;
                 if world.rank() == 1 {
-                    window
-                        .get(Buffer::bytes(seen.as_mut_ptr().cast(), 8 * LEN), at(0, LEN, LEN))?;
+                    window.issue(Call::get(
+                        Buffer::bytes(seen.as_mut_ptr().cast(), 8 * LEN),
+                        at(0, LEN, LEN),
+                    ))?;
                 }
                 window.fence(Assert::empty())?;
                 assert!(world.rank() == 0 || seen[0] == round, "{} in round {round}", seen[0]);

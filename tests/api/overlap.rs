@@ -2,8 +2,8 @@
 //! that, so these go through the layer under them. Arrays are left to `model`.
 
 use onesided::raw::{
-    Assert, Backing, Buffer, Call, Element, Hints, Layout, Op, Shape, Target, Targets, Window,
-    World,
+    Action, Assert, Backing, Buffer, Call, Element, Hints, Layout, Op, Shape, Target, Targets,
+    Window, World,
 };
 use onesided::{Config, Result};
 
@@ -67,15 +67,17 @@ impl Site<'_> {
         // SAFETY: the buffers outlive the flush.
         unsafe {
             match kind {
-                Kind::Put => window.put(buffer, target)?,
-                Kind::Get => window.get(buffer, target)?,
-                Kind::Accumulate => window.accumulate(buffer, target, Element::U64, Op::Sum)?,
+                Kind::Put => window.issue(Call::put(buffer, target))?,
+                Kind::Get => window.issue(Call::get(buffer, target))?,
+                Kind::Accumulate => {
+                    window.issue(Call::accumulate(buffer, target, Element::U64, Op::Sum))?
+                }
                 Kind::FetchInPlace => window.issue(fetch(buffer))?,
                 Kind::FetchOverTarget => {
                     window.issue(fetch(Buffer::bytes(ones.as_ptr().cast(), 8 * len)))?
                 }
-                Kind::PutBatch => drop(window.put_batch(&batch()?, buffer.base)?),
-                Kind::GetBatch => drop(window.get_batch(&batch()?, buffer.base)?),
+                Kind::PutBatch => drop(window.issue_batch(Action::Put, &batch()?, buffer.base)?),
+                Kind::GetBatch => drop(window.issue_batch(Action::Get, &batch()?, buffer.base)?),
             }
         }
         window.flush(self.rank)?;

@@ -78,12 +78,12 @@ fn an_emulated_accumulate_that_times_out_has_written_nothing() {
             window.emulate_wide_atomics()?;
             let halves = [0.5_f64; 2];
             let add = || {
-                window.accumulate(
+                window.issue(raw::Call::accumulate(
                     Buffer::bytes(halves.as_ptr().cast(), 16),
                     target,
                     raw::Element::F64,
                     Op::Sum,
-                )
+                ))
             };
             window.lock_all(Assert::NO_CHECK)?;
             // Rank 1 must be past every collective call before it is stopped.
@@ -196,7 +196,12 @@ fn a_refused_fence_or_free_fails_on_all_and_leaves_the_window_in_step() {
                     if me == odd_one { Err(window.refuse(cause())) } else { call() }
                 };
                 refused(call(&|| window.free()), ErrorKind::Argument, &["bad argument"]);
-                window.accumulate(Buffer::bytes(&1, 1), target, raw::Element::U8, Op::Sum)?;
+                window.issue(raw::Call::accumulate(
+                    Buffer::bytes(&1, 1),
+                    target,
+                    raw::Element::U8,
+                    Op::Sum,
+                ))?;
                 refused(call(&|| window.fence(none)), ErrorKind::Argument, &["bad argument"]);
                 window.fence(none)?;
                 assert_eq!(usize::from(window.base().read()), odd_one + 1);

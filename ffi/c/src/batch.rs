@@ -3,10 +3,10 @@
 use std::ffi::c_void;
 
 use onesided::Result;
-use onesided::raw::{Batch, Shape, Targets};
+use onesided::raw::{Action, Batch, Lengths, Shape, Targets};
 
 use crate::calls::buffer;
-use crate::codes::{element_from, onesided_element, onesided_op, op_from};
+use crate::codes::{accumulation, onesided_element, onesided_op};
 use crate::options::{self, onesided_batch_options};
 use crate::pointer::{Handle, array, hand_out, required, with};
 use crate::request::{issue, onesided_request};
@@ -17,35 +17,20 @@ use crate::window::onesided_window;
 /// any number of times, and freed while in flight.
 pub struct onesided_batch(Batch);
 
-/// What a batch does with its pieces.
-pub(crate) enum Direction {
-    Put,
-    Get,
-    Accumulate(onesided_element, onesided_op),
-}
-
 /// # Safety
 /// `base` is null, or has the prepared length until the batch is complete.
 pub(crate) unsafe fn start(
     handle: Option<&impl Handle<Raw: Targets>>,
-    direction: Direction,
+    action: Result<Action>,
     (batch, base): (Option<&onesided_batch>, *const c_void),
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
     issue(handle, request, |on| {
         let batch = &required(batch, "batch")?.0;
-        let base = |name| buffer(base, Shape::bytes(batch.local_len()), name).map(|all| all.base);
+        let name = if matches!(action, Ok(Action::Get)) { "result" } else { "origin" };
+        let base = buffer(base, Shape::bytes(batch.local_len()), name)?.base;
         // SAFETY: this function's contract.
-        unsafe {
-            match direction {
-                Direction::Put => on.put_batch(batch, base("origin")?),
-                Direction::Get => on.get_batch(batch, base("result")?),
-                Direction::Accumulate(element, op) => {
-                    let origin = base("origin")?;
-                    on.accumulate_batch(batch, origin, element_from(element)?, op_from(op)?)
-                }
-            }
-        }
+        unsafe { on.issue_batch(action?, batch, base) }
     })
 }
 
@@ -87,7 +72,8 @@ pub(crate) unsafe fn prepare(
         let options = options::read(options)?;
         let [local, remote, lengths] = columns.map(|(items, name)| array(items, count, name));
         let (local, remote) = (local?, remote?);
-        let lengths = if options.length == 0 { lengths? } else { &vec![options.length; count] };
+        let lengths =
+            if options.length == 0 { lengths?.into() } else { Lengths::All(options.length) };
         let batch = on.prepare(rank, local, remote, lengths, options.unit.max(1), local_len)?;
         Ok(onesided_batch(match options.post_size {
             0 => batch,
@@ -112,7 +98,7 @@ pub unsafe extern "C" fn onesided_put_batch(
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
     // SAFETY: the caller keeps a buffer of the prepared length valid until completion.
-    unsafe { start(window, Direction::Put, (batch, origin), request) }
+    unsafe { start(window, Ok(Action::Put), (batch, origin), request) }
 }
 
 /// Starts a get for each entry.
@@ -124,7 +110,7 @@ pub unsafe extern "C" fn onesided_get_batch(
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
     // SAFETY: the caller keeps a buffer of the prepared length valid until completion.
-    unsafe { start(window, Direction::Get, (batch, result), request) }
+    unsafe { start(window, Ok(Action::Get), (batch, result), request) }
 }
 
 /// Starts an accumulate for each entry. Entries that overlap all apply, in order.
@@ -138,5 +124,5 @@ pub unsafe extern "C" fn onesided_accumulate_batch(
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
     // SAFETY: the caller keeps a buffer of the prepared length valid until completion.
-    unsafe { start(window, Direction::Accumulate(element, op), (batch, origin), request) }
+    unsafe { start(window, accumulation(element, op), (batch, origin), request) }
 }

@@ -92,17 +92,17 @@ pub(crate) fn bytes(len: usize) -> onesided_shape<'static> {
 }
 
 #[inline(always)]
-pub(crate) fn target((rank, displacement, shape): Place) -> Result<Target> {
+fn target((rank, displacement, shape): Place) -> Result<Target> {
     Ok(Target { rank, displacement, shape: onesided_shape::resolve(shape, "target_shape")? })
 }
 
 #[inline(always)]
-pub(crate) fn source((base, shape): Side) -> Result<Buffer> {
+fn source((base, shape): Side) -> Result<Buffer> {
     buffer(base, onesided_shape::resolve(shape, "origin_shape")?, "origin")
 }
 
 #[inline(always)]
-pub(crate) fn sink((base, shape): Side) -> Result<Buffer> {
+fn sink((base, shape): Side) -> Result<Buffer> {
     buffer(base, onesided_shape::resolve(shape, "result_shape")?, "result")
 }
 

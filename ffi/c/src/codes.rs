@@ -2,7 +2,7 @@
 //!
 //! They are plain integers, since C may pass any value and a Rust enum may not hold it.
 
-use onesided::raw::{Assert, Element, Hints, Lock, Op};
+use onesided::raw::{Action, Assert, Element, Hints, Lock, Op};
 use onesided::{Error, ErrorKind, Result, Route, WaitMode};
 
 /// The type of the values that an accumulate or atomic works on, such as `ONESIDED_F64`.
@@ -179,6 +179,10 @@ pub(crate) fn element_from(code: onesided_element) -> Result<Element> {
 pub(crate) fn op_from(code: onesided_op) -> Result<Op> {
     let op = u8::try_from(code).ok().and_then(Op::from_code);
     op.ok_or_else(|| unknown(ErrorKind::Op, code, "onesided_op"))
+}
+
+pub(crate) fn accumulation(element: onesided_element, op: onesided_op) -> Result<Action> {
+    Ok(Action::Accumulate(element_from(element)?, op_from(op)?))
 }
 
 #[inline(always)]

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use onesided::raw::Targets;
 
-use crate::calls::{bytes, sink, source, target};
+use crate::calls::{self, bytes};
 use crate::layout::onesided_shape;
 use crate::options::{onesided_wait_options, wait_from};
 use crate::pointer::{offer, store, with};
@@ -42,9 +42,9 @@ pub unsafe extern "C" fn onesided_put_notify_shaped(
     counter: usize,
 ) -> onesided_status {
     with(window, |window| {
-        let origin = source((origin, origin_shape))?;
+        let call = calls::put((origin, origin_shape), (rank, displacement, target_shape))?;
         // SAFETY: the caller keeps the buffer valid until the operation is complete.
-        unsafe { window.put_notify(origin, target((rank, displacement, target_shape))?, counter) }
+        unsafe { window.issue_and_notify(call, counter) }
     })
 }
 
@@ -60,10 +60,9 @@ pub unsafe extern "C" fn onesided_get_notify(
 ) -> onesided_status {
     with(window, |window| {
         let shape = Some(&bytes(len));
+        let call = calls::get((result, shape), (rank, displacement, shape))?;
         // SAFETY: the caller keeps the buffer valid until the operation is complete.
-        unsafe {
-            window.get_notify(sink((result, shape))?, target((rank, displacement, shape))?, counter)
-        }
+        unsafe { window.issue_and_notify(call, counter) }
     })
 }
 

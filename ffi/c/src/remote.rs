@@ -2,14 +2,14 @@
 
 use std::ffi::c_void;
 
-use onesided::raw::{Access, ElementType, Remote};
+use onesided::raw::{Access, Action, ElementType, Remote};
 
 use crate::agent::{
     ONESIDED_ACCESS_READ, ONESIDED_ACCESS_READ_WRITE, onesided_access, onesided_agent,
 };
-use crate::batch::{self, Direction, onesided_batch};
+use crate::batch::{self, onesided_batch};
 use crate::calls::{self, bytes};
-use crate::codes::{onesided_element, onesided_op, onesided_route, route_code};
+use crate::codes::{accumulation, onesided_element, onesided_op, onesided_route, route_code};
 use crate::layout::onesided_shape;
 use crate::options::{onesided_batch_options, onesided_wait_options, wait_from};
 use crate::pointer::{array, hand_out, handle, offer, required, with};
@@ -271,7 +271,7 @@ pub unsafe extern "C" fn onesided_remote_get_batch(
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
     // SAFETY: the caller keeps a buffer of the prepared length valid until completion.
-    unsafe { batch::start(remote, Direction::Get, (batch, result), request) }
+    unsafe { batch::start(remote, Ok(Action::Get), (batch, result), request) }
 }
 
 /// Starts a put for each entry.
@@ -283,7 +283,7 @@ pub unsafe extern "C" fn onesided_remote_put_batch(
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
     // SAFETY: the caller keeps a buffer of the prepared length valid until completion.
-    unsafe { batch::start(remote, Direction::Put, (batch, origin), request) }
+    unsafe { batch::start(remote, Ok(Action::Put), (batch, origin), request) }
 }
 
 /// Starts an accumulate for each entry. Entries that overlap all apply, in order.
@@ -297,7 +297,7 @@ pub unsafe extern "C" fn onesided_remote_accumulate_batch(
     request: Option<&mut *mut onesided_request>,
 ) -> onesided_status {
     // SAFETY: the caller keeps a buffer of the prepared length valid until completion.
-    unsafe { batch::start(remote, Direction::Accumulate(element, op), (batch, origin), request) }
+    unsafe { batch::start(remote, accumulation(element, op), (batch, origin), request) }
 }
 
 /// Adds 1 to a counter of a region, after the operations so far. An owner that sees the count sees

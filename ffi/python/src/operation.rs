@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use numpy::prelude::*;
 use onesided::Result;
-use onesided::raw::{self, Call, Targets};
+use onesided::raw::{self, Action, Call, Targets};
 use pyo3::prelude::*;
 
 use crate::array::{Access, Any, Array, Elements, Held};
@@ -35,54 +35,45 @@ pub(crate) trait Destination: Aim + 'static {
 
 /// An operation with its arrays.
 #[derive(Clone, Copy)]
-pub(crate) enum Operation<A> {
-    Put(A),
-    Get(A),
-    Accumulate(A, Op),
-    GetAccumulate(A, A, Op),
+pub(crate) enum Operation<'a, 'py> {
+    Put(&'a Array<'py>),
+    Get(&'a Array<'py>),
+    Accumulate(&'a Array<'py>, Op),
+    GetAccumulate(&'a Array<'py>, &'a Array<'py>, Op),
 }
 
-impl<'py> Operation<&Array<'py>> {
+/// An operation whose arrays are held.
+struct Lent {
+    action: Action,
+    first: Elements,
+    /// The result, unless that is the first array.
+    second: Option<Elements>,
+}
+
+impl<'py> Operation<'_, 'py> {
     /// Holds each array, and has `check` find its elements.
     fn lend<D: Destination>(
         self,
         to: &D,
         check: impl Fn(&Array<'py>, Access) -> PyResult<Elements>,
-    ) -> PyResult<(Operation<Elements>, Vec<Held>)> {
-        let mut held = Vec::new();
+    ) -> PyResult<(Lent, Vec<Held>)> {
+        let (element, mut held) = (to.element(), Vec::new());
+        let (action, first, second) = match self {
+            Self::Put(data) => (Action::Put, data, None),
+            Self::Get(result) => (Action::Get, result, None),
+            Self::Accumulate(data, op) => (Action::Accumulate(element.raw, op.into()), data, None),
+            Self::GetAccumulate(data, result, op) => {
+                (Action::Fetch(element.raw, op.into()), data, Some(result))
+            }
+        };
         let mut lend = |array: &Array<'py>, access| {
-            to.element().check(&array.dtype(), D::NOUN)?;
+            element.check(&array.dtype(), D::NOUN)?;
             held.push(Held::new(array)?);
             check(array, access)
         };
-        let operation = match self {
-            Self::Put(data) => Operation::Put(lend(data, Access::Read)?),
-            Self::Get(result) => Operation::Get(lend(result, Access::Write)?),
-            Self::Accumulate(data, op) => Operation::Accumulate(lend(data, Access::Read)?, op),
-            Self::GetAccumulate(data, result, op) => Operation::GetAccumulate(
-                lend(data, Access::Read)?,
-                lend(result, Access::Write)?,
-                op,
-            ),
-        };
-        Ok((operation, held))
-    }
-}
-
-impl Operation<Elements> {
-    fn call<'a>(&'a self, rank: usize, at: &'a At, element: raw::Element) -> Result<Call<'a>> {
-        let target = |elements: &Elements| at.target(rank, elements.bytes);
-        Ok(match self {
-            Self::Put(data) => Call::put(data.buffer()?, target(data)?),
-            Self::Get(result) => Call::get(result.buffer()?, target(result)?),
-            Self::Accumulate(data, op) => {
-                Call::accumulate(data.buffer()?, target(data)?, element, (*op).into())
-            }
-            Self::GetAccumulate(data, result, op) => {
-                let (from, into) = (data.buffer()?, result.buffer()?);
-                Call::get_accumulate(from, into, target(result)?, element, (*op).into())
-            }
-        })
+        let first = lend(first, if action == Action::Get { Access::Write } else { Access::Read })?;
+        let second = second.map(|result| lend(result, Access::Write)).transpose()?;
+        Ok((Lent { action, first, second }, held))
     }
 }
 
@@ -97,14 +88,21 @@ pub(crate) struct Peer<'a, D> {
 impl<D: Destination> Peer<'_, D> {
     fn start(
         &self,
-        operation: Operation<&Array<'_>>,
+        operation: Operation,
         at: &At,
         start: impl Send + FnOnce(&D::Raw, Call) -> Result<raw::Request>,
     ) -> PyResult<(raw::Request, Vec<Held>)> {
         let (py, element, rank) = (self.py, self.destination.element(), self.rank);
-        let (operation, held) = operation.lend(&**self.destination, Elements::of)?;
+        let (Lent { action, first, second }, held) =
+            operation.lend(&**self.destination, Elements::of)?;
         at.check(element)?;
-        let start = |raw: &D::Raw| start(raw, operation.call(rank, at, element.raw)?);
+        let start = |raw: &D::Raw| {
+            let last = second.as_ref().unwrap_or(&first);
+            start(
+                raw,
+                Call::new(action, first.buffer()?, last.buffer()?, at.target(rank, last.bytes)?),
+            )
+        };
         Ok((self.destination.call(py, start)?, held))
     }
 
@@ -112,7 +110,7 @@ impl<D: Destination> Peer<'_, D> {
         Request::new(request, (self.destination.clone(), self.rank), held)
     }
 
-    pub fn issue(&self, operation: Operation<&Array<'_>>, at: At) -> PyResult<()> {
+    pub fn issue(&self, operation: Operation, at: At) -> PyResult<()> {
         // SAFETY: the destination adopts the arrays.
         let (request, held) = self.start(operation, &at, |raw, call| unsafe {
             if D::HAS_EPOCHS {
@@ -125,32 +123,25 @@ impl<D: Destination> Peer<'_, D> {
         Ok(())
     }
 
-    pub fn request(&self, operation: Operation<&Array<'_>>, at: At) -> PyResult<Request> {
+    pub fn request(&self, operation: Operation, at: At) -> PyResult<Request> {
         // SAFETY: the request holds the arrays.
         Ok(self.watch(self.start(operation, &at, |raw, call| unsafe { raw.request(call) })?))
     }
 
-    pub fn notify(&self, operation: Operation<&Array<'_>>, at: At, counter: usize) -> PyResult<()> {
+    pub fn notify(&self, operation: Operation, at: At, counter: usize) -> PyResult<()> {
         // SAFETY: the request holds the arrays, and passes them on when it is dropped.
         let start = |raw: &D::Raw, call: Call| unsafe { raw.request_and_notify(call, counter) };
         self.start(operation, &at, start).map(|started| drop(self.watch(started)))
     }
 
-    pub fn batch(&self, operation: Operation<&Array<'_>>, batch: &Batch) -> PyResult<Request> {
+    pub fn batch(&self, operation: Operation, batch: &Batch) -> PyResult<Request> {
         let (py, element) = (self.py, self.destination.element());
-        let (operation, held) =
+        let (Lent { action, first, .. }, held) =
             operation.lend(&**self.destination, |array, to| batch.elements(element, array, to))?;
         // SAFETY: the array covers the batch, and the request holds it.
-        let request = self.destination.call(py, |raw| unsafe {
-            match &operation {
-                Operation::Put(data) => raw.put_batch(&batch.0, data.base()),
-                Operation::Get(result) => raw.get_batch(&batch.0, result.base()),
-                Operation::Accumulate(data, op) => {
-                    raw.accumulate_batch(&batch.0, data.base(), element.raw, (*op).into())
-                }
-                Operation::GetAccumulate(..) => unreachable!("no method makes such a batch"),
-            }
-        })?;
+        let request = self
+            .destination
+            .call(py, |raw| unsafe { raw.issue_batch(action, &batch.0, first.base()) })?;
         Ok(Self { rank: batch.0.rank(), ..*self }.watch((request, held)))
     }
 

@@ -6,8 +6,8 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 use crate::api::aim::Aim;
-use crate::api::{Batch, Element, Integer, Lengths, Owned, Place, Request};
-use crate::raw::{self, Access, Op, Targets, Wait};
+use crate::api::{Batch, Element, Integer, Owned, Place, Request};
+use crate::raw::{self, Access, Action, Lengths, Op, Targets, Wait};
 use crate::{Result, Route};
 
 /// A region that was [opened](crate::Agent::open) by its handle. Threads may share it, and clones
@@ -74,7 +74,7 @@ impl<T: Pod> Remote<T> {
         result: O,
         at: impl Into<Place<'layout, T>>,
     ) -> Result<Request<O::Buffer>> {
-        self.aim().rget(result, at.into())
+        self.aim().request(Action::Get, result, at.into())
     }
 
     /// Writes `data`, which the request gives back.
@@ -83,7 +83,7 @@ impl<T: Pod> Remote<T> {
         data: O,
         at: impl Into<Place<'layout, T>>,
     ) -> Result<Request<O::Buffer>> {
-        self.aim().rput(data, at.into())
+        self.aim().request(Action::Put, data, at.into())
     }
 
     /// Checks a [`Batch`], as [`Window::prepare`](crate::Window::prepare) does. It serves any region
@@ -104,12 +104,12 @@ impl<T: Pod> Remote<T> {
         batch: &Batch<T>,
         result: O,
     ) -> Result<Request<O::Buffer>> {
-        self.aim().rget_batch(batch, result)
+        self.aim().batch(Action::Get, batch, result)
     }
 
     /// [`rput`](Self::rput) for each entry of `batch`, with one request for the lot.
     pub fn rput_batch<O: Owned<T>>(&self, batch: &Batch<T>, data: O) -> Result<Request<O::Buffer>> {
-        self.aim().rput_batch(batch, data)
+        self.aim().batch(Action::Put, batch, data)
     }
 
     /// Adds one to the region's `counter`, one of 16, after the operations so far. An owner that sees
@@ -158,7 +158,7 @@ impl<T: Element> Remote<T> {
         at: impl Into<Place<'layout, T>>,
         op: Op,
     ) -> Result<Request<O::Buffer>> {
-        self.aim().raccumulate(data, at.into(), op)
+        self.aim().request(Action::Accumulate(T::ELEMENT, op), data, at.into())
     }
 
     /// [`raccumulate`](Self::raccumulate), which also fetches the old values into `result`.
@@ -179,7 +179,7 @@ impl<T: Element> Remote<T> {
         data: O,
         op: Op,
     ) -> Result<Request<O::Buffer>> {
-        self.aim().raccumulate_batch(batch, data, op)
+        self.aim().batch(Action::Accumulate(T::ELEMENT, op), batch, data)
     }
 }
 
