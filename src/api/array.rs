@@ -90,7 +90,7 @@ impl<T: Pod + Send> Array<T> {
 
     /// Whether it has no elements.
     pub fn is_empty(&self) -> bool {
-        self.raw.partition().is_empty()
+        self.len() == 0
     }
 
     /// The rank that owns the element at `index`, and the element's offset in that rank's part.

@@ -7,40 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::release::{Loans, await_release, briefly, is_refusal};
 use crate::error::ensure;
 use crate::platform::Mutex;
-use crate::raw::{self, Assert, Wait};
+use crate::raw::{self, Assert, Close, Wait};
 use crate::{Error, Result};
-
-/// The call that ends an epoch.
-#[derive(Clone, Copy)]
-pub(super) enum Close {
-    Unlock(usize),
-    UnlockAll,
-    Complete,
-    Fence,
-    Wait,
-}
-
-impl Close {
-    #[inline]
-    fn call(self, window: &raw::Window, wait: &Wait) -> Result<()> {
-        match self {
-            Self::Unlock(rank) => window.unlock_with(rank, wait),
-            Self::UnlockAll => window.unlock_all_with(*wait),
-            Self::Complete => window.complete_with(*wait),
-            Self::Fence => window.fence_with(Assert::NO_SUCCEED, *wait),
-            Self::Wait => window.wait(),
-        }
-    }
-
-    /// Never ends a later epoch. A second unlock would, if another thread has locked since. No
-    /// other kind of epoch opens while the close of its like is owed.
-    fn resume(self, window: &raw::Window) -> Result<()> {
-        match self {
-            Self::Unlock(_) | Self::UnlockAll => window.finish_closes(),
-            _ => self.call(window, &Wait::new()),
-        }
-    }
-}
 
 /// What one epoch of a window leaves for the next.
 #[derive(Default)]
@@ -106,8 +74,7 @@ impl Scopes {
     ) -> Result<R> {
         let outcome = panic::catch_unwind(AssertUnwindSafe(body));
         // After a mere error the other ranks of a fence or a start still count on this one.
-        let is_lock = matches!(close, Close::Unlock(_) | Close::UnlockAll);
-        let is_hurried = outcome.is_err() || (is_lock && gave_up(&outcome));
+        let is_hurried = outcome.is_err() || (close.is_passive() && gave_up(&outcome));
         let closed = await_release(window, loans, || match is_hurried {
             true => self.close_in_a_hurry(window, close, loans),
             false => self.close(window, close),

@@ -51,22 +51,23 @@ impl World {
     }
 
     fn create_owning<T: Pod>(&self, backing: Backing) -> Result<Window<T>> {
-        let is_dynamic = matches!(backing, Backing::Dynamic);
-        let create = |options: Options| raw::Window::create_owning(&self.raw, backing, options);
-        self.with_options::<T>(is_dynamic, create).map(|raw| Window::new(raw, ()))
+        assert!(!matches!(backing, Backing::Borrowed { .. }));
+        // SAFETY: the runtime owns the memory.
+        unsafe { self.create::<T>(backing) }.map(|raw| Window::new(raw, ()))
     }
 
-    /// Calls `create` with the options of a window of `T`.
-    pub(super) fn with_options<T>(
-        &self,
-        is_dynamic: bool,
-        create: impl FnOnce(Options) -> Result<raw::Window>,
-    ) -> Result<raw::Window> {
+    /// # Safety
+    ///
+    /// Borrowed memory stays valid until the window has been freed.
+    pub(super) unsafe fn create<T>(&self, backing: Backing) -> Result<raw::Window> {
         const { assert!(size_of::<T>() > 0, "a window cannot hold zero-sized elements") };
-        let unit = if is_dynamic { 1 } else { size_of::<T>() };
+        let unit = if matches!(backing, Backing::Dynamic) { 1 } else { size_of::<T>() };
         // Ranks that agree on the type also keep one another's segments of a shared window aligned.
         let name = ElementType::of::<T>().to_string();
-        create(Options { unit, hints: self.hints, element: Some(&name), ..Options::default() })
+        let options =
+            Options { unit, hints: self.hints, element: Some(&name), ..Options::default() };
+        // SAFETY: borrowed memory outlives the window.
+        unsafe { raw::Window::create(&self.raw, backing, options) }
     }
 }
 

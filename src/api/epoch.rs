@@ -121,10 +121,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
     /// [`flush`](Self::flush) for every rank of the epoch.
     #[inline]
     pub fn flush_all(&self) -> Result<()> {
-        match self.only {
-            Some(rank) => self.window.flush(rank),
-            None => self.window.flush_all(),
-        }
+        self.window.flush(self.only)
     }
 
     /// [`flush`](Self::flush) for one rank or all, with a wait mode or timeout of its own.
@@ -169,10 +166,7 @@ impl<'env, T: Pod> Epoch<'env, T> {
     /// [`flush_local`](Self::flush_local) for every rank of the epoch.
     #[inline]
     pub fn flush_local_all(&self) -> Result<()> {
-        match self.only {
-            Some(rank) => self.window.flush_local(rank),
-            None => self.window.flush_local_all(),
-        }
+        self.window.flush_local(self.only)
     }
 
     /// Orders this rank's loads and stores with the peers' operations, and lets the runtime make

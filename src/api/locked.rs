@@ -5,11 +5,10 @@ use std::ops::Deref;
 
 use bytemuck::{Pod, bytes_of, bytes_of_mut};
 
-use super::closing::Close;
 use super::release::briefly;
 use super::{Batch, Element, Epoch, Integer, Owned, Place, Request, Window};
 use crate::Result;
-use crate::raw::{self, Assert, Op};
+use crate::raw::{self, Assert, Close, Op};
 
 /// A [`Window`] whose [`lock_all`](Window::lock_all) epoch lasts as long as this value: it can be
 /// kept in a struct, shared by threads, and held across an `.await`.

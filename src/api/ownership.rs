@@ -6,12 +6,12 @@ use std::ptr;
 
 use bytemuck::Pod;
 
-use super::closing::{Close, conclude};
+use super::closing::conclude;
 use super::release::{Loans, briefly};
 use super::{Array, Epoch, Owned, Region, Segment, Window, World};
 use crate::Result;
 use crate::error::ensure;
-use crate::raw::{self, Assert, Backing, Lock, Wait};
+use crate::raw::{Assert, Backing, Close, Lock, Wait};
 
 /// # Windows over the program's memory
 impl World {
@@ -32,7 +32,7 @@ impl World {
             len: whole.shape.size(),
         });
         // SAFETY: the window owns the buffer, and releases it only after a successful `free`.
-        match unsafe { self.create_over::<T>(backing) } {
+        match unsafe { self.create::<T>(backing) } {
             Ok(raw) => Ok(Window::new(raw, ManuallyDrop::into_inner(buffer))),
             // Some peer may believe in the window, so the buffer is leaked.
             Err(cause) if cause.is_unsettled() => Err(cause),
@@ -64,17 +64,7 @@ impl World {
             len: memory.len().saturating_mul(size_of::<T>()),
         };
         // SAFETY: `memory` stays valid, and the window's alone, until a `free` succeeds.
-        unsafe { self.create_over::<T>(backing) }.map(|raw| Window::new(raw, ()))
-    }
-
-    /// # Safety
-    ///
-    /// Borrowed memory stays valid until the window has been freed.
-    unsafe fn create_over<T>(&self, backing: Backing) -> Result<raw::Window> {
-        // SAFETY: borrowed memory outlives the window.
-        self.with_options::<T>(false, |options| unsafe {
-            raw::Window::create_with(&self.raw, backing, options)
-        })
+        unsafe { self.create::<T>(backing) }.map(|raw| Window::new(raw, ()))
     }
 }
 
@@ -255,6 +245,6 @@ impl<T: Pod + Send> Array<T> {
         let mine = unsafe { &mut *self.local().as_ptr() };
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| Ok(body(mine))));
         let wait = if outcome.is_ok() { Wait::new() } else { briefly(self.raw.window()) };
-        conclude(outcome, self.raw.reopen_with(wait))
+        conclude(outcome, self.raw.reopen(wait))
     }
 }

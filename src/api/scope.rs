@@ -6,10 +6,10 @@ use std::panic::{self, AssertUnwindSafe};
 
 use bytemuck::Pod;
 
-use super::closing::{Close, conclude};
+use super::closing::conclude;
 use super::{Epoch, Window};
 use crate::Result;
-use crate::raw::{self, Assert, Lock};
+use crate::raw::{self, Assert, Close, Lock};
 
 /// # Epochs
 ///

@@ -15,7 +15,7 @@ use crate::error::{Result, patiently};
 use crate::protocol::Action;
 use crate::protocol::lock::Lock;
 use crate::transport::Operation;
-use crate::window::{Assert, Backing, Hints};
+use crate::window::{Assert, Backing, Options};
 
 /// The most bytes of the target that are worked on at once.
 const BATCH: usize = 4096;
@@ -44,7 +44,7 @@ impl Window {
         if self.agreed.terms.has_single_words() {
             // SAFETY: no memory is borrowed.
             let locks =
-                unsafe { Self::create(self.world(), Backing::Allocate(1), 1, Hints::empty()) }?;
+                unsafe { Self::create(self.world(), Backing::Allocate(1), Options::default()) }?;
             self.wide_locks().get_or_init(|| locks.into());
         }
         Ok(())

@@ -51,7 +51,7 @@ pub use crate::stats::Stats;
 pub use crate::transport::Mark;
 pub use crate::wait::Wait;
 pub use crate::window::{
-    Assert, Backing, Hints, OpenEpochs, Options, SuspendedEpoch, WindowState as Synchronizer,
+    Assert, Backing, Close, Hints, OpenEpochs, Options, SuspendedEpoch, WindowState,
 };
 
 /// How many notification counters each rank has in each window.

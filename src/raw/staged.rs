@@ -5,10 +5,7 @@ use std::mem;
 
 use super::overlap::check_and_start;
 use super::reach::Manner;
-use super::{
-    Backing, Buffer, Call, Element, Layout, Op, Options, Request, Shape, Target, Targets, Wait,
-    Window, World,
-};
+use super::{Buffer, Call, Element, Layout, Op, Request, Shape, Target, Targets, Wait, Window};
 use crate::config::Route;
 use crate::data::Span;
 use crate::error::Result;
@@ -130,13 +127,6 @@ fn block(rank: usize, displacement: usize, len: usize) -> Target<'static> {
 }
 
 impl Window {
-    /// [`Self::create_with`], for a `backing` that borrows no memory.
-    pub(crate) fn create_owning(world: &World, backing: Backing, options: Options) -> Result<Self> {
-        assert!(!matches!(backing, Backing::Borrowed { .. }));
-        // SAFETY: the runtime owns the memory.
-        unsafe { Self::create_with(world, backing, options) }
-    }
-
     /// Writes `data`, unless that would borrow it beyond the call, wait or fail.
     #[inline(always)]
     pub(crate) fn write_at_once(&self, data: &[u8], rank: usize, at: usize, how: Combine) -> bool {

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::world::World;
 use crate::config::Route;
 use crate::error::{Result, ensure};
-use crate::window::{self, Backing, Hints, Options, Part, WindowState};
+use crate::window::{self, Backing, Options, Part, WindowState};
 
 /// A handle to a window. Clones refer to the same one.
 #[derive(Clone)]
@@ -30,25 +30,11 @@ impl Deref for Window {
 }
 
 impl Window {
-    /// Collectively creates a window. A displacement into this rank counts `unit` bytes.
+    /// Collectively creates a window.
     ///
     /// # Safety
     /// Borrowed memory stays valid until the window has been freed, or the runtime finalized.
-    pub unsafe fn create(
-        world: &World,
-        backing: Backing,
-        unit: usize,
-        hints: Hints,
-    ) -> Result<Self> {
-        // SAFETY: the caller keeps borrowed memory valid.
-        unsafe { Self::create_with(world, backing, Options { unit, hints, ..Options::default() }) }
-    }
-
-    /// As [`Self::create`], with more to say.
-    ///
-    /// # Safety
-    /// As there.
-    pub unsafe fn create_with(world: &World, backing: Backing, options: Options) -> Result<Self> {
+    pub unsafe fn create(world: &World, backing: Backing, options: Options) -> Result<Self> {
         let kind = backing.kind();
         // SAFETY: the caller keeps borrowed memory valid.
         let state = unsafe { window::create(&world.group, backing, options) }?;
@@ -61,7 +47,8 @@ impl Window {
     /// # Safety
     /// No other thread is using the window or its memory, which this unmaps.
     pub unsafe fn free(&self) -> Result<()> {
-        self.retire().map_err(|error| self.blame("free", error))?;
+        // SAFETY: no other thread is using the window or its memory.
+        unsafe { self.retire() }.map_err(|error| self.blame("free", error))?;
         // This window is gone whatever becomes of that one, which holds none of the program's data.
         // SAFETY: only operations on this window use that one.
         self.wide_locks().get().inspect(|locks| drop(unsafe { locks.lock().free() }));

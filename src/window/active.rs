@@ -123,7 +123,7 @@ impl WindowState {
         self.complete_with(Wait::new())
     }
 
-    pub(crate) fn complete_with(&self, wait: Wait) -> Result<()> {
+    pub(super) fn complete_with(&self, wait: Wait) -> Result<()> {
         self.call(CallKind::Complete, || self.try_complete(wait))
     }
 

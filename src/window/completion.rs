@@ -15,22 +15,24 @@ use crate::transport::{Access, Channel, Losses, Mark};
 use crate::wait::{Awaited, Wait};
 
 impl WindowState {
-    /// Waits until this rank's operations on `rank` are visible there.
+    /// Waits until this rank's operations on `rank`, or with `None` on all ranks, are visible there.
     #[inline(always)]
-    pub fn flush(&self, rank: usize) -> Result<()> {
-        if !self.observed && self.flush_at_once(Some(rank), false) {
-            return Ok(());
-        }
-        self.flush_with(Some(rank), false, Wait::new())
+    pub fn flush(&self, rank: impl Into<Option<usize>>) -> Result<()> {
+        self.flush_plainly(rank.into(), false)
     }
 
-    /// Waits until the buffers of this rank's operations on `rank` are free again.
+    /// As [`Self::flush`], until the buffers of those operations are free again.
     #[inline(always)]
-    pub fn flush_local(&self, rank: usize) -> Result<()> {
-        if !self.observed && self.flush_at_once(Some(rank), true) {
+    pub fn flush_local(&self, rank: impl Into<Option<usize>>) -> Result<()> {
+        self.flush_plainly(rank.into(), true)
+    }
+
+    #[inline(always)]
+    fn flush_plainly(&self, rank: Option<usize>, local: bool) -> Result<()> {
+        if !self.observed && self.flush_at_once(rank, local) {
             return Ok(());
         }
-        self.flush_with(Some(rank), true, Wait::new())
+        self.flush_with(rank, local, Wait::new())
     }
 
     /// False if the flush has to do more than order memory.
@@ -45,24 +47,6 @@ impl WindowState {
             self.tick();
         }
         at_once
-    }
-
-    /// As [`Self::flush`], for every target.
-    #[inline]
-    pub fn flush_all(&self) -> Result<()> {
-        if !self.observed && self.flush_at_once(None, false) {
-            return Ok(());
-        }
-        self.flush_with(None, false, Wait::new())
-    }
-
-    /// As [`Self::flush_local`], for every target.
-    #[inline]
-    pub fn flush_local_all(&self) -> Result<()> {
-        if !self.observed && self.flush_at_once(None, true) {
-            return Ok(());
-        }
-        self.flush_with(None, true, Wait::new())
     }
 
     /// Any of the four flushes, with its own way to wait.
@@ -143,7 +127,7 @@ impl WindowState {
 
     /// Waits for the operations of epochs whose closing calls stopped early. Unlike a repeated
     /// close, it never ends an epoch that another thread has opened since.
-    pub fn finish_closes(&self) -> Result<()> {
+    pub(super) fn finish_closes(&self) -> Result<()> {
         let owed = self.epochs.lock().unfinished_closes;
         let completed = self.complete_all("unlock", Depth::Remote, Wait::new());
         if !completed.as_ref().is_err_and(Error::is_resumable) {

@@ -24,7 +24,7 @@ impl WindowState {
         self.fence_with(assert, Wait::new())
     }
 
-    pub(crate) fn fence_with(&self, assert: Assert, wait: Wait) -> Result<()> {
+    pub(super) fn fence_with(&self, assert: Assert, wait: Wait) -> Result<()> {
         self.call(CallKind::Fence, || self.try_fence(assert, wait))
     }
 
@@ -115,7 +115,10 @@ impl WindowState {
     }
 
     /// Collectively makes sure that nothing reaches the window any more, and shuts it.
-    pub(crate) fn retire(&self) -> Result<()> {
+    ///
+    /// # Safety
+    /// No other thread is using the window or its memory, which this unmaps.
+    pub(crate) unsafe fn retire(&self) -> Result<()> {
         self.own_part().region.check()?;
         let mut epochs = self.epochs.lock();
         if epochs.access != (AccessEpoch::Freeing { running: false }) {

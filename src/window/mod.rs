@@ -7,6 +7,7 @@ mod admission;
 mod agreed;
 mod anytime;
 mod backing;
+mod close;
 mod completion;
 mod counters;
 mod creation;
@@ -30,6 +31,7 @@ mod words;
 
 pub use anytime::SuspendedEpoch;
 pub use backing::{Backing, Hints, Options};
+pub use close::Close;
 pub(crate) use counters::check_counter;
 pub(crate) use creation::{create, terms_for};
 pub use epochs::{Assert, OpenEpochs};

@@ -61,7 +61,7 @@ impl WindowState {
 
     /// The lock is on its way back even if `wait` times out.
     #[inline]
-    pub(crate) fn unlock_with(&self, rank: usize, wait: &Wait) -> Result<()> {
+    pub(super) fn unlock_with(&self, rank: usize, wait: &Wait) -> Result<()> {
         self.timed(
             CallKind::Unlock,
             rank,

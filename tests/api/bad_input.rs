@@ -109,7 +109,7 @@ fn calls_outside_an_epoch_are_refused() {
         let world = raw::World::init(&onesided::Config::new())?;
         let (backing, none) = (raw::Backing::Allocate(8), raw::Assert::empty());
         // SAFETY: the runtime owns the memory.
-        let window = unsafe { raw::Window::create(&world, backing, 1, raw::Hints::empty()) }?;
+        let window = unsafe { raw::Window::create(&world, backing, raw::Options::default()) }?;
         let peer = 1 - world.rank();
         let put = || {
             let target = raw::Target { rank: peer, displacement: 0, shape: raw::Shape::bytes(1) };

@@ -1,7 +1,7 @@
 //! One origin's operations on one location take effect in the order of issue, with no flush between.
 
 use onesided::Op;
-use onesided::raw::{Assert, Backing, Buffer, Call, Shape, Target, Targets, Window};
+use onesided::raw::{Assert, Backing, Buffer, Call, Options, Shape, Target, Targets, Window};
 
 use crate::support::*;
 
@@ -77,7 +77,8 @@ fn a_fence_ends_a_get_into_the_window_before_a_neighbour_reads_there() {
         let mut seen = vec![0_u64; LEN];
         // SAFETY: the buffers outlive the window, and fences keep the accesses to each apart.
         unsafe {
-            let window = Window::create(&world, backing, 8, Default::default())?;
+            let window =
+                Window::create(&world, backing, Options { unit: 8, ..Options::default() })?;
             for round in 1..=300 {
                 base.write(round);
                 window.fence(Assert::empty())?;

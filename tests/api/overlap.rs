@@ -2,7 +2,7 @@
 //! that, so these go through the layer under them. Arrays are left to `model`.
 
 use onesided::raw::{
-    Action, Assert, Backing, Buffer, Call, Element, Hints, Layout, Op, Shape, Target, Targets,
+    Action, Assert, Backing, Buffer, Call, Element, Layout, Op, Options, Shape, Target, Targets,
     Window, World,
 };
 use onesided::{Config, Result};
@@ -130,7 +130,7 @@ fn operations_on_memory_that_the_caller_reaches_act_as_memmove() {
             let rank = usize::from(is_shared);
             // SAFETY: the heap outlives the window, which this thread alone uses.
             unsafe {
-                let window = &Window::create(&world, backing, 1, Hints::empty())?;
+                let window = &Window::create(&world, backing, Options::default())?;
                 if is_dynamic {
                     window.attach(base, len)?;
                 }

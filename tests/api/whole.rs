@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use onesided::raw::{self, Assert, Backing, Buffer, Hints, Shape, Target, Targets};
+use onesided::raw::{self, Assert, Backing, Buffer, Hints, Options, Shape, Target, Targets};
 use onesided::{Config, Distribution, Epoch, ErrorKind, Lock, Op, Result, World};
 
 use crate::support::{OVER_TCP, Stopped, assert_all, each_window, meet, on, refused};
@@ -73,8 +73,11 @@ fn an_emulated_accumulate_that_times_out_has_written_nothing() {
         let target = Target { rank: 1, displacement: 0, shape: Shape::bytes(16) };
         // SAFETY: the runtime owns the memory, and an emulated call is done with its buffer on return.
         unsafe {
-            let window =
-                raw::Window::create(&world, Backing::Allocate(16), 1, Hints::SINGLE_WORD_ATOMICS)?;
+            let window = raw::Window::create(
+                &world,
+                Backing::Allocate(16),
+                Options { hints: Hints::SINGLE_WORD_ATOMICS, ..Options::default() },
+            )?;
             window.emulate_wide_atomics()?;
             let halves = [0.5_f64; 2];
             let add = || {
@@ -189,7 +192,7 @@ fn a_refused_fence_or_free_fails_on_all_and_leaves_the_window_in_step() {
         let target = Target { rank: (me + 1) % 3, displacement: 0, shape: Shape::bytes(1) };
         // SAFETY: the runtime owns the memory, the buffer is static, and one thread uses the window.
         unsafe {
-            let window = raw::Window::create(&world, Backing::Allocate(1), 1, Hints::empty())?;
+            let window = raw::Window::create(&world, Backing::Allocate(1), Options::default())?;
             window.fence(none)?;
             for odd_one in 0..3 {
                 let call = |call: &dyn Fn() -> Result<()>| {

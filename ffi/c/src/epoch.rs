@@ -58,7 +58,7 @@ pub extern "C" fn onesided_flush(window: Option<&onesided_window>, rank: usize) 
 /// `onesided_flush` for every rank.
 #[unsafe(no_mangle)]
 pub extern "C" fn onesided_flush_all(window: Option<&onesided_window>) -> onesided_status {
-    with(window, |window| window.flush_all())
+    with(window, |window| window.flush(None))
 }
 
 /// Waits until the operations to `rank` are complete here: their origin buffers may be reused and
@@ -74,7 +74,7 @@ pub extern "C" fn onesided_flush_local(
 /// `onesided_flush_local` for every rank.
 #[unsafe(no_mangle)]
 pub extern "C" fn onesided_flush_local_all(window: Option<&onesided_window>) -> onesided_status {
-    with(window, |window| window.flush_local_all())
+    with(window, |window| window.flush_local(None))
 }
 
 /// Any of the four flushes, with a wait mode and timeout of its own. `rank` may be

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 use std::ptr;
 
 use onesided::Result;
-use onesided::raw::{Backing, Hints, Memory, Window, World};
+use onesided::raw::{Backing, Memory, Options, Window, World};
 
 use crate::codes::{hints_from, onesided_route, route_code};
 use crate::options::{self, onesided_window_options};
@@ -24,11 +24,11 @@ pub struct onesided_memory(Memory);
 ///
 /// # Safety
 /// Borrowed memory outlives the window.
-unsafe fn create_or_refuse(world: &World, plan: Result<(Backing, usize, Hints)>) -> Result<Window> {
-    let (backing, unit, hints) =
-        plan.unwrap_or_else(|error| (Backing::Refuse(error), 1, Hints::empty()));
+unsafe fn create_or_refuse(world: &World, plan: Result<(Backing, Options)>) -> Result<Window> {
+    let (backing, options) =
+        plan.unwrap_or_else(|error| (Backing::Refuse(error), Options::default()));
     // SAFETY: this function's contract.
-    unsafe { Window::create(world, backing, unit, hints) }
+    unsafe { Window::create(world, backing, options) }
 }
 
 /// # Safety
@@ -47,7 +47,9 @@ unsafe fn create(
             }
             let plan = options::read(options).and_then(|options| {
                 options::check_reserved(options.reserved)?;
-                Ok((backing?, options.unit.max(1), hints_from(options.hints)?))
+                let (backing, unit, hints) =
+                    (backing?, options.unit.max(1), hints_from(options.hints)?);
+                Ok((backing, Options { unit, hints, ..Options::default() }))
             });
             hand_out(window, "window", || create_or_refuse(world, plan).map(onesided_window))
         }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use onesided::raw::{Assert, Lock, Synchronizer};
+use onesided::raw::{Assert, Lock, WindowState};
 use parking_lot::Mutex;
 
 use crate::entry::{at, entry};
@@ -36,7 +36,7 @@ fn asserts(modes: c_int, allowed: c_int) -> Result<Assert> {
 fn flush(
     rank: c_int,
     win: MPI_Win,
-    call: impl FnOnce(&Synchronizer, usize) -> onesided::Result<()>,
+    call: impl FnOnce(&WindowState, usize) -> onesided::Result<()>,
 ) -> Result {
     let window = window(win)?;
     let Some(rank) = peer(rank)? else { return Ok(()) };
@@ -118,13 +118,13 @@ entry! {
     #[blame(OnWindow(win))]
     fn MPI_Win_flush_all(win: MPI_Win) {
         let window = window(win)?;
-        window.core.flush_all().or_else(|refusal| window.flush_anyway(refusal.into(), None))
+        window.core.flush(None).or_else(|refusal| window.flush_anyway(refusal.into(), None))
     }
 
     #[blame(OnWindow(win))]
     fn MPI_Win_flush_local_all(win: MPI_Win) {
         let window = window(win)?;
-        window.core.flush_local_all().or_else(|refusal| window.flush_anyway(refusal.into(), None))
+        window.core.flush_local(None).or_else(|refusal| window.flush_anyway(refusal.into(), None))
     }
 
     #[blame(OnWindow(win))]

@@ -65,7 +65,7 @@ impl Array {
                 let borrowed = |len| Backing::Borrowed { base: memory.base(), len };
                 let backing = len.map_or_else(Backing::Refuse, borrowed);
                 // SAFETY: `local` is this rank's part, and lives until a `free` succeeds.
-                unsafe { raw::Window::create_with(world, backing, options) }
+                unsafe { raw::Window::create(world, backing, options) }
             })
         })?;
         let open = Slot::new(open, (ErrorKind::Epoch, "the array has been freed"));
@@ -274,7 +274,7 @@ impl Drop for Array {
     fn drop(&mut self) {
         if let Some(open) = self.open.take() {
             // SAFETY: this closure has the only handle.
-            unfreed::keep(self.process, move || unsafe { open.0.free_if_deserted() });
+            unfreed::keep(self.process, move || unsafe { open.0.window().free_if_deserted() });
         }
     }
 }

@@ -4,11 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use onesided::ErrorKind;
-use onesided::raw::{Assert, Wait};
+use onesided::raw::{self, Assert, Close, Wait};
 use pyo3::prelude::*;
 
 use crate::array::{Any, Array};
-use crate::closing::Close;
 use crate::codes::Lock;
 use crate::error::failure;
 use crate::exit::Exit;
@@ -115,10 +114,11 @@ impl Epoch {
         if !self.is_open.load(Relaxed) {
             return window.settle(py, |other| self.is_abandoned.load(Relaxed) && other == close);
         }
+        let call = |raw: &raw::Window| close.call(raw, &Wait::new());
         match close {
-            Close::Wait => window.call(py, |raw| close.call(raw)),
-            Close::Unlock(rank) => window.complete(py, Some(rank), |raw| close.call(raw)),
-            _ => window.complete(py, None, |raw| close.call(raw)),
+            Close::Wait => window.call(py, call),
+            Close::Unlock(rank) => window.complete(py, Some(rank), call),
+            _ => window.complete(py, None, call),
         }?;
         self.is_open.store(false, Relaxed);
         Ok(())

@@ -7,14 +7,14 @@ use std::mem;
 use std::sync::{Arc, OnceLock};
 
 use numpy::prelude::*;
-use onesided::raw::{self, Assert, Lock, Op, Wait};
+use onesided::raw::{self, Assert, Close, Lock, Op, Wait};
 use onesided::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::array::{self, Access, Array, Elements, Held, Keeper};
 use crate::buffer::InPlace;
-use crate::closing::{Close, Closing};
+use crate::closing::Closing;
 use crate::element::Element;
 use crate::error::OrRaise;
 use crate::exit::BRIEFLY;
@@ -185,7 +185,7 @@ impl Exposure {
     /// Ends an epoch that an exception has left. If that takes long, it goes on after this returns.
     pub fn abandon(&self, py: Python<'_>, close: Close) -> PyResult<()> {
         let open = self.open.get(py)?;
-        let closing = close.start(&open.raw).or_raise(py)?;
+        let closing = Closing::start(close, &open.raw).or_raise(py)?;
         open.closings.lock().push(closing.clone());
         blocking(py, || match closing.wait(&open.raw, BRIEFLY) {
             Err(error) if error.kind() == ErrorKind::Timeout => Ok(()),

@@ -42,7 +42,7 @@ impl Window {
                 ..Options::default()
             };
             // SAFETY: the array lives until the window is freed or refused by all, or else for good.
-            unsafe { raw::Window::create_with(world, backing, options) }.map_err(|error| {
+            unsafe { raw::Window::create(world, backing, options) }.map_err(|error| {
                 // In Python, dtypes that differ are a bad argument.
                 let is_type = error.kind() == ErrorKind::Type;
                 if is_type { Error::new(ErrorKind::Argument, error) } else { error }
@@ -66,7 +66,7 @@ impl Window {
             });
             let options = Options { unit, element: Some(element.name), ..Options::default() };
             // SAFETY: neither kind borrows memory.
-            unsafe { raw::Window::create_with(world, backing, options) }
+            unsafe { raw::Window::create(world, backing, options) }
         })?;
         Ok(Self(Arc::new(Exposure::new(raw, element, memory))))
     }

@@ -74,9 +74,7 @@ impl Array {
         let (size, mut packed) = (self.element_size, Vec::new());
         let each = action.operand_len(size);
         let mut keep = |staged, positions: &[usize]| {
-            self.briefly(|wait| {
-                fetch.push_with(staged, Places::Listed(positions.to_vec()), old, wait)
-            })
+            self.briefly(|wait| fetch.push(staged, Places::Listed(positions.to_vec()), old, wait))
         };
         self.for_each_bucket(&indices, |rank, bucket| {
             if each > 0 {

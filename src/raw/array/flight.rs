@@ -71,13 +71,8 @@ impl Fetch {
         Self { pieces: Queue::default(), element_size, leftovers }
     }
 
-    /// Adds a piece, and waits while there are too many.
-    pub(super) fn push(&mut self, staged: Staged, to: Places, result: &mut [u8]) -> Result<()> {
-        self.push_with(staged, to, result, Wait::new())
-    }
-
-    /// The piece is added even if the wait fails.
-    pub(super) fn push_with(
+    /// Adds a piece, and waits while there are too many. It is added even if the wait fails.
+    pub(super) fn push(
         &mut self,
         staged: Staged,
         to: Places,

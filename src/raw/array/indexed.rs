@@ -11,7 +11,7 @@ use crate::data::{Span, SpanMut};
 use crate::error::{Error, Result, ensure};
 use crate::protocol::Action;
 use crate::raw::staged::Staged;
-use crate::raw::{Element, Op};
+use crate::raw::{Element, Op, Wait};
 
 /// A bucket leaves when it has this many entries, or its part of `ALL_BUCKETS`.
 const BUCKET: usize = 4096;
@@ -65,7 +65,7 @@ impl Array {
                 return Ok(());
             }
             let staged = Staged::get_list(&self.window, rank, list)?;
-            fetch.push(staged, Places::Listed(bucket.positions.clone()), result)
+            fetch.push(staged, Places::Listed(bucket.positions.clone()), result, Wait::new())
         })?;
         Ok(fetch)
     }

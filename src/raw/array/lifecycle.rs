@@ -34,18 +34,10 @@ impl Array {
     ) -> Result<Self> {
         let allocate = |len: Result<usize>, options: Options| {
             let backing = len.map_or_else(Backing::Refuse, Backing::Allocate);
-            Window::create_owning(world, backing, options)
+            // SAFETY: the runtime owns the memory.
+            unsafe { Window::create(world, backing, options) }
         };
         Self::create_in(world, shape, distribution, element, allocate)
-    }
-
-    /// As [`Synchronizer::free_if_deserted`](crate::raw::Synchronizer::free_if_deserted).
-    ///
-    /// # Safety
-    /// As for [`Self::free`].
-    pub unsafe fn free_if_deserted(&self) -> bool {
-        // SAFETY: the same promise.
-        unsafe { self.window.free_if_deserted() }
     }
 
     /// As [`Self::create`], in the window that `make` creates over so many bytes, or refuses.
@@ -94,7 +86,7 @@ impl Array {
 
     /// Waits until this rank's operations are complete, and visible at their owners.
     pub fn flush(&self) -> Result<()> {
-        self.window.flush_all()?;
+        self.window.flush(None)?;
         self.overdrawn.store(false, Relaxed);
         self.leftovers.wait_down_to(0, Wait::new())
     }
@@ -122,11 +114,7 @@ impl Array {
     }
 
     /// Collectively ends what [`Self::close`] began.
-    pub fn reopen(&self) -> Result<()> {
-        self.reopen_with(Wait::new())
-    }
-
-    pub(crate) fn reopen_with(&self, wait: Wait) -> Result<()> {
+    pub fn reopen(&self, wait: Wait) -> Result<()> {
         let met = self.meet("the end of sync_local", wait);
         self.reopening.store(met.as_ref().is_err_and(Error::is_resumable), Relaxed);
         met.map(|()| self.closed.store(false, Relaxed))
@@ -151,7 +139,7 @@ impl Array {
     /// Finishes what this rank has begun, before it meets the others.
     fn settle(&self) -> Result<()> {
         if self.reopening.load(Relaxed) {
-            self.reopen()?;
+            self.reopen(Wait::new())?;
         }
         self.flush()
     }

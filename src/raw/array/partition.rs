@@ -106,11 +106,6 @@ impl Partition {
         self.len
     }
 
-    /// Whether there is no element.
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
-    }
-
     /// The owner of an element, and the element's offset in the owner's memory. `index` has a
     /// coordinate for each axis, or else is one number, which counts in row-major order.
     #[inline(always)]

@@ -7,7 +7,7 @@ use super::lifecycle::Array;
 use super::share::Share;
 use crate::error::{Result, ensure};
 use crate::raw::staged::{Combine, Staged};
-use crate::raw::{Element, Op};
+use crate::raw::{Element, Op, Wait};
 
 /// A share moves in pieces of at most this many bytes, so that its copy stays in the cache.
 const PIECE: usize = 256 << 10;
@@ -26,7 +26,7 @@ impl Array {
                 continue;
             }
             let staged = piece.with_target(size, |from| Staged::read(&self.window, from))?;
-            fetch.push(staged, Places::Tile(piece), result)?;
+            fetch.push(staged, Places::Tile(piece), result, Wait::new())?;
         }
         Ok(fetch)
     }

@@ -50,8 +50,7 @@ impl Published {
         let (base, len) = table.extent();
         let options = Options { read_only: true, ..Options::default() };
         // SAFETY: the table's memory is leaked unless the window has been freed.
-        let window =
-            unsafe { Window::create_with(world, Backing::Borrowed { base, len }, options) };
+        let window = unsafe { Window::create(world, Backing::Borrowed { base, len }, options) };
         let this = Self { window: window.inspect_err(|_| table.leak())?, table, is_freed: false };
         this.window.lock_all(Assert::NO_CHECK).map(|()| this)
     }
@@ -168,7 +167,7 @@ impl Map {
         self.published.free()
     }
 
-    /// As [`Synchronizer::free_if_deserted`](crate::raw::Synchronizer::free_if_deserted).
+    /// As [`WindowState::free_if_deserted`](crate::raw::WindowState::free_if_deserted).
     pub fn free_if_deserted(&mut self) -> bool {
         self.replaced.take_if(|replaced| replaced.free_if_deserted());
         let is_freed = self.replaced.is_none() && self.published.free_if_deserted();
@@ -183,7 +182,7 @@ impl Map {
         self.mailbox.check().and_then(|()| self.mailbox.check_process())?;
         match self.stage {
             // A lookup that timed out may have left gets behind.
-            Stage::Open => self.published.window.flush_all()?,
+            Stage::Open => self.published.window.flush(None)?,
             Stage::Draining { frees: begun } if begun == frees => {}
             Stage::Voting | Stage::Counting { .. } | Stage::FreeingReplaced if !frees => {
                 return Ok(());

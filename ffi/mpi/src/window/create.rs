@@ -105,7 +105,7 @@ unsafe fn create(
         ..Options::default()
     };
     // SAFETY: the program's memory outlives its window.
-    let core = unsafe { raw::Window::create_with(&team.world, plan.backing, options) }
+    let core = unsafe { raw::Window::create(&team.world, plan.backing, options) }
         .map_err(|error| Failure::from(error).reclassed(MPI_ERR_RMA_FLAVOR, MPI_ERR_RMA_SHARED))?;
     // The hosts do, and programs count on it to guard direct loads, or anything else.
     core.lock_neighbours_at_once();
