@@ -58,7 +58,7 @@ impl Channels {
     }
 
     /// Closes a region whose work has ended, and leaves it what its requests have yet to hear.
-    pub fn remove(&mut self, id: u32, link: &mut Link, bulletin: &Bulletin) -> Option<Opened> {
+    fn remove(&mut self, id: u32, link: &mut Link, bulletin: &Bulletin) -> Option<Opened> {
         let mut opened = self.table.remove(id)?;
         let mut losses = Default::default();
         if let Some(state) = &mut opened.state {
@@ -75,8 +75,18 @@ impl Channels {
 
     /// Ids come round again, so the holder of an old one is told apart by its address.
     #[inline(always)]
-    pub fn is_open(&mut self, remote: &RemoteRegion) -> bool {
-        self.table.get(remote.channel).is_some_and(|opened| std::ptr::eq(&*opened.remote, remote))
+    fn find<'a>(table: &'a mut Table<Opened>, remote: &RemoteRegion) -> Option<&'a mut Opened> {
+        table.get(remote.channel).filter(|opened| std::ptr::eq(&*opened.remote, remote))
+    }
+
+    pub fn close(
+        &mut self,
+        remote: &RemoteRegion,
+        link: &mut Link,
+        bulletin: &Bulletin,
+    ) -> Option<Opened> {
+        Self::find(&mut self.table, remote)?;
+        self.remove(remote.channel, link, bulletin)
     }
 
     /// The channel, if the region is open, and has been used or is to be `made`.
@@ -88,7 +98,7 @@ impl Channels {
         link: &'a mut Link,
     ) -> Option<Channel<'a>> {
         let Self { table, schedule, awaited, clock } = self;
-        let opened = table.get(remote.channel).filter(|it| std::ptr::eq(&*it.remote, remote))?;
+        let opened = Self::find(table, remote)?;
         if made && opened.state.is_none() {
             opened.make_channel(link);
         }
@@ -98,8 +108,8 @@ impl Channels {
     /// See [`AnyDriver::top_up`]. A channel that has failed has no message that is gathering.
     #[inline(always)]
     pub fn top_up(&mut self, remote: &RemoteRegion, operation: &PlainOperation) -> bool {
-        let opened = self.table.get(remote.channel).filter(|it| std::ptr::eq(&*it.remote, remote));
-        opened.and_then(|it| it.state.as_mut()).is_some_and(|state| state.driver.top_up(operation))
+        let state = Self::find(&mut self.table, remote).and_then(|it| it.state.as_mut());
+        state.is_some_and(|state| state.driver.top_up(operation))
     }
 
     fn working(table: &mut Table<Opened>, id: u32) -> Option<&mut ChannelState> {

@@ -5,6 +5,7 @@
 
 use super::apply::{apply, apply_list, update_blocks};
 use super::remote::RemoteRegion;
+use super::route::lanes::{Kind, Lanes};
 use super::stripes::PERIOD;
 use crate::data::{
     Blocks, Buffer, Cursor, Grid, LentMut, Runs, SCRATCH, Shape, Span, SpanMut, Stream, StreamMut,
@@ -63,13 +64,22 @@ impl<'a> PlainOperation<'a> {
         (self.origin, self.result)
     }
 
+    #[inline(always)]
+    pub(super) fn kind(&self) -> Kind {
+        Kind(self.action, self.len)
+    }
+
+    #[inline(always)]
+    pub(super) fn add_to(&self, lanes: &Lanes) -> bool {
+        lanes.add(self.kind(), self.offset, self.buffers())
+    }
+
     /// Does the work on the target, which is mapped.
     #[inline(always)]
     pub(super) fn apply(&self) {
         assert!(!self.mapping.is_null() || self.len == 0);
         // SAFETY: the range lies in the target, whose mapping stays while it is open.
-        let target = unsafe { Span::new(self.mapping.wrapping_add(self.offset), self.len) };
-        apply(self.action, target, self.origin, self.result);
+        unsafe { self.apply_through(self.mapping) }
     }
 
     /// As [`Self::apply`], for a dynamic target.

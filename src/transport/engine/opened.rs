@@ -162,7 +162,7 @@ impl Engine {
         is_allowed: impl FnOnce() -> bool,
     ) -> bool {
         if let Some(lanes) = target.lanes.get().filter(|_| !target.has(Access::GATHER)) {
-            return mapped::add_to_lane(lanes, operation);
+            return operation.add_to(lanes);
         }
         let state = target.peer.state.try_lock();
         state.is_some_and(|mut state| is_allowed() && state.channels.top_up(target, operation))
@@ -252,8 +252,7 @@ impl Engine {
     /// Closes a region whose work has ended.
     pub fn close(&self, target: &OpenRegion) {
         let _unmapped_here = self.with_peer(&target.peer, |state| {
-            let is_open = state.channels.is_open(target);
-            is_open.then(|| state.channels.remove(target.channel, &mut state.link, &self.bulletin))
+            state.channels.close(target, &mut state.link, &self.bulletin)
         });
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::driver::{Driver, OnRefusal};
 use super::framed::Frames;
-use super::lanes::{Kind, LaneSet, Lanes};
+use super::lanes::{Burst, Kind};
 use super::mapped;
 use crate::data::{Buffer, PAST_THE_CACHES, Shape};
 use crate::protocol::frame::{Header, Malformed, Reader};
@@ -37,7 +37,7 @@ pub(crate) fn apply_plain(
     if !target.allows(Access::DIRECT) {
         return may_wait
             && target.clearance() == Clearance::Burst
-            && mapped::add_to_lane(target.lanes(), operation);
+            && operation.add_to(target.lanes());
     }
     if len > LONGEST_BRIEF {
         return false;
@@ -52,7 +52,7 @@ pub(crate) fn apply_plain(
             let size = attachment.addresses().len();
             if size >= PAST_THE_CACHES
                 && may_wait
-                && kind_of(operation).suits_a_lane(size)
+                && operation.kind().suits_a_lane(size)
                 && begins_burst()
             {
                 return false;
@@ -79,18 +79,11 @@ pub(in crate::transport) fn apply(operation: &mut Operation) -> bool {
     is_done
 }
 
-#[inline(always)]
-fn kind_of(operation: &PlainOperation) -> Kind {
-    Kind(operation.action(), operation.len())
-}
-
 pub(in crate::transport) struct Dynamic {
     pub(super) frames: Frames,
     target: Arc<RemoteRegion>,
-    /// The open lanes. There are some only while no frame is under way.
-    burst: Option<(Kind, LaneSet)>,
-    /// The start of the one attachment that they are for.
-    burst_at: usize,
+    /// The open lanes, and the start of their one attachment. There are some only while no frame is under way.
+    burst: Option<(Burst, usize)>,
     /// Operations in lanes have no tickets. This is the last that one got by going into a frame.
     spilled: Ticket,
     /// A flush that skipped the channel would not hear of a refusal, so after one the way stays blocked.
@@ -99,7 +92,7 @@ pub(in crate::transport) struct Dynamic {
 
 impl Dynamic {
     pub(super) fn new(frames: Frames, target: Arc<RemoteRegion>) -> Self {
-        Self { frames, target, burst: None, burst_at: 0, spilled: 0, was_refused: false }
+        Self { frames, target, burst: None, spilled: 0, was_refused: false }
     }
 
     #[inline(always)]
@@ -136,21 +129,20 @@ impl Dynamic {
 
     #[inline(always)]
     fn end_burst(&mut self, link: &mut Link) {
-        if let Some((kind, used)) = self.burst.take() {
-            self.empty_lanes(kind, used, link);
+        if let Some((burst, _)) = self.burst.take() {
+            self.empty_lanes(burst, link);
         }
     }
 
     /// What the lanes cannot apply at once goes into frames.
     #[inline(never)]
-    fn empty_lanes(&mut self, kind @ Kind(action, len): Kind, used: LaneSet, link: &mut Link) {
-        let Self { frames, target, .. } = self;
-        let left = target.lanes().close(used, kind);
-        if left == 0 {
+    fn empty_lanes(&mut self, mut burst: Burst, link: &mut Link) {
+        let (Self { frames, target, spilled, .. }, Kind(action, len)) = (self, burst.kind);
+        if target.lanes().close(&mut burst) {
             return target.set_clearance(Clearance::Clear);
         }
         target.set_clearance(Clearance::Blocked);
-        target.lanes().take_each(left, kind, |offset, operand, result| {
+        target.lanes().take_each(burst, |offset, operand, result| {
             let origin = Buffer::bytes(operand.start(), operand.len());
             let buffers = (origin, Buffer::bytes(result.start(), result.len()));
             // SAFETY: it was checked before it waited. So short an operand is copied at once.
@@ -160,23 +152,20 @@ impl Dynamic {
             frames.issue(&operation, false, link);
         });
         frames.confirm_all();
-        self.spilled = frames.last();
+        *spilled = frames.last();
     }
 
-    /// Opens the calling thread's lane, unless its operations could then overtake others.
     fn open_lane(&mut self, kind: Kind, attachment: Attachment) -> bool {
-        let (open_for, used) = self.burst.unwrap_or((kind, Lanes::own()));
-        let may_join = open_for == kind
-            && (self.burst.is_none() || self.burst_at == attachment.addresses().start)
-            && (kind.commutes() || used == Lanes::own())
-            && self.is_clear();
-        if may_join {
-            self.burst = Some((kind, used | Lanes::own()));
-            self.burst_at = attachment.addresses().start;
+        let addresses = attachment.addresses();
+        let (mut burst, start) = self.burst.unwrap_or((Burst::new(kind), addresses.start));
+        let is_open = (burst.kind, start) == (kind, addresses.start)
+            && self.is_clear()
+            && self.target.lanes().open(&mut burst, attachment.mapping(), addresses);
+        if is_open {
+            self.burst = Some((burst, start));
             self.target.set_clearance(Clearance::Burst);
-            self.target.lanes().open(kind, attachment.mapping(), attachment.addresses());
         }
-        may_join
+        is_open
     }
 }
 
@@ -200,12 +189,12 @@ impl Driver for Dynamic {
 
     #[inline(never)]
     fn gather(&mut self, operation: &PlainOperation, link: &mut Link) -> bool {
-        let (kind, offset) = (kind_of(operation), operation.offset());
+        let (kind, offset) = (operation.kind(), operation.offset());
         let found = self.target.attached().briefly(offset..offset + operation.len(), |it| it);
         if let Some(attachment) = found {
             if kind.suits_a_lane(attachment.addresses().len())
                 && self.open_lane(kind, attachment)
-                && mapped::add_to_lane(self.target.lanes(), operation)
+                && operation.add_to(self.target.lanes())
             {
                 return true;
             }
@@ -251,7 +240,7 @@ impl Driver for Dynamic {
     }
 
     fn is_fetching(&self) -> bool {
-        self.burst.is_some_and(|(Kind(action, _), _)| action.fetches()) || self.frames.is_fetching()
+        self.burst.is_some_and(|(burst, _)| burst.kind.0.fetches()) || self.frames.is_fetching()
     }
 
     fn has_reached(&self, ticket: Ticket, depth: Depth, link: &Link) -> bool {

@@ -88,18 +88,28 @@ struct Waiting {
     promotion: Promotion,
 }
 
-/// Some of the lanes, a bit for each.
-pub(super) type LaneSet = u32;
+/// The lanes that a channel has opened and not yet emptied.
+#[derive(Clone, Copy)]
+pub(super) struct Burst {
+    pub kind: Kind,
+    /// A bit for each.
+    used: u32,
+}
+
+impl Burst {
+    pub fn new(kind: Kind) -> Self {
+        Self { kind, used: 0 }
+    }
+
+    fn numbers(self) -> impl Iterator<Item = usize> {
+        (0..LANES).filter(move |number| self.used >> number & 1 == 1)
+    }
+}
 
 impl Lanes {
     /// `memory` is touched only through lanes that are open, or have yet to be emptied.
     pub fn new(memory: Memory, control: ControlBlock) -> Self {
         Self { memory, control, lanes: Default::default() }
-    }
-
-    /// The calling thread's lane.
-    pub(super) fn own() -> LaneSet {
-        1 << OWN_LANE.get()
     }
 
     /// Adds an operation to the calling thread's lane. False unless that is open for it, and has room.
@@ -127,30 +137,33 @@ impl Lanes {
         true
     }
 
-    /// Opens the calling thread's lane.
-    pub(super) fn open(&self, kind: Kind, mapping: *mut u8, reach: Range<usize>) {
+    /// Opens the calling thread's lane as one of `burst`, unless its operations could then overtake others.
+    pub(super) fn open(&self, burst: &mut Burst, mapping: *mut u8, reach: Range<usize>) -> bool {
+        let own = 1 << OWN_LANE.get();
+        if !burst.kind.commutes() && burst.used & !own != 0 {
+            return false;
+        }
+        burst.used |= own;
         let mut lane = self.lanes[OWN_LANE.get()].0.lock();
-        (lane.open_for, lane.mapping, lane.reach) = (Some(kind), mapping.addr(), reach);
+        (lane.open_for, lane.mapping, lane.reach) = (Some(burst.kind), mapping.addr(), reach);
+        true
     }
 
-    /// Closes and empties some lanes. Returns those that cannot be applied now.
-    pub(super) fn close(&self, lanes: LaneSet, kind: Kind) -> LaneSet {
+    /// Closes and empties the lanes. False if some cannot be applied now, which stay in `burst`.
+    pub(super) fn close(&self, burst: &mut Burst) -> bool {
         let is_left = |&number: &usize| {
             let mut lane = self.lanes[number].0.lock();
             lane.open_for = None;
-            !lane.apply(kind, self)
+            !lane.apply(burst.kind, self)
         };
-        (0..LANES).filter(|number| lanes >> number & 1 == 1).filter(is_left).map(|it| 1 << it).sum()
+        burst.used = burst.numbers().filter(is_left).map(|number| 1 << number).sum();
+        burst.used == 0
     }
 
     /// Empties closed lanes into `visit`, which gets each offset, operand and result.
-    pub(super) fn take_each(
-        &self,
-        lanes: LaneSet,
-        Kind(action, size): Kind,
-        mut visit: impl FnMut(usize, Span, LentMut),
-    ) {
-        for number in (0..LANES).filter(|number| lanes >> number & 1 == 1) {
+    pub(super) fn take_each(&self, burst: Burst, mut visit: impl FnMut(usize, Span, LentMut)) {
+        let Kind(action, size) = burst.kind;
+        for number in burst.numbers() {
             let lane = std::mem::take(&mut *self.lanes[number].0.lock());
             let (mut operands, mut results) = (Span::from(&lane.operands[..]), lane.results.iter());
             for offset in lane.offsets.iter().map(|offset| u64::from_ne_bytes(*offset) as usize) {

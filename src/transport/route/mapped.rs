@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::driver::Driver;
-use super::lanes::{Kind, LaneSet, Lanes};
+use super::lanes::{Burst, Kind};
 use crate::data::PAST_THE_CACHES;
 use crate::platform;
 use crate::protocol::ledger::Depth;
@@ -51,17 +51,7 @@ pub(crate) fn misses_caches(target: &RemoteRegion) -> bool {
 /// Whether the operation would gain from waiting in a lane, were it part of a burst.
 #[inline(always)]
 pub(crate) fn suits_a_lane(target: &RemoteRegion, operation: &PlainOperation) -> bool {
-    kind_of(operation).suits_a_lane(target.limit())
-}
-
-#[inline(always)]
-pub(in crate::transport) fn add_to_lane(lanes: &Lanes, operation: &PlainOperation) -> bool {
-    lanes.add(kind_of(operation), operation.offset(), operation.buffers())
-}
-
-#[inline(always)]
-fn kind_of(operation: &PlainOperation) -> Kind {
-    Kind(operation.action(), operation.len())
+    operation.kind().suits_a_lane(target.limit())
 }
 
 /// Does all of a list of accumulates, or none of it, if somebody else has the accumulate lock.
@@ -147,7 +137,7 @@ fn advance(target: &RemoteRegion, transfer: &mut Transfer) {
     }
 }
 
-/// A burst in its [`Lanes`], or an accumulate that found the accumulate lock taken, and all that was
+/// A burst in its lanes, or an accumulate that found the accumulate lock taken, and all that was
 /// issued after it.
 pub(in crate::transport) struct Backlog {
     target: Arc<RemoteRegion>,
@@ -159,11 +149,8 @@ pub(in crate::transport) struct Backlog {
 
 enum Entry {
     /// They take more only while they are the only entry, and no step has closed them.
-    Lanes {
-        kind: Kind,
-        used: LaneSet,
-        are_open: bool,
-    },
+    OpenLanes(Burst),
+    ClosedLanes(Burst),
     Transfer(Box<Transfer>),
     Control(Control),
 }
@@ -179,7 +166,7 @@ impl Backlog {
 
     fn push(&mut self, entry: Entry) -> Ticket {
         self.target.set_backlog(true);
-        let ends_burst = matches!(self.entries.front(), Some(Entry::Lanes { are_open: true, .. }));
+        let ends_burst = matches!(self.entries.front(), Some(Entry::OpenLanes(_)));
         self.entries.push_back(entry);
         self.issued += 1;
         if ends_burst {
@@ -198,22 +185,16 @@ impl Backlog {
         self.entries.len() < before
     }
 
-    /// Opens the calling thread's lane, unless its operations could then overtake others.
-    fn open_lane(&mut self, wanted: Kind) -> bool {
-        if self.entries.is_empty() && (wanted.commutes() || !self.has_rival_threads) {
-            self.push(Entry::Lanes { kind: wanted, used: Lanes::own(), are_open: true });
+    fn open_lane(&mut self, kind: Kind) -> bool {
+        if self.entries.is_empty() && (kind.commutes() || !self.has_rival_threads) {
+            self.push(Entry::OpenLanes(Burst::new(kind)));
         }
-        let Some(Entry::Lanes { kind, used, are_open: true }) = self.entries.front_mut() else {
-            return false;
-        };
-        let is_rival = *kind == wanted && !wanted.commutes() && *used != Lanes::own();
-        self.has_rival_threads |= is_rival;
-        if *kind != wanted || is_rival {
-            return false;
+        let Some(Entry::OpenLanes(burst)) = self.entries.front_mut() else { return false };
+        burst.kind == kind && {
+            let is_open = self.target.lanes().open(burst, self.target.mapping(), 0..usize::MAX);
+            self.has_rival_threads |= !is_open;
+            is_open
         }
-        *used |= Lanes::own();
-        self.target.lanes().open(wanted, self.target.mapping(), 0..usize::MAX);
-        true
     }
 }
 
@@ -221,9 +202,10 @@ impl Entry {
     /// True once it is done.
     fn advance(&mut self, target: &RemoteRegion) -> bool {
         match *self {
-            Self::Lanes { kind, ref mut used, ref mut are_open } => {
-                (*used, *are_open) = (target.lanes().close(*used, kind), false);
-                return *used == 0;
+            Self::OpenLanes(mut burst) | Self::ClosedLanes(mut burst) => {
+                let is_done = target.lanes().close(&mut burst);
+                *self = Self::ClosedLanes(burst);
+                return is_done;
             }
             Self::Transfer(ref mut transfer) => {
                 advance(target, transfer);
@@ -266,8 +248,8 @@ impl Driver for Backlog {
     #[inline(never)]
     fn gather(&mut self, operation: &PlainOperation, _: &mut Link) -> bool {
         let is_added = suits_a_lane(&self.target, operation)
-            && self.open_lane(kind_of(operation))
-            && add_to_lane(self.target.lanes(), operation);
+            && self.open_lane(operation.kind())
+            && operation.add_to(self.target.lanes());
         if !is_added {
             // The operation may then find the way free.
             self.apply();
@@ -299,7 +281,7 @@ impl Driver for Backlog {
 
     fn abandon(&mut self, _: &mut Link) -> [Ticket; 2] {
         let applied = self.applied();
-        if let Some(Entry::Lanes { .. }) = self.entries.front() {
+        if let Some(Entry::OpenLanes(_) | Entry::ClosedLanes(_)) = self.entries.front() {
             self.target.lanes().abandon();
         }
         self.entries.clear();
