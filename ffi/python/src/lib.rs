@@ -55,7 +55,7 @@ mod _native {
         remote::Remote,
         request::Request,
         transfer::{Blocks, Transfer, TransferStats},
-        whole::Call,
+        whole::WholeCall,
         window::Window,
         world::{World, init, init_with},
     };

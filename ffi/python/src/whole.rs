@@ -39,14 +39,14 @@ pub(crate) fn refuse(py: Python<'_>, call: impl Send + FnOnce() -> Error) -> PyR
 
 /// A native function, called as `call[arguments, keywords]`.
 #[pyclass(frozen, mapping, name = "_Call", module = "onesided")]
-pub(crate) struct Call {
+pub(crate) struct WholeCall {
     function: Py<PyAny>,
     /// For a collective call: takes its arguments, and the reason why they were not accepted.
     refuse: Option<Py<PyAny>>,
 }
 
 #[pymethods]
-impl Call {
+impl WholeCall {
     #[new]
     fn new(function: Py<PyAny>, refuse: Option<Py<PyAny>>) -> Self {
         Self { function, refuse }

@@ -1,7 +1,7 @@
 //! Synchronisation that bends MPI's rules. Each call here follows one that the runtime refused.
 //!
 //! The runtime knows one access epoch at a time. Where a lock and a start overlap, the later one
-//! lives on the window's shelf, and is taken down only for the calls that open and close it.
+//! is suspended, and is swapped in only for the calls that open and close it.
 
 use onesided::raw::{Assert, OpenEpochs, SuspendedEpoch};
 
@@ -31,11 +31,11 @@ impl Window {
         bend.excuse(refusal, self)
     }
 
-    fn on_shelf(&self, call: &dyn Fn() -> Result) -> Result {
-        let mut shelf = self.shelf.lock();
-        self.core.swap_access(&mut shelf);
+    fn while_swapped(&self, call: &dyn Fn() -> Result) -> Result {
+        let mut suspended = self.suspended.lock();
+        self.core.swap_access(&mut suspended);
         let outcome = call();
-        self.core.swap_access(&mut shelf);
+        self.core.swap_access(&mut suspended);
         outcome
     }
 
@@ -54,25 +54,25 @@ impl Window {
             open()
         } else if overlaps {
             self.excuse(refusal.about_epochs()?, Bend::OverlappingEpochs)?;
-            self.on_shelf(open)
+            self.while_swapped(open)
         } else {
             Err(refusal)
         }
     }
 
-    /// Goes on with `close`, if its epoch may be the one on the shelf.
+    /// Goes on with `close`, if its epoch may be the suspended one.
     #[cold]
     pub fn close_anyway(&self, refusal: Failure, close: &dyn Fn() -> Result) -> Result {
         let refusal = refusal.about_epochs()?;
-        if self.shelf.lock().is_empty() { Err(refusal) } else { self.on_shelf(close) }
+        if self.suspended.lock().is_empty() { Err(refusal) } else { self.while_swapped(close) }
     }
 
     /// `rank` is None for every rank.
     #[cold]
     pub fn flush_anyway(&self, refusal: Failure, rank: Option<usize>) -> Result {
         let refusal = refusal.about_epochs()?;
-        // A lock on the shelf has had its warning.
-        if self.shelf.lock().is_empty() {
+        // A suspended lock has had its warning.
+        if self.suspended.lock().is_empty() {
             self.excuse(refusal, Bend::FlushOutsideLock)?;
         }
         Ok(self.core.flush_anytime(rank)?)
@@ -100,8 +100,8 @@ impl Window {
         rank: usize,
         issue: &mut dyn FnMut() -> Result,
     ) -> Result {
-        let (refusal, shelf) = (refusal.about_epochs()?, self.shelf.lock());
-        if shelf.is_empty() {
+        let (refusal, suspended) = (refusal.about_epochs()?, self.suspended.lock());
+        if suspended.is_empty() {
             self.excuse(refusal, Bend::OperationOutsideEpoch)?;
         }
         self.core.issue_anytime(rank, issue)?
@@ -114,7 +114,9 @@ impl Window {
 
     pub fn has_open_epoch(&self) -> bool {
         let epochs = self.core.open_epochs();
-        is_besides_fence(&epochs) || epochs.fence_with_operations || !self.shelf.lock().is_empty()
+        is_besides_fence(&epochs)
+            || epochs.fence_with_operations
+            || !self.suspended.lock().is_empty()
     }
 
     /// Ends every epoch without the other ranks' help, for a window that is about to go.
@@ -134,6 +136,6 @@ impl Window {
         };
         // The origins may never start, and the barrier that follows waits for those that did.
         self.core.abandon_post();
-        end_access().and(self.on_shelf(&end_access))
+        end_access().and(self.while_swapped(&end_access))
     }
 }

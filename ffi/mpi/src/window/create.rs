@@ -126,7 +126,7 @@ unsafe fn create(
         team,
         posted: Default::default(),
         started: Default::default(),
-        shelf: Default::default(),
+        suspended: Default::default(),
         attributes: Attributes::new(Facts { base, size, unit, flavor: code as c_int, model }),
         attachments: Default::default(),
         name: Default::default(),

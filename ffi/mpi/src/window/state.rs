@@ -23,7 +23,7 @@ pub struct Window {
     pub started: Mutex<Translations>,
     pub attributes: Attributes,
     /// An access epoch that is open beside the runtime's.
-    pub(super) shelf: Mutex<SuspendedEpoch>,
+    pub(super) suspended: Mutex<SuspendedEpoch>,
     pub(super) attachments: Mutex<Attachments>,
     pub(super) name: Mutex<Vec<u8>>,
     pub(super) hints: Mutex<Hints>,
