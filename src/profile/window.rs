@@ -78,10 +78,6 @@ impl WindowProfile {
         self.counts.lock().name = name;
     }
 
-    pub fn set_kind(&self, kind: &'static str) {
-        self.counts.lock().kind = kind;
-    }
-
     pub(super) fn set_made_at(&self, stack: Vec<Frame>) {
         self.counts.lock().made_at = stack;
     }

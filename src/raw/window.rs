@@ -35,10 +35,8 @@ impl Window {
     /// # Safety
     /// Borrowed memory stays valid until the window has been freed, or the runtime finalized.
     pub unsafe fn create(world: &World, backing: Backing, options: Options) -> Result<Self> {
-        let kind = backing.kind();
         // SAFETY: the caller keeps borrowed memory valid.
         let state = unsafe { window::create(&world.group, backing, options) }?;
-        state.record_creation(kind);
         Ok(Self(Arc::new(Shared { state, world: world.clone(), wide_locks: Default::default() })))
     }
 

@@ -74,7 +74,7 @@ pub(crate) unsafe fn create(
         let memory = unsafe { memory::provide(&backing, options.alignment, host, is_mapped) }?;
         Ok(card.with_descriptor(creation.expose(memory)?))
     });
-    creation.run(card).map_err(|error| {
+    creation.run(card, backing.kind()).map_err(|error| {
         // After a wait that failed, other ranks may believe in the window, and go on using it.
         let known_to_all = !error.is_cut_short()
             && !matches!(error.kind(), ErrorKind::PeerFailed | ErrorKind::Protocol);
@@ -109,7 +109,7 @@ impl<'a> Creation<'a> {
         })
     }
 
-    fn run(&mut self, card: Result<Card>) -> Result<WindowState> {
+    fn run(&mut self, card: Result<Card>, kind: &'static str) -> Result<WindowState> {
         let (common, mut cards) = match self.meet_neighbours(&card)? {
             Some(met) => met,
             None => {
@@ -141,7 +141,7 @@ impl<'a> Creation<'a> {
             self.exchange(opened.clone().map(|_| Vec::new()))?;
         }
         let (agreed, region) = opened?;
-        Ok(WindowState::new(self.group, region, std::mem::take(&mut self.parts), agreed))
+        Ok(WindowState::new(self.group, region, std::mem::take(&mut self.parts), (agreed, kind)))
     }
 
     /// The first exchanges of a large window. `None` on all ranks if it is none, or if they need

@@ -15,7 +15,7 @@ use crate::transport::{Access, LockWaits};
 
 impl Backing {
     /// What a profile calls a window over it.
-    pub(crate) fn kind(&self) -> &'static str {
+    pub(super) fn kind(&self) -> &'static str {
         match self {
             Self::Allocate(_) => "allocated",
             Self::Shared(_) => "shared",
@@ -26,14 +26,6 @@ impl Backing {
 }
 
 impl WindowState {
-    /// Notes the [kind](Backing::kind) of a new window, and where the program makes it.
-    pub(crate) fn record_creation(&self, kind: &'static str) {
-        if let (Some(profile), Some(window)) = (&self.runtime.profile, &self.profile) {
-            window.set_kind(kind);
-            profile.locate(window);
-        }
-    }
-
     /// Times a call on `rank`, until the result is dropped.
     #[inline(always)]
     pub(crate) fn span(&self, call: CallKind, rank: Option<usize>) -> Option<Span<'_>> {

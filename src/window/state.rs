@@ -58,13 +58,16 @@ impl WindowState {
         group: &Group,
         region: Arc<Region>,
         known: Vec<Part>,
-        agreed: Agreed,
+        (agreed, kind): (Agreed, &'static str),
     ) -> Self {
         let all_direct = known.len() == group.size()
             && known.iter().all(|part| part.region.has_any(Access::DIRECT | Access::ATTACHED));
         let parts = Parts::new(known, group.rank);
         let profile = group.runtime.profile.as_ref().map(|profile| {
-            profile.open_window(agreed.id, "", parts[group.rank].region.remote.clone())
+            let window =
+                profile.open_window(agreed.id, kind, parts[group.rank].region.remote.clone());
+            profile.locate(&window);
+            window
         });
         Self {
             all_direct,
