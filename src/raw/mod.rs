@@ -48,7 +48,6 @@ pub use crate::profile::format as profile;
 pub use crate::protocol::Action;
 pub use crate::protocol::lock::Lock;
 pub use crate::stats::Stats;
-pub use crate::transport::Mark;
 pub use crate::wait::Wait;
 pub use crate::window::{
     Assert, Backing, Close, Hints, OpenEpochs, Options, SuspendedEpoch, WindowState,

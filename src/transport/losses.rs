@@ -15,7 +15,7 @@ use crate::protocol::ledger::Depth;
 
 /// A moment, as far as losses go.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub struct Mark(u64);
+pub(crate) struct Mark(u64);
 
 /// Counts the losses of a whole engine, so that a look for new ones takes no lock.
 #[derive(Clone, Default)]

@@ -82,14 +82,14 @@ impl WindowState {
 
     /// The present moment, for [`Self::drain_since`].
     #[inline(always)]
-    pub fn mark(&self) -> Mark {
+    pub(crate) fn mark(&self) -> Mark {
         self.loss_clock.now()
     }
 
     /// As [`Self::drain`] for a scope that began at `mark`. It fails if an operation has been lost
     /// since, whoever else was told so.
     #[inline]
-    pub fn drain_since(&self, rank: Option<usize>, mark: Mark) -> Result<()> {
+    pub(crate) fn drain_since(&self, rank: Option<usize>, mark: Mark) -> Result<()> {
         self.drain(rank)?;
         if self.loss_clock.now() == mark { Ok(()) } else { self.check_losses_since(rank, mark) }
     }
