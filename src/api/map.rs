@@ -36,15 +36,14 @@ use crate::raw::{self, ElementType, Op, Write};
 /// ```
 #[must_use = "a map's memory stays reserved unless it is freed"]
 pub struct Map<K, V> {
-    raw: raw::Map,
-    entries: PhantomData<(K, V)>,
+    raw: raw::Map<PhantomData<(K, V)>>,
 }
 
 impl World {
     /// An empty [`Map`]. Collective; it fails on all ranks or on none. For a set, `V` is `()`.
     pub fn map<K: Pod, V: Pod>(&self) -> Result<Map<K, V>> {
-        let raw = raw::Map::create(&self.raw, ElementType::of::<K>(), ElementType::of::<V>())?;
-        Ok(Map { raw, entries: PhantomData })
+        let (key, value) = (ElementType::of::<K>(), ElementType::of::<V>());
+        Ok(Map { raw: raw::Map::create(&self.raw, key, value, PhantomData)? })
     }
 }
 

@@ -236,11 +236,13 @@ pub(crate) struct Allocation {
 }
 
 impl Allocation {
+    #[inline]
     pub fn base(&self) -> *mut u8 {
         self.view().base()
     }
 
     /// All of its range, which may be longer than was asked for.
+    #[inline]
     pub fn view(&self) -> &View {
         &self.view
     }

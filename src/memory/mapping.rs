@@ -66,6 +66,7 @@ impl Mapping {
         Ok(Self { base: mapped(base, len)?, len })
     }
 
+    #[inline]
     pub fn base(&self) -> *mut u8 {
         self.base
     }
@@ -163,6 +164,7 @@ pub(crate) struct View {
 }
 
 impl View {
+    #[inline]
     pub fn base(&self) -> *mut u8 {
         self.mapping.base.wrapping_add(self.offset)
     }

@@ -37,6 +37,8 @@ pub(crate) use mapping::{Mapping, View};
 pub(crate) use neighbour::Neighbour;
 pub(crate) use passing::{receive_file, send_file};
 pub(crate) use promotion::Promotion;
+#[cfg(not(simulated))]
+pub(crate) use promotion::commit_huge_pages;
 pub(crate) use range_map::RangeMap;
 pub(crate) use sealed::SealedFile;
 

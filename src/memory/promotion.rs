@@ -42,6 +42,20 @@ impl Promotion {
     }
 }
 
+/// Commits shared memory in huge pages, as far as the system has them.
+///
+/// # Safety
+/// The bytes are zeros that nothing else uses.
+#[cfg(not(simulated))]
+pub(crate) unsafe fn commit_huge_pages(base: *mut u8, len: usize) {
+    let mut pages = (0..len / HUGE_PAGE).map(|number| base.wrapping_add(number * HUGE_PAGE));
+    // SAFETY: the caller's promise. Linux wants a small page to start from.
+    pages.all(|page| unsafe {
+        page.write_volatile(0);
+        libc::madvise(page.cast(), HUGE_PAGE, MADV_COLLAPSE) == 0
+    });
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

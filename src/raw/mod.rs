@@ -33,7 +33,7 @@ pub use array::{Array, Coordinates, Distribution, Fetch, Partition};
 pub use batch::{Batch, Lengths};
 pub use call::{Call, Target};
 pub use mailbox::{Handler, Mailbox, Outbox};
-pub use map::{Answers, Map, Write};
+pub use map::{Answers, Map, Sizes, Write};
 pub use operations::Targets;
 pub use request::Request;
 pub use window::Window;

@@ -100,11 +100,13 @@ impl World {
     }
 
     /// This process's place in the group.
+    #[inline]
     pub fn rank(&self) -> usize {
         self.group.rank
     }
 
     /// The number of ranks in the group.
+    #[inline]
     pub fn size(&self) -> usize {
         self.group.size()
     }
@@ -193,11 +195,13 @@ pub struct Memory {
 
 impl Memory {
     /// Its first byte.
+    #[inline]
     pub fn as_ptr(&self) -> *mut u8 {
         self.block.base()
     }
 
     /// Its size in bytes.
+    #[inline]
     pub fn len(&self) -> usize {
         self.len
     }

@@ -2,20 +2,21 @@
 
 use std::mem;
 
+use super::Sizes;
 use super::changes::Changes;
-use super::table::{Sizes, Table, mix};
+use super::table::{Table, mix};
 use crate::error::{Result, ensure, error};
 use crate::raw::{Assert, Backing, ElementType, Mailbox, Options, Window, World};
 
 /// Keys and values of fixed sizes, dealt to the ranks of a group by the keys' hashes.
-pub struct Map {
+pub struct Map<S: Sizes = (usize, usize)> {
     pub(super) world: World,
-    pub(super) sizes: Sizes,
+    pub(super) sizes: S,
     pub(super) mailbox: Mailbox,
-    pub(super) changes: Changes,
-    pub(super) published: Published,
+    pub(super) changes: Changes<S>,
+    pub(super) published: Published<S>,
     /// The part that a sync has moved out of, until its window is freed.
-    replaced: Option<Published>,
+    replaced: Option<Published<S>>,
     stage: Stage,
     /// On all ranks together.
     len: usize,
@@ -38,15 +39,15 @@ enum Stage {
 }
 
 /// This rank's part as of the last sync. Peers may read it until its window is freed.
-pub(super) struct Published {
+pub(super) struct Published<S: Sizes> {
     pub window: Window,
-    pub table: Table,
+    pub table: Table<S>,
     is_freed: bool,
 }
 
-impl Published {
+impl<S: Sizes> Published<S> {
     /// Collective.
-    fn new(world: &World, mut table: Table) -> Result<Self> {
+    fn new(world: &World, mut table: Table<S>) -> Result<Self> {
         let (base, len) = table.extent();
         let options = Options { read_only: true, ..Options::default() };
         // SAFETY: the table's memory is leaked unless the window has been freed.
@@ -71,7 +72,7 @@ impl Published {
     }
 }
 
-impl Drop for Published {
+impl<S: Sizes> Drop for Published<S> {
     fn drop(&mut self) {
         if !self.is_freed {
             self.table.leak();
@@ -79,13 +80,12 @@ impl Drop for Published {
     }
 }
 
-impl Map {
-    /// Collectively creates an empty map, on every rank or on none.
-    pub fn create(world: &World, key: ElementType, value: ElementType) -> Result<Self> {
+impl<S: Sizes> Map<S> {
+    /// Collectively creates an empty map, on every rank or on none. `sizes` are those of the two types.
+    pub fn create(world: &World, key: ElementType, value: ElementType, sizes: S) -> Result<Self> {
         if key.size == 0 {
             return Err(world.refuse(error!(Type, "map: keys of {key} cannot differ")));
         }
-        let sizes = Sizes { key: key.size, value: value.size };
         let size = sizes.slot() + size_of::<super::changes::Code>();
         let mailbox = Mailbox::create(world, format!("a map from {key} to {value}"), size)?;
         Ok(Self {

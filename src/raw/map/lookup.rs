@@ -4,8 +4,9 @@ use std::slice;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::Sizes;
 use super::lifecycle::Map;
-use super::table::{AHEAD, Hash, Plan, Sizes, View, is_zero, judge, specialised};
+use super::table::{AHEAD, Hash, Plan, View, is_zero, judge};
 use crate::error::Result;
 use crate::protocol::Action;
 use crate::protocol::list::List;
@@ -51,7 +52,7 @@ struct Owner {
     searches: Vec<Search>,
 }
 
-impl Map {
+impl<S: Sizes> Map<S> {
     /// Looks up each of `keys`, as of the last sync. The owners take no part.
     #[inline]
     pub fn get(&self, keys: &[u8], answers: &mut impl Answers) -> Result<()> {
@@ -59,23 +60,23 @@ impl Map {
         let is_long = self.count("get", keys)? >= self.world.size();
         let views = is_long.then(|| (0..self.world.size()).map(|rank| self.view(rank)).collect());
         if let Some::<Vec<_>>(views) = views.flatten() {
-            specialised!(sizes, get_mapped(sizes, &views, keys, answers));
+            get_mapped(sizes, &views, keys, answers);
             return Ok(());
         }
         let chunk = (CHUNK_BYTES / sizes.slot()).max(1);
-        for (number, some) in keys.chunks(chunk * sizes.key).enumerate() {
+        for (number, some) in keys.chunks(chunk * sizes.key()).enumerate() {
             if window.agreed.is_listed {
-                let owners = some.chunks_exact(sizes.key).map(|key| self.owner(key));
+                let owners = some.chunks_exact(sizes.key()).map(|key| self.owner(key));
                 window.fetch_all(&Vec::from_iter(FxHashSet::from_iter(owners)))?;
             }
-            let positions = number * chunk..number * chunk + some.len() / sizes.key;
-            specialised!(sizes, self.get_far(sizes, keys, positions.clone(), answers))?;
+            let positions = number * chunk..number * chunk + some.len() / sizes.key();
+            self.get_far(keys, positions, answers)?;
         }
         Ok(())
     }
 
     /// The table of `rank`, if it is mapped here.
-    fn view(&self, rank: usize) -> Option<View<'_>> {
+    fn view(&self, rank: usize) -> Option<View<'_, S>> {
         let table = &self.published.table;
         if rank == self.world.rank() {
             return Some(table.view());
@@ -84,18 +85,18 @@ impl Map {
         // SAFETY: the owner changes or frees its table only while this rank is in a collective call
         // on the map, which needs the map uniquely, and until whose end no lookup gets here.
         let bytes = unsafe { slice::from_raw_parts(memory.start(), memory.len()) };
-        Some(View { bytes, plan: Plan::of(bytes.len(), self.sizes, table.plan.seed) })
+        let (sizes, seed) = (self.sizes, table.plan.seed);
+        Some(View { bytes, plan: Plan::of(bytes.len(), sizes, seed), sizes })
     }
 
-    #[inline(always)]
     fn get_far(
         &self,
-        sizes: Sizes,
         keys: &[u8],
         positions: std::ops::Range<usize>,
         answers: &mut impl Answers,
     ) -> Result<()> {
-        let key_at = |position: usize| &keys[position * sizes.key..][..sizes.key];
+        let sizes = self.sizes;
+        let key_at = |position: usize| &keys[position * sizes.key()..][..sizes.key()];
         let (ranks, seed) = (self.world.size(), self.published.table.plan.seed);
         let (mut owners, mut pieces) = (FxHashMap::default(), Vec::new());
         // A key that is asked for again and again must not cost its owner a get each time.
@@ -132,7 +133,7 @@ impl Map {
             pieces.sort_by_key(|piece| piece.staged.is_some());
             for mut piece in pieces.drain(..) {
                 let Some(staged) = &mut piece.staged else {
-                    self.view(piece.rank).inspect(|&it| search(sizes, it, keys, &piece, answers));
+                    self.view(piece.rank).inspect(|&it| search(it, keys, &piece, answers));
                     continue;
                 };
                 staged.request.wait(Wait::new())?;
@@ -145,9 +146,9 @@ impl Map {
                     // Only the key of zeros belongs in the last slot.
                     let end = if is_zero(key) { width } else { width.min(slots - start) };
                     let rest = &block[(slot - start) * sizes.slot()..end * sizes.slot()];
-                    let verdict = |it: &'_ [u8]| judge(&it[..sizes.key], key);
+                    let verdict = |it: &'_ [u8]| judge(&it[..sizes.key()], key);
                     match rest.chunks_exact(sizes.slot()).find_map(|it| Some((verdict(it)?, it))) {
-                        Some((true, slot)) => answers.found(position, &slot[sizes.key..]),
+                        Some((true, slot)) => answers.found(position, &slot[sizes.key()..]),
                         Some((false, _)) => {}
                         None => owner.searches.push((position, (start + end) % slots)),
                     }
@@ -183,32 +184,29 @@ fn block_start(slot: usize, width: usize, slots: usize) -> usize {
     slot.min(slots + 1 - width)
 }
 
-#[inline(always)]
-fn search(sizes: Sizes, view: View, keys: &[u8], piece: &Piece, answers: &mut impl Answers) {
-    for batch in piece.searches.chunks(2 * AHEAD) {
-        batch.iter().for_each(|&(_, home)| view.prefetch(sizes, home));
-        for &(position, home) in batch {
-            let key = &keys[position * sizes.key..][..sizes.key];
-            view.get_from(sizes, key, home).inspect(|value| answers.found(position, value));
-        }
+fn search(view: View<impl Sizes>, keys: &[u8], piece: &Piece, answers: &mut impl Answers) {
+    let size = view.sizes.key();
+    for (number, &(position, home)) in piece.searches.iter().enumerate() {
+        piece.searches.get(number + AHEAD).inspect(|&&(_, later)| view.prefetch(later));
+        let key = &keys[position * size..][..size];
+        view.get_from(key, home).inspect(|value| answers.found(position, value));
     }
 }
 
-#[inline(always)]
-fn get_mapped(sizes: Sizes, views: &[View], keys: &[u8], answers: &mut impl Answers) {
-    let (count, mut homes) = (keys.len() / sizes.key, [(0, 0); AHEAD]);
-    let key_at = |position: usize| &keys[position * sizes.key..][..sizes.key];
+fn get_mapped<S: Sizes>(sizes: S, views: &[View<S>], keys: &[u8], answers: &mut impl Answers) {
+    let (count, mut homes) = (keys.len() / sizes.key(), [(0, 0); AHEAD]);
+    let key_at = |position: usize| &keys[position * sizes.key()..][..sizes.key()];
     for later in 0..count + AHEAD {
         let (rank, home) = homes[later % AHEAD];
         if later < count {
             let hash = Hash::of(key_at(later));
             let rank = hash.owner(views.len());
             let home = views[rank].plan.home(key_at(later), hash);
-            views[rank].prefetch(sizes, home);
+            views[rank].prefetch(home);
             homes[later % AHEAD] = (rank, home);
         }
         if let Some(position) = later.checked_sub(AHEAD)
-            && let Some(value) = views[rank].get_from(sizes, key_at(position), home)
+            && let Some(value) = views[rank].get_from(key_at(position), home)
         {
             answers.found(position, value);
         }

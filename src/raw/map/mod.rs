@@ -8,9 +8,11 @@
 mod changes;
 mod lifecycle;
 mod lookup;
+mod sizes;
 mod table;
 mod write;
 
 pub use self::changes::Write;
 pub use self::lifecycle::Map;
 pub use self::lookup::Answers;
+pub use self::sizes::Sizes;

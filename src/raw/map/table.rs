@@ -5,6 +5,7 @@
 
 use std::slice;
 
+use super::Sizes;
 use crate::data::Span;
 use crate::error::Result;
 use crate::raw::{Memory, World};
@@ -12,43 +13,6 @@ use crate::raw::{Memory, World};
 /// Nearly every slot is a cache miss, and this many of them overlap.
 pub(super) const AHEAD: usize = 32;
 const FEWEST_SLOTS: usize = 16;
-
-/// The bytes of a key, and of a value.
-#[derive(Clone, Copy)]
-pub(super) struct Sizes {
-    pub key: usize,
-    pub value: usize,
-}
-
-/// Runs `$body` with `$sizes` as constants, if they are common ones.
-macro_rules! specialised {
-    ($sizes:ident, $body:expr) => {
-        specialised!($sizes, $body, (8, 8), (8, 4), (4, 4), (16, 8))
-    };
-    ($sizes:ident, $body:expr, $(($key:literal, $value:literal)),*) => {
-        match ($sizes.key, $sizes.value) {
-            $(($key, $value) => {
-                let $sizes = Sizes { key: $key, value: $value };
-                $body
-            })*
-            _ => $body,
-        }
-    };
-}
-
-pub(super) use specialised;
-
-impl Sizes {
-    #[inline(always)]
-    pub fn slot(self) -> usize {
-        self.key + self.value
-    }
-
-    /// Those of a table that has only keys.
-    pub fn of_keys(self) -> Self {
-        Self { value: 0, ..self }
-    }
-}
 
 /// The hash of a key, which is the same on every rank.
 #[derive(Clone, Copy)]
@@ -104,7 +68,7 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn of(bytes: usize, sizes: Sizes, seed: u64) -> Self {
+    pub fn of(bytes: usize, sizes: impl Sizes, seed: u64) -> Self {
         Self { slots: (bytes / sizes.slot()).saturating_sub(1), seed }
     }
 
@@ -129,24 +93,27 @@ pub(super) fn judge(held: &[u8], key: &[u8]) -> Option<bool> {
 
 /// A table to read, which may be a neighbour's.
 #[derive(Clone, Copy)]
-pub(super) struct View<'a> {
+pub(super) struct View<'a, S> {
+    pub sizes: S,
     pub bytes: &'a [u8],
     pub plan: Plan,
 }
 
-impl<'a> View<'a> {
+impl<'a, S: Sizes> View<'a, S> {
     /// Many searches go on to the next slots, which may lie in the next line.
     #[inline(always)]
-    pub fn prefetch(self, sizes: Sizes, slot: usize) {
-        Span::from(self.bytes).prefetch(slot * sizes.slot());
-        Span::from(self.bytes).prefetch((slot + 3) * sizes.slot() - 1);
+    pub fn prefetch(self, slot: usize) {
+        Span::from(self.bytes).prefetch(slot * self.sizes.slot());
+        Span::from(self.bytes).prefetch((slot + 3) * self.sizes.slot() - 1);
     }
 
     /// The slot that has `key` or is free for it, and which it is. The table has slots.
     #[inline(always)]
-    fn find(self, sizes: Sizes, key: &[u8], mut slot: usize) -> (usize, bool) {
+    fn find(self, key: &[u8], mut slot: usize) -> (usize, bool) {
         loop {
-            if let Some(is_there) = judge(&self.bytes[slot * sizes.slot()..][..sizes.key], key) {
+            if let Some(is_there) =
+                judge(&self.bytes[slot * self.sizes.slot()..][..self.sizes.key()], key)
+            {
                 return (slot, is_there);
             }
             slot = self.plan.after(slot);
@@ -154,17 +121,19 @@ impl<'a> View<'a> {
     }
 
     #[inline(always)]
-    pub fn get_from(self, sizes: Sizes, key: &[u8], home: usize) -> Option<&'a [u8]> {
+    pub fn get_from(self, key: &[u8], home: usize) -> Option<&'a [u8]> {
         if self.bytes.is_empty() {
             return None;
         }
-        let (slot, is_there) = self.find(sizes, key, home);
-        is_there.then(|| &self.bytes[slot * sizes.slot() + sizes.key..][..sizes.value])
+        let (slot, is_there) = self.find(key, home);
+        is_there.then(|| {
+            &self.bytes[slot * self.sizes.slot() + self.sizes.key()..][..self.sizes.value()]
+        })
     }
 
     #[inline(always)]
-    pub fn get(self, sizes: Sizes, key: &[u8]) -> Option<&'a [u8]> {
-        self.get_from(sizes, key, self.home(key))
+    pub fn get(self, key: &[u8]) -> Option<&'a [u8]> {
+        self.get_from(key, self.home(key))
     }
 
     #[inline(always)]
@@ -173,36 +142,18 @@ impl<'a> View<'a> {
     }
 }
 
-/// A table soon uses every page, and at random. Small ones would cost more than all else together.
-#[cfg(not(simulated))]
-fn ask_for_huge_pages(memory: &Memory) {
-    const HUGE_PAGE: usize = 2 << 20;
-    const MADV_COLLAPSE: i32 = 25;
-    let (base, len) = (memory.as_ptr(), memory.len() / HUGE_PAGE * HUGE_PAGE);
-    for page in (0..len).step_by(HUGE_PAGE).map(|offset| base.wrapping_add(offset)) {
-        // SAFETY: the memory is zeros, and has no other user. Linux wants a small page to start from.
-        let refusal = unsafe {
-            page.write_volatile(0);
-            libc::madvise(page.cast(), HUGE_PAGE, MADV_COLLAPSE)
-        };
-        if refusal != 0 {
-            return;
-        }
-    }
-}
-
-pub(super) struct Table {
+pub(super) struct Table<S> {
     memory: Option<Memory>,
     pub plan: Plan,
     pub len: usize,
-    sizes: Sizes,
+    pub sizes: S,
     /// The key of zeros.
     zeros: Box<[u8]>,
 }
 
-impl Table {
-    pub fn new(sizes: Sizes, seed: u64) -> Self {
-        let zeros = vec![0; sizes.key].into();
+impl<S: Sizes> Table<S> {
+    pub fn new(sizes: S, seed: u64) -> Self {
+        let zeros = vec![0; sizes.key()].into();
         Self { memory: None, plan: Plan { slots: 0, seed }, len: 0, sizes, zeros }
     }
 
@@ -213,10 +164,14 @@ impl Table {
     }
 
     #[inline(always)]
-    pub fn view(&self) -> View<'_> {
+    pub fn view(&self) -> View<'_, S> {
         let (base, len) = self.extent();
         // SAFETY: the memory is this table's, and peers only read it.
-        View { bytes: unsafe { slice::from_raw_parts(base, len) }, plan: self.plan }
+        View {
+            bytes: unsafe { slice::from_raw_parts(base, len) },
+            plan: self.plan,
+            sizes: self.sizes,
+        }
     }
 
     /// No peer is reading the table, as the map sees to.
@@ -254,8 +209,12 @@ impl Table {
     pub fn resize(&mut self, world: &World, entries: usize) -> Result<()> {
         let slots = entries.saturating_mul(2).max(FEWEST_SLOTS);
         let memory = world.allocate_memory((slots + 1).saturating_mul(self.sizes.slot()))?;
+        // A table soon uses every page, and at random. Small ones would cost more than all else together.
         #[cfg(not(simulated))]
-        ask_for_huge_pages(&memory);
+        // SAFETY: the memory is new, and so is zeros and has no other user.
+        unsafe {
+            crate::memory::commit_huge_pages(memory.as_ptr(), memory.len())
+        };
         let mut new = Self::new(self.sizes, self.plan.seed);
         (new.memory, new.plan.slots) = (Some(memory), slots);
         new.absorb(self, |_| true, true);
@@ -265,11 +224,11 @@ impl Table {
 
     /// The value of `key`, for which there is room, and whether that was there. A new one is zeros.
     #[inline(always)]
-    pub fn entry(&mut self, sizes: Sizes, key: &[u8], home: usize) -> (&mut [u8], bool) {
-        let (slot, is_there) = self.view().find(sizes, key, home);
+    pub fn entry(&mut self, key: &[u8], home: usize) -> (&mut [u8], bool) {
+        let (sizes, (slot, is_there)) = (self.sizes, self.view().find(key, home));
         self.len += usize::from(!is_there);
         let slot = &mut self.bytes_mut()[slot * sizes.slot()..][..sizes.slot()];
-        let (held, value) = slot.split_at_mut(sizes.key);
+        let (held, value) = slot.split_at_mut(sizes.key());
         held.copy_from_slice(key);
         if is_zero(key) {
             held[0] = 1;
@@ -279,14 +238,14 @@ impl Table {
 
     pub fn remove(&mut self, key: &[u8]) {
         let (sizes, plan, size) = (self.sizes, self.plan, self.sizes.slot());
-        let found = (self.len > 0).then(|| self.view().find(sizes, key, self.view().home(key)));
+        let found = (self.len > 0).then(|| self.view().find(key, self.view().home(key)));
         let Some((mut hole, true)) = found else { return };
         self.len -= 1;
         let (bytes, mut slot) = (self.bytes_mut(), hole);
         // Each later key whose search would cross the hole moves into it.
         while hole < plan.slots {
             slot = plan.after(slot);
-            let held = &bytes[slot * size..][..sizes.key];
+            let held = &bytes[slot * size..][..sizes.key()];
             if is_zero(held) {
                 break;
             }
@@ -304,7 +263,7 @@ impl Table {
     pub fn entries(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         let slots = self.view().bytes.chunks_exact(self.sizes.slot()).enumerate();
         slots.filter_map(|(slot, bytes)| {
-            let (key, value) = bytes.split_at(self.sizes.key);
+            let (key, value) = bytes.split_at(self.sizes.key());
             (!is_zero(key))
                 .then_some((if slot == self.plan.slots { &self.zeros } else { key }, value))
         })
@@ -316,34 +275,32 @@ impl Table {
         /// So many slots are sifted at a time, without a branch on which are free.
         const BATCH: usize = 64;
         let sizes = self.sizes;
-        specialised!(sizes, {
-            let put = |table: &mut Self, key: &[u8], value: &[u8], home| {
-                if wanted(key) {
-                    let (room, is_there) = table.entry(sizes, key, home);
-                    if is_newer || !is_there {
-                        room.copy_from_slice(value);
-                    }
-                }
-            };
-            let (slots, last) = other.view().bytes.split_at(other.plan.slots * sizes.slot());
-            let (mut taken, mut homes) = ([&[][..]; BATCH + 1], [0; BATCH]);
-            for batch in slots.chunks(BATCH * sizes.slot()) {
-                let mut count = 0;
-                for slot in batch.chunks_exact(sizes.slot()) {
-                    taken[count] = slot;
-                    count += usize::from(!is_zero(&slot[..sizes.key]));
-                }
-                for (slot, home) in taken[..count].iter().zip(&mut homes) {
-                    *home = self.view().home(&slot[..sizes.key]);
-                    self.view().prefetch(sizes, *home);
-                }
-                for (slot, &home) in taken[..count].iter().zip(&homes) {
-                    put(self, &slot[..sizes.key], &slot[sizes.key..][..sizes.value], home);
+        let put = |table: &mut Self, key: &[u8], value: &[u8], home| {
+            if wanted(key) {
+                let (room, is_there) = table.entry(key, home);
+                if is_newer || !is_there {
+                    room.copy_from_slice(value);
                 }
             }
-            if last.first() == Some(&1) {
-                put(self, &other.zeros, &last[sizes.key..], self.plan.slots);
+        };
+        let (slots, last) = other.view().bytes.split_at(other.plan.slots * sizes.slot());
+        let (mut taken, mut homes) = ([&[][..]; BATCH + 1], [0; BATCH]);
+        for batch in slots.chunks(BATCH * sizes.slot()) {
+            let mut count = 0;
+            for slot in batch.chunks_exact(sizes.slot()) {
+                taken[count] = slot;
+                count += usize::from(!is_zero(&slot[..sizes.key()]));
             }
-        });
+            for (slot, home) in taken[..count].iter().zip(&mut homes) {
+                *home = self.view().home(&slot[..sizes.key()]);
+                self.view().prefetch(*home);
+            }
+            for (slot, &home) in taken[..count].iter().zip(&homes) {
+                put(self, &slot[..sizes.key()], &slot[sizes.key()..][..sizes.value()], home);
+            }
+        }
+        if last.first() == Some(&1) {
+            put(self, &other.zeros, &last[sizes.key()..], self.plan.slots);
+        }
     }
 }

@@ -1,8 +1,9 @@
 //! Sends writes to their owners. Those to a common key are combined first.
 
+use super::Sizes;
 use super::changes::Write;
 use super::lifecycle::Map;
-use super::table::{Hash, Sizes, specialised};
+use super::table::Hash;
 use crate::data::Op;
 use crate::error::{Result, ensure};
 
@@ -13,7 +14,7 @@ const SHORTEST_COMBINED: usize = 64;
 /// After a block with few repeats, so many go as they are.
 const BLOCKS_SKIPPED: usize = 15;
 
-impl Map {
+impl<S: Sizes> Map<S> {
     /// The rank that holds `key`.
     #[inline]
     pub fn owner(&self, key: &[u8]) -> usize {
@@ -26,7 +27,7 @@ impl Map {
         let (sizes, call) = (self.sizes, name(write));
         let count = self.count(call, keys)?;
         if let Write::Update(element, op) = write {
-            let size = sizes.value;
+            let size = sizes.value();
             ensure!(
                 element.size() == size,
                 Type,
@@ -35,29 +36,29 @@ impl Map {
             ensure!(element.supports(op), Op, "update: {op:?} is not defined on {element:?}");
         }
         ensure!(
-            write == Write::Remove || count * sizes.value == values.len(),
+            write == Write::Remove || count * sizes.value() == values.len(),
             Layout,
             "{call}: there are {count} keys, but {} values",
-            values.len() / sizes.value.max(1)
+            values.len() / sizes.value().max(1)
         );
         let zeros =
-            vec![0; if write == Write::Remove { count.min(BLOCK) * sizes.value } else { 0 }];
+            vec![0; if write == Write::Remove { count.min(BLOCK) * sizes.value() } else { 0 }];
         let (mut combined, mut skipped) = (Combined::default(), 0);
-        for (number, keys) in keys.chunks(BLOCK * sizes.key).enumerate() {
-            let (start, len) = (number * BLOCK, keys.len() / sizes.key);
+        for (number, keys) in keys.chunks(BLOCK * sizes.key()).enumerate() {
+            let (start, len) = (number * BLOCK, keys.len() / sizes.key());
             let values =
-                if write == Write::Remove { &zeros } else { &values[start * sizes.value..] };
-            let mut block = (keys, &values[..len * sizes.value]);
+                if write == Write::Remove { &zeros } else { &values[start * sizes.value()..] };
+            let mut block = (keys, &values[..len * sizes.value()]);
             if skipped > 0 {
                 skipped -= 1;
             } else if len >= SHORTEST_COMBINED && is_associative(write) {
-                specialised!(sizes, combined.fill(sizes, write, block));
+                combined.fill(sizes, write, block);
                 block = (&combined.keys, &combined.values);
                 // A key matters once it is a good part of what its owner gets.
-                let repeats = len - combined.keys.len() / sizes.key;
+                let repeats = len - combined.keys.len() / sizes.key();
                 skipped = if repeats * self.world.size().max(4) < len { BLOCKS_SKIPPED } else { 0 };
             }
-            specialised!(sizes, self.send(sizes, write, block, count - start))?;
+            self.send(write, block, count - start)?;
         }
         self.mailbox.step_away();
         Ok(())
@@ -67,22 +68,15 @@ impl Map {
     pub(super) fn count(&self, call: &str, keys: &[u8]) -> Result<usize> {
         self.check_open(call)?;
         self.mailbox.check_process()?;
-        let (len, size) = (keys.len(), self.sizes.key);
+        let (len, size) = (keys.len(), self.sizes.key());
         ensure!(len.is_multiple_of(size), Type, "{call}: {len} bytes are not whole keys of {size}");
         Ok(len / size)
     }
 
-    #[inline(always)]
-    fn send(
-        &mut self,
-        sizes: Sizes,
-        write: Write,
-        (keys, values): Block,
-        left: usize,
-    ) -> Result<()> {
-        let (ranks, code) = (self.world.size(), write.code());
-        for (number, key) in keys.chunks_exact(sizes.key).enumerate() {
-            let item = [key, &values[number * sizes.value..][..sizes.value], &code];
+    fn send(&mut self, write: Write, (keys, values): Block, left: usize) -> Result<()> {
+        let (sizes, ranks, code) = (self.sizes, self.world.size(), write.code());
+        for (number, key) in keys.chunks_exact(sizes.key()).enumerate() {
+            let item = [key, &values[number * sizes.value()..][..sizes.value()], &code];
             let owner = Hash::of(key).owner(ranks);
             if !self.mailbox.outbox().push_quickly(owner, item) {
                 self.send_slowly(name(write), owner, item, left)?;
@@ -140,20 +134,19 @@ struct Combined {
 }
 
 impl Combined {
-    #[inline(always)]
-    fn fill(&mut self, sizes: Sizes, write: Write, (keys, values): Block) {
+    fn fill(&mut self, sizes: impl Sizes, write: Write, (keys, values): Block) {
         self.keys.clear();
         self.values.clear();
         self.latest.clear();
-        self.latest.resize(4 * keys.len() / sizes.key, u16::MAX);
-        for (number, key) in keys.chunks_exact(sizes.key).enumerate() {
-            let value = &values[number * sizes.value..][..sizes.value];
+        self.latest.resize(4 * keys.len() / sizes.key(), u16::MAX);
+        for (number, key) in keys.chunks_exact(sizes.key()).enumerate() {
+            let value = &values[number * sizes.value()..][..sizes.value()];
             let place = Hash::of(key).owner(self.latest.len());
             let latest = usize::from(self.latest[place]);
-            if self.keys.get(latest * sizes.key..(latest + 1) * sizes.key) == Some(key) {
-                write.combine(&mut self.values[latest * sizes.value..][..sizes.value], value);
+            if self.keys.get(latest * sizes.key()..(latest + 1) * sizes.key()) == Some(key) {
+                write.combine(&mut self.values[latest * sizes.value()..][..sizes.value()], value);
             } else {
-                self.latest[place] = (self.keys.len() / sizes.key) as u16;
+                self.latest[place] = (self.keys.len() / sizes.key()) as u16;
                 self.keys.extend_from_slice(key);
                 self.values.extend_from_slice(value);
             }
