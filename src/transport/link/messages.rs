@@ -14,14 +14,9 @@ impl Carrier for ActiveMessages {
     /// Large, because every message costs system calls.
     fn limits(&self) -> Limits {
         let piece = self.max_message.clamp(32 << 10, LARGEST_RECORD) - (4 << 10);
-        Limits {
-            frame: piece.min(64 << 10),
-            lend: 16 << 10,
-            packed: 0,
-            piece,
-            eager: false,
-            streams: false,
-        }
+        // A message costs as much as copying a whole frame, so shorter data gathers in one.
+        let frame = piece.min(64 << 10);
+        Limits { frame, lend: frame, packed: 0, piece, eager: false, streams: false }
     }
 
     fn send(&self, batch: &mut Batch) {
