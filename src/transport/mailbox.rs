@@ -19,7 +19,9 @@ const STREAM: u16 = 2;
 
 /// So many buffers of at most this size are kept for reuse.
 const SPARE_BUFFERS: usize = 4;
-const SPARE_BYTES: usize = 32 << 10;
+const SPARE_BYTES: usize = 72 << 10;
+/// From this size on, a letter changes hands with its buffer, if the taker's own is empty.
+const SHORTEST_HANDED_OVER: usize = 4 << 10;
 /// The sender of a stream gets a turn to receive after this many bytes.
 const BURST: usize = 64 << 10;
 
@@ -99,13 +101,13 @@ impl Mailbox {
     }
 
     #[inline(always)]
-    fn take(&mut self, tag: u64, kind: u16, read: impl FnOnce(&[u8])) -> Option<Stamp> {
+    fn take(&mut self, tag: u64, kind: u16, read: impl FnOnce(&mut Vec<u8>)) -> Option<Stamp> {
         let next = self.pieces.iter().position(|piece| piece.tag == tag);
         let next = next.filter(|&next| self.pieces[next].kind == kind)?;
         let piece = if next == 0 { self.pieces.pop_front() } else { self.pieces.remove(next) };
         let Piece { stamp, mut bytes, .. } = piece?;
-        read(&bytes);
-        if self.spare.len() < SPARE_BUFFERS && bytes.capacity() <= SPARE_BYTES {
+        read(&mut bytes);
+        if self.spare.len() < SPARE_BUFFERS && (1..=SPARE_BYTES).contains(&bytes.capacity()) {
             bytes.clear();
             self.spare.push(bytes);
         }
@@ -143,7 +145,12 @@ impl Mail<'_> {
     /// Appends the next letter to `body`, if one is next, and returns its stamp.
     #[inline]
     pub fn take_letter(&mut self, body: &mut Vec<u8>) -> Option<Stamp> {
-        self.mailbox.take(self.tag, LAST, |letter| body.extend_from_slice(letter))
+        self.mailbox.take(self.tag, LAST, |letter| {
+            match body.is_empty() && letter.len() >= SHORTEST_HANDED_OVER {
+                true => mem::swap(body, letter),
+                false => body.extend_from_slice(letter),
+            }
+        })
     }
 
     /// Has the next stream, which is as long, copied or reduced into `room`. That is in use until it
