@@ -18,7 +18,8 @@ impl Targets for Window {
     unsafe fn issue_quickly(&self, call: Call, requested: bool) -> bool {
         // A program may poll a word by such requests, with no flush between them.
         if requested && call.action.fetches() {
-            self.tick();
+            let part = self.parts.in_run(call.target.rank);
+            part.map_or_else(|| self.tick(), |part| self.tick_for(part));
         }
         // An observed call takes this way too, but out of line, where it cannot slow the others.
         // SAFETY: the caller keeps the buffers valid until local completion.

@@ -38,15 +38,19 @@ impl WindowState {
     /// False if the flush has to do more than order memory.
     #[inline(always)]
     fn flush_at_once(&self, rank: Option<usize>, local: bool) -> bool {
-        let at_once = (rank.is_some() || self.is_all_direct())
-            && self.parts.in_run(rank.unwrap_or(self.rank)).is_some_and(Part::flushes_at_once);
-        if at_once {
-            if !local {
-                fence(SeqCst);
-            }
-            self.tick();
+        let part = self.parts.in_run(rank.unwrap_or(self.rank));
+        let is_at_once =
+            |part: &&Part| (rank.is_some() || self.is_all_direct()) && part.flushes_at_once();
+        let Some(part) = part.filter(is_at_once) else { return false };
+        if !local {
+            fence(SeqCst);
         }
-        at_once
+        if rank.is_some() {
+            self.tick_for(part)
+        } else {
+            self.tick()
+        }
+        true
     }
 
     /// Any of the four flushes, with its own way to wait.
@@ -68,10 +72,10 @@ impl WindowState {
     /// A local flush that is allowed in any epoch, or none.
     #[inline]
     pub fn drain(&self, rank: Option<usize>) -> Result<()> {
-        if let Some(Part { region, .. }) = rank.and_then(|rank| self.parts.get(rank))
+        if let Some(part @ Part { region, .. }) = rank.and_then(|rank| self.parts.get(rank))
             && region.is_direct()
         {
-            self.tick();
+            self.tick_for(part);
             return region.check();
         }
         let _span = self.span(CallKind::flush(rank.is_none(), true), rank);
@@ -196,12 +200,12 @@ impl WindowState {
         depth: Depth,
         wait: Wait,
     ) -> Result<()> {
-        let region = &self.parts[rank].region;
+        let part @ Part { region, .. } = &self.parts[rank];
         if region.has_any(Access::COPY | Access::ATTACHED) {
             fence(SeqCst);
         }
         if region.is_direct() {
-            self.tick();
+            self.tick_for(part);
             return region.check();
         }
         self.await_ticket(name, rank, None, depth, wait, |channel| {

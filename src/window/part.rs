@@ -19,11 +19,15 @@ pub(super) enum Gate {
     Passive,
 }
 
+/// It has a cache line to itself, so that threads on different targets share none.
+#[repr(align(64))]
 pub(crate) struct Part {
     gate: AtomicU8,
     /// Whether it is listed as having work that no flush has seen finished.
     pub(super) unflushed: AtomicBool,
-    /// The window's count of flushes, and the count of small operations since that last changed.
+    /// As the window's, for the calls that name this target. The first is due at once.
+    pub(super) ticks: AtomicU8,
+    /// The count of flushes, and the count of small operations since that last changed.
     streak: AtomicU16,
     /// Whether its rank sends frames to this one, which holds them back until it posts.
     pub(super) awaits_post: bool,
@@ -47,7 +51,8 @@ impl Part {
     ) -> Self {
         let (gate, unflushed) = (AtomicU8::new(Gate::Shut as u8), AtomicBool::new(false));
         let mapping = region.mapping().expose_provenance();
-        Self { gate, unflushed, streak: 0.into(), awaits_post, rank, seat, unit, region, mapping }
+        let (ticks, streak) = (u8::MAX.into(), 0.into());
+        Self { gate, unflushed, ticks, streak, awaits_post, rank, seat, unit, region, mapping }
     }
 
     /// Its first byte in this process, or null.
@@ -68,7 +73,8 @@ impl Part {
 
     /// Counts a small operation, and says whether a burst has begun. Races only shift the count.
     #[inline(always)]
-    pub(super) fn counts_to_burst(&self, flushes: u8) -> bool {
+    pub(super) fn counts_to_burst(&self, flushes_of_all: u8) -> bool {
+        let flushes = flushes_of_all.wrapping_add(self.ticks.load(Relaxed));
         let [seen, count] = self.streak.load(Relaxed).to_le_bytes();
         let count = if seen == flushes { count.wrapping_add(1) } else { 1 };
         self.streak.store(u16::from_le_bytes([flushes, count]), Relaxed);

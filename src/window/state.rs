@@ -178,10 +178,21 @@ impl WindowState {
     /// A program may loop on calls that never wait. Every 256th does what a wait would.
     #[inline(always)]
     pub(crate) fn tick(&self) {
-        let ticks = self.ticks.load(Relaxed).wrapping_add(1);
-        self.ticks.store(ticks, Relaxed);
-        if ticks == 0 {
-            self.poll_for_tick();
+        self.advance(&self.ticks);
+    }
+
+    /// As [`Self::tick`], for a call that names a target.
+    #[inline(always)]
+    pub(crate) fn tick_for(&self, part: &Part) {
+        self.advance(&part.ticks);
+    }
+
+    #[inline(always)]
+    fn advance(&self, ticks: &AtomicU8) {
+        let count = ticks.load(Relaxed).wrapping_add(1);
+        ticks.store(count, Relaxed);
+        if count == 0 {
+            self.poll_for_tick(ticks);
         }
     }
 
@@ -191,9 +202,9 @@ impl WindowState {
     }
 
     #[cold]
-    fn poll_for_tick(&self) {
+    fn poll_for_tick(&self, ticks: &AtomicU8) {
         self.runtime.poll();
-        self.ticks.store(first_tick(&self.runtime), Relaxed);
+        ticks.store(first_tick(&self.runtime), Relaxed);
     }
 
     /// Names the window on this rank, for errors, the watchdog and the profile.
