@@ -4,8 +4,10 @@ All programs work on the same numbers, and must give the same checksum.
 """
 
 import argparse
+import itertools
 import os
 import shlex
+import statistics
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +26,9 @@ KERNELS = {
 }
 # The items of one exchange, where MPI does not send all at once.
 ROUNDS = [1 << 14, 1 << 17]
+
+
+Command = tuple[object, ...]
 
 
 class Figures(NamedTuple):
@@ -48,6 +53,12 @@ def run(link: str, ranks: int, *command: object) -> Figures:
     return Figures(float(nanoseconds), int(size) / 1e6, checksum)
 
 
+def in_turns(link: str, ranks: int, turns: int, commands: list[Command]) -> dict[Command, Figures]:
+    """The median run of each command. They take turns, so that drift hits all alike."""
+    runs = [[run(link, ranks, *command) for command in commands] for _ in range(turns)]
+    return dict(zip(commands, map(statistics.median_low, zip(*runs, strict=True)), strict=True))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", type=Path, help="the folder with `irregular` and `buckets`")
@@ -55,26 +66,30 @@ def main() -> None:
     parser.add_argument("--items", type=int, default=5_000_000, help="on each rank")
     parser.add_argument("--links", nargs="+", choices=LINKS, default=list(LINKS))
     parser.add_argument("--kernels", nargs="+", choices=KERNELS, default=list(KERNELS))
+    parser.add_argument("--turns", type=int, default=3, help="a figure is their median")
     given = parser.parse_args()
     ours, theirs = given.programs / "irregular", given.programs / "buckets"
 
-    print("| link | kernel | onesided | MPI, all at once | MPI, in rounds | speed-up | 10x items |")
-    print("|---|---|--:|--:|--:|--:|--:|")
-    for link in given.links:
-        for kernel in given.kernels:
-            lengths = [given.items, *ROUNDS]
-            whole, *rounds = (
-                run(link, given.ranks, theirs, kernel, given.items, length) for length in lengths
-            )
-            for way in KERNELS[kernel]:
-                full = run(link, given.ranks, ours, way, given.items)
-                tenth = run(link, given.ranks, ours, way, given.items // 10)
-                if {figures.checksum for figures in (whole, *rounds)} != {full.checksum}:
-                    raise SystemExit(f"{way} over {link}: the programs' results differ")
-                speed_up = min(whole, *rounds).nanoseconds / full.nanoseconds
-                growth = 10 * full.nanoseconds / tenth.nanoseconds
-                cells = link, way, full, whole, min(rounds), f"{speed_up:.2f}", f"{growth:.1f}"
-                print("|", " | ".join(map(str, cells)), "|", flush=True)
+    print("| link | kernel | onesided | MPI at once | in rounds | speed-up | 10x items | MPI's |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    items, fewer = given.items, given.items // 10
+    for link, kernel in itertools.product(given.links, given.kernels):
+        commands: list[Command] = [(theirs, kernel, items, length) for length in (items, *ROUNDS)]
+        commands += [(theirs, kernel, fewer, length) for length in (fewer, *ROUNDS)]
+        commands += [(ours, way, count) for way in KERNELS[kernel] for count in (items, fewer)]
+        figures = in_turns(link, given.ranks, given.turns, commands)
+        whole, *rounds = (figures[theirs, kernel, items, length] for length in (items, *ROUNDS))
+        best = min(whole, *rounds)
+        best_of_fewer = min(figures[theirs, kernel, fewer, length] for length in (fewer, *ROUNDS))
+        for way in KERNELS[kernel]:
+            full = figures[ours, way, items]
+            if {each.checksum for each in (whole, *rounds)} != {full.checksum}:
+                raise SystemExit(f"{way} over {link}: the programs' results differ")
+            pairs = (full, figures[ours, way, fewer]), (best, best_of_fewer)
+            growths = (f"{10 * more.nanoseconds / less.nanoseconds:.1f}" for more, less in pairs)
+            speed_up = f"{best.nanoseconds / full.nanoseconds:.2f}"
+            cells = link, way, full, whole, min(rounds), speed_up, *growths
+            print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 if __name__ == "__main__":
