@@ -1,7 +1,7 @@
 //! The block of an arena that all neighbours of a runtime map: whether that runtime sleeps, and who
 //! has begun to write to it.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::*};
 
 use super::file::FileRange;
 use super::foreign::Proof;
@@ -19,6 +19,8 @@ const FILLED: usize = 2;
 pub(crate) struct ArenaHeader {
     /// Set while a thread of the owner sleeps and wants to be woken.
     pub(super) asleep: AtomicBool,
+    /// How many of its sleepers are threads of the program, which wait for something.
+    pub(super) waiters: AtomicU32,
     announced: AtomicUsize,
     /// The owner's process id, and the namespace in which that counts.
     pub(super) process: [AtomicU64; 2],

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -77,6 +77,11 @@ impl Neighbour {
         self.header().asleep.load(SeqCst)
     }
 
+    /// For the process itself: counts a thread of the program's while it sleeps.
+    pub fn waiters(&self) -> &AtomicU32 {
+        &self.header().waiters
+    }
+
     /// True for one caller per sleep, who must then ring the bell.
     ///
     /// What the sleeper waits for must have been written before, and fenced.
@@ -91,6 +96,15 @@ impl Neighbour {
     pub fn wake(&self) {
         if self.needs_waking() {
             self.ringer.ring(&self.doorbell);
+        }
+    }
+
+    /// As [`Self::wake`], for news that is of use only to a program that waits. The progress thread
+    /// would take the core from one that computes, and is the very rank that the others wait for.
+    #[inline]
+    pub fn wake_waiters(&self) {
+        if self.waiters().load(SeqCst) > 0 {
+            self.wake();
         }
     }
 

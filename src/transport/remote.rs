@@ -267,7 +267,7 @@ impl RemoteRegion {
     pub fn signal(&self, word: usize, amount: u64) {
         let (control, owner) = self.near.as_ref().expect("the region is on this host");
         control.word(word).fetch_add(amount, SeqCst);
-        owner.wake();
+        owner.wake_waiters();
     }
 
     /// Fails if it has been given up: its owner is lost, or the engine has shut down.

@@ -164,10 +164,18 @@ impl<C: Client + ?Sized> Runtime<C> {
     pub fn follow_up(&self, has_changed: bool) -> bool {
         let has_changed =
             (self.transport.bulletin.news.is_filled() && self.take_news()) | has_changed;
-        if has_changed {
-            self.wake();
+        if has_changed && self.transport.process.is_asleep() {
+            self.wake_if_concerned();
         }
         has_changed
+    }
+
+    /// The progress thread sleeps on through a change that leaves it nothing to do.
+    #[cold]
+    fn wake_if_concerned(&self) {
+        if self.transport.process.waiters().load(SeqCst) > 0 || !self.transport.is_at_rest() {
+            self.wake();
+        }
     }
 
     #[inline(never)]

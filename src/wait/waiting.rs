@@ -1,6 +1,6 @@
 //! Waiting: spinning, yielding and sleeping, with an eye on the clock.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
 use super::awaited::{Awaited, Wait};
@@ -124,6 +124,8 @@ impl<C: Client + ?Sized> Runtime<C> {
             }
             let idle = wait.start + wait.waited - wait.last_work;
             self.sleeps.fetch_add(1, Relaxed);
+            let waiters = self.transport.process.waiters();
+            waiters.fetch_add(1, SeqCst);
             self.sleep(idle, || {
                 // A death that is known already will not ring again.
                 let review = self.client.next_review(&wait, awaited);
@@ -132,6 +134,7 @@ impl<C: Client + ?Sized> Runtime<C> {
                 let limit = limits.into_iter().flatten().fold(wait.left().min(review), Ord::min);
                 if done() { Duration::ZERO } else { limit }
             });
+            waiters.fetch_sub(1, SeqCst);
         }
     }
 

@@ -195,3 +195,35 @@ fn manual_progress_answers_only_when_called() {
         window.free()
     });
 }
+
+/// How often the runtime's threads have gone to sleep.
+fn naps_of_the_runtime() -> u64 {
+    let statuses = std::fs::read_dir("/proc/self/task").unwrap();
+    let statuses = statuses.flat_map(|task| std::fs::read_to_string(task?.path().join("status")));
+    let naps = |status: String| {
+        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim();
+        (field("Name:") == "onesided").then(|| field("voluntary_ctxt_switches:").parse::<u64>())
+    };
+    statuses.filter_map(naps).map(Result::unwrap).sum()
+}
+
+#[test]
+fn a_neighbour_that_only_waits_for_a_rank_leaves_its_thread_asleep() {
+    const ROUNDS: u64 = 100;
+    // A spinning wait never sleeps, so no wake-up is for the program's sake.
+    within(job(2).only(&[Setup::AUTO]).env("ONESIDED_WAIT", "spin"), |world| {
+        let mut window = world.expose(vec![0_u64])?;
+        let (before, start) = (naps_of_the_runtime(), std::time::Instant::now());
+        let dawdle = || std::thread::sleep(Duration::from_millis(2 * world.rank() as u64));
+        for _ in 0..ROUNDS {
+            dawdle();
+            world.barrier()?;
+            dawdle();
+            window.fence(|_| Ok(()))?;
+        }
+        // The thread looks round ten times a second, and then naps a few times.
+        let (naps, unasked) = (naps_of_the_runtime() - before, start.elapsed().as_millis() / 10);
+        assert!(world.rank() == 0 || naps < ROUNDS / 2 + unasked as u64, "{naps} naps");
+        window.free().map(drop)
+    });
+}

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use super::{Engine, FIRST_CLIENT_TOKEN, Round};
 use crate::network::{Network, PeerId};
-use crate::platform;
+use crate::platform::{self, QuickGuard};
 use crate::protocol::frame::Reader;
-use crate::transport::news::News;
+use crate::transport::news::{News, Tray};
 use crate::transport::peer::{Attention, Peer, PeerState, Role};
 use crate::transport::route::bypass::Share;
 
@@ -89,6 +89,20 @@ impl Engine {
             }
             _ => Rest::Brief,
         }
+    }
+
+    /// Whether a sleep that began before the last rounds may go on: no work is left, and all that can
+    /// bring any still rings the bell. The network and sockets have to be armed again.
+    pub fn is_at_rest(&self) -> bool {
+        let is_idle = |round: QuickGuard<Round>| {
+            round.draining.is_empty()
+                && round.unadopted.is_empty()
+                && !round.listed.iter().any(|(peer, _)| peer.has_work())
+        };
+        let trays = [&self.joining, &self.cut_off, &self.unsent];
+        !(self.is_networked.load(Relaxed) || self.poller.is_some() || self.bulletin.is_filled())
+            && self.round.try_lock().is_some_and(is_idle)
+            && !trays.into_iter().any(Tray::is_filled)
     }
 
     /// Receives until nothing is left. False if live senders keep that from happening.

@@ -65,11 +65,11 @@ impl Engine {
 
     #[inline(never)]
     fn let_go(&self, peer: &Arc<Peer>, mut state: QuickGuard<PeerState>) {
-        let needs_alert = mem::take(&mut state.link.needs_alert);
+        let alert = state.link.alert.take();
         (state.link.is_stirred, state.link.is_put_off) = (false, false);
         peer.publish_attention(&state);
         drop(state);
-        needs_alert.then(|| peer.carrier.alert());
+        alert.inspect(|&whom| peer.carrier.alert(whom));
         if !peer.is_listed.load(SeqCst) && (peer.has_work() || peer.role != Role::Rank) {
             self.list(peer);
         }
@@ -82,9 +82,9 @@ impl Engine {
         while batches < MOST_BATCHES
             && let Some(mut batch) = state.link.take_batch()
         {
-            let needs_alert = mem::take(&mut state.link.needs_alert);
+            let alert = state.link.alert.take();
             let has_moved = QuickGuard::unlocked(&mut state, || {
-                needs_alert.then(|| peer.carrier.alert());
+                alert.inspect(|&whom| peer.carrier.alert(whom));
                 self.send_batch(peer, &mut batch)
             });
             batch.receipts.drain(..).for_each(|each| peer.absorb(&mut state, each, &self.bulletin));

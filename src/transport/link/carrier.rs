@@ -62,6 +62,15 @@ impl Batch {
 /// Takes a message, unless it returns false. The message then stays for a later call.
 pub(super) type Deliver<'a> = &'a mut dyn FnMut(Reader) -> bool;
 
+/// Whom a message is worth waking at the far end.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Alert {
+    /// Only a program that waits. Nothing depends on the message until the program asks for it.
+    Waiters,
+    /// The progress thread too.
+    Anybody,
+}
+
 /// Why nothing more will come.
 pub(super) type Ending = &'static str;
 
@@ -82,7 +91,7 @@ pub(crate) trait Carrier: Send + Sync {
     }
 
     /// Sees to it that the far end notices what has been written.
-    fn alert(&self) {}
+    fn alert(&self, _: Alert) {}
 
     /// Sends as many of the packets as can go now. One thread at a time writes or sends.
     fn send(&self, batch: &mut Batch) {
@@ -90,7 +99,7 @@ pub(crate) trait Carrier: Send + Sync {
         let written = batch.packets.iter().take_while(write).count();
         if written > 0 {
             batch.sent(written);
-            self.alert();
+            self.alert(Alert::Anybody);
         }
     }
 

@@ -13,7 +13,7 @@ pub(super) mod staging;
 mod stream_line;
 
 pub(crate) use carrier::Carrier;
-pub(super) use carrier::{Batch, Limits};
+pub(super) use carrier::{Alert, Batch, Limits};
 pub(super) use messages::ActiveMessages;
 pub(super) use neighbour::NeighbourRings;
 pub(super) use outgoing::{Link, Shared};

@@ -3,7 +3,7 @@
 use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::sync::{Arc, OnceLock};
 
-use super::carrier::{Carrier, Deliver, Ending, Limits};
+use super::carrier::{Alert, Carrier, Deliver, Ending, Limits};
 use super::ring;
 use crate::data::Span;
 use crate::network::PeerId;
@@ -51,9 +51,12 @@ impl Carrier for NeighbourRings {
         unannounced.is_none() && ring.write(front, back)
     }
 
-    fn alert(&self) {
+    fn alert(&self, whom: Alert) {
         fence(SeqCst);
-        self.process.wake();
+        match whom {
+            Alert::Waiters => self.process.wake_waiters(),
+            Alert::Anybody => self.process.wake(),
+        }
     }
 
     fn receive(&self, deliver: Deliver) -> Result<bool, Ending> {

@@ -5,7 +5,7 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use super::carrier::{Batch, Carrier, Limits};
+use super::carrier::{Alert, Batch, Carrier, Limits};
 use super::packet::{Address, Envelope, Packet, Position};
 use super::posts::{Post, Receipt};
 use super::staging::SpareStaging;
@@ -64,7 +64,7 @@ pub(in crate::transport) struct Link {
     /// Set while that has been put off, and the engine has it down for later.
     pub is_put_off: bool,
     /// Set once a message has been written, until the carrier has been alerted.
-    pub needs_alert: bool,
+    pub alert: Option<Alert>,
     pub limits: Limits,
     pub shared: Arc<Shared>,
     pub stats: Stats,
@@ -92,7 +92,7 @@ impl Link {
         Self {
             is_stirred: false,
             is_put_off: false,
-            needs_alert: false,
+            alert: None,
             limits: carrier.limits(),
             shared,
             stats: Stats::default(),
@@ -129,18 +129,25 @@ impl Link {
 
     /// Writes a message to a carrier that has room, or else queues it until the peer is let go.
     #[inline(always)]
-    pub fn send(&mut self, header: Header, mut packet: Packet) -> Position {
+    pub fn send(&mut self, header: Header, packet: Packet) -> Position {
+        self.send_alerting(header, packet, Alert::Anybody)
+    }
+
+    #[inline(always)]
+    pub fn send_alerting(&mut self, header: Header, mut packet: Packet, whom: Alert) -> Position {
         packet.set_header(header);
         self.stats.frames += u64::from(header.kind == Header::REQUEST);
         self.stats.replies += u64::from(header.kind == Header::REPLY);
-        self.send_headed(packet)
+        self.send_headed(packet, whom)
     }
 
     #[inline(never)]
-    fn send_headed(&mut self, mut packet: Packet) -> Position {
-        if self.write(packet.split().1, packet.lent) {
+    fn send_headed(&mut self, mut packet: Packet, whom: Alert) -> Position {
+        if self.write(packet.split().1, packet.lent, whom) {
             self.recycle(packet.bytes);
         } else {
+            // A ring may be full of what has woken nobody.
+            self.alert = self.is_memory.then_some(Alert::Anybody);
             let (job, from, sequence) = (self.shared.job, self.shared.me, self.last as u32);
             packet.set_envelope(Envelope { job, from, sequence });
             packet.position = self.count_message();
@@ -152,7 +159,7 @@ impl Link {
     /// As [`Self::send`], for bytes that are not in a packet. Returns no position if they have left.
     #[inline]
     pub fn send_bytes(&mut self, header: Header, bytes: &[u8]) -> Option<Position> {
-        (!self.write(bytemuck::bytes_of(&header), bytes.into())).then(|| {
+        (!self.write_bytes(header, bytes)).then(|| {
             let mut packet = self.packet();
             packet.bytes.extend_from_slice(bytes);
             self.send(header, packet)
@@ -162,20 +169,26 @@ impl Link {
     /// As [`Self::send_bytes`], unless they would have to queue behind others, or for room.
     pub fn try_send_bytes(&mut self, header: Header, bytes: &[u8]) -> bool {
         if self.is_memory && !self.is_closed {
-            return self.write(bytemuck::bytes_of(&header), bytes.into());
+            return self.write_bytes(header, bytes);
         }
         (self.is_closed || self.last - self.released < STREAM_DEPTH)
             && self.send_bytes(header, bytes).is_some()
     }
 
     #[inline(always)]
-    fn write(&mut self, front: &[u8], back: crate::data::Span) -> bool {
+    fn write_bytes(&mut self, header: Header, bytes: &[u8]) -> bool {
+        let whom = if header.kind == Header::MAIL { Alert::Waiters } else { Alert::Anybody };
+        self.write(bytemuck::bytes_of(&header), bytes.into(), whom)
+    }
+
+    #[inline(always)]
+    fn write(&mut self, front: &[u8], back: crate::data::Span, whom: Alert) -> bool {
         if !self.is_memory || self.released != self.last || self.is_closed {
             return false;
         }
         self.is_congested = !self.carrier.write(front, back);
         if !self.is_congested {
-            (self.released, self.needs_alert) = (self.count_message(), true);
+            (self.released, self.alert) = (self.count_message(), self.alert.max(Some(whom)));
         }
         !self.is_congested
     }

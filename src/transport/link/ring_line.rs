@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::*, fence};
 
 use rustix::io::Errno;
 
-use super::carrier::{Carrier, Deliver, Ending, Limits};
+use super::carrier::{Alert, Carrier, Deliver, Ending, Limits};
 use super::ring;
 use crate::data::Span;
 use crate::network::Edge;
@@ -132,7 +132,7 @@ impl Carrier for RingLine {
         self.writer.lock().write(front, back) || self.is_ending.load(Relaxed)
     }
 
-    fn alert(&self) {
+    fn alert(&self, _: Alert) {
         self.wake_for(MESSAGE);
     }
 

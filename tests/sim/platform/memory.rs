@@ -162,6 +162,7 @@ struct Entrance {
     header: ArenaHeader,
     process: usize,
     is_asleep: AtomicBool,
+    waiters: std::sync::atomic::AtomicU32,
     has_rung: AtomicBool,
     is_closed: AtomicBool,
 }
@@ -280,6 +281,18 @@ impl Neighbour {
     pub fn wake(&self) {
         if self.needs_waking() {
             self.ring();
+        }
+    }
+
+    pub fn waiters(&self) -> &std::sync::atomic::AtomicU32 {
+        &self.0.waiters
+    }
+
+    pub fn wake_waiters(&self) {
+        scheduler::step();
+        scheduler::stir(self.0.process);
+        if self.waiters().load(Relaxed) > 0 {
+            self.wake();
         }
     }
 

@@ -4,7 +4,7 @@ use super::{Entry, Frames, UNSENT};
 use crate::data::{Grid, Run, Runs, Stream};
 use crate::protocol::frame::{self, Header, RECORD_OVERHEAD};
 use crate::protocol::{Action, Control};
-use crate::transport::link::{Link, Packet};
+use crate::transport::link::{Alert, Link, Packet};
 use crate::transport::operation::Transfer;
 
 /// The most runs in one record. They count towards its piece.
@@ -174,7 +174,10 @@ impl Frames {
             ticket: self.encoded,
             ..self.to.header(Header::REQUEST)
         };
-        let position = link.send(header, packet);
+        // A signal ends an epoch, whose effects the target sees only once it asks for that signal.
+        let can_wait = self.encoded == self.last_signal && !ask && self.reads.oldest().is_none();
+        let whom = if can_wait { Alert::Waiters } else { Alert::Anybody };
+        let position = link.send_alerting(header, packet, whom);
         for hold in self.holds.iter_mut().rev().take_while(|hold| hold.1 == UNSENT) {
             hold.1 = position;
         }

@@ -48,6 +48,7 @@ pub(in crate::transport) struct Frames {
     last_effect: Ticket,
     /// The last ticket that waits for the target's admission.
     last_admission: Ticket,
+    last_signal: Ticket,
     /// Only for a dynamic region that the kernel may copy to.
     attached: Option<Box<Attached>>,
     /// Whether the next operation would have gone around the frames, and so asks for confirmation.
@@ -84,6 +85,7 @@ impl Frames {
             issued: 0,
             last_effect: 0,
             last_admission: 0,
+            last_signal: Ticket::MAX,
             attached: None,
             was_in_the_way: false,
             lockstep: Lockstep::default(),
@@ -418,6 +420,8 @@ impl Driver for Frames {
             self.last_effect = self.issued + 1;
         } else if control == Control::AwaitAdmission {
             self.last_admission = self.issued + 1;
+        } else if matches!(control, Control::Signal { .. }) {
+            self.last_signal = self.issued + 1;
         }
         self.push(Entry::Control(control), link)
     }
