@@ -129,6 +129,13 @@ class nixlAgent:
             host, port = self.agent.listen_address, config.listenPort
             _listener.listen(host, port, lambda *message: this.serve(*message), self.servers)
 
+    def getAvailPlugins(self) -> list[str]:
+        return [BACKEND]
+
+    def getPluginParams(self, backend: str) -> tuple[dict[str, str], list[str]]:
+        require_backends([backend])
+        return {}, ["DRAM_SEG"]
+
     def createBackend(self, backend: str, params: object) -> int:
         """The runtime chooses each route by itself, so the parameters are not used."""
         require_backends([backend])

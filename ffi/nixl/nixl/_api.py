@@ -38,6 +38,7 @@ __all__ = [
 nixl_backend_handle = int
 Backends = Sequence[str]
 OPERATIONS = {"READ": nixlBind.NIXL_READ, "WRITE": nixlBind.NIXL_WRITE}
+NO_VIEWS = "memory views are for VRAM, which onesided-nixl lacks"
 
 
 class nixl_agent_config:
@@ -133,7 +134,13 @@ class nixl_agent:
         raise nixlNotSupportedError("onesided-nixl does not estimate the cost of a transfer")
 
     def prep_mem_view(self, dlist: Any, *, backends: Backends | None = None) -> NoReturn:
-        raise nixlNotSupportedError("memory views are for VRAM, which onesided-nixl lacks")
+        raise nixlNotSupportedError(NO_VIEWS)
+
+    def get_remote_descs(self, descs: Any, mem_type: str | None = None) -> NoReturn:
+        raise nixlNotSupportedError(NO_VIEWS)
+
+    def release_mem_view(self, mvh: int) -> NoReturn:
+        raise nixlNotSupportedError(NO_VIEWS)
 
     # Descriptors and memory.
 

@@ -232,11 +232,22 @@ def test_what_is_lacking_is_named() -> None:
     calls: list[Callable[[], object]] = [
         lambda: nixl_agent("two", nixl_agent_config(backends=["GDS"])),
         lambda: agent.create_backend("GDS"),
+        lambda: agent.agent.getPluginParams("GDS"),
         lambda: agent.register_memory([], "DRAM", backends=["GDS"]),
     ]
     for call in calls:
         with pytest.raises(bindings.nixlNotFoundError, match="no back end GDS"):
             call()
+    for plugin in agent.agent.getAvailPlugins():
+        assert agent.agent.getPluginParams(plugin) == ({}, agent.get_plugin_mem_types(plugin))
+    views: list[Callable[[Any], object]] = [
+        agent.get_remote_descs,
+        agent.prep_mem_view,
+        agent.release_mem_view,
+    ]
+    for view in views:
+        with pytest.raises(bindings.nixlNotSupportedError, match="memory views"):
+            view([])
     with pytest.raises(bindings.nixlMismatchError, match="both ends"):
         agent.add_remote_agent(b"nixlSerDes|")
 
