@@ -7,7 +7,7 @@ use std::{env, fs, io, thread};
 
 use harness::{Setup, job};
 use onesided::{Config, Lock, Op, Result, World};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::ONESIDED;
@@ -198,6 +198,37 @@ fn a_reader_that_has_gone_is_no_error() {
     let output = command.arg("report").arg(folder.path()).stdout(writer).output().unwrap();
     assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
     assert!(folder.path().join("report.html").exists());
+}
+
+/// The processor seconds of a report on a job in which each rank has waited for its neighbour's lock.
+fn seconds_for(ranks: usize) -> f64 {
+    let (folder, tally) = (TempDir::new().unwrap(), json!({ "count": 1, "time": 9, "longest": 9 }));
+    for rank in 0..ranks {
+        let header = json!({
+            "format": "onesided-profile", "version": 1, "onesided": "", "job": "1", "rank": rank,
+            "ranks": ranks, "host": "", "program": "", "start": 0, "settings": {},
+        });
+        let window = json!({ "window": {
+            "id": 1, "name": "w", "kind": "allocated", "windows": 1, "calls": { "lock": tally },
+            "sizes": {}, "traffic": [], "locks": [[(rank + 1) % ranks, tally]],
+        } });
+        let text = format!("{header}\n{window}\n\"end\"\n");
+        fs::write(folder.path().join(format!("{rank}.jsonl")), text).unwrap();
+    }
+    let mut command = Command::new("bash");
+    let timed = "TIMEFORMAT=%U; time \"$0\" report \"$1\"";
+    let output = command.env("LC_ALL", "C").args(["-c", timed, ONESIDED]).arg(folder.path());
+    let output = output.output().unwrap();
+    let summary = String::from_utf8_lossy(&output.stdout);
+    assert_says(&summary, &[&format!("and {} more", ranks - 8)]);
+    assert!(summary.lines().count() < 60, "{summary}");
+    String::from_utf8_lossy(&output.stderr).trim().parse().unwrap()
+}
+
+#[test]
+fn ten_times_the_ranks_take_about_ten_times_as_long() {
+    let (few, many) = (seconds_for(800), seconds_for(8000));
+    assert!(many < 30.0 * few, "{few} s, then {many} s");
 }
 
 #[test]
