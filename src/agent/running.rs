@@ -16,7 +16,7 @@ use crate::data::{ElementType, LentMut};
 use crate::error::{Result, ensure, error};
 use crate::network::PeerId;
 use crate::platform::{
-    self, Arena, Bell, Doorbell, Needs, Net, Poller, SealedFile, Survey, Token, Transports,
+    self, Arena, Bell, Doorbell, Inventory, Needs, Net, Poller, SealedFile, Token, Transports,
 };
 use crate::profile::{Profile, wall_clock};
 use crate::transport::{Contents, Engine, Local, Region, Served};
@@ -212,21 +212,21 @@ impl Running {
 /// UCX's own TCP and shared memory ask for no secret, so they stay shut unless `rdma` is forced.
 /// Returns whether the worker can do RMA.
 fn open_network(settings: &Settings) -> Result<(Net, bool)> {
-    let survey = match settings.route {
-        Some(Route::Framed) => Survey::default(),
-        _ => Survey::new(Transports::Network)?,
+    let inventory = match settings.route {
+        Some(Route::Framed) => Inventory::default(),
+        _ => Inventory::new(Transports::Network)?,
     };
-    let open = |it| Net::for_strangers(&survey, Needs { rma: true, ..Needs::messages(it) });
+    let open = |it| Net::for_strangers(&inventory, Needs { rma: true, ..Needs::messages(it) });
     let transports =
-        if survey.has_native_rma() { Transports::Adapters } else { Transports::Network };
+        if inventory.has_native_rma() { Transports::Adapters } else { Transports::Network };
     if settings.route == Some(Route::Rdma) {
         return Ok((open(transports)?, true));
     }
     // The child of a process that uses an adapter gets none, for one.
-    match survey.has_native_rma().then(|| open(transports)) {
+    match inventory.has_native_rma().then(|| open(transports)) {
         Some(Ok(network)) => return Ok((network, true)),
         Some(Err(cause)) => log::warn!("frames stand in for the adapter: {cause}"),
         None => {}
     }
-    Ok((Net::new(&survey, Needs::messages(Transports::Only("self")))?, false))
+    Ok((Net::new(&inventory, Needs::messages(Transports::Only("self")))?, false))
 }

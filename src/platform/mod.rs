@@ -25,7 +25,7 @@ pub(crate) use crate::memory::{
     SealedFile, Token, View, copy_fragile, is_fragile,
 };
 use crate::network::Network;
-pub(crate) use crate::ucx::{Needs, Survey, Transports, Worker as Net};
+pub(crate) use crate::ucx::{Inventory, Needs, Transports, Worker as Net};
 
 /// A mutex to sleep on, with its condition variable.
 pub(crate) mod blocking {

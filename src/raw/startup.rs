@@ -10,7 +10,7 @@ use crate::bootstrap::Bootstrap;
 use crate::collective::{agree, read_card};
 use crate::config::{Config, Progress, Route, Settings};
 use crate::error::{Result, ensure, warn};
-use crate::platform::{self, Arena, Bell, Doorbell, Identity, Needs, Net, Survey, Transports};
+use crate::platform::{self, Arena, Bell, Doorbell, Identity, Inventory, Needs, Net, Transports};
 use crate::profile::{Profile, wall_clock};
 use crate::protocol::WIRE_VERSION;
 use crate::ranks::{Host, Ranks, peer};
@@ -48,7 +48,7 @@ impl Card {
 /// What a rank sets up by itself.
 struct Preparation {
     settings: Settings,
-    survey: Survey,
+    inventory: Inventory,
     doorbell: Arc<Doorbell>,
     secret: u64,
 }
@@ -56,9 +56,9 @@ struct Preparation {
 impl Preparation {
     fn new(arena: Option<Arc<Arena>>, config: &Config) -> Result<Self> {
         let settings = config.resolve()?;
-        let survey = Survey::new(transports(&settings))?;
+        let inventory = Inventory::new(transports(&settings))?;
         let doorbell = Arc::new(Doorbell::new(arena.map_or_else(Arena::new, Ok)?)?);
-        Ok(Self { settings, survey, doorbell, secret: platform::random()? as u64 })
+        Ok(Self { settings, inventory, doorbell, secret: platform::random()? as u64 })
     }
 
     fn card(&self) -> Card {
@@ -66,9 +66,9 @@ impl Preparation {
             identity: self.doorbell.identity(),
             route: self.settings.route.map_or(0, |route| 1 + route as u16),
             shm: self.settings.shm.into(),
-            native_rma: self.survey.has_native_rma().into(),
-            adapter_atomics: self.survey.has_adapter_atomics().into(),
-            names_transports: self.survey.is_users_list().into(),
+            native_rma: self.inventory.has_native_rma().into(),
+            adapter_atomics: self.inventory.has_adapter_atomics().into(),
+            names_transports: self.inventory.is_users_list().into(),
             job: self.settings.profile.as_ref().map_or(0, |_| wall_clock()),
             secret: self.secret,
         }
@@ -108,7 +108,7 @@ impl Preparation {
         } else {
             Needs::messages(Transports::Only("self"))
         };
-        let network = Net::new(&self.survey, needs)?;
+        let network = Net::new(&self.inventory, needs)?;
         let bell = Bell::new(self.doorbell.clone(), &network)?;
         let (id, job, process) = (peer(rank), cards[0].secret, host.process.clone());
         let mut transport =

@@ -69,13 +69,13 @@ impl Needs {
 
 /// The transports that UCX finds here. Finding them opens no port.
 #[derive(Clone, Default)]
-pub(crate) struct Survey {
+pub(crate) struct Inventory {
     /// Each as transport and device: `tcp/lo`.
     pub transports: Vec<String>,
     is_users_list: bool,
 }
 
-impl Survey {
+impl Inventory {
     /// Loads UCX if need be.
     pub fn new(transports: Transports) -> Result<Self> {
         Ok(Context::new(&Self::default(), Needs::messages(transports), true)?.opened.clone())
@@ -103,7 +103,7 @@ impl Survey {
 pub(super) struct Context {
     pub library: &'static Library,
     pub handle: ucp_context_h,
-    pub opened: Survey,
+    pub opened: Inventory,
     /// A forked child leaves UCX alone, whose descriptors it lacks.
     pub owner: Process,
 }
@@ -115,7 +115,7 @@ unsafe impl Sync for Context {}
 
 impl Context {
     /// If it `caches`, UCX may keep a registration that was dropped, and so leave its key valid.
-    pub fn new(survey: &Survey, needs: Needs, caches: bool) -> Result<Self> {
+    pub fn new(inventory: &Inventory, needs: Needs, caches: bool) -> Result<Self> {
         check_spare_descriptors()?;
         let library = library()?;
         let ucp = &library.ucp;
@@ -127,7 +127,7 @@ impl Context {
             Transports::Adapters => is_users_list,
             Transports::Only(_) => false,
         };
-        if survey.has(&["tcp"]) && has_tcp {
+        if inventory.has(&["tcp"]) && has_tcp {
             options.enlarge_tcp_segments(library.release);
         }
         if !caches {
@@ -167,7 +167,7 @@ impl Context {
         check(ucp, status, "start (check UCX_TLS, UCX_NET_DEVICES and `ulimit -n`)")?;
 
         let mut context =
-            Self { library, handle, opened: Survey::default(), owner: Process::current() };
+            Self { library, handle, opened: Inventory::default(), owner: Process::current() };
         let mut sizes = ucp_context_attr_t {
             field_mask: UCP_ATTR_FIELD_REQUEST_SIZE.into(),
             ..Default::default()
@@ -177,7 +177,7 @@ impl Context {
         OWN_PART_OF_UCX.store(sizes.request_size, Relaxed);
         // SAFETY: the context is live. UCX 1.13 names its transports only in this report.
         let report = printed(|stream| unsafe { ucp.ucp_context_print_info(handle, stream) })?;
-        context.opened = Survey { transports: transports_in(&report), is_users_list };
+        context.opened = Inventory { transports: transports_in(&report), is_users_list };
         Ok(context)
     }
 }

@@ -10,5 +10,5 @@ mod sends;
 mod tests;
 mod worker;
 
-pub(crate) use context::{Needs, Survey, Transports};
+pub(crate) use context::{Inventory, Needs, Transports};
 pub(crate) use worker::Worker;

@@ -11,7 +11,7 @@ type Message = (Vec<u8>, Vec<u8>);
 
 fn worker(transports: Transports) -> Worker {
     let needs = Needs { rma: true, ..Needs::messages(transports) };
-    Worker::new(&Survey::new(transports).unwrap(), needs).unwrap()
+    Worker::new(&Inventory::new(transports).unwrap(), needs).unwrap()
 }
 
 struct Pair {

@@ -9,7 +9,7 @@ use ucx_sys::*;
 
 use super::callbacks::{on_completion, on_flushed};
 use super::context::{
-    Context, MAX_MESSAGE, Needs, Registration, SHARED_QUEUES, Survey, Transports, WITHOUT_EVENTS,
+    Context, Inventory, MAX_MESSAGE, Needs, Registration, SHARED_QUEUES, Transports, WITHOUT_EVENTS,
 };
 use super::handles::{Endpoint, MESSAGE_ID, RemoteKey, WorkerHandle};
 use crate::error::Result;
@@ -19,7 +19,7 @@ use crate::network::{Abilities, Atomic, Event, Network, PeerId, Post, Posted};
 pub(crate) struct Worker {
     handle: Arc<WorkerHandle>,
     abilities: Abilities,
-    survey: Survey,
+    inventory: Inventory,
     address: Vec<u8>,
     /// A worker's messages to itself bypass its queues, so while echoes are out, a second worker
     /// for each shared queue is connected to this one.
@@ -30,11 +30,11 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub fn new(survey: &Survey, needs: Needs) -> Result<Self> {
-        Self::in_context(Context::new(survey, needs, true)?, survey)
+    pub fn new(inventory: &Inventory, needs: Needs) -> Result<Self> {
+        Self::in_context(Context::new(inventory, needs, true)?, inventory)
     }
 
-    fn in_context(context: Context, survey: &Survey) -> Result<Self> {
+    fn in_context(context: Context, inventory: &Inventory) -> Result<Self> {
         let abilities = Abilities {
             native_rma: context.opened.has_native_rma(),
             events: !context.opened.has(WITHOUT_EVENTS),
@@ -43,11 +43,11 @@ impl Worker {
             max_message: MAX_MESSAGE,
         };
         let handle = Arc::new(WorkerHandle::new(context)?);
-        let (address, survey) = (handle.address()?, survey.clone());
+        let (address, inventory) = (handle.address()?, inventory.clone());
         Ok(Self {
             handle,
             abilities,
-            survey,
+            inventory,
             address,
             echo_senders: RefCell::default(),
             server: None,
@@ -56,15 +56,17 @@ impl Worker {
 
     /// For peers that come and go: an endpoint is closed soon after it is dropped, and UCX lets go
     /// of a peer that dies. No atomics may be posted.
-    pub fn for_strangers(survey: &Survey, needs: Needs) -> Result<Self> {
-        let mut worker = Self::new(survey, needs)?;
+    pub fn for_strangers(inventory: &Inventory, needs: Needs) -> Result<Self> {
+        let mut worker = Self::new(inventory, needs)?;
         worker.handle.closes_endpoints.store(true, std::sync::atomic::Ordering::Relaxed);
         if worker.handle.context.opened.has(&["tcp"]) {
             super::sends::put_off_failures();
         }
         if worker.abilities.native_rma {
-            worker.server =
-                Some(Box::new(Self::in_context(Context::new(survey, needs, false)?, survey)?));
+            worker.server = Some(Box::new(Self::in_context(
+                Context::new(inventory, needs, false)?,
+                inventory,
+            )?));
         }
         Ok(worker)
     }
@@ -82,7 +84,7 @@ impl Worker {
     /// not, each with its device: `tcp/lo`.
     pub fn describe(&self) -> (String, String, Vec<String>) {
         let library = self.handle.context.library;
-        (library.version.clone(), library.path.clone(), self.survey.transports.clone())
+        (library.version.clone(), library.path.clone(), self.inventory.transports.clone())
     }
 
     /// One of their descriptors becomes readable when work arrives after [`Network::arm`].
@@ -233,7 +235,8 @@ impl Network for Worker {
     fn send_echo(&self) -> Result<()> {
         let mut senders = self.echo_senders.borrow_mut();
         for queue in self.shared_queues().skip(senders.len()) {
-            let sender = Self::new(&Survey::default(), Needs::messages(Transports::Only(queue)))?;
+            let sender =
+                Self::new(&Inventory::default(), Needs::messages(Transports::Only(queue)))?;
             let endpoint = sender.connect(&self.address, PeerId(0))?;
             senders.push((sender, endpoint));
         }

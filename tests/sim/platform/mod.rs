@@ -13,7 +13,7 @@ mod timer;
 pub(crate) use self::memory::{Allocation, Arena, Doorbell, Identity, Mapping, Neighbour, View};
 pub(crate) use self::nap::Nap;
 pub(crate) use self::net::{
-    Bell, Endpoint, Needs, Net, Registration, RemoteKey, Survey, Transports,
+    Bell, Endpoint, Inventory, Needs, Net, Registration, RemoteKey, Transports,
 };
 pub(crate) use self::sealed::{ForeignMemory, SealedFile, Token, copy_fragile, is_fragile};
 pub(crate) use self::socket::{PassedFile, Poller, Socket, link_scopes};

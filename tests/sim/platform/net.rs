@@ -40,17 +40,17 @@ impl Needs {
     }
 }
 
-pub(crate) struct Survey(Abilities);
+pub(crate) struct Inventory(Abilities);
 
 /// That of a process which has not looked for adapters.
-impl Default for Survey {
+impl Default for Inventory {
     fn default() -> Self {
         let abilities = fabric::with(|fabric| fabric.abilities(scheduler::process()));
         Self(Abilities { native_rma: false, ..abilities })
     }
 }
 
-impl Survey {
+impl Inventory {
     pub fn new(_: Transports) -> Result<Self> {
         Ok(Self(fabric::with(|fabric| fabric.abilities(scheduler::process()))))
     }
@@ -115,7 +115,7 @@ impl Drop for Registration {
 }
 
 impl Net {
-    pub fn new(Survey(abilities): &Survey, needs: Needs) -> Result<Self> {
+    pub fn new(Inventory(abilities): &Inventory, needs: Needs) -> Result<Self> {
         let rank = scheduler::process();
         let native_rma = abilities.native_rma && !matches!(needs.transports, Transports::Only(_));
         let (abilities, events) = (Abilities { native_rma, ..*abilities }, RefCell::default());
@@ -123,9 +123,9 @@ impl Net {
     }
 
     /// A simulated process has one network in its life, and so one agent or one world.
-    pub fn for_strangers(survey: &Survey, needs: Needs) -> Result<Self> {
+    pub fn for_strangers(inventory: &Inventory, needs: Needs) -> Result<Self> {
         fabric::with(|fabric| fabric.expect_strangers(scheduler::process()));
-        Self::new(survey, needs)
+        Self::new(inventory, needs)
     }
 
     pub fn address(&self) -> &[u8] {
