@@ -203,7 +203,6 @@ impl Mailbox {
     /// Gives up for the error of a call that cannot be resumed, and returns what its caller is told.
     #[cold]
     pub(crate) fn fail(&mut self, cause: Error) -> Error {
-        // It may also quote the timeout of another rank.
         let cause = cause.for_good();
         self.give_up(&cause);
         if !cause.is_cut_short() {

@@ -147,7 +147,8 @@ impl Post {
         let told = match is_passed_on || is_death {
             true => cause.clone(),
             false => {
-                error!(Protocol, "rank {me} gave up {}: {cause}", self.name).about(me).for_good()
+                let cause = cause.clone().for_good();
+                error!(Protocol, "rank {me} gave up {}: {cause}", self.name).about(me)
             }
         };
         let kind = if is_death { Stamp::DIED } else { Stamp::GAVE_UP };
