@@ -167,11 +167,8 @@ impl<S: Sizes> Table<S> {
     pub fn view(&self) -> View<'_, S> {
         let (base, len) = self.extent();
         // SAFETY: the memory is this table's, and peers only read it.
-        View {
-            bytes: unsafe { slice::from_raw_parts(base, len) },
-            plan: self.plan,
-            sizes: self.sizes,
-        }
+        let bytes = unsafe { slice::from_raw_parts(base, len) };
+        View { bytes, plan: self.plan, sizes: self.sizes }
     }
 
     /// No peer is reading the table, as the map sees to.
