@@ -80,7 +80,8 @@ impl Kill {
             if dies {
                 // If UCX aborts it, no handler of ours runs.
                 note_death();
-                let put = window.lock_all(|epoch| epoch.put(deadly_to_read(LEN / 2), owner, 0));
+                // It is one message. The short rest of a longer put may be copied before any is sent.
+                let put = window.lock_all(|epoch| epoch.put(deadly_to_read(LEN / 4), owner, 0));
                 panic!("the victim has outlived its copy: {put:?}");
             }
             return world.barrier();
