@@ -150,8 +150,12 @@ fn a_window_may_be_freed_right_after_an_unlock() {
     });
 }
 
+/// Jobs whose ranks keep waiting for each other take far longer side by side than in turn.
+static LOCKSTEP: std::sync::Mutex<()> = std::sync::Mutex::new(());
+
 #[test]
 fn ten_thousand_windows_live_at_once() {
+    let _turn = LOCKSTEP.lock();
     on(2, |world| {
         let descriptors = process::open_descriptors();
         let windows = (0..10_000).map(|_| world.allocate(4)).collect::<Result<Vec<_>>>()?;
@@ -169,6 +173,7 @@ fn ten_thousand_windows_live_at_once() {
 
 #[test]
 fn nothing_grows_as_windows_come_and_go() {
+    let _turn = LOCKSTEP.lock();
     // Each cycle waits for the other rank three times, which is slow on a busy machine.
     within(job(2).limit(Duration::from_secs(600)), |world| {
         let churn = |cycles: usize| {
