@@ -90,7 +90,8 @@ impl Map {
         let (key, value) = (dtype(key)?, dtype(value)?);
         let [keys, values] = [&key, &value].map(|dtype| (dtype.to_string(), dtype.itemsize()));
         let [keys, values] = [&keys, &values].map(|(name, size)| ElementType { name, size: *size });
-        let map = whole::join(py, || raw::Map::create(world, keys, values, (keys.size, values.size)))?;
+        let map =
+            whole::join(py, || raw::Map::create(world, keys, values, (keys.size, values.size)))?;
         let open = Slot::new(RwLock::new(map), (ErrorKind::Epoch, "the map has been freed"));
         Ok(Self { key: key.unbind(), value: value.unbind(), process: std::process::id(), open })
     }
