@@ -1,5 +1,6 @@
 //! A target that is busy or stopped, frames that gather, and the progress settings.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use harness::{Setup, job};
@@ -196,15 +197,16 @@ fn manual_progress_answers_only_when_called() {
     });
 }
 
-/// How often the runtime's threads have gone to sleep.
-fn naps_of_the_runtime() -> u64 {
+/// How often each of the runtime's threads has gone to sleep.
+fn naps_of_the_runtime() -> HashMap<u64, u64> {
     let statuses = std::fs::read_dir("/proc/self/task").unwrap();
     let statuses = statuses.flat_map(|task| std::fs::read_to_string(task?.path().join("status")));
     let naps = |status: String| {
         let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim();
-        (field("Name:") == "onesided").then(|| field("voluntary_ctxt_switches:").parse::<u64>())
+        let number = |name| field(name).parse().unwrap();
+        (field("Name:") == "onesided").then(|| (number("Pid:"), number("voluntary_ctxt_switches:")))
     };
-    statuses.filter_map(naps).map(Result::unwrap).sum()
+    statuses.filter_map(naps).collect()
 }
 
 #[test]
@@ -221,8 +223,11 @@ fn a_neighbour_that_only_waits_for_a_rank_leaves_its_thread_asleep() {
             dawdle();
             window.fence(|_| Ok(()))?;
         }
+        // The thread that only looked for deaths may have ended meanwhile.
+        let since = |(thread, naps)| naps - before.get(&thread).unwrap_or(&0);
+        let naps: u64 = naps_of_the_runtime().into_iter().map(since).sum();
         // The thread looks round ten times a second, and then naps a few times.
-        let (naps, unasked) = (naps_of_the_runtime() - before, start.elapsed().as_millis() / 10);
+        let unasked = start.elapsed().as_millis() / 10;
         assert!(world.rank() == 0 || naps < ROUNDS / 2 + unasked as u64, "{naps} naps");
         window.free().map(drop)
     });
