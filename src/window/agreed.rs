@@ -1,7 +1,7 @@
 //! What the ranks of a window agreed on, by which another rank's card becomes a part.
 
 use super::offer::Card;
-use super::part::Part;
+use super::part::{Part, first_tick};
 use crate::data::LentMut;
 use crate::error::Result;
 use crate::ranks::peer;
@@ -41,6 +41,6 @@ impl Agreed {
         // Frames can be held back until a post, but loads and stores cannot.
         let theirs = self.terms.access_from(host.distance(in_job), self.is_shareable);
         let awaits_post = theirs.contains(Access::HELD_BACK) && segment.is_none();
-        Ok(Part::new(region, (rank, seat), card.offer.unit, awaits_post))
+        Ok(Part::new(region, (rank, seat), card.offer.unit, awaits_post, first_tick(runtime)))
     }
 }

@@ -2,12 +2,19 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, Ordering::*};
 
+use crate::config::Progress;
 use crate::error::{Result, ensure};
 use crate::protocol::Action;
 use crate::transport::{Access, OpenRegion};
+use crate::wait::Runtime;
 
 /// So many small operations with no flush between them are taken for the start of a burst.
 const BURST: u8 = 16;
+
+/// Where no thread looks for deaths, every tick has to.
+pub(super) fn first_tick(runtime: &Runtime) -> u8 {
+    if runtime.settings.progress == Progress::Manual { u8::MAX } else { 0 }
+}
 
 /// What the current epoch lets a thread do to a part, without asking further.
 #[derive(Clone, Copy)]
@@ -25,7 +32,7 @@ pub(crate) struct Part {
     gate: AtomicU8,
     /// Whether it is listed as having work that no flush has seen finished.
     pub(super) unflushed: AtomicBool,
-    /// As the window's, for the calls that name this target. The first is due at once.
+    /// As the window's, for the calls that name this target.
     pub(super) ticks: AtomicU8,
     /// The count of flushes, and the count of small operations since that last changed.
     streak: AtomicU16,
@@ -48,10 +55,11 @@ impl Part {
         (rank, seat): (usize, Option<usize>),
         unit: usize,
         awaits_post: bool,
+        first_tick: u8,
     ) -> Self {
         let (gate, unflushed) = (AtomicU8::new(Gate::Shut as u8), AtomicBool::new(false));
         let mapping = region.mapping().expose_provenance();
-        let (ticks, streak) = (u8::MAX.into(), 0.into());
+        let (ticks, streak) = (first_tick.into(), 0.into());
         Self { gate, unflushed, ticks, streak, awaits_post, rank, seat, unit, region, mapping }
     }
 

@@ -6,11 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
 use super::agreed::Agreed;
 use super::epochs::Epochs;
-use super::part::Part;
+use super::part::{Part, first_tick};
 use super::parts::Parts;
 use super::unflushed::Unflushed;
 use crate::collective::Group;
-use crate::config::Progress;
 use crate::error::{Error, Result};
 use crate::health::Need;
 use crate::platform::{Mutex, QuickMutex};
@@ -224,11 +223,6 @@ impl WindowState {
             error.during(context)
         }
     }
-}
-
-/// Where no thread looks for deaths, every tick has to.
-fn first_tick(runtime: &Runtime) -> u8 {
-    if runtime.settings.progress == Progress::Manual { u8::MAX } else { 0 }
 }
 
 impl Scope for WindowState {
