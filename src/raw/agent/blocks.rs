@@ -45,7 +45,7 @@ pub(super) enum Owner {
     Peer(Arc<Contact>, Vec<(Range<usize>, Arc<Import>)>),
 }
 
-/// Runs stay as they were given, so that a cache of millions of blocks takes a few entries.
+/// It is kept in runs, so that a cache of millions of blocks takes a few entries.
 pub(super) struct List {
     entries: Vec<Entry>,
     len: usize,
@@ -93,6 +93,32 @@ impl fmt::Debug for Blocks {
     }
 }
 
+/// Joins single blocks that keep in step, as in a list that names each block of a cache.
+fn append(entries: &mut Vec<Entry>, entry: Entry) {
+    /// No list has so many in step by chance, which would cost it its lookup by index.
+    const IN_STEP: usize = 16;
+    let follows = |row: &Entry, next: &Entry, stride: usize| {
+        (next.region, next.run.len, next.run.count) == (row.region, row.run.len, 1)
+            && next.run.address.checked_sub(row.run.address) == stride.checked_mul(row.run.count)
+            && next.run.address > row.run.address
+    };
+    match entries.last_mut() {
+        Some(row) if row.run.count > 1 && follows(row, &entry, row.run.stride) => {
+            return row.run.count += 1;
+        }
+        _ => entries.push(entry),
+    }
+    if let Some(row @ [first, second, ..]) = entries.last_chunk::<IN_STEP>()
+        && let stride = second.run.address.wrapping_sub(first.run.address)
+        && first.run.count == 1
+        && row.windows(2).all(|pair| follows(&pair[0], &pair[1], stride))
+    {
+        let first = entries.len() - IN_STEP;
+        entries.truncate(first + 1);
+        entries[first].run = BlockRun { stride, count: IN_STEP, ..entries[first].run };
+    }
+}
+
 type Regions<T> = Vec<(Range<usize>, T)>;
 
 impl List {
@@ -119,11 +145,8 @@ impl List {
                 });
                 let room = map.regions()[found].0.end - address - bytes;
                 let fitting = room.checked_div(stride).map_or(count, |more| count.min(more + 1));
-                entries.push(Entry {
-                    first: len,
-                    region,
-                    run: BlockRun { count: fitting, ..rest },
-                });
+                let run = BlockRun { count: fitting, ..rest };
+                append(&mut entries, Entry { first: len, region, run });
                 len = len.checked_add(fitting).ok_or_else(|| error!(Range, "blocks: too many"))?;
                 rest.address = address.saturating_add(fitting.saturating_mul(stride));
                 rest.count -= fitting;
@@ -150,6 +173,44 @@ impl List {
                 address: run.address + (index - first) * run.stride,
                 len: run.len,
             })
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn list_of(runs: impl IntoIterator<Item = BlockRun>) -> List {
+        let map = AddressMap::new(vec![(0..400, ()), (400..1 << 20, ())]);
+        List::new(runs, &map, "nobody").unwrap().0
+    }
+
+    fn singles(BlockRun { address, len, stride, count }: BlockRun) -> Vec<BlockRun> {
+        (0..count).map(|index| BlockRun::dense(address + index * stride, len, 1)).collect()
+    }
+
+    #[test]
+    fn blocks_in_step_take_one_entry_for_each_region() {
+        assert_eq!(list_of(singles(BlockRun::dense(0, 8, 10_000))).entries.len(), 2);
+    }
+
+    proptest! {
+        #[test]
+        fn every_block_keeps_its_number(
+            rows in prop::collection::vec((0..40usize, 1..3usize, 0..3usize, 0..40usize, any::<bool>()), 0..8),
+        ) {
+            let run = |&(at, len, step, count, _)| BlockRun { address: 8 * at, len, stride: 8 * step, count };
+            let given = rows.iter().flat_map(|row| if row.4 { vec![run(row)] } else { singles(run(row)) });
+            let (list, all) = (list_of(given), Vec::from_iter(rows.iter().map(run).flat_map(singles)));
+            let mut read = list.reader();
+            for (index, expected) in all.iter().enumerate().rev() {
+                let Block { address, len, .. } = read(index).unwrap();
+                prop_assert_eq!((address, len), (expected.address, expected.len));
+            }
+            prop_assert!(read(all.len()).is_none());
         }
     }
 }
