@@ -86,6 +86,8 @@ mod x86 {
     use std::arch::x86_64::*;
     use std::sync::LazyLock;
 
+    use crate::data::outgrows_the_cache;
+
     const LINE: usize = 64;
     const PAGE: usize = 4 << 10;
     /// What one turn of a loop copies.
@@ -93,8 +95,6 @@ mod x86 {
     /// Past this, the two buffers do not fit the first cache, and prefetching pays.
     const PAST_FIRST_CACHE: usize = 20 << 10;
     const AHEAD: usize = 1 << 10;
-    /// No core's share of a cache holds two buffers this long, so the stores go past it.
-    const PAST_ALL_CACHES: usize = 16 << 20;
 
     /// The family of an AMD CPU.
     static AMD_FAMILY: LazyLock<Option<u32>> = LazyLock::new(|| {
@@ -122,7 +122,7 @@ mod x86 {
             Some(_) => 1 << 20,
             None => usize::MAX,
         };
-        (shortest..PAST_ALL_CACHES).contains(&bytes)
+        bytes >= shortest && !outgrows_the_cache(bytes)
     }
 
     /// Defines the copy in the vectors of one instruction set. Its buffers do not overlap.
@@ -151,7 +151,7 @@ mod x86 {
                     if at > 0 {
                         std::ptr::copy_nonoverlapping(from, to, LINE);
                     }
-                    if bytes >= PAST_ALL_CACHES {
+                    if outgrows_the_cache(bytes) {
                         let pages = pages_at_once();
                         while at + pages * PAGE <= bytes {
                             for within in (at..at + PAGE).step_by(STEP) {

@@ -72,11 +72,6 @@ impl Cursor {
         layout.axis(count).sweep(layout.span()).expect("checked when the shape was made")
     }
 
-    /// The average length of a block, or less.
-    pub(super) fn mean_block(&self) -> usize {
-        self.layout.as_ref().map_or(self.end, |layout| layout.size() / layout.blocks().max(1))
-    }
-
     /// The offset and length of the next block, or of its first `max_bytes`.
     #[inline(always)]
     pub fn next_block(&mut self, max_bytes: usize) -> Option<(isize, usize)> {

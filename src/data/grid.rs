@@ -154,7 +154,7 @@ impl Grid {
 
     /// As [`Self::zip`], and `visit` also gets the length of a block.
     #[inline(always)]
-    fn zip_sized(&self, base: *const u8, visit: impl Fn(*mut u8, usize, usize)) {
+    pub(super) fn visit(&self, base: *const u8, visit: impl Fn(*mut u8, usize, usize)) {
         if !self.zip_few(base, |spread, packed| visit(spread, packed, self.block)) {
             self.zip_many(base, visit);
         }
@@ -178,7 +178,7 @@ impl Grid {
     #[inline(always)]
     pub unsafe fn gather(&self, base: *const u8, into: *mut u8) {
         // SAFETY: the caller vouches for both sides.
-        self.zip_sized(base, move |block, at, len| unsafe { copy(into.add(at), block, len) });
+        self.visit(base, move |block, at, len| unsafe { copy(into.add(at), block, len) });
     }
 
     /// Copies consecutive bytes at `from` to the blocks at `base`.
@@ -188,7 +188,7 @@ impl Grid {
     #[inline(always)]
     pub unsafe fn scatter(&self, base: *mut u8, from: *const u8) {
         // SAFETY: the caller vouches for both sides.
-        self.zip_sized(base, move |block, at, len| unsafe { copy(block, from.add(at), len) });
+        self.visit(base, move |block, at, len| unsafe { copy(block, from.add(at), len) });
     }
 
     /// Whether the two have equally many blocks of one size along each axis.

@@ -11,7 +11,7 @@ use crate::error::{Error, Result, ensure, error};
 // A table of runs pays for many blocks that are short on average, and form no long rows. Where
 // nesting multiplies them, it is kept from growing far beyond the layout itself.
 const FEWEST_RUNS: usize = 12;
-const LONGEST_RUNS: usize = 1 << 10;
+const LONGEST_RUNS: usize = 8 << 10;
 const RUNS_PER_ROW: usize = 4;
 const MOST_NESTED_RUNS: usize = 1 << 16;
 

@@ -1,5 +1,6 @@
 //! What an operation moves: element types, reductions and layouts. No I/O, and all in bytes.
 
+mod cache;
 mod copy;
 mod cursor;
 mod element;
@@ -18,6 +19,7 @@ mod stream;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use cache::outgrows_the_cache;
 pub(crate) use copy::copy;
 pub(crate) use cursor::Cursor;
 pub use element::{Element, Op};

@@ -61,7 +61,7 @@ impl<'a> Runs<'a> {
 
     /// Calls `visit` with each block's address, its place in the packed bytes, and its length.
     #[inline(always)]
-    fn zip(&self, base: *const u8, visit: impl Fn(*mut u8, usize, usize)) {
+    pub(super) fn visit(&self, base: *const u8, visit: impl Fn(*mut u8, usize, usize)) {
         let (first, mut packed) = (base.wrapping_offset(self.offset).cast_mut(), 0);
         for &Run { offset, len } in self.list {
             visit(first.wrapping_add(offset as usize), packed, len as usize);
@@ -94,7 +94,7 @@ impl<'a> Runs<'a> {
     pub unsafe fn reduce(&self, base: *mut u8, from: *const u8, element: Element, op: Op) {
         let Some(reduce) = kernel(element, op) else { return };
         // SAFETY: the caller vouches for both sides, and each call stays within its block.
-        self.zip(base, |block, at, len| unsafe { reduce(block, from.add(at), len) });
+        self.visit(base, |block, at, len| unsafe { reduce(block, from.add(at), len) });
     }
 
     /// `ends` gives the destination and the source of a block, both valid for its length.
@@ -108,7 +108,7 @@ impl<'a> Runs<'a> {
             #[cfg(target_arch = "x86_64")]
             // SAFETY: the CPU has these instructions, and the ends are valid.
             Isa::Avx512 => unsafe { self.copy_each_masked(base, ends) },
-            _ => self.zip(base, |block, at, len| {
+            _ => self.visit(base, |block, at, len| {
                 let (to, from) = ends(block, at);
                 // SAFETY: the ends are valid.
                 unsafe { copy(to, from, len) }
@@ -125,7 +125,7 @@ impl<'a> Runs<'a> {
         ends: impl Fn(*mut u8, usize) -> (*mut u8, *const u8),
     ) {
         use std::arch::x86_64::{_mm512_mask_storeu_epi8, _mm512_maskz_loadu_epi8};
-        self.zip(base, |block, at, len| {
+        self.visit(base, |block, at, len| {
             let (to, from) = ends(block, at);
             // SAFETY: the ends are valid for `len` bytes, and the mask lets no others be touched.
             unsafe {

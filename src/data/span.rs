@@ -7,15 +7,17 @@ use std::marker::PhantomData;
 use std::slice::from_raw_parts;
 use std::sync::atomic::AtomicU32;
 
+use super::cache::outgrows_the_cache;
 use super::copy::copy;
 use super::element::{Element, Op};
 use super::grid::Grid;
-use super::kernel::reduce;
+use super::kernel::{kernel, reduce};
 use super::runs::Runs;
 use crate::platform::AtomicWord;
 
-/// A transfer this long gains from stores that go past the cache, if its blocks are that long.
+/// Scattered accesses to this much memory mostly miss the caches.
 pub(crate) const PAST_THE_CACHES: usize = 8 << 20;
+/// Shorter blocks lose by stores that go past the cache.
 pub(crate) const SHORTEST_STREAMED: usize = 2 << 10;
 
 /// Orders this thread's stores past the cache before all that it does later.
@@ -144,7 +146,7 @@ impl<'a> SpanMut<'a> {
     /// Copies a piece of a result of `whole` bytes, past the cache if that would not hold it anyway.
     #[inline(always)]
     pub fn fill_once(self, from: Span, whole: usize) {
-        if whole >= PAST_THE_CACHES { self.stream_from(from) } else { self.copy_from(from) }
+        if outgrows_the_cache(whole) { self.stream_from(from) } else { self.copy_from(from) }
     }
 
     /// Copies past the cache. A later release store publishes the bytes, as it would those of any copy.
@@ -160,6 +162,7 @@ impl<'a> SpanMut<'a> {
     pub unsafe fn stream_unfenced(mut self, mut from: Span) {
         use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_stream_si128};
         const LINE: usize = 64;
+        const AHEAD: usize = 1 << 10;
 
         assert!(self.len == from.len);
         let head = self.start.align_offset(LINE).min(self.len);
@@ -168,8 +171,11 @@ impl<'a> SpanMut<'a> {
         let (to, source) = (self.split_off(lines).start, from.split_off(lines).start);
         // SAFETY: both spans hold `lines` bytes, and `to` is aligned.
         unsafe {
-            for at in (0..lines).step_by(size_of::<__m128i>()) {
-                _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(source.add(at).cast()));
+            for line in (0..lines).step_by(LINE) {
+                Span::<false>::new(source, lines).prefetch((line + AHEAD).min(lines));
+                for at in (line..line + LINE).step_by(size_of::<__m128i>()) {
+                    _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(source.add(at).cast()));
+                }
             }
         }
         self.copy_from(from);
@@ -186,6 +192,17 @@ impl<'a> SpanMut<'a> {
         assert!(self.len == operand.len);
         // SAFETY: both spans hold `len` bytes.
         unsafe { reduce(element, op, self.start, operand.start, self.len) }
+    }
+
+    /// [`Self::reduce`] for many short spans, whose kernel is looked up once.
+    #[inline(always)]
+    pub fn reducer(element: Element, op: Op) -> impl Fn(SpanMut, Span) {
+        let kernel = kernel(element, op).expect("the pair has been checked");
+        move |target, operand| {
+            assert!(target.len == operand.len);
+            // SAFETY: both spans hold `len` bytes.
+            unsafe { kernel(target.start, operand.start, target.len) }
+        }
     }
 
     /// The span as one aligned word of 4 bytes, if it is one.
@@ -294,6 +311,17 @@ impl<'a> Blocks<'a> {
         assert!(self.len == from.len);
         // SAFETY: the blocks are writable, and the span holds enough for them all.
         unsafe { either!(self.scatter(from.start)) }
+    }
+
+    /// As [`Self::scatter`], past the cache.
+    #[inline(never)]
+    pub fn stream_from(self, from: Span) {
+        assert!(self.len == from.len);
+        // SAFETY: the blocks are writable, the span holds enough for them all, and the fence follows.
+        either!(self.visit(|block, at, len| unsafe {
+            SpanMut::new(block, len).stream_unfenced(Span::new(from.start.add(at), len))
+        }));
+        fence_streams();
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 
 use super::cursor::Cursor;
 use super::shape::Shape;
-use super::span::{Lent, PAST_THE_CACHES, SHORTEST_STREAMED, Span, SpanMut, append};
+use super::span::{Lent, Span, SpanMut, append};
 
 /// Scattered buffers pass through the stack in pieces of at most this size.
 pub(crate) const SCRATCH: usize = 8 << 10;
@@ -95,11 +95,6 @@ impl<const WRITABLE: bool> Stream<WRITABLE> {
         let (offset, len) = self.cursor.next_block(limit)?;
         // SAFETY: the cursor yields only blocks of the buffer, which is lent.
         Some(unsafe { Span::new(self.base.wrapping_offset(offset), len) })
-    }
-
-    /// Whether what is left is worth writing past the cache.
-    pub fn suits_streaming(&self) -> bool {
-        self.remaining() >= PAST_THE_CACHES && self.cursor.mean_block() >= SHORTEST_STREAMED
     }
 
     pub fn is_copy(&self) -> bool {

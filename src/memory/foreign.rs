@@ -4,7 +4,6 @@
 //! publishes a random token with its private address, which proves who has the id now.
 
 use std::ffi::c_void;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 use std::time::{Duration, Instant};
 
@@ -18,8 +17,6 @@ use crate::error::{Result, error};
 
 /// A proof is good for this long, in which no id is given up, reaped and handed out again.
 const PROOF_LASTS: Duration = Duration::from_millis(1);
-/// A call that takes longer than this to copy one word loses to a round trip through the rings.
-const QUICK_CALL: Duration = Duration::from_nanos(1200);
 
 /// Where a process keeps a token.
 #[repr(C)]
@@ -88,7 +85,6 @@ pub(crate) struct ForeignMemory {
     proven_until: AtomicU64,
     /// Set once the kernel has refused, as under Yama or seccomp, or the id is another's.
     is_closed: AtomicBool,
-    has_slow_calls: OnceLock<bool>,
     demand: Demand,
 }
 
@@ -97,14 +93,13 @@ impl ForeignMemory {
     pub const MOST: usize = 64;
 
     pub fn new(proof: Proof) -> Self {
-        let (proven_until, is_closed, has_slow_calls, demand) = Default::default();
+        let (proven_until, is_closed, demand) = Default::default();
         Self {
             proof,
             has_own_id: proof.pid == u64::from(std::process::id()),
             born: Instant::now(),
             proven_until,
             is_closed,
-            has_slow_calls,
             demand,
         }
     }
@@ -118,17 +113,6 @@ impl ForeignMemory {
     #[inline]
     pub fn may_be_open(&self) -> bool {
         !self.is_closed.load(Relaxed)
-    }
-
-    /// Kernels differ several times over in what a call costs, so the first caller times a few.
-    #[inline]
-    pub fn has_slow_calls(&self) -> bool {
-        let is_slow = |_| {
-            let start = Instant::now();
-            self.holds_token();
-            start.elapsed() > QUICK_CALL
-        };
-        *self.has_slow_calls.get_or_init(|| (0..16).all(is_slow))
     }
 
     /// See [`Demand::is_high_with`].

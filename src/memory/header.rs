@@ -7,7 +7,7 @@ use super::file::FileRange;
 use super::foreign::Proof;
 
 /// As many as fit in a page.
-const SLOTS: usize = 126;
+const SLOTS: usize = 124;
 
 // The states of a slot. Any other is `FILLED` plus the writer's number.
 const FREE: usize = 0;
@@ -27,6 +27,8 @@ pub(crate) struct ArenaHeader {
     /// Written once, before any neighbour can map the arena.
     proof: [AtomicU64; 3],
     slots: [Slot; SLOTS],
+    /// Counts the owner's longer copies from and to its neighbours. It has the last line to itself.
+    pub copies: AtomicU32,
 }
 
 #[repr(C)]

@@ -23,7 +23,7 @@ pub(crate) struct Malformed;
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub(crate) struct Header {
     pub kind: u16,
-    /// Requests: non-zero asks for a reply even if there is no data. Messages: more follows.
+    /// Requests: their wishes. Replies: non-zero if it confirms. Messages: the kind of piece.
     pub flag: u16,
     /// The target's id of the region.
     pub region: u32,
@@ -42,6 +42,11 @@ impl Header {
     pub const MESSAGE: u16 = 2;
     /// The same, for its mailbox. The ticket is the tag, and the three words are the stamp.
     pub const MAIL: u16 = 3;
+
+    /// A request's wish for a reply, even if there is no data.
+    pub const CONFIRM: u16 = 1;
+    /// A request's wish that its puts go past the cache, because they belong to a long one.
+    pub const STREAM: u16 = 2;
 }
 
 #[repr(C)]
@@ -310,6 +315,18 @@ impl<'a> Reader<'a> {
         check_block(action, len)?;
         let operand = self.take(action.operand_len(len))?;
         Ok(Some(Block { action, offset: head.offset as isize, len, operand }))
+    }
+
+    /// How many bytes of the next record come before its data, if it is an access but no list.
+    pub fn description_len(mut self) -> Option<usize> {
+        let head = self.read::<Head>().ok().filter(|head| head.code <= COMPARE_SWAP)?;
+        Some(
+            size_of::<Head>()
+                + match head.axes {
+                    RUNS => head.len as usize * size_of::<Run>(),
+                    axes => usize::from(axes) * size_of::<WireAxis>(),
+                },
+        )
     }
 
     /// Passes a put, a get or an accumulate of one block, and returns its offset, which is unchecked.

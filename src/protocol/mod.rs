@@ -13,7 +13,7 @@ pub(crate) mod tests;
 use crate::data::{Element, Op};
 
 /// Ranks whose versions differ refuse each other at start-up.
-pub(crate) const WIRE_VERSION: u32 = 6;
+pub(crate) const WIRE_VERSION: u32 = 7;
 
 /// Numbers the operations from one origin to one region, from 1.
 pub(crate) type Ticket = u64;

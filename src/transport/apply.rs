@@ -77,6 +77,12 @@ pub(super) fn apply_list(list: &List, memory: SpanMut, fetched: &mut Vec<u8>) {
         ($($action:expr, $size:literal;)*) => {
             match (list.action, list.size) {
                 $((action, $size) if action == $action => each(list, $action, $size, memory, fetched),)*
+                (Action::Accumulate(element, op), size) if list.action.writes() => {
+                    let reduce = SpanMut::reducer(element, op);
+                    list.visit(memory, size, |number, element| {
+                        reduce(element, list.operand[number * size..][..size].into())
+                    })
+                }
                 (action, size) => each(list, action, size, memory, fetched),
             }
         };

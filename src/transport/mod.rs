@@ -29,6 +29,7 @@ mod stripes;
 mod table;
 mod target;
 mod terms;
+mod trials;
 mod worker;
 
 pub(crate) use census::{Fact, RegionName, Relation};

@@ -8,7 +8,8 @@ use super::remote::RemoteRegion;
 use super::route::lanes::{Kind, Lanes};
 use super::stripes::PERIOD;
 use crate::data::{
-    Blocks, Buffer, Cursor, Grid, LentMut, Runs, SCRATCH, Shape, Span, SpanMut, Stream, StreamMut,
+    Blocks, Buffer, Cursor, Grid, LentMut, Runs, SCRATCH, SHORTEST_STREAMED, Shape, Span, SpanMut,
+    Stream, StreamMut, outgrows_the_cache,
 };
 use crate::memory::Pairing;
 use crate::protocol::Action;
@@ -139,8 +140,8 @@ pub(crate) struct Operation<'a> {
     pub post_size: Option<usize>,
     /// Set for a piece of a call that must be issued whole, which a full channel takes all the same.
     pub insists: bool,
-    /// Set for a piece of a long call, which is copied as the whole would be.
-    pub in_background: bool,
+    /// For a piece of a long call, the bytes of the whole, as which it is copied.
+    pub call_len: usize,
     /// How many bytes of the target have been dealt with through its mapping.
     pub(super) applied: usize,
 }
@@ -158,7 +159,7 @@ impl<'a> Operation<'a> {
         target: &'a RemoteRegion,
         (offset, shape): (isize, Shape<'a>),
     ) -> Self {
-        let (mapping, (post_size, insists, in_background, applied)) =
+        let (mapping, (post_size, insists, call_len, applied)) =
             (target.mapping(), Default::default());
         Self {
             action,
@@ -170,7 +171,7 @@ impl<'a> Operation<'a> {
             mapping,
             post_size,
             insists,
-            in_background,
+            call_len,
             applied,
         }
     }
@@ -221,6 +222,14 @@ impl<'a> Operation<'a> {
             .then(|| unsafe { PlainOperation::new(action, buffers, mapping, range) })
     }
 
+    /// The buffer of a put or a get and its address at the target, if each is one block.
+    #[inline(always)]
+    pub(super) fn as_pairing(&self) -> Option<Pairing> {
+        let PlainOperation { action, offset, len, origin, result, .. } = self.as_plain()?;
+        let here = if action.fetches() { result.start() } else { origin.start() };
+        Some(Pairing { here, there: self.target.address_of(offset), len })
+    }
+
     /// The target's bytes in its mapping, if they are one block.
     pub(super) fn mapped_block(&self) -> Option<SpanMut<'a>> {
         let mapping = Some(self.mapping).filter(|mapping| !mapping.is_null())?;
@@ -267,6 +276,8 @@ impl<'a> Operation<'a> {
             origin,
             result: self.action.fetches().then_some(result),
             post_size: self.post_size.unwrap_or(usize::MAX),
+            streams: outgrows_the_cache(self.len().max(self.call_len))
+                && self.len() >= SHORTEST_STREAMED * self.blocks(),
             offset: self.offset,
             target: self.shape.cursor(),
             mapping: self.mapping,
@@ -293,6 +304,8 @@ pub(super) struct Transfer {
     pub origin: Stream,
     pub result: Option<StreamMut>,
     pub post_size: usize,
+    /// Whether its bytes are best stored past the cache.
+    pub streams: bool,
     offset: isize,
     target: Cursor,
     mapping: *mut u8,

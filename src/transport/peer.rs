@@ -16,6 +16,7 @@ use super::mailbox::{LAST, Mailbox};
 use super::news::{Bulletin, News};
 use super::region::Regions;
 use super::remote::RemoteRegion;
+use super::route::pace::Pace;
 use super::target::Origins;
 use super::terms::Distance;
 use crate::config::Route;
@@ -64,6 +65,7 @@ pub(crate) struct Peer {
     pub(super) is_cut_off: AtomicBool,
     /// So many more copies go around the frames, whatever the ring would cost. See [`Self::note_silence`].
     copies_around: AtomicU32,
+    pub(super) pace: QuickMutex<Pace>,
     pub(super) is_near: bool,
     pub(super) distance: Distance,
     /// Present if it is a rank on this host.
@@ -125,6 +127,7 @@ impl Peer {
             address,
             is_reached: false.into(),
             copies_around: 0.into(),
+            pace: QuickMutex::new(Pace::new()),
             name: name.into(),
         })
     }

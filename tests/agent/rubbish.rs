@@ -25,7 +25,7 @@ const ACCUMULATE: u8 = 2;
 const LOCK: u8 = 5;
 const GRANT: u32 = 1;
 /// Where the ring to the server starts in the memory of a line, and its first message.
-const RING: u64 = 4096 + (256 << 10) + 128;
+const RING: u64 = 4096 + (1 << 20) + 128;
 
 fn setting(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |value| value.parse().unwrap())

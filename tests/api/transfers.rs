@@ -1,10 +1,10 @@
 //! Put, get and notification.
 
-use harness::{Launcher, job};
-use onesided::{ErrorKind, Lock, Op, Result, Wait};
+use harness::{Launcher, Setup, job};
+use onesided::{ErrorKind, Layout, Lock, Op, Result, Wait};
 
 use crate::support::{
-    Access, assert_all, each_window, left, on_windows, refused, right, sleep_until, within,
+    Access, assert_all, each_window, left, meet, on_windows, refused, right, sleep_until, within,
 };
 
 /// Around every size at which a route might change its method.
@@ -38,6 +38,33 @@ fn every_size_goes_there_and_back_in_every_epoch() {
             world.barrier()?;
         }
         Ok(())
+    });
+}
+
+#[test]
+fn transfers_that_outgrow_the_cache_arrive_whole_and_in_rows() {
+    const ROWS: usize = 4100;
+    const ROW: usize = 4099;
+    const STRIDE: usize = ROW + 64;
+    within(job(2).only(&[Setup::AUTO, Setup::AUTO_TCP]), |world| {
+        let (window, sent) = (world.expose(vec![0; ROWS * STRIDE])?, pattern(0, ROWS * ROW));
+        let starts: [fn(usize) -> usize; 3] =
+            [|row| row * ROW, |row| row * STRIDE, |row| row * STRIDE + row * row % 61];
+        let mut expected = vec![0; ROWS * STRIDE];
+        window.lock_all(|epoch| {
+            for start in starts.into_iter().filter(|_| world.rank() == 0) {
+                let rows = Layout::indexed((0..ROWS).map(|row| (start(row) as isize, ROW)))?;
+                epoch.put(&sent, 1, rows.at(0))?;
+                for (row, bytes) in sent.chunks(ROW).enumerate() {
+                    expected[start(row)..][..ROW].copy_from_slice(bytes);
+                }
+                assert!(epoch.rget(vec![0; ROWS * STRIDE], 1, 0)?.wait()? == expected);
+                assert!(epoch.rget(vec![0; ROWS * ROW], 1, rows.at(0))?.wait()? == sent);
+            }
+            Ok(())
+        })?;
+        meet(world.rank(), "done")?;
+        window.free().map(drop)
     });
 }
 

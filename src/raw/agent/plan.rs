@@ -10,9 +10,8 @@ use crate::error::{Result, ensure, error};
 use crate::protocol::{Action, Ticket};
 use crate::transport::{OpenRegion, Operation};
 
-/// On one host, a transfer of this size is copied in the background, by two threads.
-const LONG: usize = 2 << 20;
-/// Each step of such a copy looks at all its parts, so that pays only for a few large ones.
+/// On one host, a long transfer is copied in the background, by two threads. Each step of that looks
+/// at all its parts, so it pays only for a few large ones.
 const SHORTEST_IN_BACKGROUND: usize = 64 << 10;
 const MOST_IN_BACKGROUND: usize = 1024;
 
@@ -40,7 +39,6 @@ struct Side {
 }
 
 /// The pieces of a part, in the order of the picks.
-#[derive(Clone, Default)]
 struct Pieces {
     here: Vec<usize>,
     there: Vec<usize>,
@@ -68,8 +66,8 @@ impl Plan {
         let (ours, theirs) = (local_picks.len(), remote_picks.len());
         ensure!(ours == theirs, Argument, "it picks {ours} local blocks, and {theirs} remote ones");
 
-        let (mut is_used, mut groups) =
-            (vec![false; sources.len()], vec![Pieces::default(); imports.len()]);
+        let mut is_used = vec![false; sources.len()];
+        let mut groups = Vec::from_iter(imports.iter().map(|_| Pieces::new(ours / imports.len())));
         let (mut local_block, mut remote_block) = (local.list.reader(), remote.list.reader());
         for (pair, (&ours, &theirs)) in local_picks.iter().zip(remote_picks).enumerate() {
             let missing = |side, index: usize, list: &Blocks| {
@@ -110,7 +108,7 @@ impl Plan {
     /// # Safety
     /// The local regions stay valid until the operations are locally complete.
     pub unsafe fn issue(&self) -> impl Iterator<Item = (&OpenRegion, Result<Option<Ticket>>)> {
-        let is_long = self.bytes >= LONG && self.parts.len() <= MOST_IN_BACKGROUND;
+        let has_few_parts = self.parts.len() <= MOST_IN_BACKGROUND;
         self.parts.iter().map(move |Part { import, len, here, there }| {
             let issue = || {
                 let local =
@@ -125,7 +123,9 @@ impl Plan {
                 let mut operation =
                     unsafe { Operation::new(action, buffers, &import.region, target) };
                 operation.post_size = Some(usize::MAX);
-                operation.in_background = is_long && *len >= SHORTEST_IN_BACKGROUND;
+                if has_few_parts && *len >= SHORTEST_IN_BACKGROUND {
+                    operation.call_len = self.bytes;
+                }
                 import.issue(operation)
             };
             (&import.region, issue())
@@ -134,6 +134,11 @@ impl Plan {
 }
 
 impl Pieces {
+    fn new(likely: usize) -> Self {
+        let [here, there, lens] = [(); 3].map(|()| Vec::with_capacity(likely));
+        Self { here, there, lens }
+    }
+
     /// Merges it with the last, if it continues that on both sides.
     #[inline]
     fn push(&mut self, Block { address, len, .. }: Block, offset: usize) {

@@ -141,7 +141,7 @@ impl Engine {
         {
             return Ok(Issued::Done);
         }
-        let suits = bypass::suits(operation);
+        let suits = bypass::suits(operation, &target.peer.pace, &self.process);
         if (suits || (target.prefers_read_around(action) && bypass::suits_an_absence(operation)))
             && let Some(issued) = self.bypass_frames(target, operation, !suits, &before_queueing)?
         {

@@ -2,11 +2,11 @@
 //!
 //! Between cores that share a cache, plain stores are fastest. Between chiplets or sockets, each
 //! must first take its line back from the reader, and stores that go straight to memory are up to
-//! three times faster. Threads migrate, and a guest cannot see where they run, so the choice follows
-//! the clock.
+//! three times faster.
 
 use crate::data::{Span, SpanMut};
 use crate::platform;
+use crate::transport::trials::{Trials, Way};
 
 /// For less than this, the fence after streaming stores outweighs their gain.
 const SMALLEST: usize = 8 << 10;
@@ -14,24 +14,13 @@ const SMALLEST: usize = 8 << 10;
 const TRIAL_PERIOD: u8 = 64;
 /// Streaming has to win by this factor, because it leaves the reader more to do.
 const HANDICAP: f32 = 1.5;
-/// One slow copy, such as an interrupted one, raises an estimate by this factor at most.
-const RISE: f32 = 1.25;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Stores {
-    Cached,
-    Streamed,
-}
-
-pub(super) struct Bulk {
-    /// Nanoseconds per byte, by way.
-    costs: [f32; 2],
-    copies: u8,
-}
+/// Streaming is the other way.
+pub(super) struct Bulk(Trials);
 
 impl Bulk {
     pub fn new() -> Self {
-        Self { costs: [f32::INFINITY; 2], copies: 0 }
+        Self(Trials::new(HANDICAP, TRIAL_PERIOD))
     }
 
     /// A later release store publishes the bytes, as it would those of any copy.
@@ -42,28 +31,12 @@ impl Bulk {
 
     #[inline(never)]
     fn copy_timed(&mut self, to: SpanMut, from: Span) {
-        let (way, start) = (self.choose(), platform::now());
-        match way {
-            Stores::Cached => to.copy_from(from),
-            Stores::Streamed => to.stream_from(from),
+        let start = platform::now();
+        match self.0.way() {
+            Way::Usual => to.copy_from(from),
+            Way::Other => to.stream_from(from),
         }
-        self.record(way, (platform::now() - start).as_nanos() as f32 / from.len() as f32);
-    }
-
-    fn choose(&mut self) -> Stores {
-        self.copies = (self.copies + 1) % TRIAL_PERIOD;
-        let [cached, streamed] = self.costs;
-        if (streamed * HANDICAP < cached) == (self.copies != 0) {
-            Stores::Streamed
-        } else {
-            Stores::Cached
-        }
-    }
-
-    fn record(&mut self, way: Stores, cost: f32) {
-        // A coarse clock may read zero, from which no estimate would rise again.
-        let estimate = &mut self.costs[way as usize];
-        *estimate = cost.min(*estimate * RISE).max(1e-3);
+        self.0.end_turn((platform::now() - start).as_nanos() as f32 / from.len() as f32);
     }
 }
 
@@ -72,26 +45,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-
-    /// How many of 640 copies are streamed, when each way costs as given.
-    fn streamed_at(bulk: &mut Bulk, costs: [f32; 2]) -> usize {
-        let mut streams = || {
-            let way = bulk.choose();
-            bulk.record(way, costs[way as usize]);
-            way == Stores::Streamed
-        };
-        (0..640).filter(|_| streams()).count()
-    }
-
-    #[test]
-    fn follows_the_faster_way_as_it_changes() {
-        let mut bulk = Bulk::new();
-        assert!(streamed_at(&mut bulk, [0.05, 0.06]) <= 10);
-        assert!(streamed_at(&mut bulk, [0.2, 0.06]) > 600);
-        assert!(streamed_at(&mut bulk, [0.05, 0.06]) < 80);
-        bulk.record(Stores::Cached, 100.0);
-        assert!(streamed_at(&mut bulk, [0.05, 0.06]) <= 10, "an outlier changes nothing");
-    }
 
     proptest! {
         #[test]

@@ -22,8 +22,8 @@ pub(crate) struct Limits {
     pub piece: usize,
     /// Whether a message is so cheap that a lone request should not wait for company.
     pub eager: bool,
-    /// Whether long answers are worth storing past the cache.
-    pub streams: bool,
+    /// Whether lent data may follow a list of runs, which is too long for one of UCX's headers.
+    pub lends_runs: bool,
 }
 
 impl Limits {
@@ -34,7 +34,7 @@ impl Limits {
         packed: 0,
         piece: 16 << 10,
         eager: true,
-        streams: false,
+        lends_runs: true,
     };
 }
 

@@ -20,6 +20,8 @@ pub(in crate::transport) struct Envelope {
 
 const ENVELOPE: usize = size_of::<Envelope>();
 const PREAMBLE: usize = ENVELOPE + size_of::<Header>();
+/// The most bytes that may precede lent data on the network. UCX sends them as the header.
+const LONGEST_HEADER: usize = 72;
 
 /// Where the frames of one channel go, in either direction.
 #[derive(Clone, Copy)]
@@ -45,9 +47,6 @@ pub(crate) struct Packet {
 }
 
 impl Packet {
-    /// The most bytes of records that may precede lent data. UCX sends them as the header.
-    pub const LENDING_ROOM: usize = 72 - PREAMBLE;
-
     #[inline(always)]
     pub(super) fn new(mut bytes: Vec<u8>) -> Self {
         bytes.clear();
@@ -63,7 +62,6 @@ impl Packet {
 
     /// Ends the packet with bytes that are not copied. The link says when it has released them.
     pub fn lend(&mut self, data: Lent) {
-        debug_assert!(self.len() <= Self::LENDING_ROOM);
         self.lent = data;
     }
 
@@ -100,6 +98,7 @@ impl Packet {
 
     /// The two parts of a message on the network.
     pub(in crate::transport) fn header_and_payload(&self) -> (&[u8], Span<'_>) {
+        debug_assert!(self.lent_len() == 0 || self.bytes.len() <= LONGEST_HEADER);
         let (envelope, frame) = self.split();
         if self.lent_len() == 0 { (envelope, frame.into()) } else { (&self.bytes, self.lent) }
     }

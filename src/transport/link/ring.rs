@@ -6,7 +6,7 @@
 //! Pages exist only once they are touched. The writer goes back to the start after the first page,
 //! and goes further only when messages are large or pile up, so a quiet ring costs one page.
 
-use std::sync::atomic::{AtomicU64, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 
 use super::bulk::Bulk;
 use crate::data::{Span, SpanMut};
@@ -212,6 +212,8 @@ pub(super) struct Reader {
     /// The end's place and number, so that a look at an empty ring writes nothing.
     next: AtomicU64,
     first_slot: usize,
+    /// Whether the last look found a message.
+    is_busy: AtomicBool,
     end: QuickMutex<End>,
 }
 
@@ -219,7 +221,7 @@ impl Reader {
     pub fn new(memory: View, size: usize) -> Self {
         let end = End::new(memory, size);
         let (next, first_slot) = (end.place().into(), end.slot().expose_provenance());
-        Self { next, first_slot, end: QuickMutex::new(end) }
+        Self { next, first_slot, is_busy: false.into(), end: QuickMutex::new(end) }
     }
 
     #[inline]
@@ -234,7 +236,11 @@ impl Reader {
     /// thread is reading. The writer need not be trusted.
     #[inline]
     pub fn read(&self, mut take: impl FnMut(&[u8]) -> bool) -> Result<bool, Malformed> {
-        if self.is_empty() {
+        let (was_busy, is_busy) = (self.is_busy.load(Relaxed), !self.is_empty());
+        if is_busy != was_busy {
+            self.is_busy.store(is_busy, Relaxed);
+        }
+        if !is_busy {
             return Ok(false);
         }
         let Some(mut end) = self.end.try_lock() else { return Ok(true) };
@@ -247,8 +253,8 @@ impl Reader {
             end.pass(len);
             end.consumed().store(end.passed, Release);
             self.next.store(end.place(), Relaxed);
-            // Looking for another message is a cache miss, which would delay the answer.
-            if len < 1024 {
+            // Looking for another message is a cache miss, which would delay the answer to a lone one.
+            if len < 1024 && !was_busy {
                 break;
             }
         }

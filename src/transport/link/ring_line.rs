@@ -12,9 +12,9 @@ use super::ring;
 use crate::data::Span;
 use crate::network::Edge;
 use crate::platform::{AtomicWord, LINE, PassedFile, QuickMutex, SealedFile, Socket, View};
-use crate::protocol::frame::{Header, RECORD_OVERHEAD, Reader, Record};
+use crate::protocol::frame::{Header, RECORD_OVERHEAD, Reader};
 
-const RING_SIZE: usize = 256 << 10;
+const RING_SIZE: usize = 1 << 20;
 /// The first page of the shared memory holds a word for each end, which says what should wake it.
 const FLAGS: usize = 4096;
 const MESSAGE: u64 = 1;
@@ -24,7 +24,7 @@ const MESSAGE_OR_ROOM: u64 = 2;
 const WAKE_UP: u8 = 0;
 const FILE: u8 = 1;
 
-/// A frame's header, and the head of one plain record.
+/// A frame's header, and the head of its first record.
 const FRONT: usize = size_of::<Header>() + 16;
 
 pub(crate) struct RingLine {
@@ -120,7 +120,7 @@ impl RingLine {
 
 impl Carrier for RingLine {
     fn limits(&self) -> Limits {
-        Limits { streams: true, ..Limits::RING }
+        Limits { piece: 64 << 10, ..Limits::RING }
     }
 
     fn is_memory(&self) -> bool {
@@ -173,17 +173,58 @@ impl Carrier for RingLine {
 /// A frame in shared memory could change between its check and its use. So all of it is copied, but
 /// for the data of a frame that is one large write.
 fn secure<'a>(frame: &'a [u8], copy: &'a mut Vec<u8>) -> Reader<'a> {
-    let (front, back) = frame.split_at(frame.len().min(FRONT));
+    const HEADER: usize = size_of::<Header>();
     copy.clear();
-    copy.extend_from_slice(front);
-    let mut probe = Reader::new(copy, back);
-    let is_one_write = back.len() > RECORD_OVERHEAD
-        && probe.read::<Header>().is_ok()
-        && matches!(probe.record(), Ok(Record::Block(_)))
-        && probe.unread() == 0;
-    if is_one_write {
-        return Reader::new(copy, back);
+    copy.extend_from_slice(&frame[..frame.len().min(FRONT)]);
+    if let Some(described) =
+        copy.get(HEADER..).and_then(|it| Reader::new(it, &[]).description_len())
+        && let Some((front, data)) = frame.split_at_checked(HEADER + described)
+        && data.len() > RECORD_OVERHEAD
+    {
+        copy.extend_from_slice(&front[FRONT..]);
+        let mut probe = Reader::new(&copy[HEADER..], data);
+        if probe.record().is_ok() && probe.unread() == 0 {
+            return Reader::new(copy, data);
+        }
     }
-    copy.extend_from_slice(back);
+    copy.extend_from_slice(&frame[copy.len()..]);
     Reader::new(copy, &[])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::data::{Axis, Grid, Run, Runs};
+    use crate::protocol::{Action, frame};
+
+    /// How many bytes of the frame are still read from where it lies.
+    fn left_in_place(frame: &[u8]) -> usize {
+        let mut copy = Vec::new();
+        let reader = secure(frame, &mut copy);
+        assert_eq!(reader.to_vec(), frame);
+        let [front, back] = reader.parts();
+        assert!(!frame.as_ptr_range().contains(&front.as_ptr()));
+        back.len()
+    }
+
+    #[test]
+    fn only_the_data_of_a_lone_write_stays_where_its_sender_can_change_it() {
+        let rows = [Axis { count: 4, stride: 2000 }, Axis::UNIT, Axis::UNIT];
+        let runs = [Run { offset: 5000, len: 1000 }, Run { offset: 0, len: 3000 }];
+        let mut frames = [(); 3].map(|()| vec![0; size_of::<Header>()]);
+        frame::write_access(&mut frames[0], Action::Put, &Grid::contiguous(0, 4000));
+        frame::write_access(
+            &mut frames[1],
+            Action::Put,
+            &Grid { offset: 0, block: 1000, axes: rows },
+        );
+        frame::write_runs(&mut frames[2], Action::Put, &Runs::new(0, &runs));
+        for mut frame in frames {
+            frame.extend([7; 4000]);
+            assert_eq!(left_in_place(&frame), 4000);
+            (0..frame.len()).for_each(|len| assert_eq!(left_in_place(&frame[..len]), 0));
+            frame::write_access(&mut frame, Action::Get, &Grid::contiguous(0, 8));
+            assert_eq!(left_in_place(&frame), 0);
+        }
+    }
 }

@@ -16,7 +16,7 @@ const LIMITS: Limits = Limits {
     packed: 64 << 10,
     piece: 256 << 10,
     eager: true,
-    streams: true,
+    lends_runs: true,
 };
 /// Each frame follows its length.
 const PREFIX: usize = size_of::<u64>();

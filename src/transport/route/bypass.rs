@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
 use super::lease;
-use crate::data::{self, Op, PAST_THE_CACHES, SHORTEST_STREAMED, Span, SpanMut, fence_streams};
+use super::pace::Pace;
+use crate::data::{self, Op, Span, SpanMut, fence_streams};
 use crate::memory::{Direction, Pairing};
-use crate::platform::{ForeignMemory, View};
+use crate::platform::{ForeignMemory, Neighbour, QuickMutex, View};
 use crate::protocol::Action;
 use crate::transport::operation::{Operation, Transfer};
 use crate::transport::remote::RemoteRegion;
@@ -19,8 +20,10 @@ use crate::transport::terms::Access;
 /// For shorter blocks, the ring costs less than the system call. A put waits for no answer there.
 const SHORTEST_READ: usize = 1 << 10;
 const SHORTEST_WRITE: usize = 4 << 10;
-/// Where calls are slow, the ring also wins below this size, if the target helps.
-const WORTH_A_SLOW_CALL: usize = 128 << 10;
+/// From here on the call costs little beside its copy, so a stalled neighbour is not waited for.
+const LARGE: usize = 128 << 10;
+/// The kernel pins each block, which for shorter ones costs more than the owner's help with many.
+const SHORTEST_OF_A_LONG_READ: usize = 8 << 10;
 /// The kernel copies less than 2 GiB in one call.
 const LONGEST: usize = (1 << 30) / ForeignMemory::MOST;
 /// From memory rather than a cache, one core cannot keep up. A rank then has its target help through
@@ -40,33 +43,42 @@ pub(crate) enum Bypass {
 
 /// Whether a copy is worth trying.
 #[inline(always)]
-pub(in crate::transport) fn suits(operation: &Operation) -> bool {
+pub(in crate::transport) fn suits(
+    operation: &Operation,
+    pace: &QuickMutex<Pace>,
+    me: &Neighbour,
+) -> bool {
     let target = operation.target();
-    (operation.len() >= SHORTEST_READ && target.allows(Access::KERNEL_COPY) && pays(operation))
+    (operation.len() >= SHORTEST_READ
+        && target.allows(Access::KERNEL_COPY)
+        && pays(operation, pace, me))
         || (target.allows(Access::LEASED) && suits_lease(operation))
 }
 
 /// Whether the copy is left to progress, as a [`LongCopy`].
 #[inline(always)]
 pub(in crate::transport) fn is_long(operation: &Operation) -> bool {
-    (operation.len() >= LONG || operation.in_background) && operation.target().has(Access::LEASED)
+    operation.len().max(operation.call_len) >= LONG && operation.target().has(Access::LEASED)
 }
 
 /// Whether a read that does not [suit](suits) is worth the kernel's call while its target is away.
 #[inline(always)]
 pub(in crate::transport) fn suits_an_absence(operation: &Operation) -> bool {
-    operation.len() < WORTH_A_SLOW_CALL && operation.blocks() == 1
+    operation.len() < LARGE && operation.blocks() == 1
 }
 
 fn suits_lease(operation: &Operation) -> bool {
     match (operation.action(), operation.target().mapping().is_null()) {
         (Action::Put | Action::Get, false) => true,
-        (Action::Get, true) => operation.len() >= SHORTEST_READ * operation.blocks(),
+        (Action::Get, true) => {
+            let shortest = if is_long(operation) { SHORTEST_OF_A_LONG_READ } else { SHORTEST_READ };
+            operation.len() >= shortest * operation.blocks()
+        }
         _ => false,
     }
 }
 
-fn pays(operation: &Operation) -> bool {
+fn pays(operation: &Operation, pace: &QuickMutex<Pace>, me: &Neighbour) -> bool {
     let (len, owner) = (operation.len(), operation.target().owner());
     let shortest = match operation.action() {
         Action::Put => SHORTEST_WRITE,
@@ -78,7 +90,9 @@ fn pays(operation: &Operation) -> bool {
     if len < shortest * operation.blocks() || !memory.may_be_open() {
         return false;
     }
-    let ring_is_faster = len >= LONG || (len < WORTH_A_SLOW_CALL && memory.has_slow_calls());
+    let is_ring_in_turn =
+        || pace.try_lock().is_some_and(|mut it| it.gives_the_ring(len, [me, owner]));
+    let ring_is_faster = len >= LONG || (len < LARGE && is_ring_in_turn());
     let can_have_help = || !owner.is_asleep() || memory.is_in_demand_with(len);
     !ring_is_faster || memory.is_own() || !can_have_help()
 }
@@ -100,8 +114,12 @@ impl Bypass {
             return false;
         }
         // SAFETY: the way is clear, and a file is where the target is mapped.
-        let is_copied =
-            unsafe { self.run(target, &mut operation.transfer(), |_| through_mapping()) };
+        let is_copied = unsafe {
+            match (self, operation.as_pairing().filter(|block| block.len <= LONGEST)) {
+                (Self::Neighbour, Some(block)) => by_kernel(target, operation.action(), &[block]),
+                _ => self.run(target, &mut operation.transfer(), |_| through_mapping()),
+            }
+        };
         stripes.into_iter().for_each(|stripes| target.control().unlock_accumulates(stripes));
         is_copied || self.erase(operation.transfer())
     }
@@ -116,9 +134,9 @@ impl Bypass {
         transfer: &mut Transfer,
         through_mapping: impl FnOnce(&mut Transfer),
     ) -> bool {
-        let direction = if transfer.action.fetches() { Direction::Read } else { Direction::Write };
+        let action = transfer.action;
         match self {
-            Self::File(file, _) if direction == Direction::Read => {
+            Self::File(file, _) if action.fetches() => {
                 lease::read(file, || through_mapping(transfer))
             }
             Self::File(file, writer) => lease::write(file, *writer, || through_mapping(transfer)),
@@ -126,21 +144,9 @@ impl Bypass {
             Self::Lender(memory) => in_batches(target, transfer, |blocks| unsafe {
                 memory.may_be_open() && memory.read_while_proven(blocks)
             }),
+            // SAFETY: the way is clear, and the blocks here are those of the buffer.
             Self::Neighbour => {
-                let memory = target.owner().memory();
-                // SAFETY: the buffer is lent for its direction, and the target exposes these bytes.
-                let is_copied = in_batches(target, transfer, |blocks| unsafe {
-                    if !memory.is_own() {
-                        return memory.copy(direction, blocks);
-                    }
-                    for block in blocks {
-                        let (to, from) = block.ends(direction);
-                        data::copy(to, from, block.len);
-                    }
-                    true
-                });
-                fence(SeqCst);
-                is_copied
+                in_batches(target, transfer, |blocks| unsafe { by_kernel(target, action, blocks) })
             }
         }
     }
@@ -156,6 +162,29 @@ impl Bypass {
         }
         false
     }
+}
+
+/// Copies from or to the own memory of a rank, which may be this one.
+///
+/// # Safety
+/// The blocks here are lent for the action, and the target exposes those there.
+#[inline(always)]
+unsafe fn by_kernel(target: &RemoteRegion, action: Action, blocks: &[Pairing]) -> bool {
+    let direction = if action.fetches() { Direction::Read } else { Direction::Write };
+    let memory = target.owner().memory();
+    // SAFETY: the caller vouches for the blocks.
+    let is_copied = unsafe {
+        match memory.is_own() {
+            false => memory.copy(direction, blocks),
+            true => blocks.iter().all(|block| {
+                let (to, from) = block.ends(direction);
+                data::copy(to, from, block.len);
+                true
+            }),
+        }
+    };
+    fence(SeqCst);
+    is_copied
 }
 
 /// Pairs the buffer's blocks with the target's addresses, for as long as `visit` succeeds.
@@ -191,7 +220,6 @@ pub(in crate::transport) struct LongCopy {
     way: (Arc<Bypass>, Arc<RemoteRegion>),
     /// Where the blocks of a put overlap, the later one has to win.
     is_ordered: bool,
-    streams: bool,
     taken: usize,
     shares_out: usize,
     is_refused: bool,
@@ -200,23 +228,13 @@ pub(in crate::transport) struct LongCopy {
 pub(in crate::transport) struct Share {
     part: Transfer,
     way: (Arc<Bypass>, Arc<RemoteRegion>),
-    streams: bool,
 }
 
 impl LongCopy {
     pub fn new(operation: &Operation, way: (Arc<Bypass>, Arc<RemoteRegion>)) -> Self {
-        let (len, (taken, shares_out, is_refused)) = (operation.len(), Default::default());
+        let (taken, shares_out, is_refused) = Default::default();
         let is_ordered = operation.action() == Action::Put && operation.mapped_block().is_none();
-        let streams = len >= PAST_THE_CACHES && len >= SHORTEST_STREAMED * operation.blocks();
-        Self {
-            whole: operation.transfer(),
-            way,
-            is_ordered,
-            streams,
-            taken,
-            shares_out,
-            is_refused,
-        }
+        Self { whole: operation.transfer(), way, is_ordered, taken, shares_out, is_refused }
     }
 
     pub fn has_share(&self) -> bool {
@@ -227,7 +245,7 @@ impl LongCopy {
     pub fn take_share(&mut self) -> Option<Box<Share>> {
         let part = self.has_share().then(|| self.whole.part(self.taken, SHARE))?;
         (self.taken, self.shares_out) = (self.taken + part.remaining(), self.shares_out + 1);
-        Some(Box::new(Share { part, way: self.way.clone(), streams: self.streams }))
+        Some(Box::new(Share { part, way: self.way.clone() }))
     }
 
     /// Hands out no more shares. If none is out, it returns an empty transfer to take its place.
@@ -252,10 +270,10 @@ impl Share {
 
     /// False if the kernel or the owner refuses.
     pub fn copy(self) -> bool {
-        let Self { part, way: (bypass, target), streams } = self;
+        let Self { part, way: (bypass, target) } = self;
         let through_mapping = |part: &mut Transfer| {
             while let Some(Pairing { here, there, len }) =
-                streams.then(|| part.next_pairing(usize::MAX)).flatten()
+                part.streams.then(|| part.next_pairing(usize::MAX)).flatten()
             {
                 let there = target.mapping().wrapping_add(there);
                 let (to, from) = if part.action.fetches() { (here, there) } else { (there, here) };

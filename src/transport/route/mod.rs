@@ -8,6 +8,7 @@ mod framed;
 pub(super) mod lanes;
 pub(crate) mod lease;
 pub(crate) mod mapped;
+pub(super) mod pace;
 mod rdma;
 
 pub(crate) use bypass::Bypass;

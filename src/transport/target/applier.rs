@@ -7,7 +7,7 @@ use super::extent::{Exposed, Extent};
 use super::fragile;
 use super::queues::{Places, Queues};
 use super::replier::Replier;
-use crate::data::{Blocks, LentMut, PAST_THE_CACHES};
+use crate::data::{Blocks, LentMut, PAST_THE_CACHES, SHORTEST_STREAMED};
 use crate::protocol::frame::{Block, Malformed, Reader, Record};
 use crate::protocol::list::List;
 use crate::protocol::lock::Lock;
@@ -40,6 +40,8 @@ pub(super) struct Applier<'a> {
     queues: &'a mut Queues,
     lock_waits: &'a mut LockWaits,
     pub replier: Replier<'a>,
+    /// Whether long puts go past the cache.
+    pub streams: bool,
     /// Of the accumulate lock, with the bytes accumulated since the first was taken.
     held: Stripes,
     accumulated: usize,
@@ -58,6 +60,7 @@ impl<'a> Applier<'a> {
             queues,
             lock_waits,
             replier,
+            streams: false,
             held: Stripes::default(),
             accumulated: 0,
         }
@@ -209,6 +212,8 @@ impl<'a> Applier<'a> {
             self.replier.lend(target.read_only());
             let lent = self.origin.lent.take().unwrap_or(range.clone());
             self.origin.lent = Some(lent.start.min(range.start)..lent.end.max(range.end));
+        } else if self.streams && action == Action::Put && len >= SHORTEST_STREAMED {
+            target.stream_from(operand.into());
         } else if lock_free {
             let old = update_word(action, target, operand.into());
             if action.fetches() {
@@ -242,7 +247,10 @@ impl<'a> Applier<'a> {
         if action.fetches() {
             target.append_to(self.replier.room(target.len()));
         }
-        update_blocks(action, target, operand.into());
+        match self.streams && action == Action::Put && target.len() >= SHORTEST_STREAMED {
+            true => target.stream_from(operand.into()),
+            false => update_blocks(action, target, operand.into()),
+        }
         Ok(true)
     }
 

@@ -105,7 +105,7 @@ impl Origins {
             }
         };
         // Confirming every frame lets a guest know what was done before a revocation.
-        header.flag |= u16::from(self.is_guest);
+        header.flag |= if self.is_guest { Header::CONFIRM } else { 0 };
         if origin.parked.is_empty() {
             origin.apply((self.peer, self.is_guest), &header, &mut records, link)?;
             if records.is_empty() {
@@ -184,6 +184,7 @@ impl Origin {
         let to = Address { region: header.region, channel: header.channel };
         let replier = Replier::new(link, (peer, to), self.lent_until);
         let mut applier = Applier::new(exposed, &mut self.rights, (queues, lock_waits), replier);
+        applier.streams = header.flag & Header::STREAM != 0;
         applier.run(records, is_guest)?;
         applier.replier.send(records.is_empty().then_some(header));
         self.lent_until = applier.replier.lent_until;

@@ -60,7 +60,7 @@ impl<'a> Replier<'a> {
     #[inline]
     pub fn send(&mut self, applied: Option<&Header>) {
         self.end_data();
-        let demanded = applied.is_some_and(|request| request.flag != 0);
+        let demanded = applied.is_some_and(|request| request.flag & Header::CONFIRM != 0);
         let Some(packet) = self.packet.take().or_else(|| demanded.then(|| self.link.packet()))
         else {
             return;

@@ -109,10 +109,6 @@ impl ForeignMemory {
         !self.is_closed.load(Relaxed)
     }
 
-    pub fn has_slow_calls(&self) -> bool {
-        false
-    }
-
     pub fn is_in_demand_with(&self, _len: usize) -> bool {
         false
     }

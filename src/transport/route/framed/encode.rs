@@ -69,11 +69,12 @@ impl Frames {
             blocks += if let Some((runs, origin)) =
                 transfer.next_runs(limit - MOST_RUNS * size_of::<Run>(), most_runs)
             {
-                self.encode_runs(action, &runs, origin, link)
+                self.encode_runs(action, &runs, (origin, lent), link)
             } else {
                 let grid = transfer.next_grid(limit).expect("some bytes remain");
                 self.encode_grid(action, &grid, (&mut transfer.origin, lent), link)
             };
+            self.streams |= transfer.streams && action == Action::Put;
             // The last frame stays open, for a flush to ride on.
             if transfer.remaining() > 0 && (blocks >= transfer.post_size || self.is_packed(action))
             {
@@ -97,38 +98,51 @@ impl Frames {
         link: &mut Link,
     ) -> usize {
         let (len, operand_len) = (grid.bytes(), action.operand_len(grid.bytes()));
-        let lendable = operand_len >= self.limits.lend.max(self.limits.packed)
-            && grid.axes[1..].iter().all(|axis| axis.count == 1);
-        let data = if lendable { origin.lend(operand_len) } else { None };
-        if data.is_some() {
-            self.seal(link);
-        }
-        let packet = self.packet_with_room(if data.is_some() { 0 } else { operand_len }, link);
-        frame::write_access(&mut packet.bytes, action, grid);
-        match data {
-            Some(data) => packet.lend(data),
-            None if operand_len > 0 => origin.append_to(&mut packet.bytes, operand_len),
-            None => {}
-        }
-        *lent |= data.is_some();
+        let describe = |frame: &mut Vec<u8>| frame::write_access(frame, action, grid);
+        let may_lend = grid.axes[1..].iter().all(|axis| axis.count == 1);
+        *lent |= self.write_record((0, describe), (origin, operand_len), may_lend, link);
         self.credit.spend_on_record(len);
         len / grid.block
     }
 
-    /// Returns the number of blocks.
+    /// As [`Self::encode_grid`].
     fn encode_runs(
         &mut self,
         action: Action,
         runs: &Runs,
-        origin: &mut Stream,
+        (origin, lent): (&mut Stream, &mut bool),
         link: &mut Link,
     ) -> usize {
         let (listed, operand_len) = (size_of_val(runs.list()), action.operand_len(runs.bytes()));
-        let frame = &mut self.packet_with_room(listed + operand_len, link).bytes;
-        frame::write_runs(frame, action, runs);
-        origin.append_to(frame, operand_len);
+        let describe = |frame: &mut Vec<u8>| frame::write_runs(frame, action, runs);
+        let may_lend = self.limits.lends_runs;
+        *lent |= self.write_record((listed, describe), (origin, operand_len), may_lend, link);
         self.credit.spend_on_record(listed + runs.bytes());
         runs.list().len()
+    }
+
+    /// Writes a record with `listed` bytes of runs, and `len` of `origin`. True if those are lent.
+    #[inline(always)]
+    fn write_record(
+        &mut self,
+        (listed, describe): (usize, impl FnOnce(&mut Vec<u8>)),
+        (origin, len): (&mut Stream, usize),
+        may_lend: bool,
+        link: &mut Link,
+    ) -> bool {
+        let is_worth_lending = may_lend && len >= self.limits.lend.max(self.limits.packed);
+        let data = if is_worth_lending { origin.lend(len) } else { None };
+        if data.is_some() {
+            self.seal(link);
+        }
+        let packet = self.packet_with_room(if data.is_some() { 0 } else { listed + len }, link);
+        describe(&mut packet.bytes);
+        match data {
+            Some(data) => packet.lend(data),
+            None if len > 0 => origin.append_to(&mut packet.bytes, len),
+            None => {}
+        }
+        data.is_some()
     }
 
     /// The open frame, which takes another record with `len` bytes of data.
@@ -168,8 +182,10 @@ impl Frames {
         if ask {
             self.asked = self.encoded;
         }
+        let wish = |is_made, wish| if is_made { wish } else { 0 };
         let header = Header {
-            flag: ask.into(),
+            flag: wish(ask, Header::CONFIRM)
+                | wish(std::mem::take(&mut self.streams), Header::STREAM),
             spent: self.credit.spent(),
             ticket: self.encoded,
             ..self.to.header(Header::REQUEST)

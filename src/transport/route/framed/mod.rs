@@ -54,6 +54,8 @@ pub(in crate::transport) struct Frames {
     /// Whether the next operation would have gone around the frames, and so asks for confirmation.
     was_in_the_way: bool,
     lockstep: Lockstep,
+    /// Whether the open frame has part of a put that goes past the target's cache.
+    streams: bool,
     encoded: Ticket,
     /// How far confirmation is wanted, has been asked for, and has arrived.
     wanted: Ticket,
@@ -89,6 +91,7 @@ impl Frames {
             attached: None,
             was_in_the_way: false,
             lockstep: Lockstep::default(),
+            streams: false,
             encoded: 0,
             wanted: 0,
             asked: 0,
@@ -105,7 +108,7 @@ impl Frames {
     ) -> Ticket {
         self.last_effect = self.issued + 1;
         if let Some(result) = transfer.result.take() {
-            let into = match self.limits.streams && result.suits_streaming() {
+            let into = match transfer.streams {
                 true => Destination::PastTheCache(Box::new(result)),
                 false => Destination::Stream(Box::new(result)),
             };
