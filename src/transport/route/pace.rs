@@ -23,7 +23,8 @@ pub(in crate::transport) struct Pace {
     turn_began: Option<Instant>,
     /// The neighbour's count of copies at the end of the last turn.
     its_copies: u32,
-    /// A neighbour that has copies of its own to do loses what this rank would gain by its help.
+    /// A neighbour with copies of its own spoils the trials, and has no time for this rank's bytes. The
+    /// ring then carries only those copies for which the kernel's call costs more than the bytes.
     is_busy: bool,
 }
 
@@ -49,6 +50,6 @@ impl Pace {
         let copies = &me.header().copies;
         copies.store(copies.load(Relaxed).wrapping_add(1), Relaxed);
         self.bytes += PER_COPY + len;
-        !self.is_busy && self.trials.way() == Way::Other
+        if self.is_busy { len <= PER_COPY } else { self.trials.way() == Way::Other }
     }
 }
