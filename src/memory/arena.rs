@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::fs::{self, FallocateFlags, MemfdFlags, Mode};
-use rustix::io::Errno;
+use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
 
@@ -57,7 +57,10 @@ impl Arena {
     /// One for the program's own memory, which gets huge pages as that would, where the system allows.
     pub(super) fn with_huge_pages() -> Result<Arc<Self>> {
         let file = huge::create_file().map_or_else(plain_file, Ok)?;
-        Self::in_file(rustix::io::fcntl_dupfd_cloexec(&file, OUT_OF_THE_WAY).unwrap_or(file))
+        // A shell has one thread. With more, the kernel takes 10 ms or so to make room for the number.
+        let may_be_a_shell = fs::stat(c"/proc/self/task").map_or(true, |threads| threads.st_nlink <= 3);
+        let moved = may_be_a_shell.then(|| fcntl_dupfd_cloexec(&file, OUT_OF_THE_WAY));
+        Self::in_file(moved.and_then(Result::ok).unwrap_or(file))
     }
 
     fn in_file(file: OwnedFd) -> Result<Arc<Self>> {
