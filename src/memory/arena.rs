@@ -58,7 +58,8 @@ impl Arena {
     pub(super) fn with_huge_pages() -> Result<Arc<Self>> {
         let file = huge::create_file().map_or_else(plain_file, Ok)?;
         // A shell has one thread. With more, the kernel takes 10 ms or so to make room for the number.
-        let may_be_a_shell = fs::stat(c"/proc/self/task").map_or(true, |threads| threads.st_nlink <= 3);
+        let may_be_a_shell =
+            fs::stat(c"/proc/self/task").map_or(true, |threads| threads.st_nlink <= 3);
         let moved = may_be_a_shell.then(|| fcntl_dupfd_cloexec(&file, OUT_OF_THE_WAY));
         Self::in_file(moved.and_then(Result::ok).unwrap_or(file))
     }

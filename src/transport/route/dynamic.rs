@@ -160,7 +160,7 @@ impl Dynamic {
         let (mut burst, start) = self.burst.unwrap_or((Burst::new(kind), addresses.start));
         let is_open = (burst.kind, start) == (kind, addresses.start)
             && self.is_clear()
-            && self.target.lanes().open(&mut burst, attachment.mapping(), addresses);
+            && self.target.lanes().open(&mut burst, addresses);
         if is_open {
             self.burst = Some((burst, start));
             self.target.set_clearance(Clearance::Burst);

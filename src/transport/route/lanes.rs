@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::data::{LentMut, Op, PAST_THE_CACHES, Span, prefetch_for_writing};
+use crate::data::{LentMut, Op, PAST_THE_CACHES, Span};
 use crate::memory::Promotion;
 use crate::platform::QuickMutex;
 use crate::protocol::Action;
@@ -78,8 +78,6 @@ struct Lane(QuickMutex<Waiting>);
 struct Waiting {
     /// What it takes, if it is open.
     open_for: Option<Kind>,
-    /// The address from which offsets probably count, for prefetches.
-    mapping: usize,
     /// The offsets that it takes.
     reach: Range<usize>,
     offsets: Vec<[u8; 8]>,
@@ -126,26 +124,23 @@ impl Lanes {
             return false;
         }
         lane.offsets.push((offset as u64).to_ne_bytes());
-        let address = lane.mapping.wrapping_add(offset);
         if kind.0 == Action::Get {
-            Span::<false>::EMPTY.prefetch(address);
             lane.results.push(result);
         } else {
-            prefetch_for_writing(std::ptr::without_provenance_mut::<u8>(address));
             operand.append_to(&mut lane.operands);
         }
         true
     }
 
     /// Opens the calling thread's lane as one of `burst`, unless its operations could then overtake others.
-    pub(super) fn open(&self, burst: &mut Burst, mapping: *mut u8, reach: Range<usize>) -> bool {
+    pub(super) fn open(&self, burst: &mut Burst, reach: Range<usize>) -> bool {
         let own = 1 << OWN_LANE.get();
         if !burst.kind.commutes() && burst.used & !own != 0 {
             return false;
         }
         burst.used |= own;
         let mut lane = self.lanes[OWN_LANE.get()].0.lock();
-        (lane.open_for, lane.mapping, lane.reach) = (Some(burst.kind), mapping.addr(), reach);
+        (lane.open_for, lane.reach) = (Some(burst.kind), reach);
         true
     }
 
@@ -230,10 +225,9 @@ impl Waiting {
     ) -> bool {
         let list = List { action, size, offsets: &self.offsets, operand: &self.operands };
         if action == Action::Get {
-            for (offset, result) in list.offsets().zip(self.results.drain(..)) {
-                let source = memory.read_only().part(offset, size);
-                result.copy_from(source.expect("a get is checked before it waits"));
-            }
+            debug_assert!(list.lies_within(memory.len()), "a get is checked before it waits");
+            list.visit(memory.read_only(), size, |nth, source| self.results[nth].copy_from(source));
+            self.results.clear();
         } else {
             if bounds.len() >= PAST_THE_CACHES {
                 // A read that faults has the kernel map the pages around it too, where a write maps one.

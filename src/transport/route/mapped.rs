@@ -191,7 +191,7 @@ impl Backlog {
         }
         let Some(Entry::OpenLanes(burst)) = self.entries.front_mut() else { return false };
         burst.kind == kind && {
-            let is_open = self.target.lanes().open(burst, self.target.mapping(), 0..usize::MAX);
+            let is_open = self.target.lanes().open(burst, 0..usize::MAX);
             self.has_rival_threads |= !is_open;
             is_open
         }
