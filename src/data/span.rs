@@ -143,10 +143,11 @@ impl<'a> SpanMut<'a> {
         unsafe { copy(self.start, from.start, self.len) }
     }
 
-    /// Copies a piece of a result of `whole` bytes, past the cache if that would not hold it anyway.
+    /// Copies a piece of a part of `whole` bytes, past the cache if that would not hold two such parts,
+    /// of which a collective call has at least as many.
     #[inline(always)]
     pub fn fill_once(self, from: Span, whole: usize) {
-        if outgrows_the_cache(whole) { self.stream_from(from) } else { self.copy_from(from) }
+        if outgrows_the_cache(2 * whole) { self.stream_from(from) } else { self.copy_from(from) }
     }
 
     /// Copies past the cache. A later release store publishes the bytes, as it would those of any copy.
