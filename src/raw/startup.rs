@@ -27,7 +27,9 @@ struct Card {
     shm: u16,
     native_rma: u8,
     adapter_atomics: u8,
-    names_transports: u16,
+    names_transports: u8,
+    /// The binary logarithm of what its arena can hold.
+    capacity: u8,
     /// The time if it keeps a profile, and else 0. The first such names the job.
     job: u64,
     /// Random bits. Those of rank 0 mark the job's messages, so that no other job applies them.
@@ -69,6 +71,7 @@ impl Preparation {
             native_rma: self.inventory.has_native_rma().into(),
             adapter_atomics: self.inventory.has_adapter_atomics().into(),
             names_transports: self.inventory.is_users_list().into(),
+            capacity: self.doorbell.arena().capacity().ilog2() as u8,
             job: self.settings.profile.as_ref().map_or(0, |_| wall_clock()),
             secret: self.secret,
         }
@@ -114,8 +117,9 @@ impl Preparation {
         let mut transport =
             Engine::new(Local { id, job, process, network, poller: None }, settings);
         let near = host.neighbours.iter().cloned().chain([(rank, host.process.clone())]);
+        let least = near.clone().fold(mine.capacity, |it, (rank, _)| it.min(cards[rank].capacity));
         let near = near.map(|(rank, process)| (peer(rank), host.distance(rank), process));
-        transport.add_ranks(cards.len(), &Vec::from_iter(near), &host.arena)?;
+        transport.add_ranks(cards.len(), &Vec::from_iter(near), (&host.arena, 1 << least))?;
         Ok((host, transport, bell))
     }
 }

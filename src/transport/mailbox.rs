@@ -23,7 +23,7 @@ const SPARE_BYTES: usize = 72 << 10;
 /// From this size on, a letter changes hands with its buffer, if the taker's own is empty.
 const SHORTEST_HANDED_OVER: usize = 4 << 10;
 /// The sender of a stream gets a turn to receive after this many bytes.
-const BURST: usize = 64 << 10;
+const BURST: usize = 256 << 10;
 
 /// Words that ride in a letter's header, so that a short letter fills one cache line.
 pub(crate) type Stamp = [u32; 3];
@@ -131,7 +131,7 @@ impl Mail<'_> {
 
     /// Takes as much off the front of `data` as can go now, in pieces that split no `grain`.
     pub fn send_stream(&mut self, data: &mut &[u8], grain: usize) {
-        let limit = self.link.limits.piece / grain * grain;
+        let limit = self.link.limits.piece_of(data.len()) / grain * grain;
         let left_for_later = data.len().saturating_sub(BURST);
         while data.len() > left_for_later {
             let (piece, rest) = data.split_at(limit.min(data.len()));
@@ -191,7 +191,7 @@ pub(super) fn send_message(link: &mut Link, Subject { topic, tag }: Subject, byt
 /// Returns the position of the last piece, unless that has left already.
 #[inline]
 fn send_whole(link: &mut Link, header: Header, mut bytes: &[u8]) -> Option<Position> {
-    while let Some((piece, rest @ [_, ..])) = bytes.split_at_checked(link.limits.piece) {
+    while let Some((piece, rest @ [_, ..])) = bytes.split_at_checked(link.limits.short_piece) {
         link.send_bytes(Header { flag: UNFINISHED, ..header }, piece);
         bytes = rest;
     }

@@ -135,12 +135,12 @@ impl Engine {
     }
 
     /// Makes a job's ranks known. They are on other hosts, but for the `neighbours`, of which this
-    /// process is one.
+    /// process is one. Their rings must be alike, so the `capacity` is the least of all their arenas.
     pub fn add_ranks(
         &mut self,
         size: usize,
         neighbours: &[(PeerId, Distance, Arc<Neighbour>)],
-        arena: &Arena,
+        (arena, capacity): (&Arena, usize),
     ) -> Result<()> {
         let near = neighbours.iter().filter(|(_, distance, _)| distance.is_near()).count();
         *self.is_networked.get_mut() |= near < size;
@@ -148,7 +148,7 @@ impl Engine {
         for (id, distance, process) in neighbours.iter().cloned() {
             let mut carrier = self.network_carrier();
             if distance.is_near() {
-                let ring = arena.allocate_for_good(ring_size_for(near, arena.capacity()))?;
+                let ring = arena.allocate_for_good(ring_size_for(near, capacity))?;
                 let rings = Arc::new(NeighbourRings::new(process.clone(), self.id, ring));
                 self.round.get_mut().rings.insert(id, rings.clone());
                 carrier = rings;

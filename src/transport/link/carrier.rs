@@ -18,8 +18,9 @@ pub(crate) struct Limits {
     /// The shorter blocks of a queued write are copied all the same, and gather to twice this size, if
     /// a frame for each would cost more than that.
     pub packed: usize,
-    /// Large transfers move in pieces of this size.
+    /// The longest piece of a transfer, and the length up to which one stays whole.
     pub piece: usize,
+    pub short_piece: usize,
     /// Whether a message is so cheap that a lone request should not wait for company.
     pub eager: bool,
     /// Whether lent data may follow a list of runs, which is too long for one of UCX's headers.
@@ -27,15 +28,18 @@ pub(crate) struct Limits {
 }
 
 impl Limits {
-    /// Small, so that the receiver works on one message while the sender writes the next.
-    pub(super) const RING: Self = Self {
-        frame: 4 << 10,
-        lend: 2 << 10,
-        packed: 0,
-        piece: 16 << 10,
-        eager: true,
-        lends_runs: true,
-    };
+    /// For a ring of `size` bytes, whose reader works on one message while the next is written.
+    pub(super) fn of_ring(size: usize) -> Self {
+        let piece = (size / 8).max(16 << 10);
+        let (frame, lend, short_piece) = (4 << 10, 2 << 10, piece.min(32 << 10));
+        Self { frame, lend, packed: 0, piece, short_piece, eager: true, lends_runs: true }
+    }
+
+    /// Each piece costs a few cache misses, but the two ends overlap only if there are several.
+    #[inline]
+    pub fn piece_of(&self, len: usize) -> usize {
+        (len / 4).clamp(self.short_piece, self.piece)
+    }
 }
 
 /// What is to leave for one peer, and the receipts for what has.

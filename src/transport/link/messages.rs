@@ -16,7 +16,15 @@ impl Carrier for ActiveMessages {
         let piece = self.max_message.clamp(32 << 10, LARGEST_RECORD) - (4 << 10);
         // A message costs as much as copying a whole frame, so shorter data gathers in one.
         let frame = piece.min(64 << 10);
-        Limits { frame, lend: frame, packed: 0, piece, eager: false, lends_runs: false }
+        Limits {
+            frame,
+            lend: frame,
+            packed: 0,
+            piece,
+            short_piece: piece,
+            eager: false,
+            lends_runs: false,
+        }
     }
 
     fn send(&self, batch: &mut Batch) {

@@ -13,6 +13,7 @@ use crate::protocol::frame::Reader;
 pub(in crate::transport) struct NeighbourRings {
     process: Arc<Neighbour>,
     me: PeerId,
+    ring_size: usize,
     /// With its place, until the reader has been told of that.
     writer: QuickMutex<(ring::Writer, Option<FileRange>)>,
     reader: OnceLock<ring::Reader>,
@@ -21,8 +22,9 @@ pub(in crate::transport) struct NeighbourRings {
 impl NeighbourRings {
     /// The ring is untouched memory that is never freed, since that would erase a last message.
     pub fn new(process: Arc<Neighbour>, me: PeerId, (place, ring): (FileRange, View)) -> Self {
-        let writer = QuickMutex::new((ring::Writer::new(ring, place.len()), Some(place)));
-        Self { process, me, writer, reader: OnceLock::new() }
+        let ring_size = place.len();
+        let writer = QuickMutex::new((ring::Writer::new(ring, ring_size), Some(place)));
+        Self { process, me, ring_size, writer, reader: OnceLock::new() }
     }
 
     /// Takes up the ring that the neighbour has announced. False if that has to be tried again, for
@@ -36,7 +38,7 @@ impl NeighbourRings {
 
 impl Carrier for NeighbourRings {
     fn limits(&self) -> Limits {
-        Limits::RING
+        Limits::of_ring(self.ring_size)
     }
 
     fn is_memory(&self) -> bool {

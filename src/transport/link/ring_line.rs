@@ -120,7 +120,7 @@ impl RingLine {
 
 impl Carrier for RingLine {
     fn limits(&self) -> Limits {
-        Limits { piece: 64 << 10, ..Limits::RING }
+        Limits::of_ring(RING_SIZE)
     }
 
     fn is_memory(&self) -> bool {

@@ -15,6 +15,7 @@ const LIMITS: Limits = Limits {
     lend: 2 << 10,
     packed: 64 << 10,
     piece: 256 << 10,
+    short_piece: 256 << 10,
     eager: true,
     lends_runs: true,
 };

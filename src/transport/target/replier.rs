@@ -79,7 +79,7 @@ impl<'a> Replier<'a> {
     #[inline(always)]
     fn make_room(&mut self, len: usize) {
         if self.packet.as_ref().is_some_and(|packet| {
-            packet.lent_len() > 0 || packet.len() + len > self.link.limits.piece
+            packet.lent_len() > 0 || packet.len() + len > self.link.limits.short_piece
         }) {
             self.send(None);
         }

@@ -58,7 +58,7 @@ impl Frames {
         link: &mut Link,
     ) -> bool {
         let action = transfer.action;
-        let limit = transfer.whole(self.limits.piece);
+        let limit = transfer.whole(self.limits.piece_of(transfer.remaining()));
         let mut blocks = 0;
         let most_runs = MOST_RUNS.min(transfer.post_size);
         if transfer.remaining() == 0 {

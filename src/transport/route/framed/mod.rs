@@ -310,7 +310,7 @@ impl Driver for Frames {
         let is_alone = self.open.is_none() && self.reads.oldest().is_none();
         // A read has nothing to lend, so its record is as short as any.
         let is_mere_read = !(operation.action().writes() || self.was_in_the_way);
-        let limit = if is_mere_read { self.limits.piece } else { self.limits.lend };
+        let limit = if is_mere_read { self.limits.short_piece } else { self.limits.lend };
         if let Some(plain) = operation.as_plain()
             && self.append(&plain, request, limit, link)
         {
