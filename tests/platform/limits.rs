@@ -68,6 +68,22 @@ fn a_file_size_limit_bounds_the_memory_in_use_and_raises_no_signal() {
 }
 
 #[test]
+fn a_rank_with_little_shared_memory_answers_the_long_gets_of_one_with_much() {
+    job(2).only(&[Setup::AUTO]).env("ONESIDED_ROUTE", "framed").run(|| {
+        if rank() == 1 {
+            set_limit(libc::RLIMIT_FSIZE, 4 << 20);
+        }
+        onesided::run(|world| {
+            let numbered = Vec::from_iter(0..1_u64 << 18);
+            let (window, peer) = (world.expose(numbered.clone())?, 1 - rank());
+            let read = window.lock_all(|epoch| epoch.rget(vec![0; 1 << 18], peer, 0)?.wait())?;
+            assert!(read == numbered);
+            window.free().map(drop)
+        })
+    });
+}
+
+#[test]
 fn traffic_goes_on_when_shared_memory_is_used_up() {
     job(4).only(&[Setup::AUTO]).run(|| {
         set_limit(libc::RLIMIT_FSIZE, 4 << 20);

@@ -144,8 +144,8 @@ impl Bypass {
             Self::Lender(memory) => in_batches(target, transfer, |blocks| unsafe {
                 memory.may_be_open() && memory.read_while_proven(blocks)
             }),
-            // SAFETY: the way is clear, and the blocks here are those of the buffer.
             Self::Neighbour => {
+                // SAFETY: the way is clear, and the blocks here are those of the buffer.
                 in_batches(target, transfer, |blocks| unsafe { by_kernel(target, action, blocks) })
             }
         }
