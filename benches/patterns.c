@@ -10,6 +10,8 @@
 #include <string.h>
 #include <time.h>
 
+#include "trip.h"
+
 #ifndef UNIT
 #define UNIT 64
 #endif
@@ -274,7 +276,9 @@ int main(int argc, char **argv) {
     for (const Case *c = CASES; c < CASES + sizeof CASES / sizeof *CASES; c++) {
         if (!chosen(c, argc, argv)) continue;
         reset(c);
+        print_trip(rank, c->name, "before");
         double ns = measure(c);
+        print_trip(rank, c->name, "after");
         check(c);
         failed |= wrong;
         if (rank == 0 && wrong) printf("%s wrong\n", c->name);

@@ -13,6 +13,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "trip.h"
+
 #ifndef UNIT
 #define UNIT 64
 #endif
@@ -211,7 +213,9 @@ int main(int argc, char **argv) {
     flavour = argv[1], peer = 1 - rank;
     for (const Case *c = CASES; c < CASES + sizeof CASES / sizeof *CASES; c++) {
         if (argc == 2 ? c->step == thread_adds : !named(c->name, argc, argv)) continue;
+        print_trip(rank, c->name, "before");
         double ns = measure(c);
+        print_trip(rank, c->name, "after");
         failed |= wrong;
         if (rank == 0 && wrong) printf("%s wrong\n", c->name);
         else if (rank == 0) printf("%s %.1f\n", c->name, ns);

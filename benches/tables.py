@@ -3,13 +3,19 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean, median, median_low
 
 from contenders import LIMIT, OURS, SHARED_HEAP
 
 Run = dict[str, dict[str, float]]
-"""Nanoseconds per step, by contender and case. A case that failed has no entry."""
+"""Nanoseconds per step, by contender and case. A case that failed has no entry.
+
+`CASE@before` and `CASE@after` give the trip of a cache line, as trip.h measures it.
+"""
+SAME_PLACE = 1.5
+"""Trips between cores that lie equally far apart differ by less than this factor."""
 
 
 @dataclass(frozen=True)
@@ -89,11 +95,23 @@ class Results:
 
     def cases(self) -> list[str]:
         columns = (times for run in self.runs for times in run.values())
-        return list(dict.fromkeys(case for times in columns for case in times))
+        return list(dict.fromkeys(case for times in columns for case in times if "@" not in case))
 
     def time(self, contender: str, case: str) -> float | None:
-        columns = (run.get(contender, {}) for run in self.runs)
-        return median_or_none(times[case] for times in columns if case in times)
+        """The median of the rounds in which the cores lay as they mostly did, or else of all."""
+        columns = [times for run in self.runs if case in (times := run.get(contender, {}))]
+        usual = [times for times in columns if self.is_placed_as_usual(times, case)]
+        return median_or_none(times[case] for times in usual or columns)
+
+    @cached_property
+    def usual_trip(self) -> float:
+        columns = (times for run in self.runs for times in run.values())
+        trips = [time for times in columns for case, time in times.items() if "@" in case]
+        return median_low(trips or [1])
+
+    def is_placed_as_usual(self, times: dict[str, float], case: str) -> bool:
+        trips = (times.get(f"{case}@{when}", self.usual_trip) for when in ("before", "after"))
+        return all(1 / SAME_PLACE < trip / self.usual_trip < SAME_PLACE for trip in trips)
 
     def ratio(self, case: str) -> float | None:
         """The time of the fastest peer, divided by onesided's."""

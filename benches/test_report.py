@@ -27,6 +27,18 @@ def test_a_row_is_scored_against_its_fastest_peer_in_the_median_round() -> None:
     assert RESULTS.geometric_mean() == pytest.approx(2)
 
 
+def test_only_times_between_cores_that_lie_as_usual_are_compared() -> None:
+    def put(time: float, before: float, after: float) -> dict[str, float]:
+        return {"put": time, "put@before": before, "put@after": after}
+
+    far = put(60, 300, 320)
+    peer = [put(20, 80, 80), put(30, 300, 80), put(90, 310, 290)]
+    results = Results("any", [{"peer": each, "onesided": far} for each in peer])
+    assert results.steady_ratios() == {"put": 1.5}
+    never_far = Results("any", [{"peer": peer[0], "onesided": far}, {"onesided": far}])
+    assert never_far.time("peer", "put") == 20
+
+
 def test_neither_the_limit_nor_a_shared_heap_counts_as_a_peer() -> None:
     more: Run = {"--share-heap": {"put": 4, "get": 5, "busy_get": 1}, "limit": {"put": 2}}
     plain, shared = Results("shm-create", [run(1) | more]).views()

@@ -9,6 +9,8 @@
 #include <string.h>
 #include <time.h>
 
+#include "trip.h"
+
 enum { WORDS = 1 << 19, BURST = 1024, BATCHES = 7, TARGET = 1 }; /* WORDS doubles = 4 MiB */
 static const double BATCH_NS = 8e6, BUSY_NS = 20e6;
 
@@ -230,7 +232,9 @@ int main(int argc, char **argv) {
     for (const Case *c = CASES; c < CASES + sizeof CASES / sizeof *CASES; c++) {
         if (!chosen(c, argc, argv)) continue;
         reset(c);
+        print_trip(rank, c->name, "before");
         double ns = measure(c);
+        print_trip(rank, c->name, "after");
         check(c);
         failed |= wrong;
         if (rank == 0 && wrong) printf("%s wrong\n", c->name);
