@@ -13,7 +13,7 @@ use super::element::{Element, Op};
 use super::grid::Grid;
 use super::kernel::{kernel, reduce};
 use super::runs::Runs;
-use crate::platform::AtomicWord;
+use crate::platform::{AtomicWord, LINE};
 
 /// Scattered accesses to this much memory mostly miss the caches.
 pub(crate) const PAST_THE_CACHES: usize = 8 << 20;
@@ -162,7 +162,6 @@ impl<'a> SpanMut<'a> {
     #[cfg(target_arch = "x86_64")]
     pub unsafe fn stream_unfenced(mut self, mut from: Span) {
         use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_stream_si128};
-        const LINE: usize = 64;
         const AHEAD: usize = 1 << 10;
 
         assert!(self.len == from.len);
@@ -300,6 +299,33 @@ impl<'a> Blocks<'a> {
         assert!(self.len == into.len);
         // SAFETY: the blocks are readable, and the span has room for them all.
         unsafe { either!(self.gather(into.start)) }
+    }
+
+    /// Whether the blocks are long enough, on average, to be stored past the cache.
+    pub fn are_long(self) -> bool {
+        match self.pattern {
+            Pattern::Grid(grid) => grid.block >= SHORTEST_STREAMED,
+            Pattern::Runs(runs) => self.len >= SHORTEST_STREAMED * runs.list().len(),
+        }
+    }
+
+    /// As [`Self::gather`], for long blocks. Each starts to arrive while the one before is copied.
+    pub fn gather_long(self, into: SpanMut, past_the_cache: bool) {
+        assert!(self.len == into.len);
+        let copy = |(to, from): (SpanMut, Span)| match past_the_cache {
+            // SAFETY: the fence follows the last block.
+            true => unsafe { to.stream_unfenced(from) },
+            false => to.copy_from(from),
+        };
+        let last = Cell::new(None);
+        either!(self.visit(|block, at, len| {
+            // SAFETY: the blocks are readable, and the span has room for them all.
+            let next = unsafe { (SpanMut::new(into.start.add(at), len), Span::new(block, len)) };
+            (0..4).for_each(|line| next.1.prefetch(line * LINE));
+            last.replace(Some(next)).into_iter().for_each(copy);
+        }));
+        last.take().into_iter().for_each(copy);
+        fence_streams();
     }
 
     pub fn append_to(self, bytes: &mut Vec<u8>) {

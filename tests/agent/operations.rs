@@ -92,6 +92,24 @@ fn scattered_blocks_of_a_programs_own_memory_reach_scattered_places() {
     });
 }
 
+/// Through a ring, the owner gathers such blocks in place, and in a packet when the ring is full.
+#[test]
+fn a_long_read_of_irregular_blocks_arrives_whole_and_before_a_later_write() {
+    on_every_way(|way| {
+        let bytes = Vec::from_iter((0..12_000_000).map(|at| (at % 251) as u8));
+        let region = way.agent().expose(bytes.clone(), Access::ReadWrite)?;
+        let remote = way.agent().open::<u8>(region.handle())?;
+        let blocks = (0..1500).map(|nth| (nth * 617 % 1500 * 7999, 1 + nth * 389 % 7000));
+        let expected = blocks.clone().flat_map(|(at, len)| &bytes[at..][..len]);
+        let expected = Vec::from_iter(expected.copied());
+        let from = Layout::indexed(blocks.map(|(at, len)| (at as isize, len)))?;
+        let read = remote.rget(vec![0; expected.len()], from.at(0))?;
+        remote.rput(vec![255; bytes.len()], 0)?.wait()?;
+        assert!(read.wait()? == expected);
+        Ok(())
+    });
+}
+
 #[test]
 fn accumulates_of_many_origins_and_threads_all_count() {
     on_every_way(|way| {

@@ -4,7 +4,7 @@
 //! must first take its line back from the reader, and stores that go straight to memory are up to
 //! three times faster.
 
-use crate::data::{Span, SpanMut};
+use crate::data::{Blocks, Span, SpanMut};
 use crate::platform;
 use crate::transport::trials::{Trials, Way};
 
@@ -31,12 +31,22 @@ impl Bulk {
 
     #[inline(never)]
     fn copy_timed(&mut self, to: SpanMut, from: Span) {
-        let start = platform::now();
-        match self.0.way() {
+        self.take_turn(to.len(), |way| match way {
             Way::Usual => to.copy_from(from),
             Way::Other => to.stream_from(from),
-        }
-        self.0.end_turn((platform::now() - start).as_nanos() as f32 / from.len() as f32);
+        });
+    }
+
+    /// As [`Self::copy`], for long blocks.
+    pub fn gather(&mut self, to: SpanMut, from: Blocks) {
+        self.take_turn(to.len(), |way| from.gather_long(to, way == Way::Other));
+    }
+
+    #[inline(always)]
+    fn take_turn(&mut self, len: usize, copy: impl FnOnce(Way)) {
+        let start = platform::now();
+        copy(self.0.way());
+        self.0.end_turn((platform::now() - start).as_nanos() as f32 / len as f32);
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::packet::Packet;
 use super::posts::{Post, Receipt};
-use crate::data::Span;
+use crate::data::{Blocks, Span};
 use crate::network::Edge;
 use crate::protocol::frame::Reader;
 
@@ -80,7 +80,7 @@ pub(super) type Ending = &'static str;
 
 /// Carries the messages of one pair, in order. No method waits.
 ///
-/// Only [`Self::write`] is called under the peer's lock, so the others may make system calls.
+/// Only the two ways to write are called under the peer's lock, so the others may make system calls.
 pub(crate) trait Carrier: Send + Sync {
     fn limits(&self) -> Limits;
 
@@ -91,6 +91,11 @@ pub(crate) trait Carrier: Send + Sync {
 
     /// Writes two parts as one message, if there is room. An [`Self::alert`] follows.
     fn write(&self, _front: &[u8], _back: Span) -> bool {
+        false
+    }
+
+    /// As [`Self::write`], for long blocks, unless the carrier leaves it to a packet to gather them.
+    fn write_blocks(&self, _front: &[u8], _back: Blocks) -> bool {
         false
     }
 

@@ -10,6 +10,7 @@ use super::packet::{Address, Envelope, Packet, Position};
 use super::posts::{Post, Receipt};
 use super::staging::SpareStaging;
 use crate::config::{Completion, Settings};
+use crate::data::{Blocks, Span};
 use crate::network::{Abilities, PeerId};
 use crate::platform::QuickMutex;
 use crate::protocol::frame::Header;
@@ -181,16 +182,39 @@ impl Link {
         self.write(bytemuck::bytes_of(&header), bytes.into(), whom)
     }
 
+    /// Sends a reply that ends with `blocks`, if the carrier can take them from where they lie, now.
+    pub fn try_reply_with(&mut self, header: Header, mut packet: Packet, blocks: Blocks) -> bool {
+        packet.set_header(header);
+        let is_written = self.is_clear() && self.carrier.write_blocks(packet.split().1, blocks);
+        if is_written {
+            self.stats.replies += 1;
+            self.note_written(Alert::Anybody);
+        }
+        self.recycle(packet.bytes);
+        is_written
+    }
+
     #[inline(always)]
-    fn write(&mut self, front: &[u8], back: crate::data::Span, whom: Alert) -> bool {
-        if !self.is_memory || self.released != self.last || self.is_closed {
+    fn write(&mut self, front: &[u8], back: Span, whom: Alert) -> bool {
+        if !self.is_clear() {
             return false;
         }
         self.is_congested = !self.carrier.write(front, back);
         if !self.is_congested {
-            (self.released, self.alert) = (self.count_message(), self.alert.max(Some(whom)));
+            self.note_written(whom);
         }
         !self.is_congested
+    }
+
+    /// Whether a message may be written at once, without overtaking any.
+    #[inline(always)]
+    fn is_clear(&self) -> bool {
+        self.is_memory && self.released == self.last && !self.is_closed
+    }
+
+    #[inline(always)]
+    fn note_written(&mut self, whom: Alert) {
+        (self.released, self.alert) = (self.count_message(), self.alert.max(Some(whom)));
     }
 
     #[inline(always)]

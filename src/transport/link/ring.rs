@@ -9,7 +9,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 
 use super::bulk::Bulk;
-use crate::data::{Span, SpanMut};
+use crate::data::{Blocks, Span, SpanMut};
 use crate::platform::{AtomicWord, LINE, QuickMutex, View};
 use crate::protocol::frame::Malformed;
 
@@ -129,7 +129,7 @@ impl Writer {
     pub fn write(&mut self, front: &[u8], back: Span) -> bool {
         let len = front.len() + back.len();
         if !(len <= LINE - WORD && self.end.at + LINE <= self.lap && self.has_room(0)) {
-            return self.write_any(front, back);
+            return self.write_with(front, back.len(), move |to, bulk| bulk.copy(to, back));
         }
         self.publish(len as u32, |body, _| {
             // SAFETY: the line lies inside the ring, and the reader is done with it.
@@ -140,10 +140,21 @@ impl Writer {
         true
     }
 
+    /// As [`Self::write`], for long blocks.
+    pub fn write_blocks(&mut self, front: &[u8], back: Blocks) -> bool {
+        self.write_with(front, back.len(), |to, bulk| bulk.gather(to, back))
+    }
+
+    /// `fill` stores the `back` bytes that follow `front`.
     #[inline(never)]
-    fn write_any(&mut self, front: &[u8], back: Span) -> bool {
-        assert!(2 * (LINE + front.len() + back.len()) < self.end.capacity);
-        let len = (front.len() + back.len()) as u32;
+    fn write_with(
+        &mut self,
+        front: &[u8],
+        back: usize,
+        fill: impl FnOnce(SpanMut, &mut Bulk),
+    ) -> bool {
+        assert!(2 * (LINE + front.len() + back) < self.end.capacity);
+        let len = (front.len() + back) as u32;
         if self.end.at + self.end.footprint(len) > self.lap && !self.lengthen_lap(len) {
             if !self.has_room(WRAP) {
                 return false;
@@ -160,7 +171,7 @@ impl Writer {
             let (first, rest) = front.split_at(front.len().min(LINE - WORD));
             let (first_line, later_lines) =
                 (body.split_off(first.len()), body.split_off(rest.len()));
-            bulk.copy(body, back);
+            fill(body, bulk);
             later_lines.copy_from(rest.into());
             first_line.copy_from(first.into());
         });

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use super::carrier::{Alert, Carrier, Deliver, Ending, Limits};
 use super::ring;
-use crate::data::Span;
+use crate::data::{Blocks, Span};
 use crate::network::Edge;
 use crate::platform::{AtomicWord, LINE, PassedFile, QuickMutex, SealedFile, Socket, View};
 use crate::protocol::frame::{Header, RECORD_OVERHEAD, Reader};
@@ -130,6 +130,10 @@ impl Carrier for RingLine {
     fn write(&self, front: &[u8], back: Span) -> bool {
         // A message to a peer that has gone is dropped, so that none waits for room for ever.
         self.writer.lock().write(front, back) || self.is_ending.load(Relaxed)
+    }
+
+    fn write_blocks(&self, front: &[u8], back: Blocks) -> bool {
+        self.writer.lock().write_blocks(front, back)
     }
 
     fn alert(&self, _: Alert) {

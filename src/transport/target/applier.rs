@@ -245,7 +245,7 @@ impl<'a> Applier<'a> {
             return Ok(false);
         }
         if action.fetches() {
-            target.append_to(self.replier.room(target.len()));
+            self.replier.gather(target);
         }
         match self.streams && action == Action::Put && target.len() >= SHORTEST_STREAMED {
             true => target.stream_from(operand.into()),

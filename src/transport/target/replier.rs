@@ -1,9 +1,9 @@
 //! Gathers the answers to one frame into as few messages as will do.
 
-use crate::data::Lent;
+use crate::data::{Blocks, Lent};
 use crate::network::PeerId;
 use crate::protocol::frame::{self, Header, OpenData};
-use crate::transport::link::{Address, Link, Packet, Position};
+use crate::transport::link::{Address, Limits, Link, Packet, Position};
 
 pub(super) struct Replier<'a> {
     pub link: &'a mut Link,
@@ -26,6 +26,20 @@ impl<'a> Replier<'a> {
         let packet = self.packet.get_or_insert_with(|| self.link.packet());
         self.data.get_or_insert_with(|| OpenData::begin(&mut packet.bytes));
         &mut packet.bytes
+    }
+
+    /// Answers with a copy of the blocks. Many long ones go straight into a ring that has room.
+    pub fn gather(&mut self, blocks: Blocks) {
+        let Limits { short_piece, piece, .. } = self.link.limits;
+        if (short_piece + 1..=piece).contains(&blocks.len()) && blocks.are_long() {
+            self.send(None);
+            let mut packet = self.link.packet();
+            OpenData::begin(&mut packet.bytes).end(&mut packet.bytes, blocks.len());
+            if self.link.try_reply_with(self.to.1.header(Header::REPLY), packet, blocks) {
+                return;
+            }
+        }
+        blocks.append_to(self.room(blocks.len()));
     }
 
     pub fn would_lend(&self, len: usize) -> bool {
