@@ -83,14 +83,17 @@ fn sixty_four_ranks_get_exact_totals() {
 #[test]
 #[ignore = "takes a minute"]
 fn sixty_four_ranks_finish_the_examples() {
-    let job = job(64).only(SETUPS);
+    let (job, file) = (job(64).only(SETUPS), tempfile::NamedTempFile::new().unwrap());
+    let edges = (0..2000).map(|vertex| format!("{vertex} {}\n", vertex * 7 % 2000));
+    std::fs::write(&file, String::from_iter(edges)).unwrap();
     for source in std::fs::read_dir("examples").unwrap().map(|entry| entry.unwrap().path()) {
         // The example of agents starts processes of its own.
         if source.extension().is_some_and(|extension| extension == "rs")
             && !source.ends_with("kv_cache.rs")
         {
             let name = source.file_stem().unwrap().to_str().unwrap();
-            let arguments = (name == "histogram").then_some("LICENSE-APACHE");
+            let arguments =
+                ["components", "histogram", "ngrams"].contains(&name).then(|| file.path());
             for output in job.program(harness::example(name), arguments) {
                 println!("{name}, {}: {:.1?}", output.setup.name, output.assert_success().elapsed);
             }

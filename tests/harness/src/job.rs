@@ -213,6 +213,8 @@ fn assignment(name: &str, value: impl AsRef<OsStr>) -> OsString {
 fn spawn(mut command: Command, log: &Path) -> Child {
     let log = File::create(log).expect("a writable scratch folder");
     command.stdin(Stdio::null()).stdout(log.try_clone().expect("a descriptor")).stderr(log);
+    // If a rank fails while others are being forked, Open MPI may signal its own group.
+    command.process_group(0);
     // SAFETY: `prctl` is safe after a fork. It ends the job if the test is killed.
     unsafe {
         command.pre_exec(|| {
