@@ -46,8 +46,11 @@ impl Output {
         for name in of_ranks.chain(["launcher".into()]) {
             let bytes = fs::read(scratch.join(&name)).unwrap_or_default();
             let text = String::from_utf8_lossy(&bytes).into_owned();
-            *if name.ends_with("stdout") { &mut output.stdout } else { &mut output.stderr } +=
-                &text;
+            let all =
+                if name.ends_with("stdout") { &mut output.stdout } else { &mut output.stderr };
+            // Open MPI says this if its remote shell starts before the parent of the fork runs again.
+            let is_noise = |line: &str| line.contains("] plm:rsh: Warning: setpgid(");
+            all.extend(text.split_inclusive('\n').filter(|line| !is_noise(line)));
             output.streams.push((name, text));
         }
         output
