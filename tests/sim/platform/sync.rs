@@ -169,7 +169,12 @@ impl AtomicWord {
         check_atomic(address, false);
         let new = change(old);
         if new != old {
-            log!("makes {new:#x} of {old:#x} at {}", Address(address));
+            // A dynamic window lists real addresses, which differ between two runs of a seed.
+            let show = |word: u64| match word >> 46 {
+                1..4 => "an address".into(),
+                _ => format!("{word:#x}"),
+            };
+            log!("makes {} of {} at {}", show(new), show(old), Address(address));
             scheduler::note_work(0);
             self.0.store(new, Relaxed);
         }
